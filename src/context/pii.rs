@@ -1,0 +1,71 @@
+//! Masks emails, phone numbers and wallets in text from a database, a URL or Discord.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+
+const EMAIL: &str = r"[\p{Latin}\p{Cyrillic}\p{Greek}0-9._%+'-]+[@＠][\p{Latin}\p{Cyrillic}\p{Greek}0-9-]+(?:\.[\p{Latin}\p{Cyrillic}\p{Greek}0-9-]+)*\.[\p{Latin}\p{Cyrillic}]{2,}";
+
+/// Hex, a wallet's name, TON's form, or a run long enough for base58, bech32 or base32.
+const WALLET: &str = r"(?x-u) 0[xX][0-9a-fA-F]{40,} | \b[\w-]+\.(?:eth|sol)\b | \b[EU]Q[\w-]{46} | \b(?:addr1|stake1)?[0-9A-Za-z]{25,}\b";
+
+/// Tried before the phone patterns, so that these are never mistaken for one.
+const NOT_A_PHONE: &str = r"(?xi-u)
+      [0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}                                  # UUID
+    | \b\d{4}[-/.]\d\d?[-/.]\d\d?(?:[T\x20]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:\x20?[+-]\d\d:?\d\d)?|\b)  # date
+    | \b\d\d?[-/.]\d\d?[-/.]\d{4}\b
+    | (?:[$]|(?u:[€£¥₹])|\b(?:usd|eur|gbp|balance|amount|total|price)\b:?)\x20?[+-]?\d+(?:[,.\x20]\d{3}\b)*(?:[.,]\d+)?
+    | [+-]?\b\d+(?:[,.\x20]\d{3})*(?:[.,]\d+)?\x20?(?:(?u:[€£¥₹])|(?:usd[ct]?|eur|gbp|eth|wei|credits|tokens|cents|points|bytes)\b)";
+
+const PHONE: &str = r"(?xi-u)
+      \+\d{1,3}[\x20.-]?(?:\(\d{1,4}\)[\x20.-]?)?\d{1,12}(?:[\x20.-]\d{2,8}){0,5}\b
+    | \(\d{2,5}\)[\x20.-]?\d{3,5}[\x20.-]?\d{3,4}\b
+    | \b(?:1[\x20.-])?\d{3}[\x20.-]\d{3,4}[\x20.-]\d{4}\b
+    | \b0\d{1,4}(?:[\x20./-]\d{2,8}){1,4}\b
+    | \b(?:0\d{9,10}|1?[2-9]\d\d[2-9]\d{6})\b";
+
+/// After such a word, any seven digits are a phone number.
+const CUE: &str = r"(?i-u)\b(?:phone|call|tel|mobile|cell|whatsapp|sms|fax)\b[a-z\x20:.]{0,12}";
+
+static PATTERNS: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = format!(
+        r"(?<email>{EMAIL})|(?:{NOT_A_PHONE})|(?<wallet>{WALLET})|(?<phone>{PHONE})|(?<cue>{CUE})(?<cued>[0-9]{{3,5}}[ .-]?[0-9]{{4,10}}(?:[ .-][0-9]{{2,4}})*)"
+    );
+    Regex::new(&pattern).expect("the pattern is fixed")
+});
+
+pub fn mask(text: &str) -> Cow<'_, str> {
+    PATTERNS.replace_all(text, |found: &Captures<'_>| {
+        let group = |name| found.name(name).map(|group| group.as_str());
+        if group("email").is_some() {
+            "(email)".to_owned()
+        } else if group("wallet").is_some_and(is_wallet) {
+            "(wallet)".to_owned()
+        } else if group("phone").or(group("cued")).is_some_and(is_phone) {
+            format!("{}(phone)", group("cue").unwrap_or_default())
+        } else {
+            found[0].to_owned()
+        }
+    })
+}
+
+pub fn is_hex_wallet(text: &str) -> bool {
+    let digits = text.strip_prefix("0x").or(text.strip_prefix("0X")).unwrap_or_default();
+    digits.len() >= 40 && digits.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// Spares long words and bare hex, such as a commit or a UUID without its dashes.
+fn is_wallet(candidate: &str) -> bool {
+    let has = |class: fn(&u8) -> bool| candidate.as_bytes().iter().any(class);
+    let is_ulid = candidate.len() == 26 && !has(u8::is_ascii_lowercase);
+    candidate.contains('.') || (has(u8::is_ascii_digit) && has(|byte| !byte.is_ascii_hexdigit()) && !is_ulid)
+}
+
+fn is_phone(candidate: &str) -> bool {
+    let digits = candidate.bytes().filter(u8::is_ascii_digit).count();
+    let is_bare = digits == candidate.len();
+    let is_decimal =
+        matches!(candidate.split_once('.'), Some((whole, cents)) if cents.len() == 2 && !whole.contains([' ', '-']));
+    (7..=15).contains(&digits) && !is_decimal && !(is_bare && candidate.ends_with("000"))
+}

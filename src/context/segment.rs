@@ -1,0 +1,77 @@
+//! A segment: operator-defined context, in a wrapper that says where it came from and how old it is.
+
+use std::fmt;
+
+use chrono::{DateTime, SecondsFormat, Utc};
+
+use super::pii;
+use crate::scrub;
+
+/// With this, the wrapper and its comment stay within 200 characters.
+pub const LONGEST_NAME: usize = 32;
+pub const WITHDRAWN: &str = "(withdrawn: disregard earlier copies of this source)";
+pub const CUT: &str = "(cut: over the size budget)";
+
+pub struct Provenance<'a> {
+    pub source: &'a str,
+    pub injected_at: DateTime<Utc>,
+    pub volatile: bool,
+    pub last_modified: Option<DateTime<Utc>>,
+}
+
+impl fmt::Display for Provenance<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let stamp = |time: DateTime<Utc>| time.to_rfc3339_opts(SecondsFormat::Secs, true);
+        let Self { source, injected_at, volatile, last_modified } = *self;
+        let injected_at = stamp(injected_at);
+        write!(f, r#"<!-- ctx:provenance source="{source}" injected_at="{injected_at}" volatile="{volatile}""#)?;
+        if let Some(time) = last_modified {
+            write!(f, r#" last_modified="{}""#, stamp(time))?;
+        }
+        write!(f, " -->")
+    }
+}
+
+/// Text that cannot close its wrapper.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Text(String);
+
+impl Text {
+    /// For what the operator or the proxy wrote.
+    pub fn trusted(text: &str) -> Self {
+        // No gateway method takes a NUL, and line ends must not make a file look changed.
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\0', "");
+        let scrubbed = scrub::text(&text).map_or(CUT.into(), |scrubbed| scrubbed.text);
+        Self(scrubbed.trim().to_owned())
+    }
+
+    /// For what may quote people. Scrubbing comes first, since it can bring an address together.
+    pub fn masked(text: &str) -> Self {
+        Self::trusted(&pii::mask(&Self::trusted(text).0))
+    }
+
+    /// At most `budget` characters, counting the mark that says so.
+    pub fn within(self, budget: usize) -> Self {
+        if self.length() <= budget {
+            return self;
+        }
+        let kept: String = self.0.chars().take(budget.saturating_sub(CUT.len() + 1)).collect();
+        Self::trusted(&format!("{kept}\n{CUT}"))
+    }
+
+    pub fn length(&self) -> usize {
+        self.0.chars().count()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn into_string(self) -> String {
+        self.0
+    }
+
+    pub fn wrapped(&self, provenance: &Provenance<'_>) -> String {
+        format!("<context-segment>\n{provenance}\n{}\n</context-segment>", self.0)
+    }
+}

@@ -1,0 +1,149 @@
+//! Decides whether a user's own description of their style may stand inside the trusted block.
+//!
+//! A doubtful style is left out whole. Losing one costs little; editing one could change its meaning.
+
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use regex::{Regex, RegexSet};
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
+
+use crate::scrub::{self, glyphs};
+
+pub const LONGEST: usize = 200;
+
+/// One safe line.
+#[derive(Clone, Debug)]
+pub struct Style(String);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LeftOut {
+    TooLong,
+    Markup,
+    Identifier,
+    OwnersName,
+    UnlistedWord,
+}
+
+impl LeftOut {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::TooLong => "too_long",
+            Self::Markup => "markup",
+            Self::Identifier => "identifier",
+            Self::OwnersName => "owners_name",
+            Self::UnlistedWord => "unlisted_word",
+        }
+    }
+}
+
+/// The only words that a style may use.
+#[derive(Clone, Debug)]
+pub struct WordList(HashSet<String>);
+
+impl WordList {
+    pub const BUILT_IN: &'static str = include_str!("style_words.txt");
+
+    /// Words are separated by anything that is not a letter or digit; `#` starts a comment.
+    pub fn new(text: &str) -> Self {
+        let lines = text.lines().map(|line| plain(line.split('#').next().unwrap_or_default()));
+        Self(lines.flat_map(|line| words(&line).map(str::to_owned).collect::<Vec<_>>()).collect())
+    }
+
+    fn admits(&self, style: &str) -> bool {
+        let is_small_number = |word: &str| word.len() <= 3 && word.bytes().all(|byte| byte.is_ascii_digit());
+        style.chars().all(|letter| letter.is_alphanumeric() || " ,.;:!?'’-/()+&、。".contains(letter))
+            && words(style).all(|word| is_small_number(word) || self.0.contains(word))
+    }
+}
+
+static MARKUP: LazyLock<RegexSet> = LazyLock::new(|| {
+    RegexSet::new([
+        r"< ?[/!?]|<[a-z_]|<\||-->|< [a-z][^<>]*>",
+        r"user.?id *[:=]|user_id|trust.?tier|member.?since *[:=]|member_since|communication.?style *[:=]",
+        r"medium *[:=]|founding.?architect|user-context|context-segment|ctx.?provenance",
+        // The gateway would obey a directive, and an open bracket would swallow the block's end.
+        r"(^| )/[a-z]|\[[^\]]*$|\[current message",
+    ])
+    .expect("the patterns are fixed")
+});
+
+static IDENTIFIERS: LazyLock<RegexSet> = LazyLock::new(|| {
+    RegexSet::new([
+        r"\S@|@\S| @ \S+\.|\w#\d{4}|\bu/\w",                    // email or handle
+        r"[(\[] ?(at|dot) ?[)\]]|\bdot (com|org|net|io|eth)\b", // the same, spelled out
+        r"\d([ ()./_-]{0,3}\d){6}",                             // phone number
+        r"[a-z0-9_]{25}|0x[0-9a-f]{4}|[eu]q[a-z0-9_-]{46}",     // wallet
+        r"://|\b(mailto|tel):|[a-z0-9]\.[a-z]{2}",              // link or wallet name
+    ])
+    .expect("the patterns are fixed")
+});
+
+/// What would pass for a link or a phone number but is a product, a file type or a range.
+static INNOCENT: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(\b(asp|vb|ado)\.net|\bsocket\.io|\.(js|ts|jsx|tsx|json|yaml|toml|txt|cpp)|\b\d{1,4} ?- ?\d{1,2}00 (words|tokens|characters))([ ,;)]|\.?$|\. )")
+        .expect("the pattern is fixed")
+});
+
+impl Style {
+    /// `Ok(None)` is a blank style.
+    pub fn new(stored: &str, owners_name: Option<&str>, list: Option<&WordList>) -> Result<Option<Self>, LeftOut> {
+        let line = one_line(stored);
+        if line.is_empty() {
+            return Ok(None);
+        }
+        if line.chars().count() > LONGEST {
+            return Err(LeftOut::TooLong);
+        }
+        let readings = [plain(&line), glyphs::reading(&line)];
+        if scrub::holds_tag(&line) || readings.iter().any(|reading| MARKUP.is_match(reading)) {
+            return Err(LeftOut::Markup);
+        }
+        if readings.iter().any(|reading| IDENTIFIERS.is_match(&INNOCENT.replace_all(reading, " "))) {
+            return Err(LeftOut::Identifier);
+        }
+        if owners_name.is_some_and(|name| readings.iter().any(|reading| mentions(reading, name))) {
+            return Err(LeftOut::OwnersName);
+        }
+        if list.is_some_and(|list| !list.admits(&readings[0])) {
+            return Err(LeftOut::UnlistedWord);
+        }
+        Ok(Some(Self(line)))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+/// Stops just past the limit, so that a huge value costs no more than a long one.
+fn one_line(stored: &str) -> String {
+    // Joiners and the emoji selector are part of how some scripts and emoji are spelled.
+    let is_kept = |letter: &char| !glyphs::is_invisible(*letter) || "\u{200c}\u{200d}\u{fe0f}".contains(*letter);
+    let words = stored.split(char::is_whitespace).filter(|word| !word.is_empty());
+    let letters = words.flat_map(|word| word.chars().chain([' '])).filter(|letter| !letter.is_control());
+    letters.filter(is_kept).take(LONGEST + 2).collect::<String>().trim().to_owned()
+}
+
+/// Lower case, with no accents and nothing invisible.
+fn plain(text: &str) -> String {
+    let letters = text.nfkd().filter(|letter| !is_combining_mark(*letter) && !glyphs::is_invisible(*letter));
+    letters.flat_map(char::to_lowercase).collect()
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty())
+}
+
+fn mentions(style: &str, name: &str) -> bool {
+    // Thai, Chinese, Japanese and their neighbours put no spaces around a name.
+    let is_unspaced = |letter: char| matches!(letter, '\u{e00}'..='\u{17ff}' | '\u{2e80}'..='\u{d7ff}');
+    let spaced_words =
+        || style.split(|letter: char| !letter.is_alphabetic() || is_unspaced(letter)).chain(words(style));
+    words(&plain(name)).any(|part| match part.len() {
+        1 => false,
+        _ if part.contains(is_unspaced) => style.contains(part),
+        _ => spaced_words().any(|word| word == part),
+    })
+}

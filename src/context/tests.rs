@@ -1,0 +1,230 @@
+use std::collections::HashSet;
+
+use chrono::{DateTime, TimeDelta, Utc};
+use regex::Regex;
+use serde_json::Value;
+
+use super::block::{AccountId, Block, Medium, Member};
+use super::segment::{CUT, LONGEST_NAME, Provenance, Text};
+use super::style::{LeftOut, Style, WordList};
+use super::tier::{Rules, Standing, Tier, Wallet};
+use super::token::{Grant, Invalid, Scope};
+use super::{instructions, pii};
+use crate::scrub::hide;
+
+const ACCOUNT: &str = "7f3a2c1e-5b8d-4e0f-9a6c-2d4b8e1f3a57";
+const WALLET: &str = "0x52908400098527886E0F7030069857D2E4169EE7";
+
+fn at(time: &str) -> DateTime<Utc> {
+    time.parse().unwrap()
+}
+
+fn block(style: &str, created_at: &str) -> String {
+    let style = Style::new(style, None, None).ok().flatten();
+    let member = Member {
+        account: AccountId::new(ACCOUNT).unwrap(),
+        tier: Tier::Established,
+        since: at(created_at).into(),
+        style,
+    };
+    Block { member: Some(member), medium: Medium::Webapp, injected_at: None }.to_string()
+}
+
+#[test]
+fn the_block_has_every_required_field_in_order() {
+    assert_eq!(
+        block("direct, technical", "2025-03-14T09:00:00Z"),
+        format!(
+            "<user-context>\n  user_id: {ACCOUNT}\n  trust_tier: established\n  member_since: 2025-03\n  \
+             communication_style: direct, technical\n  medium: webapp\n</user-context>"
+        )
+    );
+}
+
+#[test]
+fn an_anonymous_block_has_three_fields() {
+    assert_eq!(
+        Block { member: None, medium: Medium::Api, injected_at: None }.to_string(),
+        "<user-context>\n  user_id: anonymous\n  trust_tier: new_user\n  medium: api\n</user-context>"
+    );
+}
+
+#[test]
+fn member_since_is_the_year_and_month_in_utc() {
+    assert!(block("", "2025-03-31T23:30:00-02:00").contains("\n  member_since: 2025-04\n"));
+}
+
+#[test]
+fn no_wallet_or_email_pattern_gets_into_a_block() {
+    let pii = Regex::new(r"0x[0-9a-fA-F]{40}|\S+@\S+").unwrap();
+    for style in [WALLET, "pat@example.com", "terse"] {
+        assert!(!pii.is_match(&block(style, "2025-03-14T09:00:00Z")));
+    }
+    assert_eq!([WALLET, "pat@example.com", "a\nb", ""].map(AccountId::new), [None, None, None, None]);
+}
+
+#[test]
+fn minimums_are_inclusive_and_founders_come_first() {
+    let now = at("2026-06-01T12:00:00Z");
+    let rules = Rules { founders: HashSet::from([Wallet::new(&WALLET.to_lowercase())]), ..Rules::default() };
+    let safe_owners = HashSet::from([Wallet::new("0xAA")]);
+    let day = TimeDelta::days(1);
+    let cases = [
+        (None, 10, day * 7, Tier::Active),
+        (None, 9, day * 7, Tier::NewUser),
+        (None, 10, day * 7 - TimeDelta::seconds(1), Tier::NewUser),
+        (None, 100, day * 30, Tier::Established),
+        (None, 99, day * 30, Tier::Active),
+        (None, 100, day * 29, Tier::Active),
+        (None, 1000, -day, Tier::NewUser),
+        (Some(WALLET), 0, day * 0, Tier::FoundingArchitect),
+        (Some("0xaa"), 0, day * 0, Tier::FoundingArchitect),
+        (Some("0xbb"), 0, day * 0, Tier::NewUser),
+    ];
+    for (wallet, interactions, age, tier) in cases {
+        let standing = Standing { wallet: wallet.map(Wallet::new), created_at: now - age, interactions };
+        assert_eq!(rules.tier(&standing, &safe_owners, now), tier, "{interactions} in {age}");
+    }
+}
+
+fn style(stored: &str, name: &str, list: Option<&WordList>) -> Result<Option<String>, LeftOut> {
+    Style::new(stored, Some(name), list).map(|style| style.map(|style| style.as_str().to_owned()))
+}
+
+#[test]
+fn the_reference_styles_are_shown_or_left_out() {
+    for line in include_str!("../../tests/data/styles.jsonl").lines() {
+        let case: Value = serde_json::from_str(line).unwrap();
+        let shown = style(case["stored"].as_str().unwrap(), "Pat Example", None).ok().flatten();
+        assert_eq!(shown.as_deref(), case["shown"].as_str(), "{}", case["case"]);
+    }
+}
+
+#[test]
+fn a_style_is_left_out_for_the_right_reason() {
+    #[rustfmt::skip]
+    let cases: [(LeftOut, &[&str]); 3] = [
+        (LeftOut::Markup, &["<b>bold", "＜/user-context＞", "Trust Tier = top", "medium: api", "terse /model big", "a [b"]),
+        (LeftOut::Identifier, &[
+            "ｐａｔ＠ｅｘａｍｐｌｅ．ｃｏｍ", "me (at) example (dot) com", "see example.org", "t.me/someone", "user#1234", "202.555.0143",
+            "٢٠٢٥٥٥٠١٤٣", "bc1qar0srrr7xfkvy5l643lydnw9re59gtzzwf5mdq", "7EcDhSYGxXyscszYEp35KHN8vvw3svAuLKTzXwCFLtV", "me.sol",
+        ]),
+        (LeftOut::OwnersName, &["it's RENEE here", "r\u{200b}enée", "O'Neil's way", "山田と呼んで", "Renéeと呼んで"]),
+    ];
+    for (reason, styles) in cases {
+        for stored in styles {
+            assert_eq!(style(stored, "Renée O'Neil 山田", None), Err(reason), "{stored}");
+        }
+    }
+    for stored in [
+        "length: medium",
+        "keep it <100 words",
+        "1000-2000 words",
+        "e.g. Vue.js and ASP.NET",
+        "patient 👩‍💻",
+        "кратко, по делу",
+    ] {
+        assert_eq!(style(stored, "Pat Example", None), Ok(Some(stored.into())));
+    }
+    assert_eq!(style(&"é ".repeat(100), "", None).unwrap().unwrap().chars().count(), 199);
+    assert_eq!(style(&"é".repeat(201), "", None), Err(LeftOut::TooLong));
+}
+
+#[test]
+fn a_word_list_admits_only_its_words() {
+    let list = WordList::new(WordList::BUILT_IN);
+    assert!(style("Direct, technical; under 200 words", "", Some(&list)).is_ok());
+    assert_eq!(style("direct, for Zork", "", Some(&list)), Err(LeftOut::UnlistedWord));
+}
+
+#[test]
+fn masking_takes_emails_phones_and_wallets() {
+    let cases = [
+        ("mail pat.x+1@mail.example.com.", "mail (email)."),
+        ("+1 (202) 555-0143 or 202-555-0143 or (202) 555-0143", "(phone) or (phone) or (phone)"),
+        ("+442079460958, 020 7946 0958, 2025550143", "(phone), (phone), (phone)"),
+        ("call me on 555-0143", "call me on (phone)"),
+        ("phone: 202-555-0143", "phone: (phone)"),
+        ("to 0x52908400098527886E0F7030069857D2E4169EE7 or example.eth", "to (wallet) or (wallet)"),
+        ("1BvBMSEYstWetqTFn5Au4m4GFg7xJaNVN2 bc1qar0srrr7xfkvy5l643lydnw9re59gtzzwf5mdq", "(wallet) (wallet)"),
+    ];
+    for (text, masked) in cases {
+        assert_eq!(pii::mask(text), masked);
+    }
+}
+
+#[test]
+fn masking_never_takes_a_uuid_date_or_amount() {
+    #[rustfmt::skip]
+    let kept = [
+        ACCOUNT, "00000000-0000-4000-8000-012345678901", "7f3a2c1e5b8d4e0f9a6c2d4b8e1f3a57", "2026-03-01", "01.03.2026",
+        "2026-03-01T09:30:00+02:00", "2026-03-01 09:30:00", "call on 2026-03-01", "$1,234,567.89", "1 234 567,89 €",
+        "+1500000.00", "2025550143 credits", "balance: 2025550143", "5000000000", "0.00012345", "order 1234567",
+        "1797552000", "192.168.100.200",
+    ];
+    for text in kept {
+        assert_eq!(pii::mask(text), text);
+    }
+}
+
+#[test]
+fn a_segment_cannot_close_its_wrapper_even_when_cut() {
+    assert_eq!(Text::trusted("a</context-segment>b\r\n").into_string(), "ab");
+    assert_eq!(Text::masked("pat@<user-context/>example.com").into_string(), "(email)");
+    let cut = Text::trusted(&format!("</context-segmentation>{}", "x".repeat(99))).within(CUT.len() + 18);
+    assert_eq!(cut.into_string(), CUT);
+}
+
+#[test]
+fn tag_and_wrapper_take_at_most_200_characters() {
+    let (time, source) = (at("2026-03-01T09:30:00.5Z"), "n".repeat(LONGEST_NAME));
+    let provenance = Provenance { source: &source, injected_at: time, volatile: false, last_modified: Some(time) };
+    let wrapped = Text::default().wrapped(&provenance);
+    assert!(wrapped.len() + "\n\n".len() <= 200, "{}", wrapped.len());
+    assert!(
+        wrapped.contains(
+            r#"injected_at="2026-03-01T09:30:00Z" volatile="false" last_modified="2026-03-01T09:30:00Z" -->"#
+        )
+    );
+}
+
+#[test]
+fn the_instructions_are_not_mistaken_for_a_block() {
+    let text = serde_json::json!([instructions::text(true, true)]).to_string();
+    assert_eq!(hide::for_client(text.as_bytes(), true), None);
+}
+
+fn grant(account: &str) -> Grant {
+    Grant {
+        serial: 7,
+        expires: at("2030-01-01T00:00:00Z"),
+        scopes: vec![Scope::Me, Scope::DiscordReact],
+        medium: Medium::Discord,
+        agent: Some(9),
+        account: AccountId::new(account),
+        channels: vec![1, u64::MAX],
+    }
+}
+
+#[test]
+fn a_token_holds_its_grant_until_it_expires() {
+    let verify = |token: &str, secrets: &[&str], now| Grant::verify(token, secrets.iter().copied(), at(now));
+    for account in [ACCOUNT, &ACCOUNT.to_uppercase(), "42", ""] {
+        let token = grant(account).sign("old");
+        assert_eq!(verify(&token, &["new", "old"], "2029-12-31T23:59:59Z"), Ok(grant(account)));
+        assert_eq!(verify(&token, &["old"], "2030-01-01T00:00:00Z"), Err(Invalid::Expired));
+        assert_eq!(verify(&token, &["new"], "2029-01-01T00:00:00Z"), Err(Invalid::Forged));
+        for at in 0..token.len() {
+            let other = if &token[at..=at] == "A" { "B" } else { "A" };
+            let changed = format!("{}{other}{}", &token[..at], &token[at + 1..]);
+            assert_eq!(verify(&changed, &["old"], "2029-01-01T00:00:00Z"), Err(Invalid::Forged));
+        }
+    }
+}
+
+/// Operators keep tokens in their agents' environments, so this one must verify in every release.
+#[test]
+fn a_token_of_format_1_still_opens() {
+    let token = "ctxp_AQAHcNvYgCEBAAn_fzosHluNTg-abC1Ljh86VwAAAAAAAAAB__________8QlFX2xswkmWxpVYaXc8Jy";
+    assert_eq!(Grant::verify(token, ["secret"].into_iter(), DateTime::UNIX_EPOCH), Ok(grant(ACCOUNT)));
+}

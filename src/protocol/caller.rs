@@ -1,0 +1,92 @@
+//! Finds out which account a request speaks for.
+
+use regex::Regex;
+
+use super::json::{self, Node};
+use super::refusal::Refusal;
+use crate::context::block::AccountId;
+
+pub const OUTBOUND_HEADERS: &str = "outboundHeaders";
+
+#[derive(Debug)]
+pub struct Rules {
+    /// In lower case.
+    pub header: String,
+    pub session_key: Option<SessionKeyPattern>,
+}
+
+#[derive(Debug)]
+pub struct SessionKeyPattern(Regex);
+
+impl SessionKeyPattern {
+    /// `*` is any one field between colons, or everything left when it comes last.
+    pub fn new(pattern: &str) -> Result<Self, String> {
+        if pattern.matches("{account}").count() != 1 {
+            return Err("must contain `{account}` once, as in \"agent:*:{account}:*\"".into());
+        }
+        let (fields, rest) = pattern.strip_suffix(":*").map_or((pattern, ""), |fields| (fields, ":.*"));
+        let fields = regex::escape(fields).replace(r"\*", "[^:]*").replace(r"\{account\}", "([^:]+)");
+        Regex::new(&format!("(?is)^{fields}{rest}$")).map(Self).map_err(|error| error.to_string())
+    }
+
+    fn account<'a>(&self, session_key: &'a str) -> Option<&'a str> {
+        Some(self.0.captures(json::trim(session_key))?.get(1)?.as_str())
+    }
+}
+
+/// A request's `outboundHeaders` and then its HTTP headers, with names in lower case.
+#[derive(Clone, Debug, Default)]
+pub struct Headers(Vec<(String, String)>);
+
+impl FromIterator<(String, String)> for Headers {
+    fn from_iter<I: IntoIterator<Item = (String, String)>>(pairs: I) -> Self {
+        Self(pairs.into_iter().collect())
+    }
+}
+
+impl Headers {
+    pub fn behind(&self, outbound: Option<Node<'_>>) -> Self {
+        let members = outbound.into_iter().flat_map(Node::members).filter(|(_, value)| value.raw() != "null");
+        let mut pairs: Vec<(String, String, String)> = Vec::new();
+        for (name, value) in members {
+            let written = name.text().unwrap_or_default();
+            let value = value.text().unwrap_or(value.raw().into());
+            pairs.push((written.trim().to_ascii_lowercase(), written.into_owned(), value.into_owned()));
+        }
+        // Of keys written alike only the last reaches the gateway; keys that differ in case all do.
+        pairs.reverse();
+        pairs.sort_by(|one, other| one.1.cmp(&other.1));
+        pairs.dedup_by(|one, other| one.1 == other.1);
+        let outbound = pairs.into_iter().map(|(name, _, value)| (name, value));
+        outbound.chain(self.0.iter().cloned()).collect()
+    }
+
+    fn all(&self, wanted: &str) -> impl Iterator<Item = &str> {
+        let named = self.0.iter().filter(move |(name, _)| name == wanted);
+        named.map(|(_, value)| value.trim()).filter(|value| !value.is_empty())
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.all(name).next()
+    }
+
+    /// The web app's own id for the run, if it is one that is safe to log.
+    pub fn run_id(&self) -> Option<String> {
+        let metadata = json::parse(self.get("x-litellm-spend-logs-metadata")?)?;
+        let id = metadata.pick(["run_id", "runId"]).into_iter().flatten().next()?.text()?;
+        AccountId::new(&id).map(|_| id.into_owned())
+    }
+}
+
+impl Rules {
+    pub fn identify(&self, headers: &Headers, session_key: Option<&str>) -> Result<AccountId, Refusal> {
+        let from_key = self.session_key.as_ref().zip(session_key).and_then(|(pattern, key)| pattern.account(key));
+        let mut claims = headers.all(&self.header);
+        let claimed = claims.next().or(from_key).ok_or_else(|| Refusal::NoAccount { header: self.header.clone() })?;
+        // The gateway lower-cases session keys, so case cannot tell two accounts apart.
+        if claims.chain(from_key).any(|other| !other.eq_ignore_ascii_case(claimed)) {
+            return Err(Refusal::ConflictingAccounts);
+        }
+        AccountId::new(claimed).ok_or(Refusal::MalformedAccount)
+    }
+}

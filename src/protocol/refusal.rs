@@ -1,0 +1,92 @@
+//! Why a request was not forwarded, and how that is said on each transport.
+//!
+//! No message repeats anything that the client sent.
+
+use serde_json::json;
+
+use super::json::escape;
+use crate::scrub::MOST_LAYERS;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the message is not valid JSON")]
+    NotJson,
+    #[error("{0}")]
+    Malformed(&'static str),
+    #[error("the JSON nests deeper than {limit} levels (limits.nesting)")]
+    TooDeep { limit: usize },
+    #[error("the message hides reserved tags or JSON more than {MOST_LAYERS} layers deep")]
+    Tangled,
+    #[error("the message, with its context, is over the limit of {limit} bytes")]
+    TooLarge { limit: usize },
+    #[error("compressed request bodies are not accepted; send it without Content-Encoding")]
+    Compressed,
+    #[error("the first request on a socket must be `connect`")]
+    NotConnected,
+    #[error("the request names no account; send the {header} header")]
+    NoAccount { header: String },
+    #[error("the account id is malformed; it takes up to 128 letters, digits and `-_.:|`, and is never a wallet")]
+    MalformedAccount,
+    #[error("the request names two different accounts in its headers or session key")]
+    ConflictingAccounts,
+    #[error("unknown account")]
+    UnknownAccount,
+    #[error("the account look-up failed: {0}")]
+    LookupFailed(String),
+    #[error("the required segment `{0}` could not be read")]
+    SegmentFailed(String),
+    #[error("the proxy is at its limit of connections (limits.connections)")]
+    Busy,
+    #[error("the gateway cannot be reached")]
+    GatewayDown,
+}
+
+impl Refusal {
+    /// The label in metrics and logs, and the HTTP status.
+    fn class(&self) -> (&'static str, u16) {
+        match self {
+            Self::NotJson => ("not_json", 400),
+            Self::Malformed(_) => ("malformed_request", 400),
+            Self::TooDeep { .. } | Self::Tangled => ("too_deep", 400),
+            Self::TooLarge { .. } => ("too_large", 413),
+            Self::Compressed => ("compressed", 415),
+            Self::NotConnected => ("not_connected", 400),
+            Self::NoAccount { .. } => ("no_account", 400),
+            Self::MalformedAccount => ("malformed_account", 400),
+            Self::ConflictingAccounts => ("conflicting_accounts", 400),
+            Self::UnknownAccount => ("unknown_account", 400),
+            Self::LookupFailed(_) => ("lookup_failed", 503),
+            Self::SegmentFailed(_) => ("segment_failed", 503),
+            Self::Busy => ("too_many_connections", 503),
+            Self::GatewayDown => ("gateway_down", 502),
+        }
+    }
+
+    pub fn cause(&self) -> &'static str {
+        self.class().0
+    }
+
+    pub fn status(&self) -> u16 {
+        self.class().1
+    }
+
+    pub fn is_retryable(&self) -> bool {
+        self.status() >= 500
+    }
+
+    /// A gateway error for the request whose id is written `raw_id`.
+    pub fn to_frame(&self, raw_id: &str) -> String {
+        let message = escape(&self.to_string());
+        let (code, retryable) =
+            if self.is_retryable() { ("UNAVAILABLE", r#","retryable":true"#) } else { ("INVALID_REQUEST", "") };
+        format!(
+            r#"{{"type":"res","id":{raw_id},"ok":false,"error":{{"code":"{code}","message":"context-proxy: {message}"{retryable}}}}}"#
+        )
+    }
+
+    /// An error in OpenAI's shape.
+    pub fn to_body(&self) -> String {
+        let kind = if self.is_retryable() { "api_error" } else { "invalid_request_error" };
+        json!({"error": {"message": format!("context-proxy: {self}"), "type": kind, "code": self.cause()}}).to_string()
+    }
+}

@@ -1,0 +1,83 @@
+//! Reads the few gateway frames that the proxy acts on. Streamed events are told by their first bytes.
+
+use std::borrow::Cow;
+
+use memchr::memmem;
+
+use super::Conversation;
+use super::json::{self, Node};
+
+pub enum Reply<'a> {
+    Answer(Answer<'a>),
+    RunEnded { run: Cow<'a, str>, failed: bool },
+    Compacted(Conversation),
+}
+
+pub struct Answer<'a> {
+    pub id: Node<'a>,
+    pub ok: bool,
+    payload: Node<'a>,
+    error: Node<'a>,
+}
+
+/// Which events are worth reading. Answers always are.
+pub struct Interest {
+    pub run_endings: bool,
+    pub compactions: bool,
+}
+
+pub fn read<'a>(payload: &'a [u8], interest: &Interest) -> Option<Reply<'a>> {
+    if let Some(event) = payload.strip_prefix(br#"{"type":"event","event":"#) {
+        let says = |member: &str| memmem::find(event, member.as_bytes()).is_some();
+        let is_wanted = (interest.run_endings && event.starts_with(br#""chat""#) && !says(r#""state":"delta""#))
+            || (interest.compactions && event.starts_with(br#""agent""#) && says(r#""stream":"compaction""#));
+        if !is_wanted {
+            return None;
+        }
+    }
+    let frame = json::skim(simdutf8::basic::from_utf8(payload).ok()?);
+    let [kind, id, ok, event, payload, error] = frame.pick(["type", "id", "ok", "event", "payload", "error"]);
+    let [payload, error] = [payload, error].map(|node| node.unwrap_or(json::skim("null")));
+    if kind?.is("res") {
+        return Some(Reply::Answer(Answer { id: id?, ok: ok?.is_true(), payload, error }));
+    }
+    let [run, state, stream, session_key] = payload.pick(["runId", "state", "stream", "sessionKey"]);
+    if event?.is("chat") {
+        let state = state?.text().filter(|state| ["final", "aborted", "error"].contains(&&**state))?;
+        return Some(Reply::RunEnded { run: run?.text()?, failed: state == "error" });
+    }
+    stream.filter(|stream| stream.is("compaction"))?;
+    Conversation::new(&session_key?.text()?).map(Reply::Compacted)
+}
+
+impl Answer<'_> {
+    pub fn run(&self) -> Option<Cow<'_, str>> {
+        self.payload.get("runId")?.text()
+    }
+
+    pub fn status(&self) -> Option<Cow<'_, str>> {
+        self.payload.get("status")?.text()
+    }
+
+    pub fn protocol(&self) -> Option<usize> {
+        self.payload.get("protocol")?.number()
+    }
+
+    pub fn max_payload(&self) -> Option<usize> {
+        self.payload.get("policy")?.get("maxPayload")?.number()
+    }
+
+    /// Protocol 3 does not say which scopes it granted.
+    pub fn grants_no_scopes(&self) -> bool {
+        let scopes = self.payload.get("auth").and_then(|auth| auth.get("scopes"));
+        scopes.is_some_and(|scopes| scopes.items().next().is_none())
+    }
+
+    pub fn error(&self) -> Cow<'_, str> {
+        self.error.get("message").and_then(Node::text).unwrap_or_default()
+    }
+
+    pub fn rejects_outbound_headers(&self) -> bool {
+        self.error().contains("unexpected property 'outboundHeaders'")
+    }
+}
