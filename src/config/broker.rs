@@ -1,0 +1,84 @@
+//! Reads `[broker]`.
+
+use std::net::SocketAddr;
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use url::Url;
+
+use super::reader::{Table, filled, one_of};
+use super::sections::listen;
+use super::values::{self, Secret};
+use crate::context::token::{Scope, snowflake};
+
+#[derive(Debug)]
+pub struct Broker {
+    pub listen: SocketAddr,
+    /// Where the agent finds the broker, if not at `listen`.
+    pub url: Option<Url>,
+    secret: Secret<String>,
+    /// These verify but do not sign, so that the secret can be rotated under runs in flight.
+    other_secrets: Vec<Secret<String>>,
+    pub token_ttl: Duration,
+    pub scopes: Vec<Scope>,
+    pub calls_per_minute: NonZeroU32,
+    pub discord: Option<Discord>,
+}
+
+impl Broker {
+    pub fn signing_secret(&self) -> &str {
+        self.secret.expose()
+    }
+
+    pub fn all_secrets(&self) -> impl Iterator<Item = &str> {
+        [&self.secret].into_iter().chain(&self.other_secrets).map(|secret| secret.expose().as_str())
+    }
+}
+
+#[derive(Debug)]
+pub struct Discord {
+    pub token: Secret<String>,
+    pub url: Url,
+    pub mentionable_bots: Vec<u64>,
+}
+
+const DEFAULT_CALLS: NonZeroU32 = NonZeroU32::new(60).expect("60 is not zero");
+
+pub fn read(mut table: Table<'_>) -> Option<Broker> {
+    if !table.is_written() {
+        return None;
+    }
+    let secret = |text: &str| match text.len() {
+        32.. => Ok(Secret::new(text.to_owned())),
+        _ => Err("must be 32 bytes or more; `openssl rand -hex 32` makes one".to_owned()),
+    };
+    let signing = table.require("secret").text("secret", secret);
+    let others = table.list("other_secrets", secret).unwrap_or_default();
+    let scopes = table.list("scopes", one_of(&Scope::ALL)).unwrap_or(vec![Scope::Me, Scope::Segments]);
+    if scopes.iter().any(|scope| scope.is_discord()) && !table.has("discord") {
+        table.fault("scopes", "a Discord scope needs a [broker.discord] section");
+    }
+    Some(Broker {
+        listen: listen(&mut table, 18702),
+        url: table.text("url", values::web_url),
+        token_ttl: table.duration("token_ttl").unwrap_or(Duration::from_secs(600)),
+        calls_per_minute: table
+            .number("calls_per_minute", 1, 1_000_000)
+            .and_then(NonZeroU32::new)
+            .unwrap_or(DEFAULT_CALLS),
+        discord: discord(table.table("discord")),
+        scopes,
+        secret: signing?,
+        other_secrets: others,
+    })
+}
+
+fn discord(mut table: Table<'_>) -> Option<Discord> {
+    if !table.is_written() {
+        return None;
+    }
+    let token = table.require("token").text("token", |token| filled(token.trim_start_matches("Bot ")));
+    let bots = table.list("mentionable_bots", |id| snowflake(id).ok_or("must be a Discord user id".into()));
+    let url = table.text("url", values::web_url).or(Url::parse("https://discord.com/api/v10").ok());
+    Some(Discord { token: Secret::new(token?), url: url?, mentionable_bots: bots.unwrap_or_default() })
+}

@@ -1,0 +1,181 @@
+//! `proxy.toml`: its settings, their defaults and their checks. `docs/configuration.md` explains each.
+
+mod broker;
+mod reader;
+mod sections;
+mod segments;
+mod values;
+
+use std::cell::RefCell;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use anyhow::{Context, bail};
+use encoding_rs::UTF_8;
+use ipnet::IpNet;
+use toml::de::DeTable;
+use tracing::level_filters::LevelFilter;
+use url::Url;
+
+use crate::context::style::WordList;
+use crate::context::tier;
+use crate::protocol;
+pub use broker::{Broker, Discord};
+use reader::{File, Table};
+pub use segments::{Deliver, Segment, Source};
+pub use values::Secret;
+
+#[derive(Debug)]
+pub struct Config {
+    pub listen: SocketAddr,
+    pub admin_listen: SocketAddr,
+    pub enrich: bool,
+    pub hide: bool,
+    pub tls: Option<Tls>,
+    pub gateway: Gateway,
+    pub database: Database,
+    pub requests: protocol::Rules,
+    pub on_unknown: Fallback,
+    pub on_lookup_failure: Fallback,
+    pub tiers: tier::Rules,
+    pub safe: Option<Safe>,
+    pub block_provenance: bool,
+    pub style_words: Option<WordList>,
+    pub limits: Limits,
+    pub telemetry: Telemetry,
+    pub segments: Vec<Segment>,
+    pub broker: Option<Broker>,
+}
+
+#[derive(Debug)]
+pub struct Tls {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+    pub client_ca: Option<PathBuf>,
+}
+
+#[derive(Debug)]
+pub struct Gateway {
+    pub host: String,
+    pub port: u16,
+    pub is_tls: bool,
+    pub ca: Option<PathBuf>,
+    pub local_peers: Vec<IpNet>,
+    pub opaque_paths: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Database {
+    pub url: Secret<String>,
+    /// Where relative paths in the URL start.
+    pub folder: PathBuf,
+    pub query: Option<String>,
+    pub behind_pooler: bool,
+    pub timeout: Duration,
+    pub connections: usize,
+    pub queue: usize,
+}
+
+/// What a run gets when there is no block to give it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fallback {
+    Reject,
+    Anonymous,
+    Skip,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Safe {
+    /// Providers put their API key in it.
+    pub rpc: Secret<Url>,
+    pub address: Secret<String>,
+    pub interval: Duration,
+}
+
+#[derive(Debug)]
+pub struct Limits {
+    pub message_bytes: usize,
+    pub connect_bytes: usize,
+    pub segment_chars: usize,
+    pub connections: usize,
+    pub handshake: Duration,
+    pub drain: Duration,
+}
+
+impl Limits {
+    /// The gateway is trusted further than a client: a history holds many messages.
+    pub fn reply_bytes(&self) -> usize {
+        self.message_bytes.max(128 << 20)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Telemetry {
+    /// `None` decides by whether standard error is a terminal.
+    pub json_logs: Option<bool>,
+    pub level: LevelFilter,
+    pub otlp: Option<Secret<Url>>,
+}
+
+impl Config {
+    pub fn load(path: &Path) -> anyhow::Result<Self> {
+        let text = read_text(path).with_context(|| format!("cannot read {}", path.display()))?;
+        Self::parse(&text, path, &|name| std::env::var(name).ok())
+    }
+
+    /// What is allowed but risky.
+    pub fn warnings(&self) -> impl Iterator<Item = &'static str> {
+        let is_public = |address: SocketAddr| !address.ip().is_loopback();
+        let warnings = [
+            (
+                is_public(self.listen) && self.tls.is_none(),
+                "`listen` is not on loopback and has no TLS, so tokens and messages travel in the clear; add [tls]",
+            ),
+            (
+                self.broker.as_ref().is_some_and(|broker| is_public(broker.listen)),
+                "`broker.listen` is not on loopback, and the broker speaks plain HTTP",
+            ),
+            (!self.hide, "`hide` is false, so clients see the block and segments"),
+        ];
+        warnings.into_iter().filter_map(|(applies, warning)| applies.then_some(warning))
+    }
+
+    pub fn parse(text: &str, path: &Path, environment: &dyn Fn(&str) -> Option<String>) -> anyhow::Result<Self> {
+        // A lone CR ends lines in some old editors' files; TOML allows it nowhere.
+        let text = &text.replace("\r\n", "\n").replace('\r', "\n");
+        let folder = path.parent().unwrap_or(Path::new(""));
+        let file = File { text, folder, environment, faults: RefCell::default() };
+        let (entries, syntax_errors) = DeTable::parse_recoverable(text);
+        for error in &syntax_errors {
+            file.fault(error.span().map_or(0, |span| span.start), format!("not valid TOML: {}", error.message()));
+        }
+        let broken_lines: Vec<usize> = file.faults.borrow().iter().map(|(line, _)| *line).collect();
+        let config = sections::read(Table::root(&file, entries.get_ref()));
+
+        let mut faults = file.faults.take();
+        faults.sort_by_key(|(line, _)| *line);
+        // On a line that did not parse, anything after the first fault only echoes it.
+        faults.dedup_by(|later, first| later.0 == first.0 && broken_lines.contains(&later.0));
+        match config {
+            Some(config) if faults.is_empty() => Ok(config),
+            _ => {
+                let lines = faults.iter().map(|(line, message)| format!("\n  {}:{line}: {message}", path.display()));
+                bail!("the configuration is wrong:{}", lines.collect::<String>())
+            }
+        }
+    }
+}
+
+/// Reads a text file as editors save it: UTF-8 or UTF-16, with or without a byte-order mark.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    Ok(decode_text(&fs::read(path)?))
+}
+
+pub fn decode_text(bytes: &[u8]) -> String {
+    UTF_8.decode(bytes).0.into_owned()
+}
+
+#[cfg(test)]
+mod tests;

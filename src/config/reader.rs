@@ -1,0 +1,243 @@
+//! Takes typed values out of a TOML table, noting every fault with its line and key instead of
+//! stopping at the first. A fault never quotes a value, since the value may be a secret.
+
+use std::cell::RefCell;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+type Value<'a> = Spanned<DeValue<'a>>;
+
+/// What all the tables of one file share.
+pub struct File<'a> {
+    pub text: &'a str,
+    pub folder: &'a Path,
+    pub environment: &'a dyn Fn(&str) -> Option<String>,
+    /// Each fault's line and message.
+    pub faults: RefCell<Vec<(usize, String)>>,
+}
+
+impl File<'_> {
+    pub fn fault(&self, offset: usize, message: String) {
+        let line = 1 + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+        self.faults.borrow_mut().push((line, message));
+    }
+
+    /// Replaces `${NAME}` and `${file:PATH}`. `$${` is a literal `${`.
+    fn expand(&self, mut rest: &str) -> Result<String, String> {
+        let mut expanded = String::new();
+        while let Some((before, after)) = rest.split_once("${") {
+            if let Some(before) = before.strip_suffix('$') {
+                expanded += before;
+                expanded += "${";
+                rest = after;
+                continue;
+            }
+            let (name, after) = after.split_once('}').ok_or("has a `${` with no `}`")?;
+            let value = match name.strip_prefix("file:") {
+                Some(path) => {
+                    super::read_text(&self.folder.join(path)).map_err(|error| format!("cannot read {path}: {error}"))?
+                }
+                None => (self.environment)(name).ok_or(format!("the environment variable {name} is not set"))?,
+            };
+            expanded += before;
+            expanded += value.trim_end_matches(['\r', '\n']);
+            rest = after;
+        }
+        Ok(expanded + rest)
+    }
+}
+
+/// A table being read. When it is dropped, each key that nobody asked for is a fault.
+pub struct Table<'a> {
+    file: &'a File<'a>,
+    path: String,
+    offset: usize,
+    entries: Option<&'a DeTable<'a>>,
+    asked: Vec<&'static str>,
+}
+
+impl<'a> Table<'a> {
+    pub fn root(file: &'a File<'a>, entries: &'a DeTable<'a>) -> Self {
+        Self { file, path: String::new(), offset: 0, entries: Some(entries), asked: Vec::new() }
+    }
+
+    pub fn is_written(&self) -> bool {
+        self.entries.is_some()
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.peek(key).is_some()
+    }
+
+    fn peek(&self, key: &str) -> Option<&'a Value<'a>> {
+        self.entries?.get(key)
+    }
+
+    fn take(&mut self, key: &'static str) -> Option<&'a Value<'a>> {
+        self.asked.push(key);
+        self.peek(key)
+    }
+
+    pub fn fault(&self, key: &str, message: impl Display) {
+        self.fault_at(self.peek(key).map_or(self.offset, |value| value.span().start), key, message);
+    }
+
+    fn fault_at(&self, offset: usize, key: &str, message: impl Display) {
+        self.file.fault(offset, format!("{}{key}: {message}", self.path));
+    }
+
+    fn convert<T>(
+        &self,
+        key: &str,
+        value: &Value<'a>,
+        convert: impl FnOnce(&DeValue<'a>) -> Result<T, String>,
+    ) -> Option<T> {
+        convert(value.get_ref()).map_err(|message| self.fault_at(value.span().start, key, message)).ok()
+    }
+
+    fn value<T>(&mut self, key: &'static str, convert: impl FnOnce(&DeValue<'a>) -> Result<T, String>) -> Option<T> {
+        let value = self.take(key)?;
+        self.convert(key, value, convert)
+    }
+
+    fn string(file: &File<'_>, value: &DeValue<'_>) -> Result<String, String> {
+        let text =
+            value.as_str().ok_or_else(|| format!("must be a string in quotes, but is of type {}", value.type_str()))?;
+        Ok(file.expand(text)?.trim().to_owned())
+    }
+
+    /// Notes a fault if the key is absent.
+    pub fn require(&mut self, key: &'static str) -> &mut Self {
+        if !self.has(key) {
+            self.fault(key, "is required");
+        }
+        self
+    }
+
+    pub fn text<T>(&mut self, key: &'static str, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
+        let file = self.file;
+        self.value(key, |value| parse(&Self::string(file, value)?))
+    }
+
+    pub fn list<T>(&mut self, key: &'static str, parse: impl Fn(&str) -> Result<T, String>) -> Option<Vec<T>> {
+        let value = self.take(key)?;
+        let Some(items) = value.get_ref().as_array() else {
+            self.fault(key, "must be a list, as in [\"…\"]");
+            return None;
+        };
+        let parse = |item| self.convert(key, item, |item| parse(&Self::string(self.file, item)?));
+        Some(items.iter().filter_map(parse).collect())
+    }
+
+    pub fn flag(&mut self, key: &'static str) -> Option<bool> {
+        let file = self.file;
+        self.value(key, |value| {
+            let written = || Self::string(file, value).ok()?.to_ascii_lowercase().parse().ok();
+            value.as_bool().or_else(written).ok_or("must be true or false".into())
+        })
+    }
+
+    pub fn number<T>(&mut self, key: &'static str, least: T, most: T) -> Option<T>
+    where
+        T: TryFrom<i64> + PartialOrd + Display,
+    {
+        let file = self.file;
+        self.value(key, |value| {
+            let number = match value.as_integer() {
+                Some(integer) => i64::from_str_radix(integer.as_str(), integer.radix()).ok(),
+                None if value.is_str() => Self::string(file, value)?.parse().ok(),
+                None => None,
+            };
+            let in_range =
+                number.and_then(|number| T::try_from(number).ok()).filter(|number| least <= *number && *number <= most);
+            in_range.ok_or(format!("must be a whole number from {least} to {most}"))
+        })
+    }
+
+    pub fn duration(&mut self, key: &'static str) -> Option<Duration> {
+        const A_YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+        let file = self.file;
+        self.value(key, |value| {
+            let text = if value.is_str() { Self::string(file, value)? } else { String::new() };
+            let duration = humantime::parse_duration(&text).ok().filter(|time| time.as_millis() > 0 && *time <= A_YEAR);
+            duration.ok_or("must be a time with its unit, up to a year, as in \"500ms\", \"2s\" or \"10m\"".into())
+        })
+    }
+
+    /// A path, which starts at the configuration file's folder.
+    pub fn path(&mut self, key: &'static str) -> Option<PathBuf> {
+        let folder = self.folder();
+        self.text(key, |path| Ok(folder.join(path)))
+    }
+
+    pub fn folder(&self) -> &'a Path {
+        self.file.folder
+    }
+
+    fn child(&self, key: &str, value: Option<&'a Value<'a>>) -> Self {
+        let entries = value.and_then(|value| value.get_ref().as_table());
+        if value.is_some() && entries.is_none() {
+            self.fault(key, "must be a table");
+        }
+        let offset = value.map_or(self.offset, |value| value.span().start);
+        Self { file: self.file, path: format!("{}{key}.", self.path), offset, entries, asked: Vec::new() }
+    }
+
+    pub fn table(&mut self, key: &'static str) -> Self {
+        let value = self.take(key);
+        self.child(key, value)
+    }
+
+    pub fn tables(&mut self, key: &'static str) -> Vec<Self> {
+        let Some(value) = self.take(key) else {
+            return Vec::new();
+        };
+        let Some(items) = value.get_ref().as_array() else {
+            self.fault(key, format!("must be a list of tables, each headed [[{key}]]"));
+            return Vec::new();
+        };
+        items.iter().map(|item| self.child(key, Some(item))).collect()
+    }
+}
+
+impl Drop for Table<'_> {
+    fn drop(&mut self) {
+        for (key, _) in self.entries.into_iter().flatten() {
+            let name: &str = key.get_ref();
+            if self.asked.contains(&name) {
+                continue;
+            }
+            let likeness = |known: &&&str| strsim::normalized_damerau_levenshtein(known, &name.to_lowercase());
+            let nearest = self.asked.iter().max_by(|one, other| likeness(one).total_cmp(&likeness(other)));
+            let hint = match nearest.filter(|known| likeness(known) > 0.6) {
+                Some(known) => format!("did you mean `{known}`?"),
+                None => format!("the keys here are {}", self.asked.join(", ")),
+            };
+            self.fault_at(key.span().start, &name.escape_debug().to_string(), format!("unknown key; {hint}"));
+        }
+    }
+}
+
+/// Parses a standard type, saying what was `expected` rather than what was found.
+pub fn parsed<T: FromStr>(expected: &'static str) -> impl Fn(&str) -> Result<T, String> {
+    move |text| text.parse().map_err(|_| format!("must be {expected}"))
+}
+
+pub fn one_of<T: Copy>(choices: &[(&'static str, T)]) -> impl Fn(&str) -> Result<T, String> {
+    move |text| {
+        let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+        chosen.map(|(_, choice)| *choice).ok_or_else(|| {
+            let names: Vec<_> = choices.iter().map(|(name, _)| format!("\"{name}\"")).collect();
+            format!("must be one of {}", names.join(", "))
+        })
+    }
+}
+
+pub fn filled(text: &str) -> Result<String, String> {
+    if text.is_empty() { Err("must not be empty".into()) } else { Ok(text.to_owned()) }
+}

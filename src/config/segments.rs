@@ -1,0 +1,128 @@
+//! Reads `[[segments]]`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::reader::{Table, filled, one_of};
+use super::values::{self, Secret};
+use crate::context::block::Medium;
+use crate::context::segment::LONGEST_NAME;
+
+#[derive(Debug)]
+pub struct Segment {
+    pub name: String,
+    pub description: Option<String>,
+    pub source: Source,
+    pub volatile: bool,
+    pub deliver: Deliver,
+    pub required: bool,
+    pub max_age: Duration,
+    pub max_chars: usize,
+    pub timeout: Duration,
+    /// Empty means all.
+    pub agents: Vec<String>,
+    pub media: Vec<Medium>,
+}
+
+#[derive(Debug)]
+pub enum Source {
+    File(PathBuf),
+    /// `parameters` name `$2` and onwards.
+    Query {
+        sql: String,
+        parameters: Vec<String>,
+    },
+    /// May hold `{account}`, and an API key.
+    Url(Secret<String>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Deliver {
+    Always,
+    OnChange,
+    OnDemand,
+}
+
+const DELIVERIES: [(&str, Deliver); 3] =
+    [("always", Deliver::Always), ("on-change", Deliver::OnChange), ("on-demand", Deliver::OnDemand)];
+
+impl Segment {
+    pub fn is_for(&self, is_the_agent: impl Fn(&str) -> bool, medium: Medium) -> bool {
+        (self.agents.is_empty() || self.agents.iter().any(|name| is_the_agent(name)))
+            && (self.media.is_empty() || self.media.contains(&medium))
+    }
+
+    pub fn parameters(&self) -> &[String] {
+        match &self.source {
+            Source::Query { parameters, .. } => parameters,
+            Source::File(_) | Source::Url(_) => &[],
+        }
+    }
+}
+
+pub fn read(tables: Vec<Table<'_>>, has_broker: bool) -> Vec<Segment> {
+    let mut segments: Vec<Segment> = Vec::new();
+    for mut table in tables {
+        let Some(segment) = segment(&mut table) else { continue };
+        if segments.iter().any(|earlier| earlier.name == segment.name) {
+            table.fault("name", "is used by an earlier segment");
+        }
+        if segment.deliver == Deliver::OnDemand && !has_broker {
+            table.fault("deliver", "\"on-demand\" needs a [broker] section");
+        }
+        if segment.deliver != Deliver::OnDemand && !segment.parameters().is_empty() {
+            table.fault("parameters", "only an \"on-demand\" segment can be given parameters");
+        }
+        segments.push(segment);
+    }
+    segments
+}
+
+fn segment(table: &mut Table<'_>) -> Option<Segment> {
+    let name = table.require("name").text("name", |text| match name(text)? {
+        name if name == "broker" || name == "user-context" => Err("is reserved for the proxy".into()),
+        name => Ok(name),
+    });
+    let source = source(table);
+    Some(Segment {
+        description: table.text("description", filled),
+        volatile: table.flag("volatile").unwrap_or(true),
+        deliver: table.text("deliver", one_of(&DELIVERIES)).unwrap_or(Deliver::Always),
+        required: table.flag("required").unwrap_or(false),
+        max_age: table.duration("max_age").unwrap_or(Duration::from_secs(30 * 60)),
+        max_chars: table.number("max_chars", 64, 1_000_000).unwrap_or(8000),
+        timeout: table.duration("timeout").unwrap_or(Duration::from_secs(2)),
+        agents: table.list("agents", |agent| filled(&agent.to_lowercase())).unwrap_or_default(),
+        media: table.list("media", one_of(&Medium::ALL)).unwrap_or_default(),
+        name: name?,
+        source: source?,
+    })
+}
+
+fn source(table: &mut Table<'_>) -> Option<Source> {
+    if ["file", "query", "url"].iter().filter(|key| table.has(key)).count() != 1 {
+        table.fault("name", "a segment needs exactly one of `file`, `query` and `url`");
+    }
+    if table.has("parameters") && !table.has("query") {
+        table.fault("parameters", "only a `query` takes parameters");
+    }
+    let parameters = table.list("parameters", name).unwrap_or_default();
+    let file = table.path("file").map(Source::File);
+    let query = table.text("query", filled).map(|sql| Source::Query { sql, parameters });
+    let url = table.text("url", |url| {
+        let parsed = values::web_url(url)?;
+        if parsed.host_str().is_some_and(|host| host.contains('{')) {
+            return Err("must have `{account}` in its path or query, not its host".into());
+        }
+        Ok(Source::Url(Secret::new(url.to_owned())))
+    });
+    file.or(query).or(url)
+}
+
+fn name(text: &str) -> Result<String, String> {
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    if is_plain && (1..=LONGEST_NAME).contains(&text.len()) && !text.contains("--") {
+        return Ok(text.to_owned());
+    }
+    Err(format!("must be up to {LONGEST_NAME} letters, digits, dots, underscores and single dashes"))
+}

@@ -1,0 +1,115 @@
+use std::path::{Path, PathBuf};
+
+use super::{Config, decode_text};
+use crate::laws::{self, for_all};
+
+fn parse(text: &str) -> anyhow::Result<Config> {
+    let environment = |name: &str| match name {
+        "DATABASE_URL" => Some("postgres://proxy:hunter2@db/app\n".into()),
+        "UNSET" => None,
+        _ if name.contains("URL") => Some("https://example.com".into()),
+        _ => Some("hunter2".repeat(5)),
+    };
+    Config::parse(text, Path::new("etc/proxy.toml"), &environment)
+}
+
+#[test]
+fn every_fault_is_reported_at_once_with_its_line_and_key() {
+    let text = "listen = 18700\n[gateway]\nulr = 'ws://a'\n[database]\nurl = '${UNSET}'\ntimeout = 2\n\
+                [trust]\nfounders = [\n'0x12',\n]\nactive.days = -1\n[[segments]]\nname = 'a b'\n[caller]\non_unknown = skip\n";
+    let error = parse(text).unwrap_err().to_string();
+    let expected = [
+        "1: listen: must be a string",
+        "2: gateway.url: is required",
+        "3: gateway.ulr: unknown key; did you mean `url`?",
+        "5: database.url: the environment variable UNSET is not set",
+        "6: database.timeout: must be a time with its unit",
+        "9: trust.founders: must be a wallet address",
+        "11: trust.active.days: must be a whole number",
+        "13: segments.name: must be up to 32",
+        "13: segments.name: a segment needs exactly one of",
+        "15: not valid TOML",
+    ];
+    assert_eq!(error.lines().count(), 1 + expected.len(), "{error}");
+    for (line, expected) in error.lines().skip(1).zip(expected) {
+        assert!(line.starts_with(&format!("  etc/proxy.toml:{expected}")), "{line}");
+    }
+}
+
+#[test]
+fn settings_that_contradict_each_other_are_faults() {
+    let cases = [
+        ("admin.listen = 'localhost:18700'", "admin.listen: is the same"),
+        ("listen = '127.0.0.1:1'", "gateway.url: is the proxy's own address"),
+        ("gateway.verbatim_methods = ['agent']", "starts a user's turn"),
+        ("gateway.opaque_paths = ['/*']", "below the root"),
+        ("caller.session_key = 'agent:*'", "{account}"),
+        ("broker.secret = 'short'", "32 bytes"),
+        ("broker.scopes = ['discord:read']", "needs a [broker.discord]"),
+        ("segments = [{ name = 'a', file = 'a', deliver = 'on-demand' }]", "needs a [broker]"),
+        ("segments = [{ name = 'a', file = 'a' }, { name = 'a', file = 'b' }]", "earlier segment"),
+        ("segments = [{ name = 'broker', file = 'a' }]", "reserved"),
+        ("tls.cert = 'a.pem'", "tls.key: is required"),
+    ];
+    for (settings, fault) in cases {
+        let error = laws::config(settings).unwrap_err().to_string();
+        assert!(error.contains(fault), "{error}");
+    }
+}
+
+#[test]
+fn a_file_as_people_save_it_means_the_same() {
+    let clean = "[gateway]\nurl = \"ws://gw:1\"\n[database]\nurl = \"sqlite:a.db\"\nquery = \"\"\"\nSELECT\n$1\"\"\"\n";
+    let utf16: Vec<u8> = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let saved = [
+        format!("\u{feff}{}", clean.replace('\n', "\r\n")).into_bytes(),
+        clean.replace("ws://gw:1", " HTTP://GW:1/ ").into_bytes(),
+        [b"# caf\xe9\n", clean.as_bytes()].concat(),
+        utf16,
+    ];
+    let meaning = |text: &str| parse(text).map(|config| (format!("{:?}", config.gateway), config.database)).unwrap();
+    for bytes in saved {
+        assert_eq!(meaning(&decode_text(&bytes)), meaning(clean));
+    }
+}
+
+#[test]
+fn secrets_come_from_the_environment_or_a_file_and_are_never_printed() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, format!("{}\r\n", "hunter2".repeat(6))).unwrap();
+    let config = parse(&format!(
+        "gateway.url = 'ws://a'\ndatabase.url = '${{DATABASE_URL}}'\ntrust.founders = ['0X{0}']\n\
+         trust.safe = {{ rpc = 'https://a/hunter2', address = '0x{0}' }}\n\
+         broker = {{ secret = '${{file:{1}}}', discord.token = '${{TOKEN}}' }}",
+        "Ab".repeat(20),
+        file.path().display()
+    ))
+    .unwrap();
+    assert_eq!(config.broker.as_ref().unwrap().signing_secret(), "hunter2".repeat(6));
+    assert_eq!(config.database.url.expose(), "postgres://proxy:hunter2@db/app");
+    let printed =
+        format!("{config:?}{}", parse("database.url = 'mysql://a:hunter2@b'\nbroker.secret = hunter2").unwrap_err());
+    assert!(!printed.contains("hunter2") && !printed.to_lowercase().contains("abab"), "{printed}");
+}
+
+#[test]
+fn every_shipped_configuration_loads() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let examples = std::fs::read_dir(root.join("deploy/examples")).unwrap().map(|entry| entry.unwrap().path());
+    let examples: Vec<PathBuf> =
+        examples.filter(|path| path.extension().is_some_and(|ending| ending == "toml")).collect();
+    assert!(!examples.is_empty());
+    for path in examples.into_iter().chain([root.join("proxy.toml")]) {
+        parse(&std::fs::read_to_string(&path).unwrap()).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+    }
+}
+
+#[test]
+fn no_text_makes_a_small_parser_panic() {
+    for_all(
+        r#"(\[{1,2}(segments|trust)\]{1,2}\n|[a-z.]{1,6} ?= ?|["'${}\[\],\n]|ctxp_|0x|[0-9a-f]{1,4}){0,8}"#,
+        |text| {
+            laws::small_parsers(text.as_bytes());
+        },
+    );
+}

@@ -1,0 +1,192 @@
+//! What is remembered between requests: which segments a conversation has, and a run's segments for
+//! its retry. Both are bounded and expire. Forgetting is always safe, since it means sending again.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::num::NonZeroUsize;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+
+use chrono::{DateTime, TimeDelta, Utc};
+use lru::LruCache;
+
+use crate::config::{Deliver, Segment};
+use crate::context::block::AccountId;
+use crate::context::segment::{Text, WITHDRAWN};
+use crate::protocol::{Conversation, Turn};
+use crate::sources::segments::Content;
+
+const CONVERSATIONS: NonZeroUsize = NonZeroUsize::new(50_000).expect("it is not zero");
+const COPIES_IN_A_CONVERSATION: usize = 256;
+const RETRY_BYTES: usize = 32 << 20;
+/// A run lasts up to ten minutes, and the gateway knows its key for five more.
+const RETRY_WINDOW: TimeDelta = TimeDelta::minutes(15);
+
+/// Keyed afresh by each process, so that no client can aim for a collision. It also keeps the size
+/// of an entry fixed, however long a client's keys are.
+fn digest(value: impl Hash) -> u64 {
+    static KEYS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    KEYS.hash_one(value)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct RunKey(u64);
+
+impl RunKey {
+    pub fn new(turn: &Turn, account: Option<&AccountId>) -> Option<Self> {
+        let key = turn.idempotency_key.as_ref()?;
+        Some(Self(digest((key, account, &turn.conversation, &turn.agent))))
+    }
+}
+
+/// A segment as its source has it now.
+pub struct Offer<'a> {
+    pub segment: &'a Segment,
+    pub content: Content,
+}
+
+#[derive(Clone)]
+pub struct Added {
+    pub segments: Vec<String>,
+    pub injected_at: DateTime<Utc>,
+    pub delivery: Option<Delivery>,
+}
+
+impl Added {
+    fn bytes(&self) -> usize {
+        const OVERHEAD: usize = 256;
+        OVERHEAD + self.segments.iter().map(String::len).sum::<usize>()
+    }
+}
+
+/// The segments that one run carried to one conversation.
+#[derive(Clone, Copy, Debug)]
+pub struct Delivery {
+    conversation: u64,
+    run: u64,
+}
+
+/// The latest copy of a segment that was sent to a conversation.
+struct Sent {
+    text: u64,
+    sent_at: DateTime<Utc>,
+    run: u64,
+    confirmed: bool,
+}
+
+struct State {
+    conversations: LruCache<u64, HashMap<u64, Sent>>,
+    retries: LruCache<RunKey, Added>,
+    retry_bytes: usize,
+    runs: u64,
+}
+
+pub struct Memory(Mutex<State>);
+
+impl Default for Memory {
+    fn default() -> Self {
+        let (conversations, retries) = (LruCache::sparse(CONVERSATIONS), LruCache::unbounded());
+        Self(Mutex::new(State { conversations, retries, retry_bytes: 0, runs: 0 }))
+    }
+}
+
+impl Memory {
+    /// What an earlier attempt at the same run was given.
+    pub fn repeat(&self, key: RunKey, now: DateTime<Utc>) -> Option<Added> {
+        self.state().repeat(key, now)
+    }
+
+    /// Picks the offers that the conversation needs, in order, and puts `last` after them.
+    pub fn choose(
+        &self,
+        turn: &Turn,
+        key: Option<RunKey>,
+        offers: Vec<Offer<'_>>,
+        last: Option<String>,
+        now: DateTime<Utc>,
+        count: impl Fn(&str, &'static str),
+    ) -> Added {
+        let mut state = self.state();
+        // A twin of this run may have come by while the sources were being read.
+        if let Some(added) = key.and_then(|key| state.repeat(key, now)) {
+            return added;
+        }
+        state.runs += 1;
+        let conversation = turn.conversation.as_ref().filter(|_| !offers.is_empty());
+        let delivery =
+            conversation.map(|conversation| Delivery { conversation: digest(conversation), run: state.runs });
+        let run = state.runs;
+        let mut unremembered = HashMap::new();
+        let copies = match delivery {
+            Some(delivery) => state.conversations.get_or_insert_mut(delivery.conversation, HashMap::new),
+            None => &mut unremembered,
+        };
+        if copies.len() > COPIES_IN_A_CONVERSATION {
+            copies.clear();
+        }
+
+        let mut segments = Vec::new();
+        for Offer { segment, mut content } in offers {
+            let (slot, text) = (digest((&turn.agent, &segment.name)), digest(&content.text));
+            let held = copies.get(&slot);
+            let is_current = held.filter(|copy| copy.confirmed && copy.text == text);
+            let outcome = if content.text.is_empty() {
+                if held.is_none() || is_current.is_some() {
+                    continue;
+                }
+                content.text = Text::trusted(WITHDRAWN);
+                "withdrawn"
+            } else if segment.deliver == Deliver::OnChange
+                && is_current.is_some_and(|copy| (now - copy.sent_at).to_std().is_ok_and(|age| age < segment.max_age))
+            {
+                count(&segment.name, "unchanged");
+                continue;
+            } else {
+                "sent"
+            };
+            count(&segment.name, outcome);
+            copies.insert(slot, Sent { text, sent_at: now, run, confirmed: false });
+            segments.push(content.wrapped(segment, now));
+        }
+        segments.extend(last);
+        let added = Added { segments, injected_at: now, delivery };
+        if let Some(key) = key {
+            state.keep_for_retry(key, added.clone());
+        }
+        added
+    }
+
+    /// Records whether the gateway took the run. Copies that a later run replaced are not affected.
+    pub fn settle(&self, delivery: Delivery, was_taken: bool) {
+        let mut state = self.state();
+        let copies = state.conversations.peek_mut(&delivery.conversation).into_iter().flat_map(HashMap::values_mut);
+        copies.filter(|copy| copy.run == delivery.run).for_each(|copy| copy.confirmed = was_taken);
+    }
+
+    pub fn forget(&self, conversation: &Conversation) {
+        self.state().conversations.pop(&digest(conversation));
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn repeat(&mut self, key: RunKey, now: DateTime<Utc>) -> Option<Added> {
+        self.drop_oldest_while(|oldest, _| now - oldest.injected_at >= RETRY_WINDOW);
+        self.retries.peek(&key).cloned()
+    }
+
+    fn keep_for_retry(&mut self, key: RunKey, added: Added) {
+        self.retry_bytes += added.bytes();
+        self.retries.put(key, added);
+        self.drop_oldest_while(|_, bytes| bytes > RETRY_BYTES);
+    }
+
+    fn drop_oldest_while(&mut self, must_go: impl Fn(&Added, usize) -> bool) {
+        while let Some((_, oldest)) = self.retries.peek_lru().filter(|(_, oldest)| must_go(oldest, self.retry_bytes)) {
+            self.retry_bytes -= oldest.bytes();
+            self.retries.pop_lru();
+        }
+    }
+}

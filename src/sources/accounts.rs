@@ -1,0 +1,218 @@
+//! Looks an account up in the app's database. Nothing about an account is kept afterwards.
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwapOption;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout_at};
+use uuid::Uuid;
+
+use super::database::{Cell, Database, Failure, Job, Row};
+use super::row_security::Tables;
+use crate::context::block::AccountId;
+use crate::context::tier::{Standing, Wallet};
+
+pub const NO_STYLE: &str =
+    "users.communication_style is absent or not granted, so blocks have no style; deploy/postgres/style.sql adds it";
+
+/// Not `Debug`: it holds the owner's name.
+pub struct Account {
+    pub id: AccountId,
+    pub standing: Standing,
+    pub style: Option<String>,
+    /// Read only so that a style which gives it away can be left out.
+    pub owners_name: Option<String>,
+}
+
+/// The query, as fitted to this database.
+pub struct Plan {
+    sql: String,
+    tables: Tables,
+    pub lacks_style_column: bool,
+}
+
+pub struct Accounts {
+    pub database: Arc<Database>,
+    /// Where counting may stop.
+    enough: String,
+    plan: ArcSwapOption<Plan>,
+    planning: Mutex<()>,
+}
+
+/// `BETWEEN … ORDER BY` means `=` here, but keeps the planner on the index: with `=`, one huge
+/// account in the statistics makes it scan the table for every other.
+fn default_query(enough: &str, with_style: bool) -> String {
+    let style = if with_style { ", u.communication_style AS style, u.name" } else { "" };
+    format!(
+        "SELECT a.id AS account_id, a.created_at, u.id AS owner, u.wallet_address AS wallet{style},
+                (SELECT count(*) FROM (SELECT 1 FROM charge_receipts r
+                                       WHERE r.billing_account_id BETWEEN a.id AND a.id
+                                       ORDER BY r.billing_account_id LIMIT {enough}) AS counted) AS interactions
+         FROM billing_accounts a LEFT JOIN users u ON u.id = a.owner_user_id
+         WHERE a.id = $1"
+    )
+}
+
+impl Accounts {
+    pub fn new(database: Arc<Database>, enough_interactions: u32) -> Self {
+        Self {
+            database,
+            enough: enough_interactions.to_string(),
+            plan: ArcSwapOption::empty(),
+            planning: Mutex::default(),
+        }
+    }
+
+    pub async fn find(&self, claimed: &AccountId, deadline: Instant) -> Result<Option<Account>, Failure> {
+        // The default schema stores UUIDs as lower-case text.
+        let is_default = self.database.settings.query.is_none();
+        let uuid = Uuid::try_parse(claimed.as_str()).ok().filter(|_| is_default && claimed.as_str().len() == 36);
+        let id = uuid.map_or_else(|| claimed.as_str().to_owned(), |uuid| uuid.to_string());
+
+        let mut plan = self.plan(deadline).await?;
+        let mut rows = self.select(&plan.sql, &id, deadline).await;
+        if rows.as_ref().is_err_and(Failure::is_about_schema) {
+            self.plan.store(None);
+            plan = self.plan(deadline).await?;
+            rows = self.select(&plan.sql, &id, deadline).await;
+        }
+        let rows = rows?;
+        let row = match rows.as_slice() {
+            [] => None,
+            [row] => Some(row),
+            _ => return Err(Failure::Shape("it returned more than one row for an account".into())),
+        };
+        // Hidden rows look like no account, no owner or no receipts. Only then is it worth asking.
+        let could_be_hidden = row.is_none_or(|row| {
+            row.get("owner").or(row.get("wallet")) == Some(&Cell::Null)
+                || matches!(row.get("interactions"), Some(Cell::Integer(0) | Cell::Null))
+        });
+        if could_be_hidden {
+            Box::pin(plan.tables.ensure_visible(&self.database, deadline)).await?;
+        }
+        row.map(account).transpose()
+    }
+
+    async fn select(&self, sql: &str, id: &str, deadline: Instant) -> Result<Vec<Row>, Failure> {
+        let parameters = &[Some(id), Some(&self.enough)];
+        self.database.run(Job::Query { sql, parameters, most_rows: 2 }, deadline).await
+    }
+
+    async fn plan(&self, deadline: Instant) -> Result<Arc<Plan>, Failure> {
+        if let Some(plan) = self.plan.load_full() {
+            return Ok(plan);
+        }
+        let _alone = timeout_at(deadline, self.planning.lock()).await.map_err(|_| Failure::TimedOut)?;
+        if let Some(plan) = self.plan.load_full() {
+            return Ok(plan);
+        }
+        let plan = Arc::new(Box::pin(self.fit(deadline)).await?);
+        if plan.lacks_style_column {
+            tracing::warn!("{NO_STYLE}");
+        }
+        self.plan.store(Some(plan.clone()));
+        Ok(plan)
+    }
+
+    async fn fit(&self, deadline: Instant) -> Result<Plan, Failure> {
+        let (sql, lacks_style_column) = match &self.database.settings.query {
+            Some(sql) => {
+                let described = self.database.run(Job::Describe { sql, most_parameters: 2 }, deadline).await?;
+                described.iter().try_for_each(check_columns)?;
+                self.select(sql, "0", deadline).await?;
+                (sql.clone(), false)
+            }
+            None => match self.select(&default_query(&self.enough, true), "0", deadline).await {
+                Ok(_) => (default_query(&self.enough, true), false),
+                Err(failure) if failure.is_about_schema() => {
+                    let sql = default_query(&self.enough, false);
+                    self.select(&sql, "0", deadline).await?;
+                    (sql, true)
+                }
+                Err(failure) => return Err(failure),
+            },
+        };
+        Ok(Plan { tables: Tables::of(&sql, &self.database, deadline).await?, sql, lacks_style_column })
+    }
+
+    /// Finds the faults that would fail every look-up.
+    pub async fn inspect(&self) -> Result<Arc<Plan>, Failure> {
+        let plan = self.plan(self.database.deadline()).await?;
+        plan.tables.ensure_visible(&self.database, self.database.deadline()).await?;
+        Ok(plan)
+    }
+
+    /// Tables that show some rows, under a policy that may hide others.
+    pub async fn partly_hidden(&self, plan: &Plan) -> Result<Vec<String>, Failure> {
+        plan.tables.in_doubt(&self.database, self.database.deadline()).await
+    }
+
+    /// Tables that the query can only read from end to end, for want of an index.
+    pub async fn scanned(&self, plan: &Plan) -> Result<Vec<String>, Failure> {
+        let sql = &plan.sql;
+        let (script, column, marker) = if self.database.is_postgres() {
+            let arguments = if sql.contains("$2") { "NULL, NULL" } else { "NULL" };
+            let script = format!(
+                "SET LOCAL enable_seqscan = off; SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL jit = off;
+                 PREPARE context_proxy_plan AS {sql}\n; EXPLAIN EXECUTE context_proxy_plan({arguments});
+                 DEALLOCATE context_proxy_plan"
+            );
+            (script, "QUERY PLAN", "Seq Scan on ")
+        } else {
+            (format!("EXPLAIN QUERY PLAN {sql}"), "detail", "SCAN ")
+        };
+        let steps = self.database.run(Job::Script(&script), self.database.deadline()).await?;
+        let steps: Vec<String> = steps.iter().filter_map(|step| step.get(column)?.text()).collect();
+        let scanned = steps.iter().filter_map(|step| step.split_once(marker)?.1.split(' ').next());
+        // SQLite also "scans" its own subqueries.
+        let is_table = |name: &&str| *name != "CONSTANT" && !steps.contains(&format!("CO-ROUTINE {name}"));
+        Ok(scanned.filter(is_table).map(str::to_owned).collect())
+    }
+}
+
+fn check_columns(described: &Row) -> Result<(), Failure> {
+    type Fits = fn(&Cell) -> bool;
+    let is_text: Fits = |cell| matches!(cell, Cell::Text(_));
+    let columns: [(&str, bool, Fits, &str); 6] = [
+        ("account_id", true, |cell| matches!(cell, Cell::Text(_) | Cell::Integer(_)), "text, a UUID or an integer"),
+        ("created_at", true, |cell| matches!(cell, Cell::Time(_)), "a timestamp or a date"),
+        ("interactions", true, |cell| matches!(cell, Cell::Integer(_)), "an integer (cast it with ::bigint)"),
+        ("wallet", false, is_text, "text"),
+        ("style", false, is_text, "text"),
+        ("name", false, is_text, "text"),
+    ];
+    let faults: Vec<String> = columns
+        .into_iter()
+        .filter_map(|(name, required, fits, expected)| match described.get(name) {
+            None if required => Some(format!("it has no column `{name}`")),
+            Some(cell) if *cell != Cell::Null && !fits(cell) => Some(format!("`{name}` must be {expected}")),
+            _ => None,
+        })
+        .collect();
+    if faults.is_empty() { Ok(()) } else { Err(Failure::Shape(faults.join("; "))) }
+}
+
+fn account(row: &Row) -> Result<Account, Failure> {
+    let text = |column| row.get(column).and_then(Cell::text);
+    let wrong = |what: &str| Failure::Shape(what.to_owned());
+    let id = text("account_id").as_deref().and_then(AccountId::new);
+    let interactions = match row.get("interactions") {
+        Some(Cell::Null) => 0,
+        _ => text("interactions")
+            .and_then(|count| count.parse().ok())
+            .ok_or_else(|| wrong("`interactions` is not a count"))?,
+    };
+    Ok(Account {
+        id: id.ok_or_else(|| wrong("`account_id` is not an opaque id"))?,
+        standing: Standing {
+            wallet: text("wallet").as_deref().map(Wallet::new),
+            created_at: row
+                .get("created_at")
+                .and_then(Cell::time)
+                .ok_or_else(|| wrong("`created_at` is not a time"))?,
+            interactions,
+        },
+        style: text("style"),
+        owners_name: text("name"),
+    })
+}

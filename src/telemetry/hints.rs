@@ -1,0 +1,29 @@
+//! Faults in a deployment that show only in traffic, each with its fix.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+pub const OUTBOUND_HEADERS: &str = "the gateway rejects `outboundHeaders`, as stock releases do; \
+    set gateway.outbound_headers = \"remove\"";
+
+pub const FORWARDING_HEADERS: &str = "the gateway answered 403 to a request with forwarding headers; list your backend in \
+    gateway.local_peers and have it send none, or add the proxy to gateway.trustedProxies in openclaw.json";
+
+pub const LOST_SCOPES: &str = "the gateway granted a client none of the scopes it asked for, because it does not look local; \
+    run the proxy on the gateway's loopback and list the backend in gateway.local_peers, or pair the client as a device";
+
+pub const GATEWAY_DOWN: &str =
+    "the gateway cannot be reached; check that it is running, and gateway.url and gateway.ca";
+
+pub const CANNOT_ACCEPT: &str = "cannot accept connections; raise the limit on open files or lower limits.connections";
+
+/// Logs a hint at most once a minute, however often its fault recurs.
+pub fn log(hint: &'static str, error: Option<String>) {
+    static LOGGED: Mutex<Vec<(&str, Instant)>> = Mutex::new(Vec::new());
+    let mut logged = LOGGED.lock().unwrap_or_else(PoisonError::into_inner);
+    logged.retain(|(_, at)| at.elapsed() < Duration::from_secs(60));
+    if logged.iter().all(|(earlier, _)| *earlier != hint) {
+        logged.push((hint, Instant::now()));
+        tracing::warn!(error, "{hint}");
+    }
+}

@@ -1,0 +1,101 @@
+//! The Prometheus metrics. None is touched for a streamed frame.
+
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::{Metric, Registry};
+
+use crate::context::style::LeftOut;
+use crate::protocol::refusal::Refusal;
+
+type Counters<const N: usize, Value = &'static str> = Family<[(&'static str, Value); N], Counter>;
+
+pub struct Metrics {
+    registry: Registry,
+    runs: Counters<2>,
+    refusals: Counters<1>,
+    styles_left_out: Counters<1>,
+    segments: Counters<2, String>,
+    broker_calls: Counters<2, String>,
+    reloads: Counters<1>,
+    pub forgeries: Counter,
+    pub lookup_seconds: Histogram,
+    pub added_seconds: Histogram,
+    pub open_sockets: Gauge,
+    pub safe_failures: Counter,
+    pub safe_owners: Gauge,
+    pub safe_read_at: Gauge,
+}
+
+fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let mut registry = Registry::with_prefix("context_proxy");
+        let all = &mut registry;
+        // From 100 µs to 3.3 s.
+        let seconds = || Histogram::new(exponential_buckets(0.0001, 2.0, 16));
+        Self {
+            runs: register(all, "runs", "Users' turns, by outcome and tier", Family::default()),
+            refusals: register(all, "refusals", "Requests that were not forwarded, by cause", Family::default()),
+            styles_left_out: register(
+                all,
+                "styles_left_out",
+                "Styles kept out of a block, by reason",
+                Family::default(),
+            ),
+            segments: register(all, "segments", "Segments offered to runs, by name and outcome", Family::default()),
+            broker_calls: register(
+                all,
+                "broker_calls",
+                "Calls to the broker, by operation and status",
+                Family::default(),
+            ),
+            reloads: register(all, "reloads", "Reloads of the configuration, by outcome", Family::default()),
+            forgeries: register(all, "forgeries_removed", "Reserved tags taken out of requests", Counter::default()),
+            lookup_seconds: register(all, "lookup_seconds", "Time to look an account up", seconds()),
+            added_seconds: register(all, "added_seconds", "Time from a turn's arrival to its forwarding", seconds()),
+            open_sockets: register(all, "open_sockets", "WebSockets being relayed", Gauge::default()),
+            safe_failures: register(all, "safe_read_failures", "Failed reads of the Safe's owners", Counter::default()),
+            safe_owners: register(all, "safe_owners", "Owners in the last good read of the Safe", Gauge::default()),
+            safe_read_at: register(all, "safe_read_timestamp_seconds", "When that read was", Gauge::default()),
+            registry,
+        }
+    }
+
+    pub fn count_run(&self, outcome: &'static str, tier: &'static str) {
+        self.runs.get_or_create(&[("outcome", outcome), ("tier", tier)]).inc();
+    }
+
+    pub fn count_refusal(&self, refusal: &Refusal) {
+        self.refusals.get_or_create(&[("cause", refusal.cause())]).inc();
+    }
+
+    pub fn count_style_left_out(&self, reason: LeftOut) {
+        self.styles_left_out.get_or_create(&[("reason", reason.name())]).inc();
+    }
+
+    pub fn count_segment(&self, name: &str, outcome: &str) {
+        self.segments.get_or_create(&[("name", name.into()), ("outcome", outcome.into())]).inc();
+    }
+
+    pub fn count_broker_call(&self, operation: &str, status: u16) {
+        self.broker_calls.get_or_create(&[("operation", operation.into()), ("status", status.to_string())]).inc();
+    }
+
+    pub fn count_reload(&self, outcome: &'static str) {
+        self.reloads.get_or_create(&[("outcome", outcome)]).inc();
+    }
+
+    pub fn render(&self) -> String {
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        encode(&mut text, &self.registry).ok();
+        text
+    }
+}

@@ -1,0 +1,32 @@
+//! Logs, metrics and traces. None of them is ever given a message's text, a style, a wallet or a
+//! credential, and no metric has an account in a label.
+
+pub mod hints;
+mod metrics;
+mod run;
+mod traces;
+
+use std::io::{IsTerminal, stderr};
+
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::{Layer, fmt};
+
+use crate::config;
+pub use metrics::Metrics;
+pub use run::{Outcome, Run};
+pub use traces::Traces;
+
+pub fn start_logging(settings: &config::Telemetry) {
+    // Libraries log requests, parameters and URLs, so only this crate's lines are let through.
+    let filter = Targets::new().with_default(LevelFilter::OFF).with_target(env!("CARGO_CRATE_NAME"), settings.level);
+    let lines = fmt::layer().with_writer(stderr).with_target(false).log_internal_errors(false);
+    let lines = if settings.json_logs.unwrap_or(!stderr().is_terminal()) {
+        lines.json().flatten_event(true).with_current_span(false).with_span_list(false).boxed()
+    } else {
+        lines.with_ansi(stderr().is_terminal()).boxed()
+    };
+    tracing_subscriber::registry().with(lines).with(filter).init();
+}

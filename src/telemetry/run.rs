@@ -1,0 +1,86 @@
+//! What is reported of one run: a log line, its metrics and a span.
+
+use tokio::time::Instant;
+
+use crate::app::App;
+use crate::context::block::AccountId;
+use crate::context::tier::Tier;
+use crate::protocol::Turn;
+use crate::protocol::refusal::Refusal;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Outcome {
+    Enriched,
+    Anonymous,
+    Skipped,
+    /// `enrich = false`.
+    Passed,
+    Refused,
+}
+
+impl Outcome {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Enriched => "enriched",
+            Self::Anonymous => "anonymous",
+            Self::Skipped => "skipped",
+            Self::Passed => "passed",
+            Self::Refused => "refused",
+        }
+    }
+}
+
+pub struct Run {
+    pub method: &'static str,
+    pub arrived: Instant,
+    pub outcome: Outcome,
+    /// Only an id that the database returned. One that it does not know could be anything.
+    pub account: Option<AccountId>,
+    pub tier: Option<Tier>,
+    pub cause: Option<&'static str>,
+    pub detail: Option<String>,
+    pub run_id: Option<String>,
+    pub traceparent: Option<String>,
+    forgeries: usize,
+}
+
+impl Run {
+    pub fn new(turn: &Turn, forgeries: usize, arrived: Instant) -> Self {
+        Self {
+            method: turn.method,
+            arrived,
+            outcome: Outcome::Passed,
+            account: None,
+            tier: None,
+            cause: None,
+            detail: None,
+            run_id: turn.headers.run_id(),
+            traceparent: turn.headers.get("traceparent").map(str::to_owned),
+            forgeries,
+        }
+    }
+
+    pub fn report(mut self, app: &App, refusal: Option<&Refusal>) {
+        if let Some(refusal) = refusal {
+            (self.outcome, self.cause) = (Outcome::Refused, Some(refusal.cause()));
+        }
+        let added = self.arrived.elapsed();
+        app.metrics.count_run(self.outcome.name(), self.tier.map_or("none", Tier::name));
+        app.metrics.added_seconds.observe(added.as_secs_f64());
+        tracing::info!(
+            account = self.account.as_ref().map(AccountId::as_str),
+            tier = self.tier.map(Tier::name),
+            method = self.method,
+            outcome = self.outcome.name(),
+            cause = self.cause,
+            error = self.detail,
+            run_id = self.run_id,
+            forgeries = (self.forgeries > 0).then_some(self.forgeries),
+            added_us = added.as_micros() as u64,
+            "run"
+        );
+        if let Some(traces) = &app.traces {
+            traces.record(&self, added);
+        }
+    }
+}
