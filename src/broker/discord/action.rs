@@ -1,0 +1,140 @@
+//! The five things that may be done in a Discord channel, parsed from Discord's own request shapes.
+
+use hyper::Method;
+use serde_json::{Value, json};
+
+use crate::broker::Denied;
+use crate::context::token::{Scope, snowflake};
+use crate::scrub::hide::TOKEN_PREFIX;
+
+pub enum Action {
+    Message(u64),
+    History(Vec<(&'static str, u64)>),
+    Send { content: String, reference: Option<Value> },
+    Retitle(String),
+    React { message: u64, emoji: String },
+}
+
+impl Action {
+    pub fn parse(
+        method: &Method,
+        channel: u64,
+        path: &[&str],
+        query: &[(String, String)],
+        body: &Value,
+    ) -> Result<Self, Denied> {
+        let (action, fields): (_, &[&str]) = match (method, path) {
+            (&Method::GET, ["messages"]) => (Self::History(history(query)?), &[]),
+            (&Method::GET, ["messages", message]) => (Self::Message(id(message)?), &[]),
+            (&Method::POST, ["messages"]) => {
+                let reference = reference(&body["message_reference"], channel)?;
+                let is_forward = reference.as_ref().is_some_and(|reference| reference["type"] == 1);
+                let content =
+                    if is_forward && body["content"].is_null() { String::new() } else { text(body, "content", 2000)? };
+                // Scripts often send `allowed_mentions`. It is taken and then replaced.
+                (Self::Send { content, reference }, &["content", "message_reference", "allowed_mentions"])
+            }
+            (&Method::PATCH, []) => (Self::Retitle(text(body, "name", 100)?), &["name"]),
+            (&Method::PUT, ["messages", message, "reactions", name, "@me"]) => {
+                (Self::React { message: id(message)?, emoji: emoji(name)? }, &[])
+            }
+            _ => {
+                return Err(Denied::forbidden(
+                    "not allowed; you may fetch a message or history, send a message, retitle a thread, or add a reaction",
+                ));
+            }
+        };
+        only(body, fields)?;
+        if !query.is_empty() && !matches!(action, Self::History(_)) {
+            return Err(Denied::forbidden("this request takes no query"));
+        }
+        Ok(action)
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Message(_) => "discord_get_message",
+            Self::History(_) => "discord_get_history",
+            Self::Send { .. } => "discord_send",
+            Self::Retitle(_) => "discord_retitle",
+            Self::React { .. } => "discord_react",
+        }
+    }
+
+    pub fn scope(&self) -> Scope {
+        match self {
+            Self::Message(_) | Self::History(_) => Scope::DiscordRead,
+            Self::Send { .. } => Scope::DiscordSend,
+            Self::Retitle(_) => Scope::DiscordTitle,
+            Self::React { .. } => Scope::DiscordReact,
+        }
+    }
+}
+
+fn id(text: &str) -> Result<u64, Denied> {
+    snowflake(text).ok_or(Denied::forbidden("an id or limit must be a number"))
+}
+
+fn id_in(value: &Value) -> Result<u64, Denied> {
+    value.as_u64().map_or_else(|| id(value.as_str().unwrap_or_default()), Ok)
+}
+
+fn only(body: &Value, allowed: &[&str]) -> Result<(), Denied> {
+    let is_allowed =
+        body.as_object().map_or(body.is_null(), |fields| fields.keys().all(|field| allowed.contains(&&**field)));
+    is_allowed
+        .then_some(())
+        .ok_or(Denied::forbidden(format!("only these fields are allowed here: [{}]", allowed.join(", "))))
+}
+
+fn text(body: &Value, field: &str, longest: usize) -> Result<String, Denied> {
+    let text = body[field].as_str().filter(|text| (1..=longest).contains(&text.chars().count()));
+    let text = text.ok_or(Denied::forbidden(format!("`{field}` must be text of 1 to {longest} characters")))?;
+    if text.contains(TOKEN_PREFIX) {
+        return Err(Denied::forbidden("a broker token must not be posted"));
+    }
+    Ok(text.to_owned())
+}
+
+fn history(query: &[(String, String)]) -> Result<Vec<(&'static str, u64)>, Denied> {
+    let wrong = || Denied::forbidden("history takes `limit` from 1 to 100, and one of `before`, `after` and `around`");
+    let mut checked = Vec::new();
+    for (name, value) in query {
+        let name = ["limit", "before", "after", "around"].into_iter().find(|known| known == name).ok_or_else(wrong)?;
+        let is_repeat = checked.iter().any(|(earlier, _)| (*earlier == "limit") == (name == "limit"));
+        if is_repeat || (name == "limit" && !(1..=100).contains(&id(value)?)) {
+            return Err(wrong());
+        }
+        checked.push((name, id(value)?));
+    }
+    Ok(checked)
+}
+
+fn reference(given: &Value, channel: u64) -> Result<Option<Value>, Denied> {
+    if given.is_null() {
+        return Ok(None);
+    }
+    only(given, &["type", "message_id", "channel_id", "guild_id", "fail_if_not_exists"])?;
+    if !given["channel_id"].is_null() && id_in(&given["channel_id"])? != channel {
+        return Err(Denied::forbidden("a message from another channel cannot be forwarded or replied to"));
+    }
+    Ok(Some(json!({
+        "type": u8::from(given["type"] == 1),
+        "message_id": id_in(&given["message_id"])?.to_string(),
+        "channel_id": channel.to_string(),
+        "fail_if_not_exists": given["fail_if_not_exists"] != false,
+    })))
+}
+
+/// A Unicode emoji, or a custom one as `name:id`.
+fn emoji(text: &str) -> Result<String, Denied> {
+    let is_valid = match text.split_once(':') {
+        Some((name, id)) => {
+            name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') && snowflake(id).is_some()
+        }
+        None => !text.is_ascii() && text.chars().all(|letter| !letter.is_ascii() || "#*0123456789".contains(letter)),
+    };
+    (is_valid && text.len() <= 64)
+        .then(|| text.to_owned())
+        .ok_or(Denied::forbidden("that is not an emoji or `name:id`"))
+}

@@ -1,0 +1,128 @@
+//! Rebuilds Discord's messages from a short list of safe fields, with people under pseudonyms.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use serde_json::{Value, json};
+
+use crate::context::segment::Text;
+use crate::context::token::{pseudonym, snowflake};
+
+pub struct Redactor<'a> {
+    secret: &'a str,
+    /// These keep their ids, which the agent needs in order to mention them.
+    bots: &'a [u64],
+    /// The names and ids of the people in this response, in lower case, each with the person's id.
+    people: HashMap<String, String>,
+    any_of_them: Option<Regex>,
+}
+
+impl<'a> Redactor<'a> {
+    pub fn new(secret: &'a str, bots: &'a [u64], response: &Value) -> Self {
+        let mut people = HashMap::new();
+        collect_people(response, &mut people);
+        let mut names: Vec<_> = people.keys().collect();
+        names.sort_by_key(|name| std::cmp::Reverse(name.len()));
+        let edge = |letter: Option<char>| {
+            if letter.is_some_and(|letter| letter.is_ascii_alphanumeric()) { r"(?-u:\b)" } else { "" }
+        };
+        let whole_word = |name: &&String| {
+            format!("{}{}{}", edge(name.chars().next()), regex::escape(name), edge(name.chars().last()))
+        };
+        let pattern =
+            format!(r"(?i)(?<kept>\x00[^\x00]*\x00)|{}", names.iter().map(whole_word).collect::<Vec<_>>().join("|"));
+        Self { secret, bots, any_of_them: Regex::new(pattern.trim_end_matches('|')).ok(), people }
+    }
+
+    /// One message, or a list of them.
+    pub fn messages(&self, response: &Value) -> Value {
+        match response.as_array() {
+            Some(list) => list.iter().map(|message| self.message(message)).collect(),
+            None => self.message(response),
+        }
+    }
+
+    fn message(&self, found: &Value) -> Value {
+        let mut message = self.own_fields(found);
+        let (reference, quoted) = (&found["message_reference"], &found["referenced_message"]);
+        if reference.is_object() {
+            message["message_reference"] =
+                json!({"message_id": id(&reference["message_id"]), "channel_id": id(&reference["channel_id"])});
+        }
+        if quoted.is_object() && quoted["channel_id"] == found["channel_id"] {
+            message["referenced_message"] = self.own_fields(quoted);
+        }
+        message
+    }
+
+    fn own_fields(&self, found: &Value) -> Value {
+        let time = |time: &Value| {
+            time.as_str().filter(|time| chrono::DateTime::parse_from_rfc3339(time).is_ok()).map(str::to_owned)
+        };
+        let author = found["author"]["id"].as_str().unwrap_or_default();
+        let attachments = found["attachments"].as_array().into_iter().flatten().map(|file| {
+            json!({"size": file["size"].as_u64(), "content_type": file["content_type"].as_str().map(|kind| self.text(kind))})
+        });
+        json!({
+            "id": id(&found["id"]),
+            "channel_id": id(&found["channel_id"]),
+            "type": found["type"].as_u64(),
+            "timestamp": time(&found["timestamp"]),
+            "edited_timestamp": time(&found["edited_timestamp"]),
+            "author": {
+                "id": if self.is_allowed_bot(author) { author.into() } else { pseudonym(self.secret, author) },
+                "username": pseudonym(self.secret, author),
+                "bot": found["author"]["bot"] == true,
+            },
+            "content": self.text(found["content"].as_str().unwrap_or_default()),
+            "attachments": attachments.collect::<Vec<_>>(),
+        })
+    }
+
+    fn is_allowed_bot(&self, id: &str) -> bool {
+        snowflake(id).is_some_and(|id| self.bots.contains(&id))
+    }
+
+    fn text(&self, content: &str) -> String {
+        static MARKUP: LazyLock<Regex> = LazyLock::new(|| {
+            let pattern = r"(?i)<@!?(?<user>[0-9]+)>|https?://(?:(?:cdn|media|images-ext-[0-9])\.discordapp\.(?:com|net)|(?:\w+\.)?discord(?:app)?\.com/users)/\S*";
+            Regex::new(pattern).expect("the pattern is fixed")
+        });
+        let masked = Text::masked(content).into_string();
+        // NULs, which `Text` has none of, fence what is written here off from the names' pattern.
+        let marked = MARKUP.replace_all(&masked, |found: &Captures<'_>| match found.name("user") {
+            Some(user) if self.is_allowed_bot(user.as_str()) => format!("\0{}\0", &found[0]),
+            Some(user) => format!("\0@{}\0", pseudonym(self.secret, user.as_str())),
+            None => "\0(link)\0".into(),
+        });
+        let Some(any_of_them) = &self.any_of_them else {
+            return "(withheld)".into();
+        };
+        let renamed =
+            any_of_them.replace_all(&marked, |found: &Captures<'_>| match self.people.get(&found[0].to_lowercase()) {
+                _ if found.name("kept").is_some() => found[0].to_owned(),
+                Some(id) => pseudonym(self.secret, id),
+                None => "(name)".into(),
+            });
+        Text::trusted(&renamed).into_string()
+    }
+}
+
+fn id(value: &Value) -> Option<String> {
+    value.as_str().and_then(snowflake).map(|id| id.to_string())
+}
+
+/// Anything with a `username` is a user, wherever Discord puts it.
+fn collect_people(value: &Value, people: &mut HashMap<String, String>) {
+    if let (Some(id), true) = (value["id"].as_str(), value["username"].is_string() && value["bot"] != true) {
+        let names = [&value["username"], &value["global_name"], &value["member"]["nick"], &value["id"]];
+        let names = names.into_iter().filter_map(Value::as_str).flat_map(|name| name.split(' ').chain([name]));
+        people.extend(names.filter(|name| name.len() >= 3).map(|name| (name.to_lowercase(), id.to_owned())));
+    }
+    match value {
+        Value::Array(items) => items.iter().for_each(|item| collect_people(item, people)),
+        Value::Object(fields) => fields.values().for_each(|field| collect_people(field, people)),
+        _ => {}
+    }
+}

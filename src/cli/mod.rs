@@ -1,0 +1,182 @@
+//! The command line.
+
+mod check;
+mod client;
+mod demo;
+mod preview;
+
+use std::io::{ErrorKind, Write, stdout};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use chrono::Utc;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
+
+use crate::config::Config;
+use crate::context::block::{AccountId, Medium};
+use crate::context::instructions;
+use crate::context::token::{self, Grant, Scope};
+use crate::server::Server;
+use crate::telemetry;
+
+/// Tells an OpenClaw agent who it is talking to, without telling it who they are.
+#[derive(Parser)]
+#[command(name = "context-proxy", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the proxy. SIGHUP reloads its configuration, and SIGTERM drains it
+    Serve(ConfigFile),
+    /// Show what a client sends beside what the agent gets, with no database or gateway needed
+    Demo {
+        /// Leave the demo's proxy running afterwards
+        #[arg(long)]
+        serve: bool,
+    },
+    /// Test the configuration, certificates, database, segments and gateway
+    Check {
+        #[command(flatten)]
+        file: ConfigFile,
+        /// Also connect to the gateway as a backend would, with this token
+        #[arg(long, value_name = "TOKEN", env = "OPENCLAW_GATEWAY_TOKEN", hide_env_values = true)]
+        gateway_token: Option<String>,
+    },
+    /// Print what the agent would be given for an account
+    Preview(preview::Options),
+    /// Print the text for the agent's SOUL.md
+    Instructions {
+        /// Add the rules for this configuration's segments and broker
+        #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+        config: Option<PathBuf>,
+    },
+    /// Print a broker token, for conversations that do not cross the proxy
+    Token(TokenOptions),
+    /// Print a shell's completion script
+    Completions {
+        /// The shell to complete for
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Args)]
+struct ConfigFile {
+    /// The configuration file
+    #[arg(long, value_name = "FILE", default_value = "proxy.toml", value_hint = ValueHint::FilePath)]
+    config: PathBuf,
+}
+
+#[derive(Args)]
+struct TokenOptions {
+    #[command(flatten)]
+    file: ConfigFile,
+    /// What the token opens [default: broker.scopes]
+    #[arg(long = "scope", value_name = "SCOPE", num_args = 1.., value_delimiter = ',', value_parser = choice(&Scope::ALL))]
+    scopes: Vec<Scope>,
+    /// The Discord channels and threads that it may touch
+    #[arg(long = "channel", value_name = "ID", num_args = 1.., value_delimiter = ',')]
+    channels: Vec<u64>,
+    /// How long it lasts, as in 1h or 30d [default: broker.token_ttl]
+    #[arg(long, value_parser = humantime::parse_duration)]
+    ttl: Option<Duration>,
+    /// The account whose block and segments it opens
+    #[arg(long, value_parser = account)]
+    account: Option<AccountId>,
+    /// The agent that holds it, for segments limited to some agents
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
+    /// The medium in its block, and for segments limited to some media
+    #[arg(long, default_value = "api", value_parser = choice(&Medium::ALL))]
+    medium: Medium,
+}
+
+fn choice<T: Copy + Send + Sync + 'static>(choices: &'static [(&'static str, T)]) -> impl TypedValueParser<Value = T> {
+    let chosen =
+        |name: String| choices.iter().find(|choice| choice.0 == name).map(|choice| choice.1).ok_or("not a choice");
+    PossibleValuesParser::new(choices.iter().map(|(name, _)| name)).try_map(chosen)
+}
+
+fn account(text: &str) -> Result<AccountId, &'static str> {
+    AccountId::new(text.trim()).ok_or("not an account id")
+}
+
+/// Runs the `context-proxy` command with this process's arguments.
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    // One thread serves every socket, as in the gateway behind it; large messages go to the
+    // blocking pool. More threads would add hand-overs and no capacity that the gateway could use.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(16).build();
+    let result = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
+        let result = runtime.block_on(run(command));
+        runtime.shutdown_background();
+        result
+    });
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("context-proxy: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Serve(file) => {
+            let config = Config::load(&file.config)?;
+            telemetry::start_logging(&config.telemetry);
+            Server::start(config).await?.run(&file.config).await;
+            Ok(())
+        }
+        Command::Demo { serve } => demo::run(serve).await,
+        Command::Check { file, gateway_token } => {
+            check::run(Config::load(&file.config)?, gateway_token.as_deref()).await
+        }
+        Command::Preview(options) => preview::run(options).await,
+        Command::Instructions { config } => {
+            let config = config.as_deref().map(Config::load).transpose()?;
+            let has_segments = config.as_ref().is_some_and(|config| !config.segments.is_empty());
+            say(instructions::text(has_segments, config.is_some_and(|config| config.broker.is_some())).trim_end())
+        }
+        Command::Token(options) => say(&mint(options)?),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "context-proxy", &mut script);
+            say(String::from_utf8(script)?.trim_end())
+        }
+    }
+}
+
+fn mint(options: TokenOptions) -> anyhow::Result<String> {
+    let broker = Config::load(&options.file.config)?.broker.context("the configuration has no [broker] section")?;
+    let ttl = options.ttl.unwrap_or(broker.token_ttl);
+    ensure!((1..=366 * 86_400).contains(&ttl.as_secs()), "--ttl must be from one second to one year");
+    let scopes = if options.scopes.is_empty() { broker.scopes.clone() } else { options.scopes };
+    if options.channels.is_empty() && scopes.iter().any(|scope| scope.is_discord()) {
+        eprintln!("context-proxy: with no --channel, this token opens no Discord channel");
+    }
+    let grant = Grant {
+        serial: rand::random(),
+        expires: Utc::now() + ttl,
+        scopes,
+        medium: options.medium,
+        agent: options.agent.map(|agent| token::fingerprint(broker.signing_secret(), &agent.to_lowercase())),
+        account: options.account,
+        channels: options.channels,
+    };
+    Ok(grant.sign(broker.signing_secret()))
+}
+
+/// Prints a line. A reader that has left, as `head` does, is no error.
+fn say(text: &str) -> anyhow::Result<()> {
+    match writeln!(stdout(), "{text}") {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,5 @@
+//! The `context-proxy` command.
+
+fn main() -> std::process::ExitCode {
+    context_proxy::main()
+}

@@ -1,0 +1,83 @@
+//! Which HTTP headers cross the proxy.
+
+use std::net::IpAddr;
+
+use hyper::HeaderMap;
+use hyper::header::{self, HeaderName, HeaderValue};
+use ipnet::IpNet;
+
+use crate::protocol::caller::Headers;
+use crate::protocol::refusal::Refusal;
+use crate::scrub;
+
+const HOP_BY_HOP: [&str; 7] =
+    ["connection", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade", "expect"];
+
+/// Headers from which the gateway decides where a client is.
+pub fn is_forwarding(name: &HeaderName) -> bool {
+    let name = name.as_str();
+    name.starts_with("x-forwarded-") || name.starts_with("tailscale-") || name == "forwarded" || name == "x-real-ip"
+}
+
+/// The comma-separated words of every header with this name, in lower case.
+pub fn words(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = String> {
+    let values = headers.get_all(name).into_iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
+    let lists: Vec<String> = values.map(|list| list.to_ascii_lowercase()).collect();
+    lists.into_iter().flat_map(|list| list.split(',').map(|word| word.trim().to_owned()).collect::<Vec<_>>())
+}
+
+pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
+    let named: Vec<HeaderName> = words(headers, header::CONNECTION).flat_map(|name| name.parse()).collect();
+    // `Connection: x-forwarded-for` must not make a client look local.
+    for name in named.iter().filter(|name| !is_forwarding(name)) {
+        headers.remove(name);
+    }
+    for name in HOP_BY_HOP {
+        headers.remove(name);
+    }
+}
+
+/// The gateway trusts whatever comes from loopback with no forwarding header, which through a plain
+/// relay is everyone. So only `local_peers` keep the headers they came with.
+pub fn attribute(headers: &mut HeaderMap, peer: IpAddr, local_peers: &[IpNet]) {
+    let peer = peer.to_canonical();
+    if local_peers.iter().any(|network| network.contains(&peer)) {
+        return;
+    }
+    let claimed: Vec<HeaderName> = headers.keys().filter(|name| is_forwarding(name)).cloned().collect();
+    for name in claimed {
+        headers.remove(name);
+    }
+    headers.extend(
+        HeaderValue::try_from(peer.to_string()).map(|address| (HeaderName::from_static("x-forwarded-for"), address)),
+    );
+}
+
+/// A header such as the session key reaches the model too. Returns how many forgeries were removed.
+pub fn scrub(headers: &mut HeaderMap) -> Result<usize, Refusal> {
+    let mut removed = 0;
+    for value in headers.values_mut() {
+        // Node reads a header as Latin-1, but a plugin may decode it as UTF-8.
+        let latin1: String = value.as_bytes().iter().copied().map(char::from).collect();
+        let scrubbed = scrub::text(&latin1).map_err(|scrub::Tangled| Refusal::Tangled)?;
+        if scrubbed.removed > 0 {
+            let bytes: Vec<u8> = scrubbed.text.chars().map(|letter| letter as u8).collect();
+            *value = HeaderValue::from_bytes(&bytes).map_err(|_| Refusal::Tangled)?;
+            removed += scrubbed.removed;
+        }
+        if !value.as_bytes().is_ascii() && scrub::holds_tag(&String::from_utf8_lossy(value.as_bytes())) {
+            return Err(Refusal::Malformed("a header holds a reserved tag"));
+        }
+    }
+    Ok(removed)
+}
+
+/// The headers that a turn may be read with. A socket keeps them, so the rest are left behind.
+pub fn for_turns(headers: &HeaderMap, caller_header: &str) -> Headers {
+    let is_wanted = |name: &HeaderName| {
+        [caller_header, "traceparent", "idempotency-key"].contains(&name.as_str())
+            || (name.as_str().starts_with("x-") && !is_forwarding(name))
+    };
+    let wanted = headers.iter().filter(|(name, _)| is_wanted(name));
+    wanted.map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into_owned())).collect()
+}

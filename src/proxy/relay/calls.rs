@@ -1,0 +1,120 @@
+//! The requests on one socket whose outcome matters: `connect`, resets, and runs in flight.
+
+use crate::pipeline::{Delivery, Forward, Memory};
+use crate::protocol::reply::{Answer, Reply};
+use crate::protocol::socket::{Call, Expects};
+use crate::protocol::{Conversation, json};
+use crate::telemetry::hints;
+
+/// Past this the oldest is forgotten, which at worst sends a segment again or shortens a drain.
+const MOST_CALLS: usize = 1024;
+
+pub enum Greeting {
+    Accepted { protocol: usize, max_payload: usize },
+    Refused,
+}
+
+struct Waiting {
+    id: String,
+    expects: Expects,
+    /// Set once the gateway has said that the run started.
+    run: Option<String>,
+    delivery: Option<Delivery>,
+    restarts: Option<Conversation>,
+}
+
+#[derive(Default)]
+pub struct Calls(Vec<Waiting>);
+
+fn id_of(node: json::Node<'_>) -> String {
+    node.text().unwrap_or(node.raw().into()).into_owned()
+}
+
+impl Calls {
+    pub fn add(&mut self, call: Call, forward: Forward) {
+        if call.expects == Expects::Nothing {
+            return;
+        }
+        if self.0.len() == MOST_CALLS {
+            self.0.remove(0);
+        }
+        let (id, Forward { delivery, restarts, .. }) = (id_of(json::skim(&call.raw_id)), forward);
+        self.0.push(Waiting { id, expects: call.expects, run: None, delivery, restarts });
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn awaits_event(&self) -> bool {
+        self.0.iter().any(|call| call.expects == Expects::AnswerAndEvent && call.run.is_some())
+    }
+
+    pub fn notice(&mut self, reply: &Reply<'_>, memory: &Memory) -> Option<Greeting> {
+        match reply {
+            Reply::Answer(answer) => return self.answered(answer, memory),
+            Reply::RunEnded { run, failed } => {
+                let is_its =
+                    |call: &Waiting| call.expects == Expects::AnswerAndEvent && call.run.as_deref() == Some(run);
+                self.finish(is_its, !failed, memory);
+            }
+            Reply::Compacted(conversation) => memory.forget(conversation),
+        }
+        None
+    }
+
+    fn answered(&mut self, answer: &Answer<'_>, memory: &Memory) -> Option<Greeting> {
+        if !answer.ok && answer.rejects_outbound_headers() {
+            hints::log(hints::OUTBOUND_HEADERS, None);
+        }
+        let id = id_of(answer.id);
+        let call = self.0.iter_mut().find(|call| call.id == id)?;
+        let (expects, run, status) = (call.expects, answer.run(), answer.status());
+        let has_started = match (expects, status.as_deref()) {
+            (Expects::TwoAnswers, status) => status == Some("accepted"),
+            (Expects::AnswerAndEvent, None | Some("started" | "in_flight" | "accepted")) => run.is_some(),
+            _ => false,
+        };
+        if answer.ok && has_started {
+            call.run = run.map(Into::into);
+            if let Some(delivery) = call.delivery {
+                memory.settle(delivery, true);
+            }
+            return None;
+        }
+        // Repeats of a run on this socket are answered once, with the first.
+        let is_its = |call: &Waiting| {
+            call.id == id || (expects == Expects::TwoAnswers && run.is_some() && call.run.as_deref() == run.as_deref())
+        };
+        self.finish(is_its, answer.ok && status.as_deref() != Some("error"), memory);
+
+        let Expects::Hello { asked_for_scopes } = expects else {
+            return None;
+        };
+        if !answer.ok {
+            return Some(Greeting::Refused);
+        }
+        if asked_for_scopes && answer.grants_no_scopes() {
+            hints::log(hints::LOST_SCOPES, None);
+        }
+        Some(Greeting::Accepted {
+            protocol: answer.protocol().unwrap_or(0),
+            max_payload: answer.max_payload().unwrap_or(usize::MAX),
+        })
+    }
+
+    fn finish(&mut self, is_over: impl Fn(&Waiting) -> bool, succeeded: bool, memory: &Memory) {
+        for call in self.0.extract_if(.., |call| is_over(call)) {
+            if let Some(delivery) = call.delivery {
+                memory.settle(delivery, succeeded);
+            }
+            // Again, since a turn may have slipped in while the gateway was at it.
+            if let Some(conversation) = call.restarts {
+                memory.forget(&conversation);
+            }
+        }
+        if self.0.is_empty() {
+            self.0 = Vec::new();
+        }
+    }
+}

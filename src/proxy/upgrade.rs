@@ -1,0 +1,69 @@
+//! Passes a WebSocket handshake through, and hands both connections to a relay if it succeeds.
+
+use std::sync::Arc;
+
+use hyper::header::{CONNECTION, CONTENT_LENGTH, HeaderValue, SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
+use hyper::http::request::Parts;
+use hyper::upgrade::{OnUpgrade, Upgraded};
+use hyper::{Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use tokio::time::timeout;
+
+use super::relay::{Relay, Side};
+use super::{Body, Stream, full, headers, http};
+use crate::app::{App, Setup};
+use crate::protocol::refusal::Refusal;
+use crate::websocket::Sender;
+
+/// Any other upgrade is ignored, as HTTP allows: it would be a tunnel that nothing inspects.
+pub fn is_websocket(head: &Parts) -> bool {
+    head.extensions.get::<OnUpgrade>().is_some()
+        && headers::words(&head.headers, UPGRADE).any(|word| word == "websocket")
+}
+
+pub async fn relay(
+    app: &Arc<App>,
+    setup: &Setup,
+    mut head: Parts,
+    resolved_path: &str,
+) -> Result<Response<Body>, Refusal> {
+    let client =
+        head.extensions.remove::<OnUpgrade>().ok_or(Refusal::Malformed("the connection cannot be upgraded"))?;
+    // Both readings of the path must agree, or a listed path could stand in for the gateway's own.
+    let is_opaque = head.uri.path() == resolved_path
+        && setup.config.gateway.opaque_paths.iter().any(|listed| match listed.strip_suffix('*') {
+            Some(prefix) => resolved_path.starts_with(prefix),
+            None => resolved_path == listed,
+        });
+    let turn_headers = (!is_opaque).then(|| headers::for_turns(&head.headers, &setup.config.requests.caller.header));
+
+    // An extension could compress frames past the scrubber.
+    head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
+    head.headers.remove(CONTENT_LENGTH);
+    head.headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+    head.headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+    let answered = timeout(setup.config.limits.handshake, http::send(setup, head, full(""))).await;
+    let mut response = answered.map_err(|_| http::gateway_failed("no answer to an upgrade in time".into()))??;
+    if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+        return http::respond(response, setup, setup.config.hide, false).await;
+    }
+    if response.headers().contains_key(SEC_WEBSOCKET_EXTENSIONS) {
+        return Err(http::gateway_failed("it chose a WebSocket extension that was not offered".into()));
+    }
+
+    let gateway = hyper::upgrade::on(&mut response);
+    let shared = app.clone();
+    app.connections.spawn(async move {
+        let client = side(client.await.ok()?, Sender::Client)?;
+        let gateway = side(gateway.await.ok()?, Sender::Server)?;
+        // A task of its own, so that nothing of the handshake stays allocated with the socket.
+        shared.connections.spawn(Relay::new(shared.clone(), client, gateway, turn_headers).run());
+        Some(())
+    });
+    Ok(response.map(|_| full("")))
+}
+
+fn side(upgraded: Upgraded, peer: Sender) -> Option<Side> {
+    let parts = upgraded.downcast::<TokioIo<Stream>>().ok()?;
+    Some(Side::new(parts.io.into_inner(), peer, &parts.read_buf))
+}

@@ -1,0 +1,99 @@
+//! A listening socket that a new process can share while this one drains.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Request, Response};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::Semaphore;
+
+use crate::app::App;
+use crate::proxy::Body;
+use crate::telemetry::hints;
+
+/// For the admin and broker listeners, so that they cannot use up the descriptors that clients need.
+const MOST_SIDE_CONNECTIONS: usize = 512;
+
+pub struct Listener {
+    socket: TcpListener,
+    pub address: SocketAddr,
+}
+
+/// A relayed socket takes two descriptors, and the usual soft limit is 1024.
+pub fn raise_file_limit() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    setrlimit(Resource::Nofile, limit).ok();
+}
+
+impl Listener {
+    pub fn bind(setting: &str, address: SocketAddr) -> anyhow::Result<Self> {
+        let listen = || {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            // While the port is still to be chosen, this could choose one that is in use.
+            socket.set_reuseport(address.port() != 0)?;
+            socket.bind(address)?;
+            socket.set_reuseport(true)?;
+            std::io::Result::Ok(Self { address: socket.local_addr()?, socket: socket.listen(4096)? })
+        };
+        listen().with_context(|| format!("{setting}: cannot listen on {address}"))
+    }
+
+    pub async fn accept_until(self, stop: impl Future<Output = ()>, accepted: impl Fn(TcpStream, SocketAddr)) {
+        let mut stop = pin!(stop);
+        loop {
+            tokio::select! {
+                () = &mut stop => break,
+                next = self.socket.accept() => match next {
+                    Ok((tcp, peer)) => accepted(tcp, peer),
+                    Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
+                    Err(error) => {
+                        hints::log(hints::CANNOT_ACCEPT, Some(error.to_string()));
+                        tokio::time::sleep(Duration::from_millis(50)).await;
+                    }
+                },
+            }
+        }
+        // Closing would reset the connections that the kernel has already taken for this socket.
+        let Ok(socket) = self.socket.into_std() else { return };
+        while let Ok((tcp, peer)) = socket.accept() {
+            if let Ok(tcp) = tcp.set_nonblocking(true).and_then(|()| TcpStream::from_std(tcp)) {
+                accepted(tcp, peer);
+            }
+        }
+    }
+
+    /// Answers plain HTTP for as long as the process lives.
+    pub async fn serve<F>(self, app: Arc<App>, handle: fn(Arc<App>, Request<Incoming>) -> F)
+    where
+        F: Future<Output = Response<Body>> + Send + 'static,
+    {
+        let places = Arc::new(Semaphore::new(MOST_SIDE_CONNECTIONS));
+        let accepted = |tcp: TcpStream, _| {
+            let Ok(place) = places.clone().try_acquire_owned() else { return };
+            let mut builder = http1::Builder::new();
+            builder.timer(TokioTimer::new()).header_read_timeout(app.setup.load().config.limits.handshake);
+            let app = app.clone();
+            let service = service_fn(move |request| {
+                let response = handle(app.clone(), request);
+                async { Ok::<_, Infallible>(response.await) }
+            });
+            tcp.set_nodelay(true).ok();
+            tokio::spawn(async move {
+                builder.serve_connection(TokioIo::new(tcp), service).await.ok();
+                drop(place);
+            });
+        };
+        self.accept_until(std::future::pending(), accepted).await;
+    }
+}
