@@ -1,0 +1,21 @@
+# From the repository's root, with BuildKit: docker build -f deploy/Dockerfile -t context-proxy:0.1.0 .
+
+FROM rust:1.95-slim-bookworm AS build
+WORKDIR /source
+# Dockerfile.dockerignore lists what this copies.
+COPY . .
+RUN --mount=type=cache,target=/usr/local/cargo/registry \
+    --mount=type=cache,target=/source/target,sharing=locked \
+    cargo build --release --locked --bin context-proxy \
+    && install -s target/release/context-proxy /context-proxy
+
+# glibc, libgcc and the CA roots, and no shell. It must be the builder's Debian release or a later one.
+FROM gcr.io/distroless/cc-debian12:nonroot
+COPY --from=build /context-proxy /usr/local/bin/context-proxy
+# A number, so that Kubernetes can verify runAsNonRoot.
+USER 65532:65532
+# Every command reads ./proxy.toml by default.
+WORKDIR /etc/context-proxy
+EXPOSE 18700 18701
+ENTRYPOINT ["/usr/local/bin/context-proxy"]
+CMD ["serve"]
