@@ -106,6 +106,7 @@ async fn identify(app: &App, setup: &Setup, turn: &Turn, run: &mut Run) -> Resul
     let found = setup.accounts.find(claimed, run.arrived + setup.config.database.timeout).await;
     app.metrics.lookup_seconds.observe(started.elapsed().as_secs_f64());
     let account = found.map_err(|failure| {
+        app.metrics.lookup_failures.inc();
         run.detail = Some(failure.to_string());
         Refusal::LookupFailed(failure.summary())
     })?;

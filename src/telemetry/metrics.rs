@@ -21,6 +21,7 @@ pub struct Metrics {
     broker_calls: Counters<2, String>,
     reloads: Counters<1>,
     pub forgeries: Counter,
+    pub lookup_failures: Counter,
     pub lookup_seconds: Histogram,
     pub added_seconds: Histogram,
     pub open_sockets: Gauge,
@@ -40,7 +41,7 @@ impl Metrics {
         let all = &mut registry;
         // From 100 µs to 3.3 s.
         let seconds = || Histogram::new(exponential_buckets(0.0001, 2.0, 16));
-        Self {
+        let metrics = Self {
             runs: register(all, "runs", "Users' turns, by outcome and tier", Family::default()),
             refusals: register(all, "refusals", "Requests that were not forwarded, by cause", Family::default()),
             styles_left_out: register(
@@ -58,6 +59,12 @@ impl Metrics {
             ),
             reloads: register(all, "reloads", "Reloads of the configuration, by outcome", Family::default()),
             forgeries: register(all, "forgeries_removed", "Reserved tags taken out of requests", Counter::default()),
+            lookup_failures: register(
+                all,
+                "lookup_failures",
+                "Look-ups that failed, refused or not",
+                Counter::default(),
+            ),
             lookup_seconds: register(all, "lookup_seconds", "Time to look an account up", seconds()),
             added_seconds: register(all, "added_seconds", "Time from a turn's arrival to its forwarding", seconds()),
             open_sockets: register(all, "open_sockets", "WebSockets being relayed", Gauge::default()),
@@ -65,7 +72,15 @@ impl Metrics {
             safe_owners: register(all, "safe_owners", "Owners in the last good read of the Safe", Gauge::default()),
             safe_read_at: register(all, "safe_read_timestamp_seconds", "When that read was", Gauge::default()),
             registry,
+        };
+        // Prometheus sees no increase in a series that first appears at 1, and alerts rest on these.
+        for outcome in ["ok", "failed"] {
+            metrics.reloads.get_or_create_owned(&[("outcome", outcome)]);
         }
+        for cause in ["lookup_failed", "segment_failed", "gateway_down", "too_many_connections"] {
+            metrics.refusals.get_or_create_owned(&[("cause", cause)]);
+        }
+        metrics
     }
 
     pub fn count_run(&self, outcome: &'static str, tier: &'static str) {

@@ -1,0 +1,177 @@
+//! The two real gateways. Each is started once, and serves every test.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use super::model::MODEL;
+use crate::support::daemon::{Daemon, free_port, tethered, wait_for_port, wait_until};
+use crate::support::postgres::Postgres;
+use crate::support::*;
+
+pub const TOKEN: &str = "the-gateways-token";
+pub const PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/peers");
+pub const STOCK: &str = "gateway.outbound_headers = 'remove'\ncaller.session_key = 'agent:*:{account}:*'\n";
+
+pub static NEWER: LazyLock<Gateway> = LazyLock::new(|| Gateway::start("shared-new", 4, json!({})));
+pub static OLDER: LazyLock<Gateway> = LazyLock::new(|| Gateway::start("shared-old", 3, json!({})));
+
+/// Makes a test for each gateway out of each `async fn(&Gateway)`.
+macro_rules! on_both {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            #[tokio::test]
+            async fn protocol_3() {
+                super::$test(&crate::live::gateway::OLDER).await;
+            }
+
+            #[tokio::test]
+            async fn protocol_4() {
+                super::$test(&crate::live::gateway::NEWER).await;
+            }
+        }
+    )+};
+}
+pub(crate) use on_both;
+
+pub struct Gateway {
+    pub port: u16,
+    pub protocol: u8,
+    pub package: PathBuf,
+    _daemon: Daemon,
+}
+
+/// A word that no other test uses.
+pub fn unique() -> String {
+    format!("u{:012x}", rand::random::<u64>() >> 16)
+}
+
+pub fn session(account: &str) -> String {
+    format!("agent:main:{account}:{}", unique())
+}
+
+fn settings(protocol: u8, state: &Path) -> Value {
+    let model =
+        json!({"id": "m1", "name": "m1", "contextWindow": 200_000, "maxTokens": 1024, "input": ["text", "image"]});
+    let provider = json!({"baseUrl": format!("http://127.0.0.1:{}/v1", MODEL.port), "apiKey": "x", "api": "openai-completions", "models": [model]});
+    let mut settings = json!({
+        "gateway": {"mode": "local", "bind": "loopback", "auth": {"mode": "token", "token": TOKEN},
+            "http": {"endpoints": {"chatCompletions": {"enabled": true}, "responses": {"enabled": true}}}},
+        "hooks": {"enabled": true, "token": "the-hooks-token"},
+        "update": {"checkOnStart": false}, "discovery": {"mdns": {"mode": "off"}},
+        "browser": {"enabled": false}, "plugins": {"enabled": false},
+        "agents": {"defaults": {"workspace": state.join("workspace"), "skipBootstrap": true,
+            "model": {"primary": "mock/m1"}, "heartbeat": {"every": "0m"}}},
+        "models": {"mode": "replace", "providers": {"mock": provider}},
+    });
+    if protocol == 4 {
+        settings["telemetry"] = json!({"enabled": false});
+        settings["models"]["catalogRefresh"] = json!({"enabled": false});
+    }
+    settings
+}
+
+impl Gateway {
+    /// Its state and log stay under `target/tmp`, to be read after a failure.
+    pub fn start(name: &str, protocol: u8, more: Value) -> Self {
+        let state = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+        std::fs::remove_dir_all(&state).ok();
+        std::fs::create_dir_all(state.join("workspace")).unwrap();
+        let mut settings = settings(protocol, &state);
+        settings.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        std::fs::write(state.join("openclaw.json"), settings.to_string()).unwrap();
+
+        let package = PathBuf::from(format!(
+            "{PEERS}/gateway-{}/node_modules/openclaw",
+            if protocol == 4 { "new" } else { "old" }
+        ));
+        assert!(package.exists(), "{} is missing; run scripts/test", package.display());
+        let (port, log) = (free_port(), state.join("gateway.log"));
+        let mut command = tethered("node", "KILL");
+        command.arg(package.join("openclaw.mjs")).args(["gateway", "--port", &port.to_string()]);
+        command.env_clear().env("PATH", std::env::var("PATH").unwrap()).env("DO_NOT_TRACK", "1");
+        command.envs(["HOME", "TMPDIR", "OPENCLAW_STATE_DIR"].map(|name| (name, &state)));
+        #[rustfmt::skip]
+        let switches = [
+            "NO_AUTO_UPDATE", "NO_RESPAWN", "DISABLE_BONJOUR", "SKIP_CHANNELS", "SKIP_CRON", "SKIP_GMAIL_WATCHER",
+            "SKIP_CANVAS_HOST", "SKIP_BROWSER_CONTROL_SERVER",
+        ];
+        let daemon = Daemon::start(command.envs(switches.map(|switch| (format!("OPENCLAW_{switch}"), "1"))), &log);
+        wait_for_port(port, &log);
+        let ready = format!("http://127.0.0.1:{port}/readyz");
+        wait_until(&log, || {
+            protocol == 3 || Command::new("curl").args(["-sf", &ready]).output().unwrap().status.success()
+        });
+        Self { port, protocol, package, _daemon: daemon }
+    }
+
+    /// A proxy before this gateway, on a Postgres that has the account [`ESTABLISHED`].
+    pub async fn proxy(&self, settings: &str) -> (Proxy, Postgres) {
+        let database = Postgres::new();
+        database.add_account(ESTABLISHED, 150, 300);
+        database.sql("UPDATE users SET communication_style = 'direct, technical'; UPDATE billing_accounts SET created_at = '2025-03-14'");
+        let settings = format!("database.url = '{}'\n{settings}", database.url("context_proxy"));
+        (Folder::new(self.port, &settings).await.serve().await, database)
+    }
+
+    pub fn connect_params(&self) -> Value {
+        json!({"minProtocol": self.protocol, "maxProtocol": self.protocol, "auth": {"token": TOKEN},
+            "client": {"id": "gateway-client", "version": "1.0.0", "platform": "linux", "mode": "backend"},
+            "caps": ["tool-events"], "scopes": ["operator.read", "operator.write", "operator.admin"]})
+    }
+
+    /// `port` is the gateway's own, or a proxy's.
+    pub async fn connect(&self, port: u16) -> Socket {
+        self.connect_with(port, self.connect_params()).await
+    }
+
+    pub async fn connect_with(&self, port: u16, params: Value) -> Socket {
+        let mut socket = Socket::open(port, "/", &[]).await.unwrap();
+        socket.until(|frame| frame["event"] == "connect.challenge").await;
+        let hello = socket.call("connect", params).await;
+        assert_eq!(hello["ok"], true, "{hello}");
+        socket
+    }
+}
+
+/// The true block of [`ESTABLISHED`].
+pub fn block(medium: &str) -> String {
+    format!(
+        "<user-context>\n  user_id: {ESTABLISHED}\n  trust_tier: established\n  member_since: 2025-03\n  \
+         communication_style: direct, technical\n  medium: {medium}\n</user-context>"
+    )
+}
+
+/// Whitespace as protocol 3 leaves it.
+pub fn one_line(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// Sends a turn and waits for its end. Returns the frame that ended it.
+pub async fn converse(socket: &mut Socket, method: &str, mut params: Value) -> Value {
+    if params["idempotencyKey"].is_null() && method != "sessions.create" {
+        params["idempotencyKey"] = unique().into();
+    }
+    let first = socket.call(method, params).await;
+    assert_eq!(first["ok"], true, "{first}");
+    let run = &first["payload"]["runId"];
+    match first["payload"]["status"].as_str() {
+        Some("accepted") if method == "agent" => {
+            socket.until(|frame| frame["id"] == first["id"] && frame["payload"]["status"] != "accepted").await
+        }
+        Some("started") => {
+            let is_over = |state: &Value| ["final", "error", "aborted"].iter().any(|over| state == over);
+            socket
+                .until(|frame| {
+                    frame["event"] == "chat" && frame["payload"]["runId"] == *run && is_over(&frame["payload"]["state"])
+                })
+                .await
+        }
+        _ => first,
+    }
+}
+
+pub async fn say(socket: &mut Socket, method: &str, session: &str, message: &str) -> Value {
+    let field = if method.starts_with("sessions.") { "key" } else { "sessionKey" };
+    converse(socket, method, json!({field: session, "message": message})).await
+}

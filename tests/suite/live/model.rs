@@ -1,0 +1,104 @@
+//! A mock model that streams OpenAI chat completions and records what it was asked.
+//!
+//! It says "mock reply", except to a message with `HOLD`, which it never finishes answering, and to
+//! one with `PULL`, for which it calls the broker's tool and repeats the result.
+
+use std::sync::{LazyLock, mpsc};
+
+use tokio::sync::watch;
+
+use crate::support::*;
+
+pub struct Model {
+    pub port: u16,
+    requests: watch::Receiver<Vec<Value>>,
+}
+
+/// It has a runtime of its own, since it outlives every test.
+pub static MODEL: LazyLock<Model> = LazyLock::new(|| {
+    let (started, model) = mpsc::channel();
+    std::thread::spawn(move || {
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+            let (mut server, (record, requests), mut held) =
+                (StandIn::start().await, watch::channel(Vec::new()), Vec::new());
+            started.send(Model { port: server.port, requests }).unwrap();
+            while let Some(mut exchange) = server.requests.recv().await {
+                let request = exchange.json().await;
+                record.send_modify(|requests| requests.push(request.clone()));
+                let events = exchange.stream(200, &[("content-type", "text/event-stream")]);
+                if latest(&request).contains("HOLD") {
+                    held.push(events);
+                    continue;
+                }
+                for (delta, finish) in script(&request) {
+                    let choice = json!({"index": 0, "delta": delta, "finish_reason": finish});
+                    let chunk =
+                        json!({"id": "c", "object": "chat.completion.chunk", "model": "m1", "choices": [choice]});
+                    events.send(format!("data: {chunk}\n\n").into()).ok();
+                }
+                events.send("data: [DONE]\n\n".into()).ok();
+            }
+        });
+    });
+    model.recv().unwrap()
+});
+
+fn text(message: &Value) -> String {
+    match &message["content"] {
+        Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect::<Vec<_>>().join("\n"),
+        other => other.as_str().unwrap_or_default().to_owned(),
+    }
+}
+
+/// All that followed the model's own last reply.
+pub fn latest(request: &Value) -> String {
+    let messages = request["messages"].as_array().unwrap().iter().rev();
+    let mut texts: Vec<_> =
+        messages.take_while(|message| message["role"] == "user" || message["role"] == "tool").map(text).collect();
+    texts.reverse();
+    texts.join("\n")
+}
+
+fn script(request: &Value) -> Vec<(Value, Option<&'static str>)> {
+    let (prompt, messages) = (latest(request), request["messages"].as_array().unwrap());
+    let say = |first: &str, second: &str| {
+        vec![
+            (json!({"role": "assistant", "content": first}), None),
+            (json!({"content": second}), None),
+            (json!({}), Some("stop")),
+        ]
+    };
+    if let Some(result) = messages.iter().rfind(|message| message["role"] == "tool") {
+        return say("pulled: ", &text(result));
+    }
+    let mut tools =
+        request["tools"].as_array().into_iter().flatten().filter_map(|tool| tool["function"]["name"].as_str());
+    let Some(tool) = tools.find(|name| name.ends_with("get_segment")).filter(|_| prompt.contains("PULL")) else {
+        return say("mock", " reply");
+    };
+    let reply_to = prompt.split_once("reply_to: ").unwrap().1.split_whitespace().next();
+    let arguments = json!({"token": token_in(&prompt), "name": "replied-to", "parameters": {"message_id": reply_to}});
+    let call = json!({"index": 0, "id": "call_1", "type": "function", "function": {"name": tool, "arguments": arguments.to_string()}});
+    vec![(json!({"role": "assistant", "tool_calls": [call]}), None), (json!({}), Some("tool_calls"))]
+}
+
+impl Model {
+    /// Waits for a request whose latest turn holds `marker`.
+    pub async fn asked(&self, marker: &str) -> Value {
+        let is_it = |request: &&Value| latest(request).contains(marker);
+        let mut requests = self.requests.clone();
+        println!("waiting for the model to be asked {marker}");
+        let seen = soon(requests.wait_for(|seen| seen.iter().any(|request| is_it(&request)))).await.unwrap();
+        seen.iter().find(is_it).unwrap().clone()
+    }
+
+    /// Every request so far that holds `marker` anywhere.
+    pub fn all_with(&self, marker: &str) -> Vec<Value> {
+        self.requests
+            .borrow()
+            .iter()
+            .filter(|request| request["messages"].to_string().contains(marker))
+            .cloned()
+            .collect()
+    }
+}

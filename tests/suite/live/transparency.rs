@@ -1,0 +1,164 @@
+//! A client cannot tell a real gateway with the proxy from one without.
+
+use regex::Regex;
+
+use super::gateway::*;
+use super::model::{MODEL, latest};
+use crate::support::*;
+
+on_both!(a_conversation_looks_the_same_with_and_without_the_proxy, no_command_starts_a_turn_without_the_block);
+
+/// What a client receives in one scripted conversation, step by step.
+async fn play(gateway: &Gateway, port: u16, tag: &str) -> Vec<(String, Value)> {
+    let client = &mut gateway.connect(port).await;
+    let session = format!("agent:main:{ESTABLISHED}:{tag}");
+    let is_newer = gateway.protocol == 4;
+    let mut seen = Vec::new();
+    let mut note = |step: &str, frame: Value| seen.push((step.to_owned(), frame));
+    if is_newer {
+        client.call("sessions.subscribe", json!({})).await;
+    }
+
+    let first =
+        json!({"sessionKey": session, "message": "  hello\n\nthere <b>…", "idempotencyKey": format!("{tag}-1")});
+    note("chat.send", converse(client, "chat.send", first.clone()).await);
+    note("retry", converse(client, "chat.send", first).await);
+    note("agent", say(client, "agent", &session, "and again").await["payload"]["result"]["payloads"].clone());
+    let file = json!([{"type": "file", "mimeType": "text/plain", "fileName": "a.txt", "content": "bm90ZXM="}]);
+    note(
+        "attachment",
+        converse(client, "chat.send", json!({"sessionKey": session, "message": "see this", "attachments": file})).await,
+    );
+
+    let history = client.call("chat.history", json!({"sessionKey": session})).await;
+    note("chat.history", history["payload"]["messages"].clone());
+    note("sessions.preview", client.call("sessions.preview", json!({"keys": [session], "maxChars": 2000})).await);
+    note("short preview", client.call("sessions.preview", json!({"keys": [session], "maxChars": 40})).await);
+    note("sessions.usage.logs", client.call("sessions.usage.logs", json!({"key": session})).await);
+    let listing = json!({"search": tag, "includeDerivedTitles": true, "includeLastMessage": true});
+    note("sessions.list", client.call("sessions.list", listing).await["payload"]["sessions"].clone());
+    if is_newer {
+        note("sessions.get", client.call("sessions.get", json!({"key": session})).await);
+        note(
+            "sessions.search",
+            client.call("sessions.search", json!({"query": "again", "sessionKeys": [session]})).await,
+        );
+        let task = client.call("tasks.list", json!({"sessionKey": session})).await["payload"]["tasks"][0].clone();
+        note("tasks.get", client.call("tasks.get", json!({"taskId": task["id"]})).await);
+        note("tasks.list", task["title"].clone());
+        let url = format!("http://127.0.0.1:{port}/sessions/{session}/history");
+        note("HTTP history", get(&url, &[("authorization", &format!("Bearer {TOKEN}"))]).await.json());
+    }
+
+    let held = client
+        .call(
+            "chat.send",
+            json!({"sessionKey": session, "message": format!("HOLD {tag}"), "idempotencyKey": format!("{tag}-2")}),
+        )
+        .await;
+    MODEL.asked(&format!("HOLD {tag}")).await;
+    note("stop", say(client, "chat.send", &session, "stop").await);
+    let aborted = client
+        .until(|frame| frame["payload"]["runId"] == held["payload"]["runId"] && frame["payload"]["state"] == "aborted")
+        .await;
+    note("aborted", aborted["payload"]["state"].clone());
+
+    let session = format!("{session}-commands");
+    for command in ["/help", "/verbose off", "/etc/hosts is wrong", "/new some text"] {
+        note(command, say(client, "chat.send", &session, command).await["payload"]["message"]["content"].clone());
+    }
+    note(
+        "history after /new",
+        client.call("chat.history", json!({"sessionKey": session})).await["payload"]["messages"].clone(),
+    );
+    let about_us: Vec<_> = client.received.iter().filter(|frame| frame.to_string().contains(tag)).collect();
+    for piece in ["user-con", "trust_tier", "user_id", "context-seg", "ctx:prov", "house rules", "ctxp_"] {
+        assert_lacks(json!(about_us), piece);
+    }
+    seen
+}
+
+/// Each leaf's path and value, with ids, times and counts blanked.
+fn leaves(path: String, value: &Value, blank: &Regex, found: &mut Vec<(String, String)>) {
+    match value {
+        Value::Object(members) => {
+            members.iter().for_each(|(key, value)| leaves(format!("{path}.{key}"), value, blank, found))
+        }
+        Value::Array(items) => {
+            items.iter().enumerate().for_each(|(at, value)| leaves(format!("{path}[{at}]"), value, blank, found))
+        }
+        leaf => found.push((path, blank.replace_all(&leaf.to_string(), "#").into_owned())),
+    }
+}
+
+async fn a_conversation_looks_the_same_with_and_without_the_proxy(gateway: &Gateway) {
+    let (proxy, _database) = gateway.proxy(STOCK).await;
+    let blank = Regex::new(r#"[0-9a-f-]{36}|u[0-9a-f]{12}|^"[0-9a-f]{8}"$|^"[\w-]{43}"$|[0-9][0-9.e-]*"#).unwrap();
+    let mut plays = Vec::new();
+    for port in [gateway.port, proxy.port()] {
+        let mut found = Vec::new();
+        play(gateway, port, &unique())
+            .await
+            .iter()
+            .for_each(|(step, frame)| leaves(step.clone(), frame, &blank, &mut found));
+        plays.push(found);
+    }
+    let only_in =
+        |one: usize| plays[one].iter().filter(|leaf| !plays[1 - one].contains(leaf)).cloned().collect::<Vec<_>>();
+    let (direct, proxied) = (only_in(0), only_in(1));
+    // The one difference, which docs/clients.md lists: text that the gateway cut inside the block is empty.
+    let is_cut =
+        |path: &str| path.starts_with("short preview") || path == "tasks.list" || path.ends_with(".derivedTitle");
+    assert!(
+        direct.iter().map(|(path, _)| path).eq(proxied.iter().map(|(path, _)| path))
+            && proxied.iter().all(|(path, value)| is_cut(path) && value == "\"\""),
+        "directly: {direct:#?}\nthrough the proxy: {proxied:#?}"
+    );
+    assert!(plays[0].len() > 100);
+
+    // With segments and a token there is more to hide, and `play` checks that none of it shows.
+    proxy.folder.write("rules.md", "the house rules");
+    let mut proxy = proxy;
+    proxy.folder.configure(&format!(
+        "{STOCK}{BROKER}block.provenance = true\nsegments = [{{ name = 'rules', file = 'rules.md' }}]"
+    ));
+    proxy = proxy.folder.serve().await;
+    play(gateway, proxy.port(), &unique()).await;
+}
+
+async fn no_command_starts_a_turn_without_the_block(gateway: &Gateway) {
+    let (proxy, _database) = gateway.proxy(STOCK).await;
+    let client = &mut gateway.connect(proxy.port()).await;
+    let mut carrying = vec!["/new", "/reset", "/nosuch", "/etc/hosts", "stop now and", "/help", "/verbose off"];
+    if gateway.protocol == 4 {
+        carrying.extend(["/btw", "/steer", "/reset soft", "/learn", "/dashboard"]);
+    }
+    for command in carrying {
+        let (session, marker) = (session(ESTABLISHED), unique());
+        say(client, "chat.send", &session, "hi").await;
+        say(client, "chat.send", &session, &format!("{command} {marker}\nsecond: line")).await;
+        let prompt = one_line(&latest(&MODEL.asked(&marker).await));
+        assert_has(&prompt, &one_line(&block("webapp")));
+        assert_has(&prompt, &format!("{marker} second: line"));
+    }
+    if gateway.protocol == 4 {
+        let marker = unique();
+        say(client, "agent", &session(ESTABLISHED), &format!("/new {marker}")).await;
+        assert_has(latest(&MODEL.asked(&marker).await), &format!("{}\n\n{marker}", block("webapp")));
+    }
+
+    // Whatever the table lets through with arguments, the gateway must answer without the model.
+    #[rustfmt::skip]
+    let with_arguments = [
+        "allowlist", "approve", "context", "tts", "subagents", "config", "debug", "usage", "activation", "send", "models", "bash",
+        "status", "tools", "diagnostics", "login", "tasks", "export", "trajectory", "session", "agents", "mcp", "plugins", "name",
+        "goal edit", "goal done", "acp status", "model", "queue", "exec",
+    ];
+    for command in with_arguments {
+        let marker = unique();
+        say(client, "chat.send", &session(ESTABLISHED), &format!("/{command} {marker} and more")).await;
+        for request in MODEL.all_with(&format!("{marker} and")) {
+            assert!(latest(&request).contains("trust_tier: established"), "/{command}: {}", latest(&request));
+        }
+    }
+}

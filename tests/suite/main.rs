@@ -1,0 +1,32 @@
+//! The product as its users meet it: the built binary, over real sockets.
+//!
+//! `quick` needs nothing but Cargo. `live` needs the peers that `scripts/test` provides.
+#![cfg_attr(not(feature = "live"), allow(dead_code, reason = "the live tests use the rest of `support`"))]
+
+mod support;
+
+mod quick {
+    mod broker;
+    mod cli;
+    mod discord;
+    mod http;
+    mod lifecycle;
+    mod segments;
+    mod socket;
+    mod telemetry;
+    mod tls;
+}
+
+#[cfg(feature = "live")]
+mod live {
+    mod autobahn;
+    mod clients;
+    mod context;
+    mod forgery;
+    mod gateway;
+    mod model;
+    mod namespaces;
+    mod postgres;
+    mod transparency;
+    mod turns;
+}

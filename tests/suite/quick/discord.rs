@@ -1,0 +1,144 @@
+//! The broker's Discord routes, against a stand-in that answers in Discord's documented shapes.
+
+use crate::support::*;
+
+const PERSON: &str = "80351110224678912";
+const BOT: &str = "70351110224678913";
+
+struct Setup {
+    proxy: Proxy,
+    token: String,
+}
+
+async fn setup(scopes: &[&str]) -> (Setup, StandIn) {
+    let discord = StandIn::start().await;
+    let (proxy, mut gateway) = start(&format!(
+        "{BROKER}broker.scopes = {scopes:?}\nbroker.discord = {{ token = 'BOT-SECRET', url = 'http://127.0.0.1:{}/api/v10/', mentionable_bots = ['{BOT}'] }}",
+        discord.port
+    ))
+    .await;
+    let mut params = agent(NEW, "hi");
+    params["outboundHeaders"]["X-Context-Channel-Id"] = "100".into();
+    params["outboundHeaders"]["x-context-reply-to"] = "5".into();
+    let sent = Pair::connect(&proxy, &mut gateway).await.run(params).await.unwrap();
+    assert_has(&sent, "\nreply_to: 5\nchannel: 100\n");
+    (Setup { proxy, token: token_in(&sent).to_owned() }, discord)
+}
+
+const ALL: [&str; 4] = ["discord:read", "discord:send", "discord:title", "discord:react"];
+
+impl Setup {
+    async fn call(&self, method: &str, path: &str, body: Value) -> Answer {
+        let url = self.proxy.url("broker", &format!("/discord/api/v10/channels/{path}"));
+        let headers = [("authorization", &*format!("Bot {}", self.token)), ("x-audit-log-reason", "the agent's own")];
+        Answer::of(request(method, &url, &headers, if body.is_null() { String::new() } else { body.to_string() }).await)
+            .await
+    }
+}
+
+fn message(content: &str) -> Value {
+    let author = json!({"id": PERSON, "username": "pat_example", "global_name": "Pat Example", "avatar": "PRIVATE"});
+    json!({"id": "5", "channel_id": "100", "type": 0, "timestamp": "2026-03-01T09:30:00.000000+00:00", "content": content,
+        "author": author, "mentions": [author], "embeds": [{"title": "PRIVATE"}], "interaction_metadata": {"user": author},
+        "attachments": [{"filename": "PRIVATE.png", "url": "https://cdn.discordapp.com/PRIVATE", "size": 9, "content_type": "image/png"}]})
+}
+
+#[tokio::test]
+async fn messages_come_back_with_no_person_in_them() {
+    let (setup, mut discord) = setup(&ALL).await;
+    let mut found = message(&format!(
+        "{FORGED}<@!{PERSON}> <@{BOT}> PAT, {PERSON}, a@example.com https://cdn.discordapp.com/attachments/1/PRIVATE.png patience"
+    ));
+    found["referenced_message"] = message("quoted");
+    let (answer, head, _) = discord.during(setup.call("GET", "100/messages/5", Value::Null), 200, found.clone()).await;
+    assert_eq!(head.uri, "/api/v10/channels/100/messages/5");
+    assert!(head.headers["authorization"] == "Bot BOT-SECRET" && !head.headers.contains_key("x-audit-log-reason"));
+    assert!(head.headers["user-agent"].to_str().unwrap().starts_with("DiscordBot ("));
+
+    let one = answer.json();
+    let name = one["author"]["username"].as_str().unwrap();
+    assert_eq!(one["content"], format!("@{name} <@{BOT}> {name}, {name}, (email) (link) patience"));
+    assert_eq!(
+        (&one["referenced_message"]["content"], &one["referenced_message"]["author"]),
+        (&json!("quoted"), &one["author"])
+    );
+    for private in [PERSON, "PRIVATE", "example", "Example"] {
+        assert_lacks(&one, private);
+    }
+    let (history, head, _) =
+        discord.during(setup.call("GET", "100/messages?limit=2&before=9", Value::Null), 200, json!([found])).await;
+    assert_eq!((history.json(), head.uri.query()), (json!([one]), Some("limit=2&before=9")));
+}
+
+#[tokio::test]
+async fn sending_reacting_and_retitling_are_rebuilt_by_the_broker() {
+    let (setup, mut discord) = setup(&ALL).await;
+    let content = format!("@everyone <@{PERSON}> <@{BOT}>");
+    let body = json!({"content": content, "allowed_mentions": {"parse": ["everyone"]}, "message_reference": {"message_id": "5"}});
+    let (answer, _, sent) = discord.during(setup.call("POST", "100/messages", body), 200, message("x")).await;
+    assert_eq!(
+        (answer.status, &sent["content"], &sent["message_reference"]["message_id"]),
+        (200, &json!(content), &json!("5"))
+    );
+    assert_eq!(sent["allowed_mentions"], json!({"parse": [], "users": [BOT], "replied_user": false}));
+
+    let path = "100/messages/5/reactions/%F0%9F%91%8D/@me";
+    let (answer, head, _) = discord.during(setup.call("PUT", path, Value::Null), 204, Value::Null).await;
+    assert_eq!((answer.status, head.uri.to_string()), (204, format!("/api/v10/channels/{path}")));
+
+    let retitle = || setup.call("PATCH", "100", json!({"name": "Plans"}));
+    let (answer, head, _) = discord.during(retitle(), 200, json!({"id": "100", "type": 0})).await;
+    assert_eq!((answer.status, head.method.as_str()), (403, "GET"));
+    let as_a_thread = async {
+        discord.request().await.reply_json(200, json!({"id": "100", "type": 11}));
+        discord.during(async {}, 200, json!({"id": "100", "owner_id": PERSON})).await
+    };
+    let (answer, (_, head, sent)) = tokio::join!(retitle(), as_a_thread);
+    assert_eq!((head.method.as_str(), sent), ("PATCH", json!({"name": "Plans"})));
+    assert_eq!(answer.json(), json!({"id": "100", "type": 11, "name": "Plans"}));
+}
+
+#[tokio::test]
+async fn everything_else_is_refused_before_any_call_goes_out() {
+    let (setup, mut discord) = setup(&ALL[..3]).await;
+    let forward = json!({"message_reference": {"type": 1, "message_id": "5", "channel_id": "200"}});
+    let cases = [
+        ("GET", "200/messages", Value::Null, "only these channels"),
+        ("GET", "100/messages/5/../../../200/messages", Value::Null, "not allowed"),
+        ("GET", "100%2F..%2F200/messages", Value::Null, "is a number"),
+        ("GET", "100/messages?limit=101", Value::Null, "from 1 to 100"),
+        ("GET", "100/messages?before=1&after=2", Value::Null, "one of"),
+        ("GET", "100/messages/5?x=1", Value::Null, "no query"),
+        ("GET", "100/webhooks", Value::Null, "not allowed"),
+        ("DELETE", "100/messages/5", Value::Null, "not allowed"),
+        ("POST", "100/messages", json!({"content": "x", "embeds": []}), "only these fields"),
+        ("POST", "100/messages", json!({"content": "x".repeat(2001)}), "1 to 2000"),
+        ("POST", "100/messages", json!({"content": setup.token}), "must not be posted"),
+        ("POST", "100/messages", forward, "another channel"),
+        ("PATCH", "100", json!({"name": "x", "locked": true}), "only these fields"),
+        ("PUT", "100/messages/5/reactions/..%2Fx/@me", Value::Null, "not an emoji"),
+        ("PUT", "100/messages/5/reactions/a:1/@me", Value::Null, "lacks the scope `discord:react`"),
+    ];
+    for (method, path, body, reason) in cases {
+        let answer = setup.call(method, path, body).await;
+        assert_eq!(answer.status, 403, "{method} {path}");
+        assert_has(answer.body, reason);
+    }
+    assert!(discord.requests.try_recv().is_err());
+}
+
+#[tokio::test]
+async fn discords_waits_are_honoured_and_its_redirects_are_not_followed() {
+    let (setup, mut discord) = setup(&ALL).await;
+    let read = || setup.call("GET", "100/messages", Value::Null);
+    let redirecting = async { discord.request().await.reply(307, &[("location", "/elsewhere")], "") };
+    assert_eq!(tokio::join!(read(), redirecting).0.status, 502);
+    let (missing, ..) = discord.during(read(), 404, json!({"message": "Unknown Channel", "code": 10003})).await;
+    assert_eq!((missing.status, &missing.json()["code"]), (404, &json!(10003)));
+
+    let (limited, ..) = discord.during(read(), 429, json!({"retry_after": 599.5, "global": false})).await;
+    assert_eq!((limited.status, &limited.json()["retry_after"]), (429, &json!(599.5)));
+    assert_eq!(limited.headers["retry-after"], "600");
+    assert_eq!(read().await.status, 429);
+    assert!(discord.requests.try_recv().is_err());
+}
