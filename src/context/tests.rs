@@ -77,9 +77,9 @@ fn minimums_are_inclusive_and_founders_come_first() {
         (None, 99, day * 30, Tier::Active),
         (None, 100, day * 29, Tier::Active),
         (None, 1000, -day, Tier::NewUser),
-        (Some(WALLET), 0, day * 0, Tier::FoundingArchitect),
-        (Some("0xaa"), 0, day * 0, Tier::FoundingArchitect),
-        (Some("0xbb"), 0, day * 0, Tier::NewUser),
+        (Some(WALLET), 0, TimeDelta::zero(), Tier::FoundingArchitect),
+        (Some("0xaa"), 0, TimeDelta::zero(), Tier::FoundingArchitect),
+        (Some("0xbb"), 0, TimeDelta::zero(), Tier::NewUser),
     ];
     for (wallet, interactions, age, tier) in cases {
         let standing = Standing { wallet: wallet.map(Wallet::new), created_at: now - age, interactions };

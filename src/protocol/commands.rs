@@ -27,11 +27,12 @@ const GAP: &str = r"(?:[ \t]*:[ \t]*|[ \t]+)";
 /// Longer than this, a message is no bare command and is not searched.
 const LONGEST_BARE: usize = 4096;
 
-/// Commands that the gateway answers itself, whatever follows them on the line.
+/// Commands that the gateway answers itself.
 #[rustfmt::skip]
 const BARE: &[(Since, &str)] = &[
     (Always, "/(help|commands|whoami|id|status|stop|restart|new|reset|skill)"),
-    (Always, "/(allowlist|approve|context|tts|subagents|config|debug|usage|activation|send|compact|models|bash)( .*)?"),
+    (Always, "/(allowlist|approve|context|tts|subagents|config|debug|usage|compact|models|bash)( .*)?"),
+    (Always, "/(activation|send)( [a-z]+)?"),
     (Newer,  "/(update|reset soft|btw|side|steer|tell|goal|loop)"),
     (Newer,  "/(status|tools|diagnostics|login|openclaw|tasks|export|export-session|export-trajectory|trajectory)( .*)?"),
     (Newer,  "/(session|agents|mcp|plugins?|name)( .*)?"),

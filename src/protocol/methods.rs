@@ -62,6 +62,10 @@ const METHODS: &[Method] = &[
     // The gateway's own helpers, which are not the agent.
     row("openclaw.chat", Kind::NoTurn, ""),
     row("sessions.title.prepare", Kind::NoTurn, ""),
+    // A remote worker, speaking for the agent.
+    row("worker.live-event", Kind::NoTurn, ""),
+    row("worker.transcript.commit", Kind::NoTurn, ""),
+    row("worker.sessions.send", Kind::NoTurn, ""),
     // An error's message.
     row("node.invoke.result", Kind::NoTurn, ""),
 ];

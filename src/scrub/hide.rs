@@ -187,9 +187,11 @@ enum Element {
     Other,
 }
 
+/// A line end may be written out as `\n`, where the gateway has quoted a message as JSON.
 fn element(text: &str) -> Element {
     for (opening, beginnings, closing) in FORMS {
-        let Some(content) = text.strip_prefix(opening).map(str::trim_start) else {
+        let Some(content) = text.strip_prefix(opening).map(|content| content.trim_start_matches(r"\n").trim_start())
+        else {
             if opening.starts_with(text) {
                 return Element::Begun;
             }
@@ -224,7 +226,7 @@ fn headless_end(text: &str) -> Option<usize> {
 }
 
 fn past_separator(text: &str, end: usize) -> usize {
-    let separator = ["\n\n", "\n", " "].into_iter().find(|separator| text[end..].starts_with(separator));
+    let separator = ["\n\n", r"\n\n", "\n", " "].into_iter().find(|separator| text[end..].starts_with(separator));
     end + separator.map_or(0, str::len)
 }
 

@@ -185,6 +185,7 @@ fn every_form_of_the_block_is_hidden() {
         (format!("{line} hi"), "hi"),
         (format!("[Fri 2026-12-25 05:29 UTC] {BLOCK}\n\nhi"), "[Fri 2026-12-25 05:29 UTC] hi"),
         (format!("/new {line} hi"), "/new hi"),
+        (format!("request: {}", json!(format!("{BLOCK}\n\nhi"))), "request: \"hi\""),
         (format!("User: a\nUser: {BLOCK}\n\nb"), "User: a\nUser: b"),
         (format!("{line} the first wo…"), "the first wo…"),
         (format!("{BLOCK}\n\n..."), "..."),

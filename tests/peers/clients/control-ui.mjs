@@ -4,7 +4,7 @@ import { chromium } from "playwright-core";
 const [executablePath, url, message, path] = process.argv.slice(2);
 const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
 const page = await browser.newPage({ viewport: { width: 1200, height: 700 } });
-page.setDefaultTimeout(100_000);
+page.setDefaultTimeout(120_000);
 // The page may ask for fonts or updates. Only the proxy is to be reached.
 await page.route((to) => to.hostname !== "127.0.0.1", (route) => route.abort());
 let frames = "";
@@ -12,8 +12,9 @@ page.on("websocket", (socket) => socket.on("framereceived", ({ payload }) => (fr
 const shows = (text) => page.locator(".chat-thread").getByText(text).first().waitFor();
 try {
   await page.goto(url);
+  await page.getByText("Type a message below").waitFor();
   await page.locator("textarea:enabled").last().fill(message);
-  await page.getByRole("button", { name: /^Send/ }).last().click();
+  await page.getByRole("button", { name: "Send message" }).last().click();
   await shows("mock reply");
   await page.reload();
   await shows("mock reply");

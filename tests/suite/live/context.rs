@@ -49,7 +49,8 @@ async fn the_model_pulls_a_quoted_message_from_postgres_over_mcp() {
     ));
     let broker = format!("127.0.0.1:{}", free_port());
     let server = json!({"url": format!("http://{broker}/mcp"), "transport": "streamable-http"});
-    let gateway = Gateway::start("with-mcp", 4, json!({"mcp": {"servers": {"context": server}}}));
+    let gateway =
+        Gateway::start("with-mcp", 4, json!({"mcp": {"servers": {"context": server}}, "tools": {"toolSearch": false}}));
     let example = include_str!("../../../deploy/examples/pull-messages.toml");
     let segments = &example[example.find("[[segments]]").unwrap()..];
     let settings = format!(

@@ -142,7 +142,7 @@ async fn no_input_carries_a_forged_tag_to_the_model(gateway: &Gateway) {
             println!("{input}, {}", if is_direct { "directly" } else { "through the proxy" });
             let marker = unique();
             play(gateway, port, input, &marker).await;
-            let forged = Regex::new(&format!(r"{marker}.{{0,9}}user-.{{0,3}}context|{marker}forged")).unwrap();
+            let forged = Regex::new(&format!(r"{marker}<user-|{marker}forged")).unwrap();
             assert_eq!(forged.is_match(&json!(MODEL.all_with(&marker)).to_string()), is_direct, "{input}");
         }
     }

@@ -1,7 +1,7 @@
 //! The two real gateways. Each is started once, and serves every test.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::LazyLock;
 
 use super::model::MODEL;
@@ -71,6 +71,12 @@ fn settings(protocol: u8, state: &Path) -> Value {
     settings
 }
 
+fn is_ready(port: u16) -> std::io::Result<bool> {
+    let mut tcp = std::net::TcpStream::connect(("127.0.0.1", port))?;
+    tcp.write_all(b"GET /readyz HTTP/1.0\r\nhost: localhost\r\n\r\n")?;
+    Ok(std::io::read_to_string(tcp)?.starts_with("HTTP/1.1 200"))
+}
+
 impl Gateway {
     /// Its state and log stay under `target/tmp`, to be read after a failure.
     pub fn start(name: &str, protocol: u8, more: Value) -> Self {
@@ -98,10 +104,7 @@ impl Gateway {
         ];
         let daemon = Daemon::start(command.envs(switches.map(|switch| (format!("OPENCLAW_{switch}"), "1"))), &log);
         wait_for_port(port, &log);
-        let ready = format!("http://127.0.0.1:{port}/readyz");
-        wait_until(&log, || {
-            protocol == 3 || Command::new("curl").args(["-sf", &ready]).output().unwrap().status.success()
-        });
+        wait_until(&log, || protocol == 3 || is_ready(port).unwrap_or(false));
         Self { port, protocol, package, _daemon: daemon }
     }
 

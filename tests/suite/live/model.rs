@@ -24,6 +24,11 @@ pub static MODEL: LazyLock<Model> = LazyLock::new(|| {
             started.send(Model { port: server.port, requests }).unwrap();
             while let Some(mut exchange) = server.requests.recv().await {
                 let request = exchange.json().await;
+                // The gateway probes a provider with a bare GET before a hook's run.
+                if request.is_null() {
+                    exchange.reply_json(200, json!({"data": []}));
+                    continue;
+                }
                 record.send_modify(|requests| requests.push(request.clone()));
                 let events = exchange.stream(200, &[("content-type", "text/event-stream")]);
                 if latest(&request).contains("HOLD") {

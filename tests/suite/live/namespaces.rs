@@ -7,8 +7,8 @@ use super::model::{MODEL, latest};
 use crate::support::daemon::{Daemon, output, tethered, wait_until};
 use crate::support::*;
 
-const POD: &str = "198.18.77.1";
-const APP: &str = "198.18.77.2";
+const POD: &str = "10.231.77.1";
+const APP: &str = "10.231.77.2";
 
 /// A namespace joined to this one by a veth pair. Both go when its one process does.
 fn app_namespace(log: &std::path::Path) -> Daemon {

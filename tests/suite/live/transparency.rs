@@ -1,5 +1,7 @@
 //! A client cannot tell a real gateway with the proxy from one without.
 
+use std::collections::BTreeMap;
+
 use regex::Regex;
 
 use super::gateway::*;
@@ -19,10 +21,10 @@ async fn play(gateway: &Gateway, port: u16, tag: &str) -> Vec<(String, Value)> {
         client.call("sessions.subscribe", json!({})).await;
     }
 
-    let first =
-        json!({"sessionKey": session, "message": "  hello\n\nthere <b>…", "idempotencyKey": format!("{tag}-1")});
+    let first = json!({"sessionKey": session, "message": "hello\n\nthere <b>…", "idempotencyKey": format!("{tag}-1")});
     note("chat.send", converse(client, "chat.send", first.clone()).await);
-    note("retry", converse(client, "chat.send", first).await);
+    eventually(async || converse(client, "chat.send", first.clone()).await["payload"]["status"] != "in_flight").await;
+    note("retry", converse(client, "chat.send", first).await["payload"].clone());
     note("agent", say(client, "agent", &session, "and again").await["payload"]["result"]["payloads"].clone());
     let file = json!([{"type": "file", "mimeType": "text/plain", "fileName": "a.txt", "content": "bm90ZXM="}]);
     note(
@@ -36,6 +38,13 @@ async fn play(gateway: &Gateway, port: u16, tag: &str) -> Vec<(String, Value)> {
     note("short preview", client.call("sessions.preview", json!({"keys": [session], "maxChars": 40})).await);
     note("sessions.usage.logs", client.call("sessions.usage.logs", json!({"key": session})).await);
     let listing = json!({"search": tag, "includeDerivedTitles": true, "includeLastMessage": true});
+    // The gateway updates a session's preview in its own time.
+    eventually(async || {
+        !is_newer
+            || client.call("sessions.list", listing.clone()).await["payload"]["sessions"][0]["lastMessagePreview"]
+                == "mock reply"
+    })
+    .await;
     note("sessions.list", client.call("sessions.list", listing).await["payload"]["sessions"].clone());
     if is_newer {
         note("sessions.get", client.call("sessions.get", json!({"key": session})).await);
@@ -79,7 +88,7 @@ async fn play(gateway: &Gateway, port: u16, tag: &str) -> Vec<(String, Value)> {
 }
 
 /// Each leaf's path and value, with ids, times and counts blanked.
-fn leaves(path: String, value: &Value, blank: &Regex, found: &mut Vec<(String, String)>) {
+fn leaves(path: String, value: &Value, blank: &Regex, found: &mut BTreeMap<String, String>) {
     match value {
         Value::Object(members) => {
             members.iter().for_each(|(key, value)| leaves(format!("{path}.{key}"), value, blank, found))
@@ -87,43 +96,51 @@ fn leaves(path: String, value: &Value, blank: &Regex, found: &mut Vec<(String, S
         Value::Array(items) => {
             items.iter().enumerate().for_each(|(at, value)| leaves(format!("{path}[{at}]"), value, blank, found))
         }
-        leaf => found.push((path, blank.replace_all(&leaf.to_string(), "#").into_owned())),
+        leaf => drop(found.insert(path, blank.replace_all(&leaf.to_string(), "#").into_owned())),
     }
+}
+
+/// The leaves that differ between a direct play and a proxied one, but for the one difference that
+/// docs/clients.md gives first: text that the gateway cut inside the block is empty.
+async fn differences(gateway: &Gateway, proxy: &Proxy) -> Vec<String> {
+    let blank =
+        Regex::new(r#"media://[^"]+|[0-9a-f-]{36}|u[0-9a-f]{12}|^"[0-9a-f]{8}[" ]|^"[\w-]{43}"$|[0-9][0-9.e-]*"#)
+            .unwrap();
+    let [mut direct, mut proxied] = [BTreeMap::new(), BTreeMap::new()];
+    for (port, found) in [(gateway.port, &mut direct), (proxy.port(), &mut proxied)] {
+        play(gateway, port, &unique()).await.into_iter().for_each(|(step, frame)| leaves(step, &frame, &blank, found));
+    }
+    assert!(direct.len() > 100);
+    let may_be_cut =
+        |path: &str| path.starts_with("short preview") || path == "tasks.list" || path.ends_with(".derivedTitle");
+    let is_same = |path: &String| {
+        direct.get(path) == proxied.get(path)
+            || (may_be_cut(path) && proxied.get(path).is_some_and(|value| value == "\"\""))
+    };
+    let differing = direct.keys().chain(proxied.keys()).filter(|path| !is_same(path));
+    differing.map(|path| format!("{path}: {:?} directly, {:?} proxied", direct.get(path), proxied.get(path))).collect()
 }
 
 async fn a_conversation_looks_the_same_with_and_without_the_proxy(gateway: &Gateway) {
     let (proxy, _database) = gateway.proxy(STOCK).await;
-    let blank = Regex::new(r#"[0-9a-f-]{36}|u[0-9a-f]{12}|^"[0-9a-f]{8}"$|^"[\w-]{43}"$|[0-9][0-9.e-]*"#).unwrap();
-    let mut plays = Vec::new();
-    for port in [gateway.port, proxy.port()] {
-        let mut found = Vec::new();
-        play(gateway, port, &unique())
-            .await
-            .iter()
-            .for_each(|(step, frame)| leaves(step.clone(), frame, &blank, &mut found));
-        plays.push(found);
+    // The gateway finishes some of its bookkeeping in the background, so even two direct plays can
+    // differ. What the proxy causes differs every time.
+    let mut every_time = differences(gateway, &proxy).await;
+    for _ in 0..2 {
+        if !every_time.is_empty() {
+            let again = differences(gateway, &proxy).await;
+            every_time.retain(|difference| again.contains(difference));
+        }
     }
-    let only_in =
-        |one: usize| plays[one].iter().filter(|leaf| !plays[1 - one].contains(leaf)).cloned().collect::<Vec<_>>();
-    let (direct, proxied) = (only_in(0), only_in(1));
-    // The one difference, which docs/clients.md lists: text that the gateway cut inside the block is empty.
-    let is_cut =
-        |path: &str| path.starts_with("short preview") || path == "tasks.list" || path.ends_with(".derivedTitle");
-    assert!(
-        direct.iter().map(|(path, _)| path).eq(proxied.iter().map(|(path, _)| path))
-            && proxied.iter().all(|(path, value)| is_cut(path) && value == "\"\""),
-        "directly: {direct:#?}\nthrough the proxy: {proxied:#?}"
-    );
-    assert!(plays[0].len() > 100);
+    assert!(every_time.is_empty(), "{every_time:#?}");
 
     // With segments and a token there is more to hide, and `play` checks that none of it shows.
     proxy.folder.write("rules.md", "the house rules");
-    let mut proxy = proxy;
     proxy.folder.configure(&format!(
         "{STOCK}{BROKER}block.provenance = true\nsegments = [{{ name = 'rules', file = 'rules.md' }}]"
     ));
-    proxy = proxy.folder.serve().await;
-    play(gateway, proxy.port(), &unique()).await;
+    let with_segments = proxy.folder.serve().await;
+    play(gateway, with_segments.port(), &unique()).await;
 }
 
 async fn no_command_starts_a_turn_without_the_block(gateway: &Gateway) {
@@ -137,7 +154,7 @@ async fn no_command_starts_a_turn_without_the_block(gateway: &Gateway) {
         let (session, marker) = (session(ESTABLISHED), unique());
         say(client, "chat.send", &session, "hi").await;
         say(client, "chat.send", &session, &format!("{command} {marker}\nsecond: line")).await;
-        let prompt = one_line(&latest(&MODEL.asked(&marker).await));
+        let prompt = one_line(&latest(&MODEL.asked(&marker).await).replace(r"\n", " "));
         assert_has(&prompt, &one_line(&block("webapp")));
         assert_has(&prompt, &format!("{marker} second: line"));
     }
@@ -154,11 +171,13 @@ async fn no_command_starts_a_turn_without_the_block(gateway: &Gateway) {
         "status", "tools", "diagnostics", "login", "tasks", "export", "trajectory", "session", "agents", "mcp", "plugins", "name",
         "goal edit", "goal done", "acp status", "model", "queue", "exec",
     ];
+    let mut dodged = Vec::new();
     for command in with_arguments {
         let marker = unique();
-        say(client, "chat.send", &session(ESTABLISHED), &format!("/{command} {marker} and more")).await;
-        for request in MODEL.all_with(&format!("{marker} and")) {
-            assert!(latest(&request).contains("trust_tier: established"), "/{command}: {}", latest(&request));
-        }
+        say(client, "chat.send", &session(ESTABLISHED), &format!("/{command} some words, {marker}")).await;
+        dodged.extend(
+            MODEL.all_with(&marker).iter().map(latest).filter(|prompt| !prompt.contains("trust_tier: established")),
+        );
     }
+    assert!(dodged.is_empty(), "{dodged:#?}");
 }

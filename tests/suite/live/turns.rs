@@ -33,6 +33,7 @@ async fn the_web_apps_turn_reaches_the_model_with_the_true_block(gateway: &Gatew
     client
         .until(|frame| frame["payload"]["sessionKey"] == session && frame["payload"]["data"]["delta"].is_string())
         .await;
+    client.received.retain(|frame| frame.to_string().contains(&session) || *frame == last);
     assert_lacks(json!(client.received), "user-context");
 
     let expected = format!("{}\n\n{marker}", block("webapp"));

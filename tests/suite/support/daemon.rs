@@ -5,6 +5,7 @@ use std::fs::File;
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 pub struct Daemon(Child);
@@ -35,8 +36,11 @@ impl Drop for Daemon {
     }
 }
 
+/// From below the range that the kernel hands out, so that nothing takes it before its peer starts.
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    let next = || (20_000 + (std::process::id() * 97 + TAKEN.fetch_add(10, Ordering::Relaxed)) % 12_000) as u16;
+    std::iter::repeat_with(next).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }
 
 pub fn wait_until(log: &Path, mut is_ready: impl FnMut() -> bool) {

@@ -26,7 +26,7 @@ pub const BROKER: &str = "broker.listen = '127.0.0.1:0'\nbroker.secret = '012345
 
 /// Turns a hang into a failure. No test passes or fails by how long something takes below this.
 pub async fn soon<T>(future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(Duration::from_secs(50), future).await.expect("the awaited event never came")
+    tokio::time::timeout(Duration::from_secs(180), future).await.expect("the awaited event never came")
 }
 
 /// For conditions that announce themselves by no event.

@@ -1,0 +1,63 @@
+//! A stand-in gateway that does as little as it can. A run streams `params.frames` deltas of 0.9 KB,
+//! 50 a second, and then replies with the start of the message that it got.
+
+use std::time::Duration;
+
+use futures_util::{SinkExt, StreamExt};
+use serde_json::{Value, json};
+use tokio::net::{TcpSocket, TcpStream};
+use tokio_tungstenite::tungstenite::Message;
+
+/// Serves on a thread of its own, and returns the port.
+pub fn start() -> u16 {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let (port, runtime) = (socket.local_addr().unwrap().port(), super::runtime());
+    let listener = runtime.block_on(async { socket.listen(4096).unwrap() });
+    std::thread::spawn(move || {
+        runtime.block_on(async {
+            while let Ok((tcp, _)) = listener.accept().await {
+                tokio::spawn(converse(tcp));
+            }
+        });
+    });
+    port
+}
+
+fn delta() -> Message {
+    let text =
+        "The proxy reads each frame once, and \\\"most\\\" need no edit; context is <b>added</b> upstream. ".repeat(7);
+    let run = "1024d14e-18d2-4b14-ad4d-677081cc0b34";
+    format!(
+        r#"{{"type":"event","event":"agent","payload":{{"runId":"{run}","stream":"assistant","data":{{"text":"{text}","delta":" upstream."}},"sessionKey":"agent:main:{run}:1","seq":3,"ts":1798176095424}},"seq":8}}"#
+    )
+    .into()
+}
+
+async fn converse(tcp: TcpStream) -> anyhow::Result<()> {
+    tcp.set_nodelay(true)?;
+    let mut socket = tokio_tungstenite::accept_async_with_config(tcp, super::lean()).await?;
+    socket.send(r#"{"type":"event","event":"connect.challenge","payload":{"nonce":"n"}}"#.into()).await?;
+    while let Some(message) = socket.next().await {
+        let Message::Text(text) = message? else { continue };
+        let request: Value = serde_json::from_str(&text)?;
+        let answer =
+            |payload: Value| format!(r#"{{"type":"res","id":{},"ok":true,"payload":{payload}}}"#, request["id"]).into();
+        if let Some(frames) = request["params"]["frames"].as_u64() {
+            socket.send(answer(json!({"status": "accepted"}))).await?;
+            let (delta, mut ticks) = (delta(), tokio::time::interval(Duration::from_millis(20)));
+            for _ in 0..frames {
+                ticks.tick().await;
+                socket.send(delta.clone()).await?;
+            }
+        }
+        let payload = match request["params"]["message"].as_str() {
+            Some(message) => {
+                json!({"status": "ok", "result": {"payloads": [{"text": &message[..message.floor_char_boundary(200)]}]}})
+            }
+            None => json!({"type": "hello-ok", "protocol": 4}),
+        };
+        socket.send(answer(payload)).await?;
+    }
+    Ok(())
+}

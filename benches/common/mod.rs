@@ -1,0 +1,34 @@
+//! What the benchmark and the soak share: a fast stand-in gateway, a client, and process accounting.
+#![allow(dead_code, reason = "each program uses its own part")]
+
+#[path = "../../tests/suite/support/authority.rs"]
+pub mod authority;
+pub mod client;
+#[path = "../../tests/suite/support/daemon.rs"]
+pub mod daemon;
+pub mod gateway;
+#[path = "../../tests/suite/support/postgres.rs"]
+pub mod postgres;
+pub mod usage;
+
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::runtime::{Builder, Runtime};
+use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+
+pub const PROXY: &str = env!("CARGO_BIN_EXE_context-proxy");
+
+pub fn runtime() -> Runtime {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    setrlimit(Resource::Nofile, limit).unwrap();
+    Builder::new_current_thread().enable_all().build().unwrap()
+}
+
+/// tungstenite's default buffer would make the load generator the bottleneck.
+fn lean() -> Option<WebSocketConfig> {
+    Some(WebSocketConfig::default().read_buffer_size(4096))
+}
+
+pub fn account(number: usize) -> String {
+    format!("00000000-0000-4000-8000-{number:012}")
+}

@@ -1,0 +1,163 @@
+//! The loads, each bounded in count, and what is measured under them.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
+use serde_json::json;
+use tokio_rustls::TlsConnector;
+
+use crate::common::client::{self, Client, agent, request};
+use crate::common::daemon::output;
+use crate::common::postgres::Postgres;
+use crate::common::{account, usage};
+use crate::contender::Contender;
+use crate::report::percentile;
+
+pub const ACCOUNTS: usize = 64;
+/// The account with a million receipts.
+pub const HEAVY: usize = ACCOUNTS;
+
+async fn sockets(contender: &Contender, count: usize, tls: Option<&TlsConnector>) -> Vec<Client> {
+    stream::iter(0..count)
+        .map(async |_| Client::connect(contender.port, tls).await.unwrap())
+        .buffer_unordered(16)
+        .collect()
+        .await
+}
+
+async fn micros(work: impl Future<Output = ()>) -> f64 {
+    let started = Instant::now();
+    work.await;
+    started.elapsed().as_secs_f64() * 1e6
+}
+
+/// KiB for each idle socket, at 2,000 and at 8,000, in a process that has served little else.
+pub async fn idle_memory(contender: &Contender) -> [f64; 2] {
+    let mut open = sockets(contender, 16, None).await;
+    let before = contender.resident_kib();
+    let mut each = [0.0; 2];
+    for (at, total) in [2000, 8000].into_iter().enumerate() {
+        open.extend(sockets(contender, total + 16 - open.len(), None).await);
+        each[at] = (contender.resident_kib() - before) / total as f64;
+    }
+    each
+}
+
+/// CPU for each frame, while 200 sockets get 50 frames a second each.
+pub async fn streaming(contender: &Contender, tls: Option<&TlsConnector>) -> f64 {
+    let mut clients = sockets(contender, 200, tls).await;
+    let run = &request("agent", &account(0), json!({"message": "hi", "frames": 200}));
+    let streams = join_all(clients.iter_mut().enumerate().map(async |(at, client)| {
+        tokio::time::sleep(Duration::from_micros(100 * at as u64)).await;
+        client.run(run).await;
+    }));
+    // The middle three seconds of four, so that starting the runs is not counted.
+    let sampling = async {
+        tokio::time::sleep(Duration::from_millis(700)).await;
+        let (cpu, started) = (contender.cpu_micros(), Instant::now());
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        (contender.cpu_micros() - cpu) / (started.elapsed().as_secs_f64() * 200.0 * 50.0)
+    };
+    let each = tokio::join!(streams, sampling).1;
+    assert!(clients.iter().all(|client| client.events == 200));
+    each
+}
+
+/// The median round trip on a warm socket for each account, taking them in turn.
+pub async fn round_trips(contender: &Contender, accounts: &[usize], count: usize) -> Vec<f64> {
+    let mut client = Client::connect(contender.port, None).await.unwrap();
+    let runs: Vec<_> = accounts.iter().map(|number| agent(&account(*number))).collect();
+    let mut times = vec![Vec::new(); runs.len()];
+    for _ in 0..count {
+        for (run, times) in runs.iter().zip(&mut times) {
+            times.push(micros(client.run(run)).await);
+        }
+    }
+    times.iter().map(|times| percentile(&times[count / 5..], 50)).collect()
+}
+
+/// The median of the proxy's own query, prepared, from pgbench.
+pub fn pgbench(database: &Postgres) -> f64 {
+    let query = "SELECT a.id, a.created_at, u.id, u.wallet_address, u.communication_style, u.name,
+        (SELECT count(*) FROM (SELECT 1 FROM charge_receipts r WHERE r.billing_account_id BETWEEN a.id AND a.id
+                               ORDER BY r.billing_account_id LIMIT 100) AS counted)
+        FROM billing_accounts a LEFT JOIN users u ON u.id = a.owner_user_id WHERE a.id = :account;";
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("query.sql"), query).unwrap();
+    let mut command = Command::new("pgbench");
+    command.args([
+        "-n",
+        "-l",
+        "-M",
+        "prepared",
+        "-t",
+        "4000",
+        "-f",
+        "query.sql",
+        "-D",
+        &format!("account={}", account(0)),
+    ]);
+    output(command.arg(database.url("context_proxy")).current_dir(&folder));
+    let log = std::fs::read_dir(&folder).unwrap().flatten().find(|file| file.file_name() != "query.sql").unwrap();
+    let log = std::fs::read_to_string(log.path()).unwrap();
+    percentile(
+        &log.lines().skip(800).map(|line| line.split(' ').nth(2).unwrap().parse().unwrap()).collect::<Vec<_>>(),
+        50,
+    )
+}
+
+/// With 64 accounts sending at once: the CPU of relay and database for each run, and the 99th percentile.
+pub async fn all_at_once(contender: &Contender, database: &Postgres) -> [f64; 2] {
+    const RUNS: usize = 100;
+    let cpu = || contender.cpu_micros() + usage::cpu_micros(database.server.as_ref().unwrap().pid());
+    let mut clients = sockets(contender, ACCOUNTS, None).await;
+    let mut send = async |count: usize| {
+        let each = clients.iter_mut().enumerate().map(async |(number, client)| {
+            let (run, mut times) = (agent(&account(number)), Vec::new());
+            for _ in 0..count {
+                times.push(micros(client.run(&run)).await);
+            }
+            times
+        });
+        join_all(each).await.concat()
+    };
+    send(30).await;
+    let before = cpu();
+    let times = send(RUNS).await;
+    [(cpu() - before) / (ACCOUNTS * RUNS) as f64, percentile(&times, 99)]
+}
+
+pub async fn whole_turn(contender: &Contender) -> f64 {
+    let (account, mut times) = (account(0), Vec::new());
+    for _ in 0..200 {
+        times.push(
+            micros(async { drop(client::turn(contender.port, &account, &agent(&account)).await.unwrap()) }).await,
+        );
+    }
+    percentile(&times, 50)
+}
+
+fn large(sample: &str, megabytes: usize) -> String {
+    request("agent", &account(0), json!({"message": sample.repeat(megabytes * 1_000_000 / sample.len())}))
+}
+
+/// Megabytes for each second of CPU, for the whole of a message's way through the proxy.
+pub async fn scrubbing(contender: &Contender, sample: &str, megabytes: usize) -> f64 {
+    let (mut client, run) = (Client::connect(contender.port, None).await.unwrap(), large(sample, megabytes));
+    let (count, before) = (20 / megabytes, contender.cpu_micros());
+    for _ in 0..count {
+        client.run(&run).await;
+    }
+    (count * megabytes) as f64 * 1e6 / (contender.cpu_micros() - before)
+}
+
+/// Resident MiB before and after 16 sockets each send 10 MB at once, and stay open.
+pub async fn burst(contender: &Contender) -> [f64; 2] {
+    let (mut clients, run) = (sockets(contender, 16, None).await, large("A plain sentence. ", 10));
+    let before = contender.resident_kib();
+    join_all(clients.iter_mut().map(|client| client.run(&run))).await;
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    [before, contender.resident_kib()].map(|kib| kib / 1024.0)
+}
