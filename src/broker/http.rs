@@ -20,7 +20,12 @@ const LARGEST_BODY: usize = 64 * 1024;
 const JSON: &str = "application/json";
 const TEXT: &str = "text/plain; charset=utf-8";
 
+/// In a task of its own, so that a call is finished and audited even if the agent hangs up.
 pub async fn handle(app: Arc<App>, request: Request<Incoming>) -> Response<Body> {
+    tokio::spawn(answer(app, request)).await.unwrap_or_else(|_| response(StatusCode::INTERNAL_SERVER_ERROR, TEXT, ""))
+}
+
+async fn answer(app: Arc<App>, request: Request<Incoming>) -> Response<Body> {
     let (head, body) = request.into_parts();
     let patience = app.setup.load().config.limits.handshake;
     let body = timeout(patience, Limited::new(body, LARGEST_BODY).collect()).await.ok().and_then(Result::ok);

@@ -56,7 +56,7 @@ pub fn segment(
     let routes: String = routes.into_iter().filter_map(|(is_open, route)| is_open.then_some(route)).collect();
     let base =
         settings.url.as_ref().map_or(format!("http://{address}"), |url| url.as_str().trim_end_matches('/').into());
-    let mut text = format!("token: {}\nBearer for {base}{routes} or MCP", grant.sign(settings.signing_secret()));
+    let mut text = format!("token: {}\nBearer: {base}{routes}", grant.sign(settings.signing_secret()));
     for (label, value) in [("reply_to", id(REPLY_HEADER)), ("channel", id(CHANNEL_HEADER))] {
         text.extend(value.map(|value| format!("\n{label}: {value}")));
     }

@@ -101,6 +101,7 @@ pub struct Limits {
     pub segment_chars: usize,
     pub connections: usize,
     pub handshake: Duration,
+    pub stall: Duration,
     pub drain: Duration,
 }
 
@@ -144,7 +145,12 @@ impl Config {
 
     pub fn parse(text: &str, path: &Path, environment: &dyn Fn(&str) -> Option<String>) -> anyhow::Result<Self> {
         // A lone CR ends lines in some old editors' files; TOML allows it nowhere.
-        let text = &text.replace("\r\n", "\n").replace('\r', "\n");
+        let mut text = text.replace("\r\n", "\n").replace('\r', "\n");
+        // Text copied from a web page may have no-break spaces around its `=`.
+        if DeTable::parse(&text).is_err() {
+            text = text.replace('\u{a0}', " ");
+        }
+        let text = &text;
         let folder = path.parent().unwrap_or(Path::new(""));
         let file = File { text, folder, environment, faults: RefCell::default() };
         let (entries, syntax_errors) = DeTable::parse_recoverable(text);

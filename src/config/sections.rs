@@ -209,6 +209,7 @@ fn limits(table: &mut Table<'_>) -> Limits {
         segment_chars: table.number("segment_chars", 64, 1_000_000).unwrap_or(20_000),
         connections: table.number("connections", 1, 10_000_000).unwrap_or(10_000),
         handshake: table.duration("handshake").unwrap_or(Duration::from_secs(15)),
+        stall: table.duration("stall").unwrap_or(Duration::from_secs(120)),
         // A run lasts up to ten minutes.
         drain: table.duration("drain").unwrap_or(Duration::from_secs(610)),
     }

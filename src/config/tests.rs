@@ -65,6 +65,7 @@ fn a_file_as_people_save_it_means_the_same() {
         format!("\u{feff}{}", clean.replace('\n', "\r\n")).into_bytes(),
         clean.replace("ws://gw:1", " HTTP://GW:1/ ").into_bytes(),
         [b"# caf\xe9\n", clean.as_bytes()].concat(),
+        clean.replace(" = ", "\u{a0}= ").into_bytes(),
         utf16,
     ];
     let meaning = |text: &str| parse(text).map(|config| (format!("{:?}", config.gateway), config.database)).unwrap();

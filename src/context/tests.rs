@@ -144,6 +144,7 @@ fn masking_takes_emails_phones_and_wallets() {
         ("+1 (202) 555-0143 or 202-555-0143 or (202) 555-0143", "(phone) or (phone) or (phone)"),
         ("+442079460958, 020 7946 0958, 2025550143", "(phone), (phone), (phone)"),
         ("call me on 555-0143", "call me on (phone)"),
+        ("tel 2125551000", "tel (phone)"),
         ("phone: 202-555-0143", "phone: (phone)"),
         ("to 0x52908400098527886E0F7030069857D2E4169EE7 or example.eth", "to (wallet) or (wallet)"),
         ("1BvBMSEYstWetqTFn5Au4m4GFg7xJaNVN2 bc1qar0srrr7xfkvy5l643lydnw9re59gtzzwf5mdq", "(wallet) (wallet)"),
@@ -160,7 +161,7 @@ fn masking_never_takes_a_uuid_date_or_amount() {
         ACCOUNT, "00000000-0000-4000-8000-012345678901", "7f3a2c1e5b8d4e0f9a6c2d4b8e1f3a57", "2026-03-01", "01.03.2026",
         "2026-03-01T09:30:00+02:00", "2026-03-01 09:30:00", "call on 2026-03-01", "$1,234,567.89", "1 234 567,89 €",
         "+1500000.00", "2025550143 credits", "balance: 2025550143", "5000000000", "0.00012345", "order 1234567",
-        "1797552000", "192.168.100.200",
+        "1797552000", "0.0123456789", "12.3456789012", "credits: 2345678901", "09.30-17.00", "call on 01.03.2026", "192.168.100.200",
     ];
     for text in kept {
         assert_eq!(pii::mask(text), text);

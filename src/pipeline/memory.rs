@@ -49,6 +49,8 @@ pub struct Added {
     pub segments: Vec<String>,
     pub injected_at: DateTime<Utc>,
     pub delivery: Option<Delivery>,
+    /// The slots of the conversation that these segments fill.
+    slots: Vec<u64>,
 }
 
 impl Added {
@@ -71,6 +73,13 @@ struct Sent {
     sent_at: DateTime<Utc>,
     run: u64,
     confirmed: bool,
+}
+
+impl Sent {
+    /// No run is numbered 0, so no late answer can confirm it again.
+    fn doubt(&mut self) {
+        (self.run, self.confirmed) = (0, false);
+    }
 }
 
 struct State {
@@ -124,7 +133,7 @@ impl Memory {
             copies.clear();
         }
 
-        let mut segments = Vec::new();
+        let (mut segments, mut slots) = (Vec::new(), Vec::new());
         for Offer { segment, mut content } in offers {
             let (slot, text) = (digest((&turn.agent, &segment.name)), digest(&content.text));
             let held = copies.get(&slot);
@@ -145,10 +154,11 @@ impl Memory {
             };
             count(&segment.name, outcome);
             copies.insert(slot, Sent { text, sent_at: now, run, confirmed: false });
+            slots.push(slot);
             segments.push(content.wrapped(segment, now));
         }
         segments.extend(last);
-        let added = Added { segments, injected_at: now, delivery };
+        let added = Added { segments, injected_at: now, delivery, slots };
         if let Some(key) = key {
             state.keep_for_retry(key, added.clone());
         }
@@ -162,8 +172,15 @@ impl Memory {
         copies.filter(|copy| copy.run == delivery.run).for_each(|copy| copy.confirmed = was_taken);
     }
 
-    pub fn forget(&self, conversation: &Conversation) {
-        self.state().conversations.pop(&digest(conversation));
+    /// The conversation may have lost its copies, or may still have some that need withdrawing.
+    pub fn doubt(&self, conversation: &Conversation) {
+        let mut state = self.state();
+        state
+            .conversations
+            .peek_mut(&digest(conversation))
+            .into_iter()
+            .flat_map(HashMap::values_mut)
+            .for_each(Sent::doubt);
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -174,7 +191,15 @@ impl Memory {
 impl State {
     fn repeat(&mut self, key: RunKey, now: DateTime<Utc>) -> Option<Added> {
         self.drop_oldest_while(|oldest, _| now - oldest.injected_at >= RETRY_WINDOW);
-        self.retries.peek(&key).cloned()
+        let added = self.retries.peek(&key)?.clone();
+        // The retry may put its older text after a newer one.
+        if let Some(Delivery { conversation, run }) = added.delivery {
+            let copies = self.conversations.peek_mut(&conversation).into_iter().flatten();
+            copies
+                .filter(|(slot, copy)| added.slots.contains(slot) && copy.run != run)
+                .for_each(|(_, copy)| copy.doubt());
+        }
+        Some(added)
     }
 
     fn keep_for_retry(&mut self, key: RunKey, added: Added) {

@@ -5,6 +5,7 @@ mod memory;
 mod segments;
 
 use chrono::{DateTime, Utc};
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use crate::app::{App, Setup};
@@ -41,7 +42,7 @@ pub async fn rewrite(
     app.metrics.forgeries.inc_by(request.forgeries as u64);
     let restarts = request.restarts.clone();
     if let Some(conversation) = &restarts {
-        app.memory.forget(conversation);
+        app.memory.doubt(conversation);
     }
     let Some(turn) = &request.turn else {
         return Ok(Forward { text: request.finish(&[]), delivery: None, restarts });
@@ -144,6 +145,10 @@ pub async fn off_thread<T: Send + 'static>(size: usize, work: impl FnOnce() -> T
     if size <= LARGE {
         return work();
     }
+    // Few at once, which bounds their memory and leaves threads for reading files.
+    static TURNS: Semaphore = Semaphore::const_new(4);
+    let turn = TURNS.acquire().await;
+    let work = move || (work(), turn).0;
     match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
         Ok(result) => result,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),

@@ -64,7 +64,7 @@ fn a_conversation_is_known_by_any_spelling_of_its_key_and_by_its_agent() {
     assert!(all.run("agent:main:Thread", "v1", 0).is_some());
     assert!(all.run(" thread", "v1", 0).is_none());
     assert!(all.run("agent:other:thread", "v1", 0).is_some());
-    all.memory.forget(&Conversation::new("THREAD").unwrap());
+    all.memory.doubt(&Conversation::new("THREAD").unwrap());
     assert!(all.run("agent:main:thread", "v1", 0).is_some());
     assert!(all.run("", "v1", 0).is_some() && all.run("", "v1", 0).is_some());
 }
@@ -77,9 +77,17 @@ fn any_doubt_about_a_delivery_sends_it_again() {
     assert!(all.run("unanswered", "v1", 0).is_some());
 
     let overtaken = all.offer("reset", None, "v1", 0);
-    all.memory.forget(&Conversation::new("reset").unwrap());
+    all.memory.doubt(&Conversation::new("reset").unwrap());
     all.memory.settle(overtaken.delivery.unwrap(), true);
     assert!(all.run("reset", "v1", 0).is_some());
+
+    all.offer("retried", Some("key"), "v1", 0);
+    all.run("retried", "v2", 0);
+    all.memory.settle(all.offer("retried", Some("key"), "v2", 0).delivery.unwrap(), true);
+    assert!(all.run("retried", "v2", 0).is_some());
+
+    all.memory.doubt(&Conversation::new("retried").unwrap());
+    assert_eq!(all.run("retried", "", 0).unwrap(), WITHDRAWN);
 }
 
 #[test]

@@ -40,12 +40,10 @@ const BARE: &[(Since, &str)] = &[
     (Newer,  "/goal (edit|pause|complete|done|block|blocked) .*"),
     (Newer,  "/loop (help|status|stop( [a-z0-9_-]+)?)"),
     (Newer,  "/acp( (help|spawn|cancel|close|status|sessions|doctor|install|model|cwd|permissions|timeout|set|set-mode|reset-options)( .*)?)?"),
-];
-
-/// Directives: commands when nothing else is in the message. Among text they work wherever they stand.
-#[rustfmt::skip]
-const DIRECTIVES: &[(Since, &str)] = &[
+    // Directives. Among text they work wherever they stand, so only these forms need to be bare. In a
+    // chain, the gateway leaves a word that is no level for the model.
     (Always, "/(think|thinking|t|verbose|v|reasoning|reason|elevated|elev)( [a-z-]+)?"),
+    (Always, "(/(think|thinking|t|verbose|v|reasoning|reason|elevated|elev) (off|on|minimal|low|medium|high|full|ask)( |$)){2,4}"),
     (Always, "/model( [a-z0-9_.:@-]+(/[a-z0-9_.:@-]+)*)?"),
     (Always, "/exec( (host|security|ask|node)=[a-z0-9_.-]+)*"),
     (Always, "/queue( (steer|followup|collect|interrupt|steer-backlog|default|reset))?( (debounce|cap|drop)[:=][a-z0-9.]+)*"),
@@ -91,20 +89,20 @@ pub enum Reading {
 }
 
 /// Commands that an operator's plugins or skills add, each as its opening words.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Extra {
     pub bare: Vec<String>,
     pub with_arguments: Vec<String>,
     pub with_text: Vec<String>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Commands {
     older: Table,
     newer: Table,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Table {
     bare: Regex,
     with_text: Regex,
@@ -113,14 +111,10 @@ struct Table {
 impl Table {
     fn new(release: Since, extra: &Extra) -> Result<Self, regex::Error> {
         let applies = |since: Since| since == Always || since == release;
-        let rows = |table: &[(Since, &str)]| -> Vec<String> {
-            table.iter().filter(|(since, _)| applies(*since)).map(|(_, row)| row.to_string()).collect()
-        };
         let literal = |words: &String| regex::escape(&words.trim().to_ascii_lowercase());
         let any_of = |rows: Vec<String>| format!("(?:{})", rows.join("|").replace(' ', GAP));
 
-        let directive = any_of(rows(DIRECTIVES));
-        let mut bare = rows(BARE);
+        let mut bare: Vec<_> = BARE.iter().filter(|row| applies(row.0)).map(|row| row.1.to_owned()).collect();
         bare.extend(extra.bare.iter().map(literal));
         bare.extend(extra.with_arguments.iter().map(|words| format!("{}( .*)?", literal(words))));
 
@@ -131,7 +125,7 @@ impl Table {
         let mut many_lines = carrying(false);
         many_lines.extend(extra.with_text.iter().map(literal));
         Ok(Self {
-            bare: Regex::new(&format!(r"^(?:{}|{directive}(?:[ \t]+{directive})*):?$", any_of(bare)))?,
+            bare: Regex::new(&format!("^{}$", any_of(bare)))?,
             with_text: Regex::new(&format!(
                 r"^(?:(?<one_line>{})|{})(?::[ \t\r\n]*|[ \t\r\n]+|$)",
                 any_of(carrying(true)),
@@ -143,7 +137,12 @@ impl Table {
 
 impl Commands {
     pub fn new(extra: &Extra) -> Result<Self, regex::Error> {
-        Ok(Self { older: Table::new(Older, extra)?, newer: Table::new(Newer, extra)? })
+        fn compile(extra: &Extra) -> Result<Commands, regex::Error> {
+            Ok(Commands { older: Table::new(Older, extra)?, newer: Table::new(Newer, extra)? })
+        }
+        // Compiling is most of the cost of loading a configuration, and few extend the table.
+        static BUILT_IN: LazyLock<Result<Commands, regex::Error>> = LazyLock::new(|| compile(&Extra::default()));
+        if *extra == Extra::default() { BUILT_IN.clone() } else { compile(extra) }
     }
 
     pub fn read(&self, message: &str, reader: Reader, protocol: usize) -> Reading {
@@ -159,7 +158,8 @@ impl Commands {
         // Only ASCII is folded: to the gateway `/ſtatus` is text.
         let head = trimmed[..trimmed.floor_char_boundary(LONGEST_BARE)].to_ascii_lowercase();
         let is_one_line = head.len() == trimmed.len() && !head.contains(['\r', '\u{2028}', '\u{2029}']);
-        if is_one_line && table.bare.is_match(&head) && (reader == Reader::Chat || !head.contains("soft")) {
+        let words = head.strip_suffix(':').filter(|word| !word.contains([' ', '\t', ':'])).unwrap_or(&head);
+        if is_one_line && table.bare.is_match(words) && (reader == Reader::Chat || !head.contains("soft")) {
             return Reading::Bare;
         }
         let indent = message.len() - message.trim_start_matches(json::is_space).len();

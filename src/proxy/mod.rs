@@ -46,6 +46,13 @@ async fn serve(app: Arc<App>, tcp: TcpStream, peer: IpAddr, has_room: bool) {
     let accepted = Instant::now();
     let (tls, handshake) = {
         let setup = app.setup.load();
+        // The kernel ends a connection whose peer takes nothing, so no write needs a timer.
+        #[cfg(target_os = "linux")]
+        rustix::net::sockopt::set_tcp_user_timeout(
+            &tcp,
+            setup.config.limits.stall.as_millis().min(i32::MAX as u128) as u32,
+        )
+        .ok();
         (setup.tls.clone(), setup.config.limits.handshake)
     };
     tcp.set_nodelay(true).ok();

@@ -155,10 +155,10 @@ fn added_spans(text: &str) -> Vec<Range<usize>> {
         };
         at = match element(&whole[start..]) {
             Element::Closed { length } => past_separator(text, start + length),
-            Element::Unclosed => text.len(),
+            Element::Unclosed if is_cut || is_where_expected => text.len(),
             // So little could be anyone's text, unless it stands where the proxy writes.
             Element::Begun if is_cut && is_where_expected => text.len(),
-            Element::Begun | Element::Other => {
+            Element::Unclosed | Element::Begun | Element::Other => {
                 at = start + 1;
                 continue;
             }
@@ -198,7 +198,8 @@ fn element(text: &str) -> Element {
             continue;
         };
         if beginnings.iter().any(|beginning| content.starts_with(beginning)) {
-            return text.find(closing).map_or(Element::Unclosed, |at| Element::Closed { length: at + closing.len() });
+            let own = content.find(opening).map_or(text, |next| &text[..text.len() - content.len() + next]);
+            return own.find(closing).map_or(Element::Unclosed, |at| Element::Closed { length: at + closing.len() });
         }
         if beginnings.iter().any(|beginning| beginning.starts_with(content)) {
             return Element::Begun;

@@ -3,6 +3,7 @@
 
 mod attachment;
 mod document;
+mod ending;
 pub mod glyphs;
 pub mod hide;
 mod spelling;

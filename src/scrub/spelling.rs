@@ -3,6 +3,8 @@
 //! All names are matched at once by shift-and: each has one bit for every prefix, and a letter moves
 //! the bits that expect it one place up. The state is a word, so it is cheap to set aside and resume.
 
+use std::ops::Range;
+
 use super::glyphs::{Glyph, SEAM_READ};
 
 /// The reserved names. `-` stands for any separator.
@@ -34,21 +36,24 @@ pub struct Spelling {
     /// Where the `<` is.
     pub start: usize,
     pub closing: bool,
+    bracket_width: usize,
     prefixes: u64,
+    /// Those of the prefixes whose separator was a dash.
+    dashed: u64,
     comment: bool,
-    dashed: bool,
     spaced: bool,
     previous: u8,
 }
 
 impl Spelling {
-    pub fn new(start: usize) -> Self {
+    pub fn new(bracket: Range<usize>) -> Self {
         Self {
-            start,
+            start: bracket.start,
+            bracket_width: bracket.len(),
             closing: false,
             prefixes: NOTHING_YET,
             comment: false,
-            dashed: false,
+            dashed: 0,
             spaced: false,
             previous: b'<',
         }
@@ -76,11 +81,14 @@ impl Spelling {
             // `Vec<user::Context>` is code.
             b':' if self.previous == b':' => self.prefixes = 0,
             b' ' | SEAM_READ | b'-' | b'_' | b'.' | b':' | b'/' | b'\\' | b'|' | b'+' | b'~' => {
-                self.dashed |= byte == b'-';
+                self.dashed |= if byte == b'-' { self.after(b'-') } else { 0 };
                 self.spaced |= byte == b' ';
                 self.prefixes = (self.prefixes & !NOTHING_YET) | self.after(b'-');
             }
-            _ => self.prefixes = self.after(byte),
+            _ => {
+                self.prefixes = self.after(byte);
+                self.dashed = (self.dashed << 1) & self.prefixes;
+            }
         }
     }
 
@@ -91,6 +99,11 @@ impl Spelling {
     /// Also goes on from wherever `other` stands.
     pub fn merge(&mut self, other: &Self) {
         self.prefixes |= other.prefixes;
+        self.dashed |= other.dashed;
+    }
+
+    pub fn bracket(&self) -> Range<usize> {
+        self.start..self.start + self.bracket_width
     }
 
     pub fn has_failed(&self) -> bool {
@@ -107,12 +120,19 @@ impl Spelling {
 
     /// The index of the name that has just been completed.
     pub fn completed(&self) -> Option<usize> {
-        let is_whole = |name: &usize| self.prefixes >> (name * STRIDE + NAMES[*name].len()) & 1 == 1;
-        (0..NAMES.len()).find(is_whole)
+        whole_name(self.prefixes)
+    }
+
+    pub fn is_dashed(&self) -> bool {
+        whole_name(self.dashed).is_some()
     }
 
     /// Whether this is a tag even with no `>`. `i < user_context` and `a < user - context` are not.
     pub fn is_unmistakable(&self) -> bool {
-        self.comment || (self.dashed && !self.spaced)
+        self.comment || (self.is_dashed() && !self.spaced)
     }
+}
+
+fn whole_name(prefixes: u64) -> Option<usize> {
+    (0..NAMES.len()).find(|name| prefixes >> (name * STRIDE + NAMES[*name].len()) & 1 == 1)
 }

@@ -5,11 +5,14 @@
 
 use std::ops::Range;
 
+use super::ending::{Ending, Endings};
 use super::glyphs::{Glyph, Glyphs, SEAM_READ, TagCharacters};
 use super::spelling::{COMMENT, Spelling};
 
-/// Longer than this, what stands between a name and the next `>` is the user's prose.
-const LONGEST_ATTRIBUTES: usize = 512;
+/// An interrupted name that ends within this many bytes of its `<` is removed as any tag is.
+const SHORT_INTERRUPTION: usize = 96;
+/// Bounds the memory that a run of `<` can claim. Names past it are left to a later pass.
+const MOST_PENDING: usize = 1 << 19;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Remove {
@@ -46,6 +49,8 @@ enum Pending {
 struct Interrupted {
     at: Spelling,
     resumed: Spelling,
+    /// The `<` of each. Where a name resumes far away only these go, and the text between stays.
+    brackets: Vec<Range<usize>>,
 }
 
 struct Finder<'a> {
@@ -55,9 +60,9 @@ struct Finder<'a> {
     pending: Vec<Pending>,
     open_elements: [usize; 2],
     interrupted: Option<Interrupted>,
-    /// The next angle bracket and whether it closes, kept so that no text is searched twice.
-    next_bracket: (Range<usize>, bool),
+    endings: Endings,
     spans: Vec<Range<usize>>,
+    lone_brackets: Vec<Range<usize>>,
 }
 
 impl<'a> Finder<'a> {
@@ -69,7 +74,8 @@ impl<'a> Finder<'a> {
             pending: Vec::new(),
             open_elements: [0; 2],
             interrupted: None,
-            next_bracket: (0..0, false),
+            endings: Endings::default(),
+            lone_brackets: Vec::new(),
             spans: Vec::new(),
         }
     }
@@ -80,7 +86,7 @@ impl<'a> Finder<'a> {
                 self.glyphs.skip_to_opening();
             }
             let Some(glyph) = self.glyphs.next() else {
-                return self.spans;
+                return self.finish();
             };
             self.note_interruption(&glyph);
             if !self.continue_name(&glyph) {
@@ -89,10 +95,20 @@ impl<'a> Finder<'a> {
         }
     }
 
+    fn finish(mut self) -> Vec<Range<usize>> {
+        self.spans.append(&mut self.lone_brackets);
+        self.spans.sort_by_key(|span| span.start);
+        self.spans.dedup_by(|later, earlier| later.start < earlier.end);
+        self.spans
+    }
+
     /// Returns whether the glyph completed a tag.
     fn continue_name(&mut self, glyph: &Glyph) -> bool {
         if glyph.first() == b'<' {
-            self.pending.push(Pending::Name(Spelling::new(glyph.span.start)));
+            if self.pending.len() >= MOST_PENDING {
+                self.drop_waiting_names();
+            }
+            self.pending.push(Pending::Name(Spelling::new(glyph.span.clone())));
             return false;
         }
         let Some(Pending::Name(spelling)) = self.pending.last_mut() else {
@@ -101,14 +117,21 @@ impl<'a> Finder<'a> {
         spelling.read(glyph);
         let spelling = *spelling;
         let completed = spelling.completed();
-        if completed.is_some_and(|name| self.take_tag(&spelling, name, spelling.is_unmistakable())) {
+        if let Some(name) = completed.filter(|_| !is_innocent(&self.text[spelling.start..glyph.span.end]))
+            && let Some(ending) = self.endings.find(self.text, &self.glyphs, spelling.is_unmistakable())
+        {
+            self.take_tag(&spelling, name, ending);
             return true;
         }
         if completed.is_some() || spelling.has_failed() {
             // This text stays, so it keeps apart every name that was waiting behind it.
-            while self.pending.pop_if(|top| matches!(top, Pending::Name(_))).is_some() {}
+            self.drop_waiting_names();
         }
         false
+    }
+
+    fn drop_waiting_names(&mut self) {
+        while self.pending.pop_if(|top| matches!(top, Pending::Name(_))).is_some() {}
     }
 
     fn note_interruption(&mut self, glyph: &Glyph) {
@@ -122,8 +145,12 @@ impl<'a> Finder<'a> {
         let resumed = self.interrupted.as_ref().map(|interrupted| interrupted.resumed);
         for spelling in current.into_iter().chain(resumed) {
             if glyph.first() == SEAM_READ || (spelling.follows_space() && self.directive_follows()) {
-                let fresh = Interrupted { at: spelling, resumed: spelling };
-                self.interrupted.get_or_insert(fresh).at.merge(&spelling);
+                let fresh = Interrupted { at: spelling, resumed: spelling, brackets: Vec::new() };
+                let interrupted = self.interrupted.get_or_insert(fresh);
+                interrupted.at.merge(&spelling);
+                if interrupted.brackets.last().is_none_or(|last| last.start < spelling.start) {
+                    interrupted.brackets.push(spelling.bracket());
+                }
             }
         }
     }
@@ -131,7 +158,7 @@ impl<'a> Finder<'a> {
     /// Whether the slash just read starts a word such as `/status`, rather than a path.
     fn directive_follows(&self) -> bool {
         let mut after = self.glyphs.clone().map(|glyph| glyph.first());
-        after.next().is_some_and(|first| first.is_ascii_alphanumeric())
+        after.next().is_some_and(|first| first.is_ascii_alphabetic())
             && matches!(
                 after.find(|byte| !byte.is_ascii_alphanumeric() && !b"-_.".contains(byte)),
                 Some(b' ' | b':' | SEAM_READ)
@@ -139,30 +166,30 @@ impl<'a> Finder<'a> {
     }
 
     fn continue_interrupted(&mut self, glyph: &Glyph) {
-        let Some(Interrupted { at, resumed }) = &mut self.interrupted else {
+        let Some(Interrupted { at, resumed, brackets }) = &mut self.interrupted else {
             return;
         };
         resumed.read(glyph);
-        let completed = resumed.completed();
+        let (completed, is_dashed) = (resumed.completed(), resumed.is_dashed());
         resumed.merge(at);
-        let at = *at;
-        if let Some(name) = completed {
-            // A bare `<` before a directive-like word may be a shell's redirection.
-            if at.has_letters() || self.next_bracket().1 {
-                self.take_tag(&at, name, true);
-            }
+        let Some(name) = completed else { return };
+        let Some(ending) = self.endings.find(self.text, &self.glyphs, is_dashed) else { return };
+        // With no letter before it and no `>` after, the `<` is more likely a shell's redirection.
+        let is_tag_like = at.has_letters() || ending.end > glyph.span.end;
+        if is_tag_like && glyph.span.end - at.start <= SHORT_INTERRUPTION {
+            let at = *at;
+            self.take_tag(&at, name, ending);
+        } else if is_tag_like {
+            self.lone_brackets.append(brackets);
+            self.interrupted = None;
         }
     }
 
-    /// Removes the tag whose name has just ended, unless what follows shows that it is none.
-    fn take_tag(&mut self, spelling: &Spelling, name: usize, unmistakable: bool) -> bool {
-        let Some((end, self_closing)) = self.tag_end(unmistakable) else {
-            return false;
-        };
+    fn take_tag(&mut self, spelling: &Spelling, name: usize, Ending { end, closes_itself }: Ending) {
         self.glyphs.jump_to(end);
         let mut start = spelling.start;
         self.abandon_from(start);
-        if self.remove == Remove::Elements && name != COMMENT && !self_closing {
+        if self.remove == Remove::Elements && name != COMMENT && !closes_itself {
             if !spelling.closing {
                 self.open_elements[name] += 1;
                 self.pending.push(Pending::Element { name, start });
@@ -173,7 +200,6 @@ impl<'a> Finder<'a> {
         }
         while self.spans.pop_if(|inner| inner.start >= start).is_some() {}
         self.spans.push(start..end);
-        true
     }
 
     fn opening_of(&self, wanted: usize) -> Option<usize> {
@@ -197,55 +223,10 @@ impl<'a> Finder<'a> {
             }
         }
     }
-
-    /// Where the tag ends, and whether it closes itself.
-    fn tag_end(&mut self, unmistakable: bool) -> Option<(usize, bool)> {
-        let name_end = self.glyphs.position();
-        let mut after = self.glyphs.clone().map(|glyph| glyph.first());
-        let follower = after.next();
-        let is_longer_name = match follower {
-            Some(b'-' | b'_' | b'.' | b'@') => after.next().is_some_and(|next| next.is_ascii_alphanumeric()),
-            Some(next) => next.is_ascii_alphanumeric(),
-            None => false,
-        };
-        if is_longer_name {
-            return None;
-        }
-        let (bracket, closes) = self.next_bracket();
-        if closes {
-            let between = self.glyphs.clone().take_while(|glyph| glyph.span.start < bracket.start);
-            let mut marks = between.map(|glyph| glyph.first()).filter(|byte| !b" \x1e".contains(byte));
-            match (marks.next(), marks.next()) {
-                (None, _) => return Some((bracket.end, false)),
-                (Some(b'/'), None) => return Some((bracket.end, true)),
-                _ => {}
-            }
-            let attributes = &self.text[name_end..bracket.start];
-            if attributes.len() <= LONGEST_ATTRIBUTES
-                && !attributes.contains("\n\n")
-                && (unmistakable || (follower == Some(b' ') && are_not_code(attributes)))
-            {
-                return Some((bracket.end, attributes.ends_with('/')));
-            }
-        }
-        unmistakable.then_some((name_end, false))
-    }
-
-    fn next_bracket(&mut self) -> (Range<usize>, bool) {
-        if self.next_bracket.0.start < self.glyphs.position() {
-            let end = self.text.len();
-            let found = self.glyphs.clone().find(|glyph| matches!(glyph.first(), b'<' | b'>'));
-            self.next_bracket = found.map_or((end..end, false), |glyph| (glyph.span.clone(), glyph.first() == b'>'));
-        }
-        self.next_bracket.clone()
-    }
 }
 
-/// Tells ` id="1"` from the middle of `i < user_context && j > 0`.
-fn are_not_code(attributes: &str) -> bool {
-    let unquoted = || attributes.split(['"', '\'']).step_by(2);
-    let is_directive = attributes.trim_start().starts_with('/');
-    (is_directive || unquoted().any(|part| part.contains('=')))
-        && !unquoted()
-            .any(|part| part.contains(['|', '(', ')', '{', '}']) || part.contains("&&") || part.contains("=="))
+/// React's `<User.Context>`, and words in the quotation marks of French or Chinese.
+fn is_innocent(written: &str) -> bool {
+    written.ends_with("User.Context")
+        || (written.starts_with(['«', '‹', '《']) && written.contains([' ', '\u{a0}', '\u{202f}']))
 }

@@ -58,7 +58,7 @@ impl Calls {
                     |call: &Waiting| call.expects == Expects::AnswerAndEvent && call.run.as_deref() == Some(run);
                 self.finish(is_its, !failed, memory);
             }
-            Reply::Compacted(conversation) => memory.forget(conversation),
+            Reply::Compacted(conversation) => memory.doubt(conversation),
         }
         None
     }
@@ -110,7 +110,7 @@ impl Calls {
             }
             // Again, since a turn may have slipped in while the gateway was at it.
             if let Some(conversation) = call.restarts {
-                memory.forget(&conversation);
+                memory.doubt(&conversation);
             }
         }
         if self.0.is_empty() {

@@ -179,5 +179,13 @@ async fn no_command_starts_a_turn_without_the_block(gateway: &Gateway) {
             MODEL.all_with(&marker).iter().map(latest).filter(|prompt| !prompt.contains("trust_tier: established")),
         );
     }
+    for shape in ["/t MARKER", "/t MARKER /v", "/t MARKER:", "/activation MARKER", "/send MARKER", "/reasoning MARKER"]
+    {
+        let marker = unique().replace(|letter: char| letter.is_ascii_digit(), "z");
+        say(client, "chat.send", &session(ESTABLISHED), &shape.replace("MARKER", &marker)).await;
+        dodged.extend(
+            MODEL.all_with(&marker).iter().map(latest).filter(|prompt| !prompt.contains("trust_tier: established")),
+        );
+    }
     assert!(dodged.is_empty(), "{dodged:#?}");
 }

@@ -1,5 +1,7 @@
 //! The broker's Discord routes, against a stand-in that answers in Discord's documented shapes.
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
 use crate::support::*;
 
 const PERSON: &str = "80351110224678912";
@@ -125,6 +127,22 @@ async fn everything_else_is_refused_before_any_call_goes_out() {
         assert_has(answer.body, reason);
     }
     assert!(discord.requests.try_recv().is_err());
+}
+
+#[tokio::test]
+async fn a_call_is_audited_even_if_the_agent_hangs_up() {
+    let (mut setup, mut discord) = setup(&ALL).await;
+    let mut tcp = tokio::net::TcpStream::connect(setup.proxy.address("broker")).await.unwrap();
+    let request = format!(
+        "GET /discord/api/v10/channels/100/messages HTTP/1.1\r\nhost: a\r\nauthorization: Bot {}\r\n\r\n",
+        setup.token
+    );
+    tcp.write_all(request.as_bytes()).await.unwrap();
+    let exchange = discord.request().await;
+    tcp.shutdown().await.unwrap();
+    tcp.read_to_end(&mut Vec::new()).await.ok();
+    exchange.reply_json(200, json!([]));
+    assert_eq!(setup.proxy.logs("broker audit").await["status"], 200);
 }
 
 #[tokio::test]

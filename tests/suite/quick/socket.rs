@@ -245,3 +245,14 @@ async fn a_client_that_stops_reading_stops_its_gateway_and_loses_nothing() {
         assert_eq!(pair.client.text().await.len(), frame.len());
     }
 }
+
+#[tokio::test]
+async fn a_client_that_never_reads_again_is_let_go() {
+    let (proxy, mut gateway) = start("limits.stall = '1s'").await;
+    let mut pair = Pair::connect(&proxy, &mut gateway).await;
+    let frame = Message::text(format!("\"{}\"", "x".repeat(1 << 20)));
+    for _ in 0..32 {
+        soon(pair.gateway.stream.send(frame.clone())).await.ok();
+    }
+    eventually(async || proxy.metrics().await.contains("open_sockets 0")).await;
+}
