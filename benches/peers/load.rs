@@ -48,20 +48,20 @@ pub async fn idle_memory(contender: &Contender) -> [f64; 2] {
 /// CPU for each frame, while 200 sockets get 50 frames a second each.
 pub async fn streaming(contender: &Contender, tls: Option<&TlsConnector>) -> f64 {
     let mut clients = sockets(contender, 200, tls).await;
-    let run = &request("agent", &account(0), json!({"message": "hi", "frames": 200}));
+    let run = &request("agent", &account(0), json!({"message": "hi", "frames": 50}));
     let streams = join_all(clients.iter_mut().enumerate().map(async |(at, client)| {
         tokio::time::sleep(Duration::from_micros(100 * at as u64)).await;
         client.run(run).await;
     }));
-    // The middle three seconds of four, so that starting the runs is not counted.
+    // Most of one second, so that starting the runs is not counted.
     let sampling = async {
-        tokio::time::sleep(Duration::from_millis(700)).await;
+        tokio::time::sleep(Duration::from_millis(200)).await;
         let (cpu, started) = (contender.cpu_micros(), Instant::now());
-        tokio::time::sleep(Duration::from_secs(3)).await;
+        tokio::time::sleep(Duration::from_millis(700)).await;
         (contender.cpu_micros() - cpu) / (started.elapsed().as_secs_f64() * 200.0 * 50.0)
     };
     let each = tokio::join!(streams, sampling).1;
-    assert!(clients.iter().all(|client| client.events == 200));
+    assert!(clients.iter().all(|client| client.events == 50));
     each
 }
 
@@ -93,7 +93,7 @@ pub fn pgbench(database: &Postgres) -> f64 {
         "-M",
         "prepared",
         "-t",
-        "4000",
+        "500",
         "-f",
         "query.sql",
         "-D",
@@ -103,14 +103,14 @@ pub fn pgbench(database: &Postgres) -> f64 {
     let log = std::fs::read_dir(&folder).unwrap().flatten().find(|file| file.file_name() != "query.sql").unwrap();
     let log = std::fs::read_to_string(log.path()).unwrap();
     percentile(
-        &log.lines().skip(800).map(|line| line.split(' ').nth(2).unwrap().parse().unwrap()).collect::<Vec<_>>(),
+        &log.lines().skip(100).map(|line| line.split(' ').nth(2).unwrap().parse().unwrap()).collect::<Vec<_>>(),
         50,
     )
 }
 
 /// With 64 accounts sending at once: the CPU of relay and database for each run, and the 99th percentile.
 pub async fn all_at_once(contender: &Contender, database: &Postgres) -> [f64; 2] {
-    const RUNS: usize = 100;
+    const RUNS: usize = 50;
     let cpu = || contender.cpu_micros() + usage::cpu_micros(database.server.as_ref().unwrap().pid());
     let mut clients = sockets(contender, ACCOUNTS, None).await;
     let mut send = async |count: usize| {
@@ -123,7 +123,7 @@ pub async fn all_at_once(contender: &Contender, database: &Postgres) -> [f64; 2]
         });
         join_all(each).await.concat()
     };
-    send(30).await;
+    send(15).await;
     let before = cpu();
     let times = send(RUNS).await;
     [(cpu() - before) / (ACCOUNTS * RUNS) as f64, percentile(&times, 99)]
@@ -131,7 +131,7 @@ pub async fn all_at_once(contender: &Contender, database: &Postgres) -> [f64; 2]
 
 pub async fn whole_turn(contender: &Contender) -> f64 {
     let (account, mut times) = (account(0), Vec::new());
-    for _ in 0..200 {
+    for _ in 0..60 {
         times.push(
             micros(async { drop(client::turn(contender.port, &account, &agent(&account)).await.unwrap()) }).await,
         );
@@ -158,6 +158,6 @@ pub async fn burst(contender: &Contender) -> [f64; 2] {
     let (mut clients, run) = (sockets(contender, 16, None).await, large("A plain sentence. ", 10));
     let before = contender.resident_kib();
     join_all(clients.iter_mut().map(|client| client.run(&run))).await;
-    tokio::time::sleep(Duration::from_secs(2)).await;
+    tokio::time::sleep(Duration::from_secs(12)).await;
     [before, contender.resident_kib()].map(|kib| kib / 1024.0)
 }

@@ -50,12 +50,19 @@ fn main() {
         Stage { folder: folder.path(), gateway: common::gateway::start(), database: &database.url("context_proxy") };
 
     let (runtime, mut samples) = (common::runtime(), Samples::default());
-    for round in 0..rounds {
-        eprintln!("round {} of {rounds}", round + 1);
-        // Each goes first in turn, so that drift in the machine favours none.
-        for kind in KINDS.into_iter().cycle().skip(round).take(KINDS.len()) {
-            runtime.block_on(measure(kind, &stage, &database, &tls, &mut samples));
+    // Opening 8,000 sockets leaves the kernel busy for a while, so the timed loads all come first.
+    for phase in [Phase::Timed, Phase::Bulk] {
+        for round in 0..rounds {
+            eprintln!("{phase:?} loads, round {} of {rounds}", round + 1);
+            // Each goes first in turn, so that drift in the machine favours none.
+            let mut kinds = KINDS;
+            kinds.rotate_left(round % KINDS.len());
+            match phase {
+                Phase::Timed => runtime.block_on(timed(kinds, &stage, &database, &tls, &mut samples)),
+                Phase::Bulk => runtime.block_on(bulk(kinds, &stage, &mut samples)),
+            }
         }
+        eprintln!("{}", samples.table());
     }
     println!("{}\n{}", samples.table(), verdicts(&samples));
     let chart = concat!(env!("CARGO_TARGET_TMPDIR"), "/performance.svg");
@@ -63,45 +70,64 @@ fn main() {
     eprintln!("the chart is in {chart}");
 }
 
-async fn measure(kind: Kind, stage: &Stage<'_>, database: &Postgres, tls: &TlsConnector, samples: &mut Samples) {
-    let mut record = |measure: &str, value: f64| samples.record(measure, kind, value);
-    let contender = Contender::start(kind, stage, false);
-    record(FRAME, load::streaming(&contender, None).await);
-    record(TRIP, load::round_trips(&contender, &[0], 4000).await[0]);
-    if kind == Kind::Proxy {
-        record(QUERY, load::pgbench(database));
-    }
-    if kind.enriches() {
-        let trips = load::round_trips(&contender, &[0, load::HEAVY], if kind == Kind::Node { 10 } else { 2000 }).await;
-        record(HEAVY_TRIP, trips[1]);
-        record(LIGHT_TRIP, trips[0]);
-    }
-    let [cpu, slowest] = load::all_at_once(&contender, database).await;
-    if kind.enriches() {
-        record(RUN, cpu);
-    }
-    record("99th percentile, 64 at once, ms", slowest / 1000.0);
-    record("A whole turn on two fresh sockets, µs", load::whole_turn(&contender).await);
-    if kind == Kind::Proxy {
-        let [before, after] = load::burst(&contender).await;
-        record("Memory before 16 messages of 10 MB at once, MiB", before);
-        record("Memory 2 s after them, MiB", after);
-        for ((name, sample), megabytes) in TEXTS.into_iter().flat_map(|text| [(text, 1), (text, 10)]) {
-            record(
-                &format!("Scrubbing {megabytes} MB of {name}, MB/s"),
-                load::scrubbing(&contender, sample, megabytes).await,
-            );
+#[derive(Debug)]
+enum Phase {
+    Timed,
+    Bulk,
+}
+
+/// A shared machine's speed drifts within seconds, so the contenders take turns in short slices, and
+/// a round's figure is the median of its slices.
+async fn timed(kinds: [Kind; 4], stage: &Stage<'_>, database: &Postgres, tls: &TlsConnector, samples: &mut Samples) {
+    let plain = kinds.map(|kind| (kind, Contender::start(kind, stage, false)));
+    let relays = kinds.into_iter().filter(|kind| *kind != Kind::Node);
+    let secure: Vec<_> = relays.map(|kind| (kind, Contender::start(kind, stage, true))).collect();
+    let mut slices = Samples::default();
+    for _ in 0..5 {
+        for (kind, contender) in &plain {
+            slices.record(FRAME, *kind, load::streaming(contender, None).await);
         }
     }
-    drop(contender);
-    if kind != Kind::Node {
-        record(
-            "CPU for a streamed frame over TLS, µs",
-            load::streaming(&Contender::start(kind, stage, true), Some(tls)).await,
-        );
+    for (kind, contender) in &secure {
+        slices.record("CPU for a streamed frame over TLS, µs", *kind, load::streaming(contender, Some(tls)).await);
     }
-    let each = load::idle_memory(&Contender::start(kind, stage, false)).await;
-    IDLE.into_iter().zip(each).for_each(|(measure, kib)| record(measure, kib));
+    for _ in 0..9 {
+        for (kind, contender) in &plain {
+            slices.record(TRIP, *kind, load::round_trips(contender, &[0], 500).await[0]);
+        }
+        slices.record(QUERY, Kind::Proxy, load::pgbench(database));
+    }
+    for (kind, contender) in plain.iter().filter(|(kind, _)| kind.enriches()) {
+        let trips = load::round_trips(contender, &[0, load::HEAVY], if *kind == Kind::Node { 10 } else { 1000 }).await;
+        slices.record(HEAVY_TRIP, *kind, trips[1]);
+        slices.record(LIGHT_TRIP, *kind, trips[0]);
+    }
+    for _ in 0..3 {
+        for (kind, contender) in &plain {
+            let [cpu, slowest] = load::all_at_once(contender, database).await;
+            if kind.enriches() {
+                slices.record(RUN, *kind, cpu);
+            }
+            slices.record("99th percentile, 64 at once, ms", *kind, slowest / 1000.0);
+            slices.record("A whole turn on two fresh sockets, µs", *kind, load::whole_turn(contender).await);
+        }
+    }
+    samples.add_medians_of(&slices);
+}
+
+async fn bulk(kinds: [Kind; 4], stage: &Stage<'_>, samples: &mut Samples) {
+    for kind in kinds {
+        let each = load::idle_memory(&Contender::start(kind, stage, false)).await;
+        IDLE.into_iter().zip(each).for_each(|(measure, kib)| samples.record(measure, kind, kib));
+    }
+    let proxy = Contender::start(Kind::Proxy, stage, false);
+    let mut record = |measure: &str, value: f64| samples.record(measure, Kind::Proxy, value);
+    let [before, after] = load::burst(&proxy).await;
+    record("Memory before 16 messages of 10 MB at once, MiB", before);
+    record("Memory 12 s after them, MiB", after);
+    for ((name, sample), megabytes) in TEXTS.into_iter().flat_map(|text| [(text, 1), (text, 10)]) {
+        record(&format!("Scrubbing {megabytes} MB of {name}, MB/s"), load::scrubbing(&proxy, sample, megabytes).await);
+    }
 }
 
 fn verdicts(samples: &Samples) -> String {

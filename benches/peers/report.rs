@@ -27,6 +27,14 @@ impl Samples {
         self.0[at].1[kind as usize].push(value);
     }
 
+    pub fn add_medians_of(&mut self, slices: &Self) {
+        for (measure, columns) in &slices.0 {
+            for (kind, values) in KINDS.into_iter().zip(columns).filter(|(_, values)| !values.is_empty()) {
+                self.record(measure, kind, percentile(values, 50));
+            }
+        }
+    }
+
     pub fn median(&self, measure: &str, kind: Kind) -> f64 {
         percentile(&self.0.iter().find(|(name, _)| name == measure).unwrap().1[kind as usize], 50)
     }

@@ -1,5 +1,7 @@
 //! `preview`: what the agent would be given for an account, from the same pipeline as a run.
 
+use std::sync::Arc;
+
 use anyhow::Context;
 use chrono::Utc;
 use clap::Args;
@@ -43,7 +45,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     if !std::mem::replace(&mut config.enrich, true) {
         tracing::warn!("enrich is false, so runs get nothing; this is what they would get");
     }
-    let app = App::new(config)?;
+    let app = Arc::new(App::new(config)?);
     let setup = app.setup.load_full();
     if let Some(settings) = &setup.config.safe {
         match safe::owners(settings).await {

@@ -96,7 +96,9 @@ impl Style {
         if line.chars().count() > LONGEST {
             return Err(LeftOut::TooLong);
         }
-        let readings = [plain(&line), glyphs::reading(&line)];
+        // Without entities, ASCII has only one reading.
+        let is_simple = line.is_ascii() && !line.contains('&');
+        let readings: Vec<_> = [plain(&line)].into_iter().chain((!is_simple).then(|| glyphs::reading(&line))).collect();
         if scrub::holds_tag(&line) || readings.iter().any(|reading| MARKUP.is_match(reading)) {
             return Err(LeftOut::Markup);
         }
@@ -128,6 +130,9 @@ fn one_line(stored: &str) -> String {
 
 /// Lower case, with no accents and nothing invisible.
 fn plain(text: &str) -> String {
+    if text.is_ascii() {
+        return text.to_ascii_lowercase();
+    }
     let letters = text.nfkd().filter(|letter| !is_combining_mark(*letter) && !glyphs::is_invisible(*letter));
     letters.flat_map(char::to_lowercase).collect()
 }

@@ -4,6 +4,8 @@
 mod memory;
 mod segments;
 
+use std::sync::Arc;
+
 use chrono::{DateTime, Utc};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
@@ -33,7 +35,7 @@ pub struct Forward {
 
 /// `largest` is the most that the gateway will take, context included.
 pub async fn rewrite(
-    app: &App,
+    app: &Arc<App>,
     setup: &Setup,
     request: Request,
     arrived: Instant,

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::iter;
 use std::ops::Range;
 
-use memchr::{memchr, memchr2};
+use memchr::{memchr, memchr_iter};
 use serde_json::value::RawValue;
 
 /// One JSON value, as a span of its document.
@@ -204,15 +204,10 @@ impl<'a> Node<'a> {
     }
 }
 
-fn string_end(bytes: &[u8], quote: usize) -> usize {
-    let mut at = quote + 1;
-    while let Some(found) = bytes.get(at..).and_then(|rest| memchr2(b'"', b'\\', rest)) {
-        if bytes[at + found] == b'"' {
-            return at + found + 1;
-        }
-        at += found + 2;
-    }
-    bytes.len()
+fn string_end(bytes: &[u8], opening: usize) -> usize {
+    let content = &bytes[opening + 1..];
+    let is_escaped = |quote: usize| content[..quote].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
+    memchr_iter(b'"', content).find(|quote| !is_escaped(*quote)).map_or(bytes.len(), |quote| opening + quote + 2)
 }
 
 fn value_end(bytes: &[u8], start: usize) -> usize {

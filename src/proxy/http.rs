@@ -66,7 +66,7 @@ fn prepare(head: &mut Parts, peer: IpAddr, app: &App, setup: &Setup) -> Result<S
 }
 
 async fn send_with_body(
-    app: &App,
+    app: &Arc<App>,
     setup: &Arc<Setup>,
     head: Parts,
     body: Incoming,

@@ -1,5 +1,8 @@
 //! What is reported of one run: a log line, its metrics and a span.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use crate::app::App;
@@ -60,11 +63,16 @@ impl Run {
         }
     }
 
-    pub fn report(mut self, app: &App, refusal: Option<&Refusal>) {
+    /// Reports from a task of its own, which runs once the caller has forwarded the run.
+    pub fn report(mut self, app: &Arc<App>, refusal: Option<&Refusal>) {
         if let Some(refusal) = refusal {
             (self.outcome, self.cause) = (Outcome::Refused, Some(refusal.cause()));
         }
-        let added = self.arrived.elapsed();
+        let (app, added) = (app.clone(), self.arrived.elapsed());
+        tokio::spawn(async move { self.write(&app, added) });
+    }
+
+    fn write(&self, app: &App, added: Duration) {
         app.metrics.count_run(self.outcome.name(), self.tier.map_or("none", Tier::name));
         app.metrics.added_seconds.observe(added.as_secs_f64());
         tracing::info!(
@@ -80,7 +88,7 @@ impl Run {
             "run"
         );
         if let Some(traces) = &app.traces {
-            traces.record(&self, added);
+            traces.record(self, added);
         }
     }
 }

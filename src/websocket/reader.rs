@@ -49,6 +49,10 @@ impl Reader {
         self.buffer.extend_from_slice(bytes);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.buffer.is_empty()
+    }
+
     /// The next message, or `None` until more bytes are fed. A message over `limit` is refused from
     /// its header, before any of it is kept.
     pub fn next(&mut self, limit: usize) -> Result<Option<Message<'_>>, Violation> {

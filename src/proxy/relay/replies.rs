@@ -22,7 +22,7 @@ impl Relay {
                 self.hiding = None;
                 self.client.outbox.send(opcode, &payload);
             }
-            if self.may_read_gateway() {
+            if self.may_read_gateway() && !self.gateway.reader.is_empty() {
                 moved |= self.pass_on_replies()?;
             }
             let was_backed_up = self.client.outbox.is_backed_up();

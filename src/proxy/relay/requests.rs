@@ -65,12 +65,13 @@ impl Relay {
 
     /// Queues the next message. Returns `false` if there is none yet.
     fn read_request(&mut self, cx: &mut Context<'_>) -> bool {
-        let limit = self.size_limit();
         let (opcode, payload) = loop {
-            match self.client.reader.next(limit) {
-                Ok(Some(message)) => break (message.opcode, message.payload.into_owned()),
-                Ok(None) => {}
-                Err(violation) => return self.end_with(Outcome::Violation(violation)),
+            if !self.client.reader.is_empty() {
+                match self.client.reader.next(self.size_limit()) {
+                    Ok(Some(message)) => break (message.opcode, message.payload.into_owned()),
+                    Ok(None) => {}
+                    Err(violation) => return self.end_with(Outcome::Violation(violation)),
+                }
             }
             match self.client.poll_fill(cx) {
                 Poll::Ready(true) => {}

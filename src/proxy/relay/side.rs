@@ -1,7 +1,7 @@
 //! One end of a relayed socket: what was read from it, and what waits to be written to it.
 
+use std::cell::RefCell;
 use std::future::poll_fn;
-use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -10,8 +10,11 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use crate::proxy::Stream;
 use crate::websocket::{self, Opcode, Reader, Sender};
 
-/// Reads go through the stack, so a socket that has nothing to say holds no buffer.
-const READ_SIZE: usize = 32 * 1024;
+thread_local! {
+    /// Every socket is read through this, so one that has nothing to say holds no buffer.
+    static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; 64 * 1024].into());
+}
+
 /// With this much unwritten, the other end is not read until the peer catches up.
 const BACKLOG: usize = 64 * 1024;
 
@@ -66,11 +69,12 @@ impl Side {
 
     /// Feeds the reader once. `false` means that the connection is gone.
     pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
-        let mut space = [MaybeUninit::uninit(); READ_SIZE];
-        let mut buffer = ReadBuf::uninit(&mut space);
-        let is_read = ready!(Pin::new(&mut self.stream).poll_read(cx, &mut buffer)).is_ok();
-        self.reader.feed(buffer.filled());
-        Poll::Ready(is_read && !buffer.filled().is_empty())
+        SCRATCH.with_borrow_mut(|scratch| {
+            let mut buffer = ReadBuf::new(scratch);
+            let is_read = ready!(Pin::new(&mut self.stream).poll_read(cx, &mut buffer)).is_ok();
+            self.reader.feed(buffer.filled());
+            Poll::Ready(is_read && !buffer.filled().is_empty())
+        })
     }
 
     /// Writes everything that waits, in as few calls as the peer allows, and frees the space.
