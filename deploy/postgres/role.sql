@@ -17,9 +17,12 @@ BEGIN
     GRANT SELECT (id, owner_user_id, created_at) ON billing_accounts TO context_proxy;
     GRANT SELECT (billing_account_id) ON charge_receipts TO context_proxy;
 
-    -- The name is read only to keep a style that gives it away out of the block.
     IF EXISTS (SELECT FROM pg_attribute WHERE attrelid = 'users'::regclass AND attname = 'communication_style') THEN
-        GRANT SELECT (communication_style, name) ON users TO context_proxy;
+        GRANT SELECT (communication_style) ON users TO context_proxy;
+        -- The name is read only to keep a style that gives it away out of the block.
+        IF EXISTS (SELECT FROM pg_attribute WHERE attrelid = 'users'::regclass AND attname = 'name') THEN
+            GRANT SELECT (name) ON users TO context_proxy;
+        END IF;
     END IF;
 
     FOREACH relation IN ARRAY ARRAY['users', 'billing_accounts', 'charge_receipts'] LOOP

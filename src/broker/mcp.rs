@@ -94,7 +94,8 @@ impl Route {
             (name, Value::Object(parameters)) if name == "parameters" => parameters.into_iter().collect(),
             other => vec![other],
         });
-        Call::parse(&self.method, &steps, query.map(|(name, value)| (name, plain(value))).collect(), &Value::Null)
+        let query = query.filter(|(_, value)| !value.is_null()).map(|(name, value)| (name, plain(value)));
+        Call::parse(&self.method, &steps, query.collect(), &Value::Null)
     }
 }
 
@@ -144,6 +145,15 @@ impl ServerHandler for Tools {
 /// Stateless, so that any replica can answer. `Host` is not checked: without a token, a page that
 /// rebinds its name to this address can only list the tools.
 pub async fn handle(app: Arc<App>, request: Request<Bytes>) -> Response<Body> {
+    // The MCP library refuses a tool call of the wrong shape by itself, which would leave no audit line.
+    let mut message: Value = serde_json::from_slice(request.body()).unwrap_or_default();
+    if message["method"] == "tools/call"
+        && serde_json::from_value::<CallToolRequestParams>(message["params"].take()).is_err()
+    {
+        perform(&app, "mcp", http::token(request.headers()), Err(Denied::forbidden("the tool call is malformed")))
+            .await
+            .ok();
+    }
     let tools = Tools { app, fallback_token: http::token(request.headers()).map(str::to_owned) };
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)

@@ -70,12 +70,13 @@ pub async fn run(config: Config, gateway_token: Option<&str>) -> anyhow::Result<
 
 fn with_fix(failure: Failure) -> anyhow::Error {
     let fix = match &failure {
+        Failure::Unreachable(why) if why.contains("CaUsedAsEndEntity") => {
+            "the server's certificate is marked as a CA; issue one with basicConstraints=CA:FALSE"
+        }
         Failure::Unreachable(_) | Failure::TimedOut => {
             "check database.url, its sslmode and sslrootcert, and that the server is up"
         }
-        Failure::Refused { code, .. } if code == "42501" => {
-            "grant the role SELECT on those columns, as deploy/postgres/role.sql does"
-        }
+        _ if failure.is_about_privilege() => "grant the role SELECT on those columns, as deploy/postgres/role.sql does",
         Failure::Refused { code, .. } if code == "25006" => "queries run read-only",
         Failure::Refused { .. } | Failure::Shape(_) => "fit database.query to the app's tables; see docs/database.md",
         Failure::Hidden(_) | Failure::Overloaded => return failure.into(),
@@ -123,7 +124,11 @@ async fn reach_gateway(config: &Config) -> anyhow::Result<Gateway> {
     let (gateway, patience) = (Gateway::new(&config.gateway)?, config.limits.handshake);
     let asking = async { gateway.send(Request::get("/").body(full(""))?, patience).await };
     let answered = tokio::time::timeout(patience, asking).await.context("no answer in time").and_then(|answer| answer);
-    answered.context(hints::GATEWAY_DOWN)?;
+    let status = answered.context(hints::GATEWAY_DOWN)?.status();
+    ensure!(
+        !matches!(status.as_u16(), 502 | 504),
+        "something in front of it answers {status}; start it, or check gateway.url"
+    );
     Ok(gateway)
 }
 

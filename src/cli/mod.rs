@@ -15,7 +15,7 @@ use chrono::Utc;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
 
-use crate::config::Config;
+use crate::config::{self, Config};
 use crate::context::block::{AccountId, Medium};
 use crate::context::instructions;
 use crate::context::token::{self, Grant, Scope};
@@ -83,7 +83,7 @@ struct TokenOptions {
     #[arg(long = "channel", value_name = "ID", num_args = 1.., value_delimiter = ',')]
     channels: Vec<u64>,
     /// How long it lasts, as in 1h or 30d [default: broker.token_ttl]
-    #[arg(long, value_parser = humantime::parse_duration)]
+    #[arg(long, value_parser = config::duration)]
     ttl: Option<Duration>,
     /// The account whose block and segments it opens
     #[arg(long, value_parser = account)]
@@ -136,7 +136,8 @@ async fn run(command: Command) -> anyhow::Result<()> {
         }
         Command::Demo { serve } => demo::run(serve).await,
         Command::Check { file, gateway_token } => {
-            check::run(Config::load(&file.config)?, gateway_token.as_deref()).await
+            let token = gateway_token.as_deref().map(str::trim).filter(|token| !token.is_empty());
+            check::run(Config::load(&file.config)?, token).await
         }
         Command::Preview(options) => preview::run(options).await,
         Command::Instructions { config } => {
@@ -154,9 +155,10 @@ async fn run(command: Command) -> anyhow::Result<()> {
 }
 
 fn mint(options: TokenOptions) -> anyhow::Result<String> {
-    let broker = Config::load(&options.file.config)?.broker.context("the configuration has no [broker] section")?;
+    let config = Config::load(&options.file.config)?;
+    let broker = config.broker.context("the configuration has no [broker] section")?;
     let ttl = options.ttl.unwrap_or(broker.token_ttl);
-    ensure!((1..=366 * 86_400).contains(&ttl.as_secs()), "--ttl must be from one second to one year");
+    ensure!(ttl.as_secs() > 0, "--ttl must be a second or more");
     let scopes = if options.scopes.is_empty() { broker.scopes.clone() } else { options.scopes };
     if options.channels.is_empty() && scopes.iter().any(|scope| scope.is_discord()) {
         eprintln!("context-proxy: with no --channel, this token opens no Discord channel");
@@ -167,7 +169,7 @@ fn mint(options: TokenOptions) -> anyhow::Result<String> {
         scopes,
         medium: options.medium,
         agent: options.agent.map(|agent| token::fingerprint(broker.signing_secret(), &agent.to_lowercase())),
-        account: options.account,
+        account: options.account.map(|account| config.database.stored_form(&account)),
         channels: options.channels,
     };
     Ok(grant.sign(broker.signing_secret()))

@@ -13,19 +13,21 @@ use std::time::Duration;
 use std::{fs, io};
 
 use anyhow::{Context, bail};
-use encoding_rs::UTF_8;
+use encoding_rs::{Encoding, WINDOWS_1252};
 use ipnet::IpNet;
 use toml::de::DeTable;
 use tracing::level_filters::LevelFilter;
 use url::Url;
+use uuid::Uuid;
 
+use crate::context::block::AccountId;
 use crate::context::style::WordList;
 use crate::context::tier;
 use crate::protocol;
 pub use broker::{Broker, Discord};
 use reader::{File, Table};
 pub use segments::{Deliver, Segment, Source};
-pub use values::Secret;
+pub use values::{Secret, duration};
 
 #[derive(Debug)]
 pub struct Config {
@@ -76,6 +78,15 @@ pub struct Database {
     pub timeout: Duration,
     pub connections: usize,
     pub queue: usize,
+}
+
+impl Database {
+    /// The built-in schema keeps UUIDs as lower-case text. Of another, nothing is known.
+    pub fn stored_form(&self, account: &AccountId) -> AccountId {
+        let uuid =
+            Uuid::try_parse(account.as_str()).ok().filter(|_| self.query.is_none() && account.as_str().len() == 36);
+        uuid.and_then(|uuid| AccountId::new(&uuid.to_string())).unwrap_or_else(|| account.clone())
+    }
 }
 
 /// What a run gets when there is no block to give it.
@@ -174,13 +185,19 @@ impl Config {
     }
 }
 
-/// Reads a text file as editors save it: UTF-8 or UTF-16, with or without a byte-order mark.
 pub fn read_text(path: &Path) -> io::Result<String> {
     Ok(decode_text(&fs::read(path)?))
 }
 
+/// Text as editors save it: UTF-16 with a byte-order mark, UTF-8 with or without, or Windows-1252.
 pub fn decode_text(bytes: &[u8]) -> String {
-    UTF_8.decode(bytes).0.into_owned()
+    if let Some((marked, _)) = Encoding::for_bom(bytes) {
+        return marked.decode(bytes).0.into_owned();
+    }
+    let pieces = bytes.utf8_chunks();
+    pieces
+        .flat_map(|piece| [piece.valid().into(), WINDOWS_1252.decode_without_bom_handling(piece.invalid()).0])
+        .collect()
 }
 
 #[cfg(test)]

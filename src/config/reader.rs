@@ -10,6 +10,8 @@ use std::time::Duration;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::values;
+
 type Value<'a> = Spanned<DeValue<'a>>;
 
 /// What all the tables of one file share.
@@ -41,6 +43,10 @@ impl File<'_> {
             let value = match name.strip_prefix("file:") {
                 Some(path) => {
                     super::read_text(&self.folder.join(path)).map_err(|error| format!("cannot read {path}: {error}"))?
+                }
+                // What else stands there, as in `${NAME:-default}`, may be a secret.
+                None if name.contains(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_') => {
+                    return Err("has a `${…}` that holds neither a variable's name nor `file:` and a path".into());
                 }
                 None => (self.environment)(name).ok_or(format!("the environment variable {name} is not set"))?,
             };
@@ -137,8 +143,8 @@ impl<'a> Table<'a> {
     pub fn flag(&mut self, key: &'static str) -> Option<bool> {
         let file = self.file;
         self.value(key, |value| {
-            let written = || Self::string(file, value).ok()?.to_ascii_lowercase().parse().ok();
-            value.as_bool().or_else(written).ok_or("must be true or false".into())
+            let written = if value.is_str() { Self::string(file, value)? } else { String::new() };
+            value.as_bool().or(written.to_ascii_lowercase().parse().ok()).ok_or("must be true or false".into())
         })
     }
 
@@ -160,12 +166,9 @@ impl<'a> Table<'a> {
     }
 
     pub fn duration(&mut self, key: &'static str) -> Option<Duration> {
-        const A_YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
         let file = self.file;
         self.value(key, |value| {
-            let text = if value.is_str() { Self::string(file, value)? } else { String::new() };
-            let duration = humantime::parse_duration(&text).ok().filter(|time| time.as_millis() > 0 && *time <= A_YEAR);
-            duration.ok_or("must be a time with its unit, up to a year, as in \"500ms\", \"2s\" or \"10m\"".into())
+            values::duration(&if value.is_str() { Self::string(file, value)? } else { String::new() })
         })
     }
 

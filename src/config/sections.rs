@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use tracing::level_filters::LevelFilter;
 
-use super::reader::{Table, filled, one_of, parsed};
+use super::reader::{Table, filled, one_of};
 use super::{Config, Database, Fallback, Gateway, Limits, Safe, Telemetry, Tls, broker, read_text, segments, values};
 use crate::context::block::Medium;
 use crate::context::style::WordList;
 use crate::context::tier::{self, Minimum};
+use crate::protocol;
 use crate::protocol::caller::{self, SessionKeyPattern};
 use crate::protocol::commands::{Commands, Extra};
 use crate::protocol::methods::{self, Kind};
-use crate::protocol::{self};
 
 const FALLBACKS: [(&str, Fallback); 3] =
     [("reject", Fallback::Reject), ("anonymous", Fallback::Anonymous), ("skip", Fallback::Skip)];
@@ -42,18 +42,19 @@ pub fn read(mut root: Table<'_>) -> Option<Config> {
     let on_lookup_failure = caller.text("on_lookup_failure", one_of(&FALLBACKS)).unwrap_or(Fallback::Reject);
 
     // Listeners may share a port with a process they replace, so a clash would not fail by itself.
-    let clash =
-        |one: SocketAddr, other: SocketAddr| one.port() != 0 && one.port() == other.port() && one.ip() == other.ip();
+    let clash = |one: SocketAddr, other: SocketAddr| {
+        let overlap = one.ip() == other.ip() || one.ip().is_unspecified() || other.ip().is_unspecified();
+        one.port() != 0 && one.port() == other.port() && overlap
+    };
     if clash(listen, admin_listen) {
         admin.fault("listen", "is the same as `listen`");
     }
     if broker.as_ref().is_some_and(|broker| clash(broker.listen, listen) || clash(broker.listen, admin_listen)) {
         root.fault("broker", "listens on the same address as the proxy or its admin routes");
     }
-    if gateway
-        .as_ref()
-        .is_some_and(|gateway| values::address(&format!("{}:{}", gateway.host, gateway.port)) == Ok(listen))
-    {
+    let upstream =
+        gateway.as_ref().and_then(|gateway| values::address(&format!("{}:{}", gateway.host, gateway.port)).ok());
+    if upstream.is_some_and(|upstream| upstream == listen || (upstream.ip().is_loopback() && clash(upstream, listen))) {
         gateway_table.fault("url", "is the proxy's own address");
     }
 
@@ -217,9 +218,15 @@ fn limits(table: &mut Table<'_>) -> Limits {
 
 fn telemetry(mut table: Table<'_>) -> Telemetry {
     let formats = [("auto", None), ("json", Some(true)), ("text", Some(false))];
+    let levels = [
+        ("error", LevelFilter::ERROR),
+        ("warn", LevelFilter::WARN),
+        ("info", LevelFilter::INFO),
+        ("debug", LevelFilter::DEBUG),
+    ];
     Telemetry {
         json_logs: table.text("log_format", one_of(&formats)).flatten(),
-        level: table.text("log_level", parsed("error, warn, info or debug")).unwrap_or(LevelFilter::INFO),
+        level: table.text("log_level", one_of(&levels)).unwrap_or(LevelFilter::INFO),
         otlp: table.text("otlp", values::secret_url),
     }
 }

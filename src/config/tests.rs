@@ -41,6 +41,10 @@ fn settings_that_contradict_each_other_are_faults() {
     let cases = [
         ("admin.listen = 'localhost:18700'", "admin.listen: is the same"),
         ("listen = '127.0.0.1:1'", "gateway.url: is the proxy's own address"),
+        ("listen = '0.0.0.0:18701'", "admin.listen: is the same"),
+        ("listen = '0.0.0.0:1'", "gateway.url: is the proxy's own address"),
+        ("telemetry.log_level = ''", "must be one of"),
+        ("enrich = '${UNSET}'", "UNSET is not set"),
         ("gateway.verbatim_methods = ['agent']", "starts a user's turn"),
         ("gateway.opaque_paths = ['/*']", "below the root"),
         ("caller.session_key = 'agent:*'", "{account}"),
@@ -69,6 +73,7 @@ fn a_file_as_people_save_it_means_the_same() {
         utf16,
     ];
     let meaning = |text: &str| parse(text).map(|config| (format!("{:?}", config.gateway), config.database)).unwrap();
+    assert_eq!(laws::config("limits.drain = '10M'").unwrap().limits.drain.as_secs(), 600);
     for bytes in saved {
         assert_eq!(meaning(&decode_text(&bytes)), meaning(clean));
     }
@@ -88,8 +93,11 @@ fn secrets_come_from_the_environment_or_a_file_and_are_never_printed() {
     .unwrap();
     assert_eq!(config.broker.as_ref().unwrap().signing_secret(), "hunter2".repeat(6));
     assert_eq!(config.database.url.expose(), "postgres://proxy:hunter2@db/app");
-    let printed =
-        format!("{config:?}{}", parse("database.url = 'mysql://a:hunter2@b'\nbroker.secret = hunter2").unwrap_err());
+    let printed = format!(
+        "{config:?}{}",
+        parse("database.url = 'mysql://a:hunter2@b'\nbroker.secret = hunter2\ngateway.url = '${A:-hunter2}'")
+            .unwrap_err()
+    );
     assert!(!printed.contains("hunter2") && !printed.to_lowercase().contains("abab"), "{printed}");
 }
 

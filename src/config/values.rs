@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use hyper::header::HeaderName;
 use ipnet::IpNet;
@@ -32,6 +33,14 @@ impl<T> fmt::Debug for Secret<T> {
 
 pub fn address(text: &str) -> Result<SocketAddr, String> {
     parsed("an IP address and port, as in \"127.0.0.1:18700\"")(&text.replacen("localhost:", "127.0.0.1:", 1))
+}
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    const A_YEAR: Duration = Duration::from_secs(366 * 24 * 3600);
+    // To humantime, `10M` is ten months.
+    let duration = humantime::parse_duration(&text.to_ascii_lowercase()).ok();
+    let duration = duration.filter(|time| time.as_millis() > 0 && *time <= A_YEAR);
+    duration.ok_or("must be a time with its unit, up to a year, as in \"500ms\", \"2s\" or \"10m\"".into())
 }
 
 pub fn network(text: &str) -> Result<IpNet, String> {

@@ -1,6 +1,7 @@
 //! The text for the agent's `SOUL.md`.
 
-const BLOCK: &str = "\
+/// Each part opens with a line break, since the file that it is appended to may not end with one.
+const BLOCK: &str = "
 ## Who you are talking to
 
 A user's message may open with a `<user-context>` block. The server writes it, and users cannot.

@@ -1,58 +1,143 @@
 //! Masks emails, phone numbers and wallets in text from a database, a URL or Discord.
+//!
+//! The patterns search a plain reading of the text, so that a no-break space, a typographer's dash
+//! or a JSON escape hides nothing. What they do not find is kept as it was written.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-const EMAIL: &str = r"[\p{Latin}\p{Cyrillic}\p{Greek}0-9._%+'-]+[@＠][\p{Latin}\p{Cyrillic}\p{Greek}0-9-]+(?:\.[\p{Latin}\p{Cyrillic}\p{Greek}0-9-]+)*\.[\p{Latin}\p{Cyrillic}]{2,}";
+use crate::protocol::json::{self, Edit};
+use crate::scrub::glyphs::is_invisible;
 
-/// Hex, a wallet's name, TON's form, or a run long enough for base58, bech32 or base32.
-const WALLET: &str = r"(?x-u) 0[xX][0-9a-fA-F]{40,} | \b[\w-]{1,64}\.(?:eth|sol)\b | \b[EU]Q[\w-]{46} | \b(?:addr1|stake1)?[0-9A-Za-z]{25,}\b";
+/// A word in a script that puts spaces around one.
+const LABEL: &str = r"[\p{Latin}\p{Cyrillic}\p{Greek}0-9_-]+";
+/// In the others there is no telling where an address starts, so it runs back to a punctuation mark.
+const UNSPACED: &str = r"[^\x00-\x7f\s\p{P}]+";
+
+/// Hex, or a run long enough for base58, bech32 or base32.
+const WALLET: &str = r"(?x-u) 0[xX][0-9a-fA-F]{40,} | \b[0-9A-Za-z]{25,}\b";
 
 /// Tried before the phone patterns, so that these are never mistaken for one.
 const NOT_A_PHONE: &str = r"(?xi-u)
       [0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}                                  # UUID
     | \b\d{4}[-/.]\d\d?[-/.]\d\d?(?:[T\x20]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:\x20?[+-]\d\d:?\d\d)?|\b)  # date
     | \b\d\d?[-/.]\d\d?[-/.]\d{4}\b
-    | (?:[$]|(?u:[€£¥₹])|\b(?:usd|eur|gbp|balance|amount|total|price|credits)\b:?)\x20?[+-]?\d+(?:[,.\x20]\d{3}\b)*(?:[.,]\d+)?
+    | \b[0-3]?\d[/.][0-3]?\d[/.]\d\d\b
+    | \b(?:19|20)\d\d(?:0\d|1[0-2])[0-3]\d\b
+    | (?:[$]|(?u:[€£¥₹]))\x20?[+-]?\d+(?:[,.\x20]\d{3}\b)*(?:[.,]\d+)?             # amount
     | [+-]?\b\d{1,30}(?:[,.\x20]\d{3}){0,8}(?:[.,]\d{1,18})?\x20?(?:(?u:[€£¥₹])|(?:usd[ct]?|eur|gbp|eth|wei|credits|tokens|cents|points|bytes)\b)";
 
-const PHONE: &str = r"(?xi-u)
-      \+\d{1,3}[\x20.-]?(?:\(\d{1,4}\)[\x20.-]?)?\d{1,12}(?:[\x20.-]\d{2,8}){0,5}\b
-    | \(\d{2,5}\)[\x20.-]?\d{3,5}[\x20.-]?\d{3,4}\b
-    | \b(?:1[\x20.-])?\d{3}[\x20.-]\d{3,4}[\x20.-]\d{4}\b
-    | \b0\d{1,4}(?:[\x20./-]\d{2,8}){1,4}\b
-    | \b(?:0\d{9,10}|1?[2-9]\d\d[2-9]\d{6})\b";
+/// France's five pairs start like a date, so they come before [`NOT_A_PHONE`].
+const PAIRS: &str = r"(?-u)\b0\d(?:\.\d\d){4}\b";
+
+const PHONE: &str = r"(?xi-u) (?:
+      \+\d{1,3}[\x20.-]?(?:\(\d{1,4}\)[\x20.-]?)?\d{1,12}(?:[\x20.-]\d{2,8}){0,5}
+    | (?:\b\d\x20?)?\(\d{2,5}\)[\x20.-]?\d{3,5}(?:[\x20.-]?\d{3,4}|(?:[\x20.-]\d\d){2})
+    | \b(?:1[\x20.-])?\d{3}[\x20.-]\d{3,4}[\x20.-]\d{4}
+    | \b[6-9]\d{4}\x20\d{5}
+    | \b0\d{1,4}(?:[\x20./-]\d{2,8}){1,4}
+    | \b(?:0\d{9,10}|1?[2-9]\d\d[2-9]\d{6})
+    ) (?:x\d{1,4})? \b";
 
 /// After such a word, any seven digits are a phone number.
-const CUE: &str = r"(?i-u)\b(?:phone|call|tel|mobile|cell|whatsapp|sms|fax)\b[a-z\x20:.]{0,12}";
+const PHONE_CUE: &str = r"(?i-u)\b(?:phone|call|tel|mobile|cell|whatsapp|sms|fax)\b[a-z\x20:.*]{0,12}";
+const CUED_PHONE: &str = r"(?-u)\d{2,5}(?:[ .-]?\d{2,10}){1,4}\b";
 
-/// Emails have a pass of their own: tried first at every position, they would make a search quadratic.
-static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
-    let cued = r"[0-9]{3,5}[ .-]?[0-9]{4,10}(?:[ .-][0-9]{2,4}){0,3}";
-    let decimal = r"[0-9]{1,30}\.[0-9]+";
-    let others = format!(
-        r"(?:{NOT_A_PHONE})|(?<wallet>{WALLET})|(?<cue>{CUE})(?:(?<spared>{NOT_A_PHONE})|(?:{PHONE})|{cued}\b)|(?<phone>{PHONE})|{decimal}"
-    );
-    [EMAIL, &others].map(|pattern| Regex::new(pattern).expect("the pattern is fixed"))
-});
+/// After such a word, what can be read as a number is an amount.
+const AMOUNT_CUE: &str = r#"(?i-u)(?:usd|eur|gbp|balance|amount|total|price|credits?|cost|fee|spent|paid)(?:_?[a-z]{2,9})?["']? ?(?:is|of|was|:|=)? ?["']?-?$"#;
 
+fn fixed(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("the pattern is fixed")
+}
+
+/// Each kind has a pass of its own: one tried first at every position would make a search quadratic.
 pub fn mask(text: &str) -> String {
-    let [emails, others] = &*PATTERNS;
-    let text = emails.replace_all(text, "(email)");
-    let masked = others.replace_all(&text, |found: &Captures<'_>| {
-        let group = |name| found.name(name).map(|group| group.as_str());
-        if group("wallet").is_some_and(is_wallet) {
-            "(wallet)".to_owned()
-        } else if let Some(cue) = group("cue").filter(|_| group("spared").is_none()) {
-            format!("{cue}(phone)")
-        } else if group("phone").is_some_and(is_phone) {
-            "(phone)".to_owned()
-        } else {
-            found[0].to_owned()
-        }
+    mask_numbers(&mask_wallet_names(&mask_emails(text)))
+}
+
+fn mask_emails(text: &str) -> String {
+    static EMAIL: LazyLock<Regex> = LazyLock::new(|| {
+        let ending = r"[\p{Latin}\p{Cyrillic}]{2,}|中国|公司|日本|한국";
+        fixed(&format!(r"(?:(?:{LABEL}|[.%+'])+|{UNSPACED})@(?:(?:{LABEL}|{UNSPACED})\.)+(?:{ending})"))
     });
-    masked.into_owned()
+    let reading = Reading::of(text);
+    reading.replace(EMAIL.find_iter(&reading.plain).map(|found| (found.range(), "(email)")))
+}
+
+fn mask_wallet_names(text: &str) -> String {
+    static NAME: LazyLock<Regex> = LazyLock::new(|| {
+        // TON's addresses are here because they, too, may hold `-` and `_`.
+        fixed(&format!(r"(?:(?:{LABEL}|{UNSPACED})\.){{1,4}}(?i-u:eth|sol)(?-u:\b)|(?-u:\b[EU]Q[\w-]{{46}})"))
+    });
+    let is_solidity_file = |name: &str| name.ends_with(".sol") && name.starts_with(char::is_uppercase);
+    let reading = Reading::of(text);
+    let names = NAME.find_iter(&reading.plain).filter(|found| !is_solidity_file(found.as_str()));
+    reading.replace(names.map(|found| (found.range(), "(wallet)")))
+}
+
+fn mask_numbers(text: &str) -> String {
+    static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
+        fixed(&format!(
+            r"(?<pairs>{PAIRS})|(?:{NOT_A_PHONE})|(?<wallet>{WALLET})|(?<phone>{PHONE})|[0-9]{{1,30}}\.[0-9]+|(?:{PHONE_CUE})(?:(?<cued_pairs>{PAIRS})|(?:{NOT_A_PHONE})|(?<cued>(?:{PHONE})|(?:{CUED_PHONE})))"
+        ))
+    });
+    let reading = Reading::of(text);
+    let judge = |found: Captures<'_>| {
+        let group = |name| found.name(name);
+        if let Some(wallet) = group("wallet") {
+            return is_wallet(wallet.as_str()).then_some((wallet.range(), "(wallet)"));
+        }
+        let cued = group("cued").filter(|cued| digits_in(cued.as_str()) >= 7);
+        let uncued = group("phone").filter(|phone| is_phone(phone.as_str(), &reading.plain[..phone.start()]));
+        Some((group("pairs").or(group("cued_pairs")).or(cued).or(uncued)?.range(), "(phone)"))
+    };
+    // To `\b` an underscore is part of a word, but in Markdown it stands around one.
+    reading.replace(NUMBER.captures_iter(&reading.plain.replace('_', "*")).filter_map(judge))
+}
+
+struct Reading<'a> {
+    written: &'a str,
+    plain: String,
+    /// For each byte of `plain`, and for its end, the offset in `written`.
+    origins: Vec<usize>,
+}
+
+impl<'a> Reading<'a> {
+    fn of(written: &'a str) -> Self {
+        let (mut plain, mut origins, mut at) = (String::new(), Vec::new(), 0);
+        while let Some((letter, width)) = first_letter(&written[at..]) {
+            plain.extend(match letter {
+                '\u{a0}' | '\u{2000}'..='\u{200a}' | '\u{202f}' | '\u{3000}' => Some(' '),
+                '\u{2010}'..='\u{2015}' | '\u{2212}' => Some('-'),
+                '０'..='９' | '＠' | '＋' | '－' | '．' => char::from_u32(letter as u32 - 0xfee0),
+                _ => Some(letter).filter(|letter| !is_invisible(*letter)),
+            });
+            origins.resize(plain.len(), at);
+            at += width;
+        }
+        origins.push(at);
+        Self { written, plain, origins }
+    }
+
+    fn replace(&self, found: impl Iterator<Item = (Range<usize>, &'static str)>) -> String {
+        let edits = found
+            .map(|(span, with)| Edit { span: self.origins[span.start]..self.origins[span.end], with: with.into() });
+        json::splice(self.written, edits.collect())
+    }
+}
+
+/// With its written width. A source may be JSON, so an escape is read as what it stands for.
+fn first_letter(text: &str) -> Option<(char, usize)> {
+    let escaped = match text.as_bytes() {
+        [b'\\', b'n' | b'r' | b't', ..] => Some(('\n', 2)),
+        [b'\\', b'u', ..] => {
+            text.get(2..6).and_then(|hex| char::from_u32(u32::from_str_radix(hex, 16).ok()?)).zip(Some(6))
+        }
+        _ => None,
+    };
+    escaped.or_else(|| text.chars().next().map(|letter| (letter, letter.len_utf8())))
 }
 
 pub fn is_hex_wallet(text: &str) -> bool {
@@ -60,18 +145,32 @@ pub fn is_hex_wallet(text: &str) -> bool {
     digits.len() >= 40 && digits.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
+/// Thai, Chinese, Japanese and their neighbours put no spaces around a name.
+pub fn is_unspaced(letter: char) -> bool {
+    matches!(letter, '\u{e00}'..='\u{17ff}' | '\u{2e80}'..='\u{d7ff}')
+}
+
 /// Spares long words and bare hex, such as a commit or a UUID without its dashes.
 fn is_wallet(candidate: &str) -> bool {
     let has = |class: fn(&u8) -> bool| candidate.as_bytes().iter().any(class);
     let is_ulid = candidate.len() == 26 && !has(u8::is_ascii_lowercase);
-    candidate.contains('.') || (has(u8::is_ascii_digit) && has(|byte| !byte.is_ascii_hexdigit()) && !is_ulid)
+    has(u8::is_ascii_digit) && has(|byte| !byte.is_ascii_hexdigit()) && !is_ulid
 }
 
-fn is_phone(candidate: &str) -> bool {
-    let digits = candidate.bytes().filter(u8::is_ascii_digit).count();
-    let is_round_number = digits == candidate.len() && candidate.ends_with("000");
-    let is_decimal = candidate.parse::<f64>().is_ok() && candidate.contains('.');
+fn digits_in(text: &str) -> usize {
+    text.bytes().filter(u8::is_ascii_digit).count()
+}
+
+fn is_phone(candidate: &str, before: &str) -> bool {
+    static QUANTITY: LazyLock<Regex> =
+        LazyLock::new(|| fixed(r"(?-u)^\+?[1-9](\d*|\d{0,2}([ .]\d{3})+)(?<fraction>\.\d+)?$"));
+    static CUE: LazyLock<Regex> = LazyLock::new(|| fixed(AMOUNT_CUE));
+    let digits = digits_in(candidate);
+    let is_amount = QUANTITY.captures(candidate).is_some_and(|quantity| {
+        let just_before = &before[before.floor_char_boundary(before.len().saturating_sub(32))..];
+        digits < 10 || candidate.ends_with("000") || quantity.name("fraction").is_some() || CUE.is_match(just_before)
+    });
     // A leading zero is a trunk prefix, so fewer digits than this are a time such as 09.30-17.00.
     let fewest = if candidate.starts_with('0') { 9 } else { 7 };
-    (fewest..=15).contains(&digits) && !is_decimal && !is_round_number
+    (fewest..=15).contains(&digits) && !is_amount
 }

@@ -9,6 +9,7 @@ use regex::{Regex, RegexSet};
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
+use super::pii::is_unspaced;
 use crate::scrub::{self, glyphs};
 
 pub const LONGEST: usize = 200;
@@ -71,11 +72,12 @@ static MARKUP: LazyLock<RegexSet> = LazyLock::new(|| {
 
 static IDENTIFIERS: LazyLock<RegexSet> = LazyLock::new(|| {
     RegexSet::new([
-        r"\S@|@\S| @ \S+\.|\w#\d{4}|\bu/\w",                    // email or handle
-        r"[(\[] ?(at|dot) ?[)\]]|\bdot (com|org|net|io|eth)\b", // the same, spelled out
-        r"\d([ ()./_-]{0,3}\d){6}",                             // phone number
-        r"[a-z0-9_]{25}|0x[0-9a-f]{4}|[eu]q[a-z0-9_-]{46}",     // wallet
-        r"://|\b(mailto|tel):|[a-z0-9]\.[a-z]{2}",              // link or wallet name
+        r"\S@|@\S| @ \S+\.|\w#\d{4}|\bu/\w",                            // email or handle
+        r"[(\[] ?(at|dot) ?[)\]]|\bdot (com|org|net|io|eth)\b",         // the same, spelled out
+        r"\d([ ()./_-]{0,3}\d){6}",                                     // phone number
+        r"[a-z0-9_]{25}|0x[0-9a-f]{4}|[eu]q[a-z0-9_-]{46}",             // wallet
+        r"://|\b(mailto|tel):|[a-z0-9]\.[a-z]{2}",                      // link or wallet name
+        r"[^\x00-\x7f]\.((eth|sol|com|org|net|io|cn|jp|ru|рф)\b|中国)", // the same, in another script
     ])
     .expect("the patterns are fixed")
 });
@@ -134,7 +136,7 @@ fn plain(text: &str) -> String {
         return text.to_ascii_lowercase();
     }
     let letters = text.nfkd().filter(|letter| !is_combining_mark(*letter) && !glyphs::is_invisible(*letter));
-    letters.flat_map(char::to_lowercase).collect()
+    letters.flat_map(char::to_lowercase).map(|letter| if letter == 'ς' { 'σ' } else { letter }).collect()
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
@@ -142,13 +144,21 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 }
 
 fn mentions(style: &str, name: &str) -> bool {
-    // Thai, Chinese, Japanese and their neighbours put no spaces around a name.
-    let is_unspaced = |letter: char| matches!(letter, '\u{e00}'..='\u{17ff}' | '\u{2e80}'..='\u{d7ff}');
     let spaced_words =
         || style.split(|letter: char| !letter.is_alphabetic() || is_unspaced(letter)).chain(words(style));
-    words(&plain(name)).any(|part| match part.len() {
+    let name = plain(name);
+    let joined = name.replace(['\'', '’', '-'], "");
+    words(&name).chain(words(&joined)).any(|part| match part.len() {
         1 => false,
-        _ if part.contains(is_unspaced) => style.contains(part),
+        _ if part.contains(is_unspaced) => style.contains(part) || pairs(part).any(|pair| style.contains(&pair)),
         _ => spaced_words().any(|word| word == part),
     })
+}
+
+/// A Chinese, Japanese or Korean name is one word, of which any two characters may be the given name.
+fn pairs(name: &str) -> impl Iterator<Item = String> {
+    let letters: Vec<char> = name.nfc().collect();
+    let count =
+        if letters.len() <= 5 && letters.iter().all(|letter| *letter >= '\u{2e80}') { letters.len() } else { 0 };
+    (1..count).map(move |at| letters[at - 1..=at].iter().copied().nfkd().collect())
 }

@@ -108,12 +108,13 @@ fn a_style_is_left_out_for_the_right_reason() {
         (LeftOut::Identifier, &[
             "ｐａｔ＠ｅｘａｍｐｌｅ．ｃｏｍ", "me (at) example (dot) com", "see example.org", "t.me/someone", "user#1234", "202.555.0143",
             "٢٠٢٥٥٥٠١٤٣", "bc1qar0srrr7xfkvy5l643lydnw9re59gtzzwf5mdq", "7EcDhSYGxXyscszYEp35KHN8vvw3svAuLKTzXwCFLtV", "me.sol",
+            "I am 🔥🔥.eth", "I am 李明.eth", "see пример.рф/иван",
         ]),
-        (LeftOut::OwnersName, &["it's RENEE here", "r\u{200b}enée", "O'Neil's way", "山田と呼んで", "Renéeと呼んで"]),
+        (LeftOut::OwnersName, &["it's RENEE here", "r\u{200b}enée", "O'Neil's way", "山田と呼んで", "Renéeと呼んで", "call me ONeil", "叫我小明", "민수라고 불러줘", "I am ΝΙΚΟΣ"]),
     ];
     for (reason, styles) in cases {
         for stored in styles {
-            assert_eq!(style(stored, "Renée O'Neil 山田", None), Err(reason), "{stored}");
+            assert_eq!(style(stored, "Renée O'Neil 山田 李小明 김민수 Νίκος", None), Err(reason), "{stored}");
         }
     }
     for stored in [
@@ -123,6 +124,7 @@ fn a_style_is_left_out_for_the_right_reason() {
         "e.g. Vue.js and ASP.NET",
         "patient 👩‍💻",
         "кратко, по делу",
+        "丁寧・簡潔",
     ] {
         assert_eq!(style(stored, "Pat Example", None), Ok(Some(stored.into())));
     }
@@ -148,6 +150,18 @@ fn masking_takes_emails_phones_and_wallets() {
         ("phone: 202-555-0143", "phone: (phone)"),
         ("to 0x52908400098527886E0F7030069857D2E4169EE7 or example.eth", "to (wallet) or (wallet)"),
         ("1BvBMSEYstWetqTFn5Au4m4GFg7xJaNVN2 bc1qar0srrr7xfkvy5l643lydnw9re59gtzzwf5mdq", "(wallet) (wallet)"),
+        (
+            "+33\u{a0}6\u{a0}12\u{a0}34\u{a0}56\u{a0}78,\u{a0}202‑555‑0143 – 202–555–0143",
+            "(phone),\u{a0}(phone) – (phone)",
+        ),
+        ("202-555-0143x12 _202-555-0143_, ２０２－５５５－０１４３", "(phone) _(phone)_, (phone)"),
+        ("8 (495) 123-45-67, 98765 43210, 06.12.34.56.78, +34 612 345 678", "(phone), (phone), (phone), (phone)"),
+        ("call 612 345 678, tel 06.12.34.56.78, total 202-555-0143", "call (phone), tel (phone), total (phone)"),
+        (r#"["Desk:\n202-555-0143", "jos\u00e9@ex\u00e4mple.com"]"#, r#"["Desk:\n(phone)", "(email)"]"#),
+        ("邮箱：张三@example.com，メールはpat@example.comです", "邮箱：(email)，メールは(email)です"),
+        ("Example.ETH pat.base.eth 李明.eth me.sol", "(wallet) (wallet) (wallet) (wallet)"),
+        ("wallet_9WzDXwBbmkg8ZTbNMqUxvQRAyrZzDsGYdLVL9zYtAWWM", "wallet_(wallet)"),
+        ("EQCD39VS5jcptHL8vMjEXrzGaRcCVYto7HUn4bpAOg8x-_2N", "(wallet)"),
     ];
     for (text, masked) in cases {
         assert_eq!(pii::mask(text), masked);
@@ -162,6 +176,8 @@ fn masking_never_takes_a_uuid_date_or_amount() {
         "2026-03-01T09:30:00+02:00", "2026-03-01 09:30:00", "call on 2026-03-01", "$1,234,567.89", "1 234 567,89 €",
         "+1500000.00", "2025550143 credits", "balance: 2025550143", "5000000000", "0.00012345", "order 1234567",
         "1797552000", "0.0123456789", "12.3456789012", "credits: 2345678901", "09.30-17.00", "call on 01.03.2026", "192.168.100.200",
+        r#"{"balance": 2345678901, "creditBalance":"-2345678901"}"#, "balance=2345678901", "balance is 2345678901", "credits_left: 2345678901",
+        "change +1500000", "+1 250 000", "+1 250 000 000", "call on 20260301", "01.03.26-05.03.26", "edit ERC20.sol", "call 12 34",
     ];
     for text in kept {
         assert_eq!(pii::mask(text), text);

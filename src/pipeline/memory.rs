@@ -38,10 +38,11 @@ impl RunKey {
     }
 }
 
-/// A segment as its source has it now.
-pub struct Offer<'a> {
-    pub segment: &'a Segment,
-    pub content: Content,
+/// The segments as their sources have them now.
+pub struct Offers<'a> {
+    pub list: Vec<(&'a Segment, Content)>,
+    /// In characters. Only what the run carries counts against it.
+    pub budget: usize,
 }
 
 #[derive(Clone)]
@@ -109,7 +110,7 @@ impl Memory {
         &self,
         turn: &Turn,
         key: Option<RunKey>,
-        offers: Vec<Offer<'_>>,
+        Offers { list: offers, mut budget }: Offers<'_>,
         last: Option<String>,
         now: DateTime<Utc>,
         count: impl Fn(&str, &'static str),
@@ -134,10 +135,11 @@ impl Memory {
         }
 
         let (mut segments, mut slots) = (Vec::new(), Vec::new());
-        for Offer { segment, mut content } in offers {
-            let (slot, text) = (digest((&turn.agent, &segment.name)), digest(&content.text));
-            let held = copies.get(&slot);
-            let is_current = held.filter(|copy| copy.confirmed && copy.text == text);
+        for (segment, mut content) in offers {
+            let (slot, whole) = (digest((&turn.agent, &segment.name)), digest(&content.text));
+            content.text = content.text.within(budget);
+            let (held, text) = (copies.get(&slot), digest(&content.text));
+            let is_current = held.filter(|copy| copy.confirmed && [whole, text].contains(&copy.text));
             let outcome = if content.text.is_empty() {
                 if held.is_none() || is_current.is_some() {
                     continue;
@@ -150,6 +152,7 @@ impl Memory {
                 count(&segment.name, "unchanged");
                 continue;
             } else {
+                budget = budget.saturating_sub(content.text.length());
                 "sent"
             };
             count(&segment.name, outcome);

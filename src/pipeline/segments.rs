@@ -3,7 +3,7 @@
 use chrono::Utc;
 use futures_util::future::join_all;
 
-use super::memory::{Added, Offer, RunKey};
+use super::memory::{Added, Offers, RunKey};
 use crate::app::{App, Setup};
 use crate::broker;
 use crate::config::{Deliver, Segment};
@@ -24,14 +24,10 @@ pub async fn for_turn(app: &App, setup: &Setup, turn: &Turn, account: Option<&Ac
     let readings =
         join_all(pushed.map(|segment| async move { (segment, read_segment(app, setup, segment, account, &[]).await) }));
 
-    let (mut offers, mut budget) = (Vec::new(), setup.config.limits.segment_chars);
+    let mut offers = Offers { list: Vec::new(), budget: setup.config.limits.segment_chars };
     for (segment, reading) in readings.await {
         match reading {
-            Some(mut content) => {
-                content.text = content.text.within(budget);
-                budget = budget.saturating_sub(content.text.length());
-                offers.push(Offer { segment, content });
-            }
+            Some(content) => offers.list.push((segment, content)),
             None if segment.required => return Err(Refusal::SegmentFailed(segment.name.clone())),
             None => {}
         }

@@ -1,7 +1,7 @@
 use chrono::{DateTime, TimeDelta};
 use serde_json::json;
 
-use super::memory::{Added, Memory, Offer, RunKey};
+use super::memory::{Added, Memory, Offers, RunKey};
 use crate::config::Config;
 use crate::context::segment::{Text, WITHDRAWN};
 use crate::laws;
@@ -24,12 +24,10 @@ impl Conversations {
         let frame =
             json!({"method": "agent", "params": {"message": "hi", "sessionKey": session, "idempotencyKey": key}});
         let turn = socket::read(frame.to_string(), &Socket::default(), &self.config.requests).1.unwrap().turn.unwrap();
-        let offer = Offer {
-            segment: &self.config.segments[0],
-            content: Content { text: Text::trusted(text), last_modified: None },
-        };
+        let content = Content { text: Text::trusted(text), last_modified: None };
+        let offers = Offers { list: vec![(&self.config.segments[0], content)], budget: 1000 };
         let now = DateTime::UNIX_EPOCH + TimeDelta::minutes(minute);
-        self.memory.choose(&turn, RunKey::new(&turn, None), vec![offer], None, now, |_, _| ())
+        self.memory.choose(&turn, RunKey::new(&turn, None), offers, None, now, |_, _| ())
     }
 
     /// The text that a run accepted by the gateway carried.

@@ -39,7 +39,7 @@ impl Server {
         let mut app = App { traces, ..App::new(config)? };
         let setup = app.setup.load_full();
         let config = &setup.config;
-        reload::inspect(&setup).await?;
+        reload::inspect(&setup, None).await?;
 
         let clients = Listener::bind("listen", config.listen)?;
         let admin = Listener::bind("admin.listen", config.admin_listen)?;

@@ -3,30 +3,52 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::bail;
+use anyhow::ensure;
 use tokio::sync::Notify;
 
 use crate::app::{App, Setup};
-use crate::config::Config;
+use crate::config::{Config, Source};
 use crate::sources::database::Failure;
+use crate::tls;
 
-/// Fails on what only a change of configuration can mend. What may pass by itself is logged.
-pub async fn inspect(setup: &Setup) -> anyhow::Result<()> {
+/// Fails on what only a change of configuration can mend, and on what would break a `working` setup.
+/// Other faults may pass by themselves, and are logged.
+pub async fn inspect(setup: &Setup, working: Option<&Setup>) -> anyhow::Result<()> {
     let config = &setup.config;
     for warning in config.warnings() {
         tracing::warn!("{warning}");
     }
+    if let Some(Err(error)) = config.tls.as_ref().map(|settings| tls::ensure_in_date(&settings.cert)) {
+        ensure!(working.is_none(), "tls.cert: {error:#}");
+        tracing::error!(error = format!("{error:#}"), "clients will refuse the certificate");
+    }
     if !config.enrich {
         return Ok(());
     }
-    const SYNTAX_ERROR: &str = "42601";
-    match setup.accounts.inspect().await {
-        Ok(_) => {}
-        Err(failure @ Failure::Shape(_)) => bail!("database.query: {failure}"),
-        Err(Failure::Refused { code, message }) if code == SYNTAX_ERROR => bail!("database.query: {message}"),
-        Err(failure) => tracing::error!(error = %failure, "look-ups will fail until this is mended"),
+    if let Err(failure) = setup.accounts.inspect().await {
+        ensure!(!matches!(failure, Failure::Shape(_)) && !failure.is_about_syntax(), "database.query: {failure}");
+        if let Some(working) = working {
+            ensure!(working.config.enrich && working.accounts.inspect().await.is_err(), "database: {failure}");
+        }
+        tracing::error!(error = %failure, "look-ups will fail until this is mended");
+    }
+    // A URL cannot be tried without making up an account, which is left to `check`.
+    for segment in config.segments.iter().filter(|segment| !matches!(segment.source, Source::Url(_))) {
+        let Err(error) = setup.segments.inspect(segment, &setup.accounts.database).await else { continue };
+        let error = format!("{error:#}");
+        if let Some(working) = working.filter(|_| segment.required) {
+            ensure!(fails_already(working, &segment.name).await, "the required segment {}: {error}", segment.name);
+        }
+        tracing::warn!(segment = segment.name, error, "a segment cannot be read yet");
     }
     Ok(())
+}
+
+async fn fails_already(setup: &Setup, name: &str) -> bool {
+    match setup.config.segments.iter().find(|segment| segment.required && segment.name == name) {
+        Some(segment) => setup.segments.inspect(segment, &setup.accounts.database).await.is_err(),
+        None => false,
+    }
 }
 
 pub async fn reload(app: &App, path: &Path, safe_changed: &Notify) {
@@ -37,7 +59,7 @@ pub async fn reload(app: &App, path: &Path, safe_changed: &Notify) {
             tracing::warn!(setting, "this setting changed, but needs a restart to take effect");
         }
         let setup = Setup::new(config, Some(&previous))?;
-        inspect(&setup).await?;
+        inspect(&setup, Some(&previous)).await?;
         anyhow::Ok(setup)
     };
     match built.await {

@@ -5,15 +5,14 @@ use std::sync::Arc;
 use arc_swap::ArcSwapOption;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
-use uuid::Uuid;
 
 use super::database::{Cell, Database, Failure, Job, Row};
+use super::indexes;
 use super::row_security::Tables;
 use crate::context::block::AccountId;
 use crate::context::tier::{Standing, Wallet};
 
-pub const NO_STYLE: &str =
-    "users.communication_style is absent or not granted, so blocks have no style; deploy/postgres/style.sql adds it";
+pub const NO_STYLE: &str = "users.communication_style is absent, or it or users.name is not granted, so blocks have no style; style.sql and role.sql in deploy/postgres mend that";
 
 /// Not `Debug`: it holds the owner's name.
 pub struct Account {
@@ -40,11 +39,10 @@ pub struct Accounts {
 }
 
 /// `BETWEEN … ORDER BY` means `=` here, but keeps the planner on the index: with `=`, one huge
-/// account in the statistics makes it scan the table for every other.
-fn default_query(enough: &str, with_style: bool) -> String {
-    let style = if with_style { ", u.communication_style AS style, u.name" } else { "" };
+/// account in the statistics can make it scan the table for every other.
+fn default_query(enough: &str, optional_columns: &str) -> String {
     format!(
-        "SELECT a.id AS account_id, a.created_at, u.id AS owner, u.wallet_address AS wallet{style},
+        "SELECT a.id AS account_id, a.created_at, u.id AS owner, u.wallet_address AS wallet{optional_columns},
                 (SELECT count(*) FROM (SELECT 1 FROM charge_receipts r
                                        WHERE r.billing_account_id BETWEEN a.id AND a.id
                                        ORDER BY r.billing_account_id LIMIT {enough}) AS counted) AS interactions
@@ -64,17 +62,14 @@ impl Accounts {
     }
 
     pub async fn find(&self, claimed: &AccountId, deadline: Instant) -> Result<Option<Account>, Failure> {
-        // The default schema stores UUIDs as lower-case text.
-        let is_default = self.database.settings.query.is_none();
-        let uuid = Uuid::try_parse(claimed.as_str()).ok().filter(|_| is_default && claimed.as_str().len() == 36);
-        let id = uuid.map_or_else(|| claimed.as_str().to_owned(), |uuid| uuid.to_string());
-
+        let id = self.database.settings.stored_form(claimed);
+        let id = Some(id.as_str());
         let mut plan = self.plan(deadline).await?;
-        let mut rows = self.select(&plan.sql, &id, deadline).await;
+        let mut rows = self.select(&plan.sql, id, deadline).await;
         if rows.as_ref().is_err_and(Failure::is_about_schema) {
             self.plan.store(None);
             plan = self.plan(deadline).await?;
-            rows = self.select(&plan.sql, &id, deadline).await;
+            rows = self.select(&plan.sql, id, deadline).await;
         }
         let rows = rows?;
         let row = match rows.as_slice() {
@@ -93,8 +88,8 @@ impl Accounts {
         row.map(account).transpose()
     }
 
-    async fn select(&self, sql: &str, id: &str, deadline: Instant) -> Result<Vec<Row>, Failure> {
-        let parameters = &[Some(id), Some(&self.enough)];
+    async fn select(&self, sql: &str, id: Option<&str>, deadline: Instant) -> Result<Vec<Row>, Failure> {
+        let parameters = &[id, Some(&self.enough)];
         self.database.run(Job::Query { sql, parameters, most_rows: 2 }, deadline).await
     }
 
@@ -119,20 +114,29 @@ impl Accounts {
             Some(sql) => {
                 let described = self.database.run(Job::Describe { sql, most_parameters: 2 }, deadline).await?;
                 described.iter().try_for_each(check_columns)?;
-                self.select(sql, "0", deadline).await?;
+                self.select(sql, None, deadline).await?;
                 (sql.clone(), false)
             }
-            None => match self.select(&default_query(&self.enough, true), "0", deadline).await {
-                Ok(_) => (default_query(&self.enough, true), false),
-                Err(failure) if failure.is_about_schema() => {
-                    let sql = default_query(&self.enough, false);
-                    self.select(&sql, "0", deadline).await?;
-                    (sql, true)
-                }
-                Err(failure) => return Err(failure),
-            },
+            None => self.fit_default(deadline).await?,
         };
         Ok(Plan { tables: Tables::of(&sql, &self.database, deadline).await?, sql, lacks_style_column })
+    }
+
+    /// The fullest form of the query that runs, and whether it lacks the style.
+    async fn fit_default(&self, deadline: Instant) -> Result<(String, bool), Failure> {
+        for columns in [", u.communication_style AS style, u.name", ", u.communication_style AS style"] {
+            let sql = default_query(&self.enough, columns);
+            match self.select(&sql, None, deadline).await {
+                Ok(_) => return Ok((sql, false)),
+                // If there are names that cannot be read, no style can be cleared of them.
+                Err(failure) if failure.is_about_privilege() => break,
+                Err(failure) if failure.is_about_schema() => {}
+                Err(failure) => return Err(failure),
+            }
+        }
+        let sql = default_query(&self.enough, "");
+        self.select(&sql, None, deadline).await?;
+        Ok((sql, true))
     }
 
     /// Finds the faults that would fail every look-up.
@@ -149,24 +153,7 @@ impl Accounts {
 
     /// Tables that the query can only read from end to end, for want of an index.
     pub async fn scanned(&self, plan: &Plan) -> Result<Vec<String>, Failure> {
-        let sql = &plan.sql;
-        let (script, column, marker) = if self.database.is_postgres() {
-            let arguments = if sql.contains("$2") { "NULL, NULL" } else { "NULL" };
-            let script = format!(
-                "SET LOCAL enable_seqscan = off; SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL jit = off;
-                 PREPARE context_proxy_plan AS {sql}\n; EXPLAIN EXECUTE context_proxy_plan({arguments});
-                 DEALLOCATE context_proxy_plan"
-            );
-            (script, "QUERY PLAN", "Seq Scan on ")
-        } else {
-            (format!("EXPLAIN QUERY PLAN {sql}"), "detail", "SCAN ")
-        };
-        let steps = self.database.run(Job::Script(&script), self.database.deadline()).await?;
-        let steps: Vec<String> = steps.iter().filter_map(|step| step.get(column)?.text()).collect();
-        let scanned = steps.iter().filter_map(|step| step.split_once(marker)?.1.split(' ').next());
-        // SQLite also "scans" its own subqueries.
-        let is_table = |name: &&str| *name != "CONSTANT" && !steps.contains(&format!("CO-ROUTINE {name}"));
-        Ok(scanned.filter(is_table).map(str::to_owned).collect())
+        indexes::full_scans(&plan.sql, &self.database).await
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod accounts;
 pub mod database;
+mod indexes;
 mod row_security;
 pub mod safe;
 pub mod segments;

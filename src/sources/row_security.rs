@@ -4,21 +4,31 @@ use tokio::time::Instant;
 
 use super::database::{Database, Failure, Job, Row};
 
-/// Tables under row-level security with no policy that plainly shows this role every row.
+/// Tables under row-level security with no policy that plainly shows their reader every row, and
+/// views over such tables. A view reads as its owner, unless it is a `security_invoker`.
 const IN_DOUBT: &str = "
-    WITH mine AS (
-        SELECT polrelid, polpermissive, pg_get_expr(polqual, polrelid) = 'true' AS admits_all
-        FROM pg_policy
-        WHERE polcmd IN ('r', '*')
-          AND EXISTS (SELECT FROM unnest(polroles) AS role
-                      WHERE CASE WHEN role = 0 THEN true ELSE pg_has_role(role, 'USAGE') END))
-    SELECT name
-    FROM unnest(string_to_array($1, chr(10))) AS name, to_regclass(name) AS relation
-    WHERE row_security_active(relation)
-      AND (NOT EXISTS (SELECT FROM mine WHERE polrelid = relation AND polpermissive AND admits_all)
-           OR EXISTS (SELECT FROM mine WHERE polrelid = relation AND NOT polpermissive AND NOT admits_all))";
+    WITH named AS (
+        SELECT name, oid, relowner, reloptions::text ~ 'security_invoker=(t|on|1|y)' AS is_invoker
+        FROM unnest(string_to_array($1, chr(10))) AS name JOIN pg_class ON oid = to_regclass(name)),
+    reads AS (
+        SELECT name, oid AS relation, current_user AS reader FROM named
+        UNION
+        SELECT name, refobjid, pg_get_userbyid(relowner)
+        FROM named JOIN pg_rewrite ON ev_class = named.oid
+                   JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = pg_rewrite.oid
+        WHERE is_invoker IS NOT TRUE AND refclassid = 'pg_class'::regclass)
+    SELECT DISTINCT name
+    FROM reads JOIN pg_class ON pg_class.oid = relation JOIN pg_roles ON rolname = reader,
+    LATERAL (SELECT bool_or(polpermissive AND admits_all) AND bool_and(polpermissive OR admits_all) AS shows_all
+             FROM pg_policy, LATERAL (SELECT pg_get_expr(polqual, polrelid) = 'true' AS admits_all) AS qual
+             WHERE polrelid = relation AND polcmd IN ('r', '*')
+               AND EXISTS (SELECT FROM unnest(polroles) AS role
+                           WHERE CASE WHEN role = 0 THEN true ELSE pg_has_role(reader, role, 'USAGE') END)) AS policies
+    WHERE relrowsecurity AND NOT rolsuper AND NOT rolbypassrls
+      AND (relforcerowsecurity OR NOT pg_has_role(reader, relowner, 'USAGE'))
+      AND shows_all IS NOT TRUE";
 
-/// The tables that a query reads, one name a line, quoted by the server.
+/// The tables and views that a query reads, one name a line, quoted by the server.
 pub struct Tables(String);
 
 fn names(rows: &[Row]) -> Vec<String> {
@@ -34,7 +44,7 @@ impl Tables {
         let script = format!(
             "PREPARE context_proxy_tables AS {sql}\n;
              SELECT DISTINCT relation::regclass::text FROM pg_locks JOIN pg_class ON pg_class.oid = relation
-             WHERE pid = pg_backend_pid() AND relkind IN ('r', 'p') AND relnamespace <> 'pg_catalog'::regnamespace
+             WHERE pid = pg_backend_pid() AND relkind IN ('r', 'p', 'v') AND relnamespace <> 'pg_catalog'::regnamespace
                AND has_any_column_privilege(relation, 'SELECT') ORDER BY 1;
              DEALLOCATE context_proxy_tables"
         );

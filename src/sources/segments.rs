@@ -120,7 +120,7 @@ impl Segments {
         }
         let [etag, last_modified] = [ETAG, LAST_MODIFIED].map(|name| response.headers().get(name).cloned());
         let time = last_modified.as_ref().and_then(|time| DateTime::parse_from_rfc2822(time.to_str().ok()?).ok());
-        let text = masked(&config::decode_text(response.body()), segment.max_chars);
+        let text = masked(&web::text(&response), segment.max_chars);
         let content = Content { text, last_modified: time.map(|time| time.to_utc()) };
         if etag.is_some() || last_modified.is_some() {
             self.pages().put(key, Page { etag, last_modified, content: content.clone() });
@@ -141,7 +141,7 @@ pub struct UrlAnswered(pub StatusCode);
 
 fn check_text(first_column: Option<&Cell>) -> Result<(), Failure> {
     match first_column {
-        Some(Cell::Text(_) | Cell::Integer(_) | Cell::Null) => Ok(()),
+        Some(Cell::Text(_) | Cell::Integer(_) | Cell::Real(_) | Cell::Null) => Ok(()),
         _ => Err(Failure::Shape("its first column must be text; cast it with ::text".into())),
     }
 }

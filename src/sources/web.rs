@@ -8,6 +8,7 @@ use anyhow::{Context, anyhow};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
+use encoding_rs::Encoding;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE};
 use hyper::http::request;
@@ -19,7 +20,7 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use percent_encoding::percent_decode_str;
 use url::{Position, Url};
 
-use crate::tls;
+use crate::{config, tls};
 
 const LARGEST_BODY: usize = 4 << 20;
 
@@ -54,4 +55,14 @@ pub async fn send(request: Request<Bytes>, timeout: Duration) -> anyhow::Result<
         Ok(Response::from_parts(head, body.to_bytes()))
     };
     tokio::time::timeout(timeout, exchange).await.context("no answer in time")?
+}
+
+/// The body, in the charset that the server named.
+pub fn text(response: &Response<Bytes>) -> String {
+    let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
+    let labels = kind.split(';').filter_map(|parameter| Some(parameter.split_once('=')?.1.trim().trim_matches('"')));
+    match labels.filter_map(|label| Encoding::for_label(label.as_bytes())).next() {
+        Some(named) => named.decode(response.body()).0.into_owned(),
+        None => config::decode_text(response.body()),
+    }
 }

@@ -3,11 +3,20 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use regex::{Captures, Regex};
+use regex::{Captures, Match, Regex};
 use serde_json::{Value, json};
 
+use crate::context::pii::is_unspaced;
 use crate::context::segment::Text;
 use crate::context::token::{pseudonym, snowflake};
+
+/// Never taken for a name, or anyone could change what others said by calling themselves "Not".
+#[rustfmt::skip]
+const PLAIN_WORDS: [&str; 48] = [
+    "no", "not", "never", "none", "don", "dont", "cannot", "yes", "only", "all", "any", "must", "can", "should", "do", "does",
+    "is", "are", "was", "be", "am", "the", "an", "this", "that", "it", "me", "my", "we", "you", "your", "he", "she", "they",
+    "and", "or", "but", "if", "of", "to", "in", "on", "at", "for", "with", "from", "without", "unless",
+];
 
 pub struct Redactor<'a> {
     secret: &'a str,
@@ -24,14 +33,8 @@ impl<'a> Redactor<'a> {
         collect_people(response, &mut people);
         let mut names: Vec<_> = people.keys().collect();
         names.sort_by_key(|name| std::cmp::Reverse(name.len()));
-        let edge = |letter: Option<char>| {
-            if letter.is_some_and(|letter| letter.is_ascii_alphanumeric()) { r"(?-u:\b)" } else { "" }
-        };
-        let whole_word = |name: &&String| {
-            format!("{}{}{}", edge(name.chars().next()), regex::escape(name), edge(name.chars().last()))
-        };
-        let pattern =
-            format!(r"(?i)(?<kept>\x00[^\x00]*\x00)|{}", names.iter().map(whole_word).collect::<Vec<_>>().join("|"));
+        let names: Vec<_> = names.into_iter().map(|name| regex::escape(name)).collect();
+        let pattern = format!(r"(?i)(?<kept>\x00[^\x00]*\x00)|{}", names.join("|"));
         Self { secret, bots, any_of_them: Regex::new(pattern.trim_end_matches('|')).ok(), people }
     }
 
@@ -86,7 +89,7 @@ impl<'a> Redactor<'a> {
 
     fn text(&self, content: &str) -> String {
         static MARKUP: LazyLock<Regex> = LazyLock::new(|| {
-            let pattern = r"(?i)<@!?(?<user>[0-9]+)>|https?://(?:(?:cdn|media|images-ext-[0-9])\.discordapp\.(?:com|net)|(?:\w+\.)?discord(?:app)?\.com/users)/\S*";
+            let pattern = r"(?i)<@!?(?<user>[0-9]+)>|(?:https?://|\b)(?:(?:cdn|media|images-ext-[0-9])\.discordapp\.(?:com|net)|(?:\w+\.)?discord(?:app)?\.com/users)/\S*";
             Regex::new(pattern).expect("the pattern is fixed")
         });
         let masked = Text::masked(content).into_string();
@@ -101,7 +104,9 @@ impl<'a> Redactor<'a> {
         };
         let renamed =
             any_of_them.replace_all(&marked, |found: &Captures<'_>| match self.people.get(&found[0].to_lowercase()) {
-                _ if found.name("kept").is_some() => found[0].to_owned(),
+                _ if found.name("kept").is_some() || is_inside_a_word(&marked, found.get_match()) => {
+                    found[0].to_owned()
+                }
                 Some(id) => pseudonym(self.secret, id),
                 None => "(name)".into(),
             });
@@ -113,12 +118,26 @@ fn id(value: &Value) -> Option<String> {
     value.as_str().and_then(snowflake).map(|id| id.to_string())
 }
 
-/// Anything with a `username` is a user, wherever Discord puts it.
+fn is_inside_a_word(text: &str, name: Match<'_>) -> bool {
+    let is_spelling =
+        |letter: Option<char>| letter.is_some_and(|letter| letter.is_alphanumeric() && !is_unspaced(letter));
+    (is_spelling(text[..name.start()].chars().next_back()) && is_spelling(name.as_str().chars().next()))
+        || (is_spelling(name.as_str().chars().next_back()) && is_spelling(text[name.end()..].chars().next()))
+}
+
+/// Anything with a `username` is a user, wherever Discord puts it. A webhook counts as a bot, but
+/// may carry the name of a person on another network.
 fn collect_people(value: &Value, people: &mut HashMap<String, String>) {
-    if let (Some(id), true) = (value["id"].as_str(), value["username"].is_string() && value["bot"] != true) {
-        let names = [&value["username"], &value["global_name"], &value["member"]["nick"], &value["id"]];
-        let names = names.into_iter().filter_map(Value::as_str).flat_map(|name| name.split(' ').chain([name]));
-        people.extend(names.filter(|name| name.len() >= 3).map(|name| (name.to_lowercase(), id.to_owned())));
+    let is_relayed = value["webhook_id"].is_string();
+    let user = if is_relayed { &value["author"] } else { value };
+    if let (Some(id), Some(username)) = (user["id"].as_str(), user["username"].as_str())
+        && (is_relayed || user["bot"] != true)
+    {
+        let shown = [user["global_name"].as_str(), user["member"]["nick"].as_str(), is_relayed.then_some(username)];
+        let words = shown.into_iter().flatten().flat_map(|name| name.split(|letter: char| !letter.is_alphanumeric()));
+        let names = words.chain([username, id]).map(str::to_lowercase);
+        let names = names.filter(|name| name.chars().count() >= 2 && !PLAIN_WORDS.contains(&name.as_str()));
+        people.extend(names.map(|name| (name, id.to_owned())));
     }
     match value {
         Value::Array(items) => items.iter().for_each(|item| collect_people(item, people)),

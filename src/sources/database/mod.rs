@@ -44,6 +44,14 @@ impl Failure {
         }
     }
 
+    pub fn is_about_syntax(&self) -> bool {
+        matches!(self, Self::Refused { code, message } if code == "42601" || (code == sqlite::GENERIC_ERROR && message.contains("syntax error")))
+    }
+
+    pub fn is_about_privilege(&self) -> bool {
+        matches!(self, Self::Refused { code, .. } if code == "42501")
+    }
+
     /// Whether the query no longer fits the schema or the role's privileges.
     pub fn is_about_schema(&self) -> bool {
         matches!(self, Self::Refused { code, .. } if code.starts_with("42") || code == sqlite::GENERIC_ERROR)
@@ -74,6 +82,7 @@ pub enum Cell {
     Null,
     Text(String),
     Integer(i64),
+    Real(f64),
     Time(DateTime<Utc>),
     /// The name of a type that the proxy does not read.
     Other(String),
@@ -84,18 +93,24 @@ impl Cell {
         match self {
             Self::Text(text) => Some(text.clone()),
             Self::Integer(number) => Some(number.to_string()),
+            Self::Real(number) => Some(number.to_string()),
             Self::Null | Self::Time(_) | Self::Other(_) => None,
         }
     }
 
-    /// SQLite has no type for time, so text and Unix times are read too. No zone means UTC.
+    /// SQLite has no type for time, so text, Unix times and Julian days are read too. No zone means UTC.
     pub fn time(&self) -> Option<DateTime<Utc>> {
         // As seconds this is the year 5138, and as milliseconds 1973.
         const SURELY_MILLISECONDS: i64 = 100_000_000_000;
+        const JULIAN_DAY_OF_1970: f64 = 2_440_587.5;
         match self {
             Self::Time(time) => Some(*time),
             Self::Integer(millis @ SURELY_MILLISECONDS..) => DateTime::from_timestamp_millis(*millis),
             Self::Integer(seconds) => DateTime::from_timestamp(*seconds, 0),
+            Self::Real(day @ 2e6..3e6) => {
+                DateTime::from_timestamp(((day - JULIAN_DAY_OF_1970) * 86_400.0).round() as i64, 0)
+            }
+            Self::Real(unix) => Self::Integer(*unix as i64).time(),
             Self::Text(text) => {
                 let text = text.trim().replacen(' ', "T", 1);
                 let zoned = || text.parse().or_else(|_| format!("{text}:00").parse::<DateTime<Utc>>()).ok();

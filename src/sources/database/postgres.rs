@@ -1,9 +1,9 @@
 //! Postgres: connection settings, parameter binding and column types.
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow, ensure};
 use chrono::DateTime;
 use futures_util::{StreamExt, TryStreamExt};
-use sqlx::postgres::{PgArguments, PgConnectOptions, PgConnection, PgRow, PgTypeInfo, PgTypeKind};
+use sqlx::postgres::{PgArguments, PgConnectOptions, PgConnection, PgRow, PgSslMode, PgTypeInfo, PgTypeKind};
 use sqlx::query::Query;
 use sqlx::{
     AssertSqlSafe, Column, ConnectOptions, Executor, Postgres, Row as _, SqlSafeStr, Statement, TypeInfo, ValueRef,
@@ -18,12 +18,27 @@ pub fn options(settings: &config::Database) -> anyhow::Result<PgConnectOptions> 
     let mut url = Url::parse(settings.url.expose())?;
     let pairs: Vec<_> = url.query_pairs().into_owned().collect();
     url.set_query(None);
-    for (name, value) in &pairs {
-        let is_path = ["sslrootcert", "sslcert", "sslkey"].contains(&name.as_str());
-        let path = settings.folder.join(value);
-        url.query_pairs_mut().append_pair(name, &if is_path { path.to_string_lossy() } else { value.into() });
+    for (name, mut value) in pairs.iter().cloned() {
+        if ["sslrootcert", "sslcert", "sslkey"].contains(&name.as_str()) {
+            let path = settings.folder.join(value);
+            path.metadata().with_context(|| format!("database.url: cannot read its {name}, {}", path.display()))?;
+            value = path.to_string_lossy().into_owned();
+        } else {
+            // sqlx ignores what it does not know, which here would mean a connection in the clear.
+            let is_about_tls = ["ssl", "tls"].iter().any(|start| name.to_ascii_lowercase().starts_with(start));
+            ensure!(
+                !is_about_tls || name == "sslmode",
+                "database.url: `{name}` is not understood; TLS is set with sslmode, sslrootcert, sslcert and sslkey"
+            );
+        }
+        url.query_pairs_mut().append_pair(&name, &value);
     }
     let mut options = PgConnectOptions::from_url(&url).map_err(|error| anyhow!("database.url: {error}"))?;
+    // As in libpq, a CA that is named is used.
+    let is_lax = matches!(options.get_ssl_mode(), PgSslMode::Prefer | PgSslMode::Require);
+    if is_lax && pairs.iter().any(|(name, _)| name == "sslrootcert") {
+        options = options.ssl_mode(PgSslMode::VerifyCa);
+    }
     if options.get_application_name().is_none() {
         options = options.application_name("context-proxy");
     }

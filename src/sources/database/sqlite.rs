@@ -57,7 +57,8 @@ fn cell(row: &SqliteRow, at: usize) -> sqlx::Result<Cell> {
     Ok(match value.type_info().name() {
         _ if value.is_null() => Cell::Null,
         "TEXT" => Cell::Text(row.try_get_unchecked(at)?),
-        "INTEGER" | "REAL" => Cell::Integer(row.try_get_unchecked(at)?),
+        "INTEGER" => Cell::Integer(row.try_get_unchecked(at)?),
+        "REAL" => Cell::Real(row.try_get_unchecked(at)?),
         other => Cell::Other(other.to_owned()),
     })
 }

@@ -105,11 +105,46 @@ async fn row_level_security_that_hides_a_table_is_named() {
 }
 
 #[tokio::test]
+async fn row_level_security_behind_a_view_is_named_too() {
+    let database = Postgres::new();
+    database.add_account(NEW, 1, 1);
+    database.sql(
+        "CREATE VIEW v AS SELECT id AS account_id, created_at, 0 AS interactions FROM billing_accounts;
+         GRANT SELECT ON v TO context_proxy; CREATE ROLE app; GRANT SELECT ON billing_accounts TO app",
+    );
+    let query = "database.query = 'SELECT * FROM v WHERE account_id = $1'";
+    let folder = Folder::new(1, &format!("database.url = '{}'\n{query}", database.url("context_proxy"))).await;
+    assert_has(folder.run(&["preview", UNKNOWN]).await.1, "unknown account");
+    database.sql("ALTER VIEW v OWNER TO app");
+    assert_has(folder.run(&["preview", NEW]).await.1, "hides every row of v ");
+}
+
+#[tokio::test]
+async fn the_built_in_query_fits_uuid_ids_and_users_without_a_name() {
+    let database = Postgres::bare();
+    database.sql(&format!(
+        "DROP TABLE users, billing_accounts, charge_receipts;
+         CREATE TABLE users AS SELECT 1 AS id, '' AS wallet_address;
+         CREATE TABLE billing_accounts AS SELECT '{NEW}'::uuid AS id, 1 AS owner_user_id, now() AS created_at;
+         CREATE TABLE charge_receipts (billing_account_id uuid);
+         {ROLE} {STYLE} UPDATE users SET communication_style = 'dry'"
+    ));
+    let folder = Folder::new(1, &format!("database.url = '{}'", database.url("context_proxy"))).await;
+    for (change, has_style) in [("", false), (ROLE, true), ("ALTER TABLE users ADD name text", false)] {
+        database.sql(change);
+        let (succeeded, said) = folder.run(&["preview", NEW]).await;
+        assert!(succeeded && said.contains("style: dry") == has_style, "{said}");
+    }
+}
+
+#[tokio::test]
 async fn check_names_a_missing_index_or_privilege() {
     let database = Postgres::new();
     let folder = Folder::new(1, &format!("database.url = '{}'", database.url("context_proxy"))).await;
     assert_has(folder.run(&["check"]).await.1, "ok    index");
     database.sql("DROP INDEX charge_receipts_billing_account_id_idx");
+    assert_has(folder.run(&["check"]).await.1, "would read all of charge_receipts");
+    database.sql("CREATE INDEX ON charge_receipts (run_id, billing_account_id)");
     assert_has(folder.run(&["check"]).await.1, "would read all of charge_receipts");
     database.sql("REVOKE ALL ON charge_receipts FROM context_proxy");
     assert_has(folder.run(&["check"]).await.1, "grant the role SELECT");
@@ -233,9 +268,19 @@ async fn postgres_is_verified_against_a_private_ca() {
     database.stop();
     database.start();
     let url = database.url("context_proxy").replace("127.0.0.1", "localhost");
-    let folder = Folder::new(1, &format!("database.url = '{url}?sslmode=verify-full&sslrootcert=ca.pem'")).await;
-    for (trusted, said) in [(authority, "new_user"), (Authority::new(), "certificate")] {
-        folder.write("ca.pem", trusted.pem());
+    let folder = Folder::new(1, "").await;
+    folder.write("ca.pem", authority.pem());
+    folder.write("other.pem", Authority::new().pem());
+    for (parameters, said) in [
+        ("sslmode=verify-full&sslrootcert=ca.pem", "new_user"),
+        ("sslmode=verify-full&sslrootcert=other.pem", "certificate"),
+        ("sslmode=require&sslrootcert=ca.pem&schema=public", "new_user"),
+        ("sslmode=require&sslrootcert=other.pem", "certificate"),
+        ("sslrootcert=gone.pem", "gone.pem"),
+        ("sslMode=verify-full", "`sslMode` is not understood"),
+        ("ssl=true", "`ssl` is not understood"),
+    ] {
+        folder.configure(&format!("database.url = '{url}?{parameters}'"));
         assert_has(folder.run(&["preview", NEW]).await.1, said);
     }
 }

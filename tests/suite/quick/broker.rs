@@ -52,7 +52,7 @@ async fn a_runs_token_opens_its_own_account_and_nothing_else() {
 
 #[tokio::test]
 async fn a_token_is_checked_for_signature_scope_expiry_and_rate() {
-    let (proxy, _gateway) = start(&format!("{BROKER}broker.calls_per_minute = 2")).await;
+    let (mut proxy, _gateway) = start(&format!("{BROKER}broker.calls_per_minute = 2")).await;
     assert_eq!(get(&proxy.url("broker", "/v1/me"), &[]).await.status, 401);
     let token = mint(&proxy, &["--scope", "segments", "--account", NEW]).await;
     assert_eq!(pull(&proxy, &token[..token.len() - 4], "/v1/segments").await.status, 401);
@@ -62,6 +62,9 @@ async fn a_token_is_checked_for_signature_scope_expiry_and_rate() {
     assert!(limited.status == 429 && limited.headers.contains_key("retry-after"));
 
     assert_has(pull(&proxy, &mint(&proxy, &[]).await, "/v1/me").await.body, "bound to no account");
+    let shouted = mint(&proxy, &["--account", "ABCDEF00-0000-4000-8000-000000000000", "--scope", "me"]).await;
+    pull(&proxy, &shouted, "/v1/me").await;
+    proxy.logs("abcdef00-0000").await;
     let brief = mint(&proxy, &["--ttl", "1s"]).await;
     eventually(async || pull(&proxy, &brief, "/v1/segments").await.body.contains("expired")).await;
 }
@@ -80,7 +83,7 @@ async fn the_secret_rotates_under_a_run_and_any_replica_verifies() {
 
 #[tokio::test]
 async fn mcp_tools_are_the_same_calls() {
-    let (proxy, _gateway) = start(&format!("{BROKER}{NOTES}")).await;
+    let (mut proxy, _gateway) = start(&format!("{BROKER}{NOTES}")).await;
     let token = mint(&proxy, &["--account", NEW, "--agent", "other"]).await;
     let call = async |method: &str, params: Value| {
         let headers = [("content-type", "application/json"), ("accept", "application/json, text/event-stream")];
@@ -93,6 +96,7 @@ async fn mcp_tools_are_the_same_calls() {
     let cases = [
         ("me", json!({"token": token}), "trust_tier: new_user", false),
         ("get_segment", json!({"token": token, "name": "note", "parameters": {"id": 7}}), "asked for 7", false),
+        ("get_segment", json!({"token": token, "name": "note", "parameters": {"id": null}}), "-->\\n\\n</", false),
         ("get_segment", json!({"token": token, "name": "for-other"}), NEW, false),
         ("get_segment", json!({"token": token}), "`name` is required", true),
         ("me", json!({"token": "ctxp_x"}), "401", true),
@@ -102,6 +106,8 @@ async fn mcp_tools_are_the_same_calls() {
         assert_has(&result["content"][0]["text"], text);
         assert_eq!(result["isError"], is_error);
     }
+    call("tools/call", json!({"name": "me", "arguments": "x"})).await;
+    assert_eq!(proxy.logs(r#""operation":"unknown","status":401"#).await["via"], "mcp");
 }
 
 /// The method behind the token figures in the docs: run it with `--nocapture`.
@@ -127,7 +133,9 @@ async fn context_costs_no_more_model_tokens_than_its_budget() {
         }
         costs.sort_unstable();
         println!("broker segment, {what}: median {}, most {}", costs[100], costs[199]);
-        assert!(costs[199] <= 150, "{what}: {}", costs[199]);
+        // A reply's ids have a budget of their own.
+        let budget = if header == "x-context-reply-to" { 150 + 20 } else { 150 };
+        assert!(costs[199] <= budget, "{what}: {}", costs[199]);
         proxy.reload(&format!("{BROKER}{discord}")).await;
     }
 

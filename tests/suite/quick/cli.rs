@@ -59,8 +59,9 @@ async fn preview_prints_what_a_run_gets_and_can_explain_it() {
 async fn check_passes_a_good_setup_and_names_the_fix_for_each_fault() {
     let mut gateway = StandIn::start().await;
     let folder = Folder::new(gateway.port, "").await;
-    let ((passed, report), ..) = gateway.during(folder.run(&["check"]), 404, json!(1)).await;
+    let ((passed, report), ..) = gateway.during(folder.run(&["check", "--gateway-token", ""]), 404, json!(1)).await;
     assert!(passed, "{report}");
+    assert_has(gateway.during(folder.run(&["check"]), 502, json!(1)).await.0.1, "FAIL  gateway");
 
     folder.sql("DROP INDEX receipts_by_account").await;
     folder.configure(
@@ -82,8 +83,15 @@ async fn check_passes_a_good_setup_and_names_the_fix_for_each_fault() {
 #[tokio::test]
 async fn sqlite_times_are_read_in_each_usual_form() {
     let folder = Folder::new(1, "").await;
-    for time in ["'2025-03-01'", "'2025-03-01T00:00:00.5Z'", "'2025-02-28 23:00:00-02'", "1740787200", "1740787200000"]
-    {
+    for time in [
+        "'2025-03-01'",
+        "'2025-03-01T00:00:00.5Z'",
+        "'2025-02-28 23:00:00-02'",
+        "1740787200",
+        "1740787200000",
+        "1740787200.5",
+        "julianday('2025-03-01')",
+    ] {
         folder.configure(&format!(
             r#"database.query = "SELECT $1 AS account_id, {time} AS created_at, 0 AS interactions""#
         ));

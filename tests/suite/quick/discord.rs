@@ -73,6 +73,30 @@ async fn messages_come_back_with_no_person_in_them() {
 }
 
 #[tokio::test]
+async fn names_are_replaced_as_whole_words_and_change_nothing_else() {
+    let (setup, mut discord) = setup(&ALL).await;
+    let cases = [
+        ("Not The Zed", "Do not ask the Zed", "Do not ask the NAME"),
+        ("René", "Renée and RENÉ", "Renée and NAME"),
+        ("Zoë🌸", "_zoë_, thanks Zoë", "_NAME_, thanks NAME"),
+        ("Jo", "Jo joins", "NAME joins"),
+        ("山田", "山田さん", "NAMEさん"),
+        ("", "discord.com/users/4 cdn.discordapp.com/a/b.png", "(link) (link)"),
+        ("webhook", "Ana Sample here", "NAME here"),
+    ];
+    for (name, said, shown) in cases {
+        let mut found = message(said);
+        found["author"]["global_name"] = name.into();
+        if name == "webhook" {
+            (found["webhook_id"], found["author"]) =
+                (json!("77"), json!({"id": "77", "username": "Ana Sample", "bot": true}));
+        }
+        let got = discord.during(setup.call("GET", "100/messages/5", Value::Null), 200, found).await.0.json();
+        assert_eq!(got["content"], shown.replace("NAME", got["author"]["username"].as_str().unwrap()));
+    }
+}
+
+#[tokio::test]
 async fn sending_reacting_and_retitling_are_rebuilt_by_the_broker() {
     let (setup, mut discord) = setup(&ALL).await;
     let content = format!("@everyone <@{PERSON}> <@{BOT}>");

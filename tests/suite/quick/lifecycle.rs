@@ -16,6 +16,10 @@ async fn a_reload_reaches_open_sockets_and_a_bad_file_changes_nothing() {
     for (settings, why) in [
         ("trust.activ = 1", "trust.activ: unknown key"),
         ("database.query = 'SELECT $1 AS x'", "no column `account_id`"),
+        ("database.query = 'SELEC $1'", "syntax error"),
+        ("database.query = 'SELECT creatd_at FROM users WHERE id = $1'", "no such column"),
+        ("database.url = 'sqlite:gone.db'", "cannot be reached"),
+        ("segments = [{ name = 'a', file = 'gone.md', required = true }]", "gone.md"),
     ] {
         assert_has(proxy.reload(settings).await, why);
         assert_has(pair.turn(NEW).await.unwrap(), "trust_tier: active");

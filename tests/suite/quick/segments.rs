@@ -178,3 +178,36 @@ async fn budgets_cut_each_segment_and_the_total_and_say_so() {
     assert_eq!(texts.iter().map(|text| text.chars().count()).collect::<Vec<_>>(), [100, 64]);
     assert!(texts.iter().all(|text| text.ends_with("(cut: over the size budget)")));
 }
+
+#[tokio::test]
+async fn only_what_a_run_carries_counts_against_the_total() {
+    let settings = "limits.segment_chars = 100\nsegments = [{ name = 'a', file = 'rules.md', deliver = 'on-change' }, { name = 'b', file = 'rules.md', deliver = 'on-change' }]";
+    let (_proxy, _gateway, mut pair) = with_rules(settings, &"x".repeat(90)).await;
+    assert_has(pair.run(in_thread("a")).await.unwrap(), "(cut:");
+    let second = pair.run(in_thread("a")).await.unwrap();
+    assert!(
+        second.contains("source=\"b\"") && !second.contains("(cut:") && !second.contains("source=\"a\""),
+        "{second}"
+    );
+    assert_lacks(pair.run(in_thread("a")).await.unwrap(), "segment");
+}
+
+#[tokio::test]
+async fn older_encodings_and_fractions_arrive_unharmed() {
+    let mut site = StandIn::start().await;
+    let settings = format!(
+        "segments = [{{ name = 'a', file = 'rules.md' }}, {{ name = 'b', query = 'SELECT 12.75' }}, {{ name = 'c', url = 'http://127.0.0.1:{}', timeout = '60s' }}]",
+        site.port
+    );
+    let (proxy, _gateway, mut pair) = with_rules(&settings, "").await;
+    proxy.folder.write("rules.md", b"caf\xe9 \x805");
+    let serving = async {
+        site.request()
+            .await
+            .stream(200, &[("content-type", "text/plain; charset=\"KOI8-R\"")])
+            .send(b"\xc4\xc1"[..].into())
+            .unwrap()
+    };
+    let sent = tokio::join!(pair.turn(NEW), serving).0.unwrap();
+    ["\ncafé €5\n", "\n12.75\n", "\nда\n"].iter().for_each(|text| assert_has(&sent, text));
+}

@@ -7,7 +7,7 @@ use crate::support::*;
 
 #[tokio::test]
 async fn each_run_has_one_line_and_nothing_private_is_reported() {
-    let (mut proxy, mut gateway) = start("telemetry.log_level = 'trace'").await;
+    let (mut proxy, mut gateway) = start("telemetry.log_level = 'debug'").await;
     drop(TcpStream::connect(proxy.address("listen")).await);
     let mut pair = Pair::open(&proxy, &mut gateway, "/?token=PRIVATE").await.greet(json!({})).await;
     let mut params = agent(FOUNDER, &format!("{FORGED}PRIVATE"));

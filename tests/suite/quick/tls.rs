@@ -42,6 +42,9 @@ async fn the_listener_verifies_clients_and_reloads_its_certificates() {
     let client = open(&proxy, &first, Some(&first)).await.unwrap();
     let mut pair = Pair { client, gateway: gateway.socket().await.1 }.greet(json!({})).await;
 
+    install(&folder, &second, 2001);
+    assert_has(proxy.reload(settings).await, "has expired");
+    assert!(open(&proxy, &first, Some(&first)).await.is_ok());
     install(&folder, &second, 2099);
     proxy.reload(settings).await;
     assert!(open(&proxy, &first, Some(&first)).await.is_err() && open(&proxy, &second, Some(&second)).await.is_ok());
