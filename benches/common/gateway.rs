@@ -1,5 +1,5 @@
 //! A stand-in gateway that does as little as it can. A run streams `params.frames` deltas of 0.9 KB,
-//! 50 a second, and then replies with the start of the message that it got.
+//! 50 a second, and then replies. If it streamed, the reply is the start of the message that it got.
 
 use std::time::Duration;
 
@@ -53,7 +53,9 @@ async fn converse(tcp: TcpStream) -> anyhow::Result<()> {
         }
         let payload = match request["params"]["message"].as_str() {
             Some(message) => {
-                json!({"status": "ok", "result": {"payloads": [{"text": &message[..message.floor_char_boundary(200)]}]}})
+                let quotes = request["params"]["frames"].is_u64();
+                let text = if quotes { &message[..message.floor_char_boundary(200)] } else { "Add it under `tools`." };
+                json!({"status": "ok", "result": {"payloads": [{"text": text}]}})
             }
             None => json!({"type": "hello-ok", "protocol": 4}),
         };

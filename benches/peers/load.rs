@@ -33,6 +33,13 @@ async fn micros(work: impl Future<Output = ()>) -> f64 {
     started.elapsed().as_secs_f64() * 1e6
 }
 
+/// Whether the gateway gets a true block, so that no contender is measured doing less than its job.
+pub async fn adds_the_block(contender: &Contender) -> bool {
+    let run = request("agent", &account(0), json!({"message": "hi", "frames": 0}));
+    let answer = Client::connect(contender.port, None).await.unwrap().call(&run).await.unwrap();
+    answer.contains("trust_tier: established") && answer.contains("communication_style: direct")
+}
+
 /// KiB for each idle socket, at 2,000 and at 8,000, in a process that has served little else.
 pub async fn idle_memory(contender: &Contender) -> [f64; 2] {
     let mut open = sockets(contender, 16, None).await;

@@ -62,7 +62,6 @@ fn main() {
                 Phase::Bulk => runtime.block_on(bulk(kinds, &stage, &mut samples)),
             }
         }
-        eprintln!("{}", samples.table());
     }
     println!("{}\n{}", samples.table(), verdicts(&samples));
     let chart = concat!(env!("CARGO_TARGET_TMPDIR"), "/performance.svg");
@@ -82,6 +81,9 @@ async fn timed(kinds: [Kind; 4], stage: &Stage<'_>, database: &Postgres, tls: &T
     let plain = kinds.map(|kind| (kind, Contender::start(kind, stage, false)));
     let relays = kinds.into_iter().filter(|kind| *kind != Kind::Node);
     let secure: Vec<_> = relays.map(|kind| (kind, Contender::start(kind, stage, true))).collect();
+    for (kind, contender) in &plain {
+        assert_eq!(load::adds_the_block(contender).await, kind.enriches(), "{}", kind.name());
+    }
     let mut slices = Samples::default();
     for _ in 0..5 {
         for (kind, contender) in &plain {

@@ -104,7 +104,10 @@ impl Style {
         if scrub::holds_tag(&line) || readings.iter().any(|reading| MARKUP.is_match(reading)) {
             return Err(LeftOut::Markup);
         }
-        if readings.iter().any(|reading| IDENTIFIERS.is_match(&INNOCENT.replace_all(reading, " "))) {
+        if readings
+            .iter()
+            .any(|reading| IDENTIFIERS.is_match(reading) && IDENTIFIERS.is_match(&INNOCENT.replace_all(reading, " ")))
+        {
             return Err(LeftOut::Identifier);
         }
         if owners_name.is_some_and(|name| readings.iter().any(|reading| mentions(reading, name))) {
@@ -123,6 +126,11 @@ impl Style {
 
 /// Stops just past the limit, so that a huge value costs no more than a long one.
 fn one_line(stored: &str) -> String {
+    let is_tidy =
+        stored.len() <= LONGEST && stored.bytes().all(|byte| matches!(byte, b' '..=b'~')) && !stored.contains("  ");
+    if is_tidy {
+        return stored.trim_ascii().to_owned();
+    }
     // Joiners and the emoji selector are part of how some scripts and emoji are spelled.
     let is_kept = |letter: &char| !glyphs::is_invisible(*letter) || "\u{200c}\u{200d}\u{fe0f}".contains(*letter);
     let words = stored.split(char::is_whitespace).filter(|word| !word.is_empty());
@@ -144,14 +152,15 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 }
 
 fn mentions(style: &str, name: &str) -> bool {
-    let spaced_words =
-        || style.split(|letter: char| !letter.is_alphabetic() || is_unspaced(letter)).chain(words(style));
+    const JOINERS: [char; 3] = ['\'', '’', '-'];
+    let spaced = style.split(|letter: char| !letter.is_alphabetic() || is_unspaced(letter));
+    let used: Vec<&str> = spaced.chain(words(style)).collect();
     let name = plain(name);
-    let joined = name.replace(['\'', '’', '-'], "");
+    let joined = if name.contains(JOINERS) { name.replace(JOINERS, "") } else { String::new() };
     words(&name).chain(words(&joined)).any(|part| match part.len() {
         1 => false,
         _ if part.contains(is_unspaced) => style.contains(part) || pairs(part).any(|pair| style.contains(&pair)),
-        _ => spaced_words().any(|word| word == part),
+        _ => used.contains(&part),
     })
 }
 

@@ -1,5 +1,7 @@
 //! Finds out which account a request speaks for.
 
+use std::collections::BTreeMap;
+
 use regex::Regex;
 
 use super::json::{self, Node};
@@ -47,17 +49,12 @@ impl FromIterator<(String, String)> for Headers {
 impl Headers {
     pub fn behind(&self, outbound: Option<Node<'_>>) -> Self {
         let members = outbound.into_iter().flat_map(Node::members).filter(|(_, value)| value.raw() != "null");
-        let mut pairs: Vec<(String, String, String)> = Vec::new();
-        for (name, value) in members {
-            let written = name.text().unwrap_or_default();
-            let value = value.text().unwrap_or(value.raw().into());
-            pairs.push((written.trim().to_ascii_lowercase(), written.into_owned(), value.into_owned()));
-        }
         // Of keys written alike only the last reaches the gateway; keys that differ in case all do.
-        pairs.reverse();
-        pairs.sort_by(|one, other| one.1.cmp(&other.1));
-        pairs.dedup_by(|one, other| one.1 == other.1);
-        let outbound = pairs.into_iter().map(|(name, _, value)| (name, value));
+        let mut written = BTreeMap::new();
+        written.extend(members.map(|(name, value)| (name.text().unwrap_or_default(), value)));
+        let outbound = written.into_iter().map(|(name, value)| {
+            (name.trim().to_ascii_lowercase(), value.text().unwrap_or(value.raw().into()).into_owned())
+        });
         outbound.chain(self.0.iter().cloned()).collect()
     }
 

@@ -7,8 +7,8 @@ use std::borrow::Cow;
 use std::iter;
 use std::ops::Range;
 
-use memchr::{memchr, memchr_iter};
-use serde_json::value::RawValue;
+use memchr::{memchr, memchr_iter, memchr2_iter};
+use serde::de::IgnoredAny;
 
 /// One JSON value, as a span of its document.
 #[derive(Clone, Copy, Debug)]
@@ -28,7 +28,7 @@ pub enum Step<'a> {
 
 /// Accepts exactly what JavaScript's `JSON.parse` does.
 pub fn parse(source: &str) -> Option<Node<'_>> {
-    serde_json::from_str::<&RawValue>(source).ok()?;
+    serde_json::from_str::<IgnoredAny>(source).ok()?;
     Some(skim(source))
 }
 
@@ -41,9 +41,10 @@ pub fn skim(source: &str) -> Node<'_> {
 
 /// `text` as it is written between the quotes of a JSON string.
 pub fn escape(text: &str) -> String {
-    let mut quoted = serde_json::Value::from(text).to_string();
+    let mut quoted = serde_json::to_string(text).unwrap_or_default();
     quoted.pop();
-    quoted.split_off(1)
+    quoted.drain(..quoted.len().min(1));
+    quoted
 }
 
 impl<'a> Node<'a> {
@@ -79,7 +80,7 @@ impl<'a> Node<'a> {
     /// A string's text. A lone surrogate reads as U+FFFD.
     pub fn text(self) -> Option<Cow<'a, str>> {
         let written = self.raw().strip_prefix('"')?.strip_suffix('"')?;
-        if memchr(b'\\', written.as_bytes()).is_none() {
+        if !written.as_bytes().contains(&b'\\') {
             return Some(Cow::Borrowed(written));
         }
         let mut text = String::with_capacity(written.len());
@@ -181,6 +182,10 @@ impl<'a> Node<'a> {
     }
 
     pub fn nests_deeper_than(self, limit: usize) -> bool {
+        // Counting brackets, in strings or not, settles nearly every case.
+        if memchr2_iter(b'{', b'[', self.raw().as_bytes()).nth(limit).is_none() {
+            return false;
+        }
         let mut depth = 0_usize;
         self.walk().any(|step| {
             match step {

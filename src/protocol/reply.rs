@@ -1,8 +1,9 @@
 //! Reads the few gateway frames that the proxy acts on. Streamed events are told by their first bytes.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
-use memchr::memmem;
+use memchr::memmem::Finder;
 
 use super::Conversation;
 use super::json::{self, Node};
@@ -28,9 +29,10 @@ pub struct Interest {
 
 pub fn read<'a>(payload: &'a [u8], interest: &Interest) -> Option<Reply<'a>> {
     if let Some(event) = payload.strip_prefix(br#"{"type":"event","event":"#) {
-        let says = |member: &str| memmem::find(event, member.as_bytes()).is_some();
-        let is_wanted = (interest.run_endings && event.starts_with(br#""chat""#) && !says(r#""state":"delta""#))
-            || (interest.compactions && event.starts_with(br#""agent""#) && says(r#""stream":"compaction""#));
+        static DELTA: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(r#""state":"delta""#));
+        static COMPACTION: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(r#""stream":"compaction""#));
+        let is_wanted = (interest.run_endings && event.starts_with(br#""chat""#) && DELTA.find(event).is_none())
+            || (interest.compactions && event.starts_with(br#""agent""#) && COMPACTION.find(event).is_some());
         if !is_wanted {
             return None;
         }

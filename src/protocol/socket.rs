@@ -47,8 +47,11 @@ pub enum Expects {
 const LONGEST_ID: usize = 1024;
 
 pub fn read(text: String, socket: &Socket, rules: &Rules) -> (Call, Result<Request, Refusal>) {
-    let mut call = Call { raw_id: raw_id(json::skim(&text).get("id")), expects: Expects::Nothing };
-    let request = scrubbed(text, rules).and_then(|request| classify(request, &mut call, socket, rules));
+    let [id, method] = json::skim(&text).pick(["id", "method"]);
+    let mut call = Call { raw_id: raw_id(id), expects: Expects::Nothing };
+    let is_verbatim =
+        method.and_then(Node::text).is_some_and(|method| rules.verbatim_methods.iter().any(|name| *name == method));
+    let request = scrubbed(text, is_verbatim, rules).and_then(|request| classify(request, &mut call, socket, rules));
     (call, request)
 }
 
@@ -58,13 +61,12 @@ fn raw_id(id: Option<Node<'_>>) -> String {
     usable.unwrap_or(r#""invalid""#).to_owned()
 }
 
-fn scrubbed(text: String, rules: &Rules) -> Result<Request, Refusal> {
+fn scrubbed(text: String, is_verbatim: bool, rules: &Rules) -> Result<Request, Refusal> {
     let frame = rules.parse(&text)?;
     if !frame.is_object() {
         return Err(Refusal::Malformed("a request must be a JSON object"));
     }
-    let is_verbatim = |method: Node<'_>| rules.verbatim_methods.iter().any(|name| method.is(name));
-    if frame.get("method").is_some_and(is_verbatim) { Ok(Request::as_it_came(text)) } else { Request::scrubbed(text) }
+    if is_verbatim { Ok(Request::as_it_came(text)) } else { Request::scrubbed(text) }
 }
 
 fn classify(mut request: Request, call: &mut Call, socket: &Socket, rules: &Rules) -> Result<Request, Refusal> {
@@ -111,6 +113,10 @@ struct TurnParams<'a> {
     message: Option<Node<'a>>,
     text: Cow<'a, str>,
     session_key: Option<Cow<'a, str>>,
+    outbound_headers: Option<Node<'a>>,
+    channel: Option<Node<'a>>,
+    agent: Option<Node<'a>>,
+    idempotency_key: Option<Node<'a>>,
     has_attachments: bool,
     was_scrubbed: bool,
     /// The client asked the gateway not to look for commands.
@@ -129,13 +135,19 @@ impl<'a> TurnParams<'a> {
                 break;
             }
         }
-        let [session_key, attachments, suppressed, intent] =
-            params.pick([method.session, "attachments", "suppressCommandInterpretation", "intent"]);
+        #[rustfmt::skip]
+        let [session_key, outbound_headers, channel, agent, idempotency_key, attachments, suppressed, intent] = params.pick([
+            method.session, OUTBOUND_HEADERS, "channel", "agentId", "idempotencyKey", "attachments", "suppressCommandInterpretation", "intent",
+        ]);
         Ok(Self {
             params,
             message,
             text,
             session_key: session_key.and_then(Node::text),
+            outbound_headers,
+            channel,
+            agent,
+            idempotency_key,
             has_attachments: attachments.is_some_and(|list| list.items().next().is_some()),
             was_scrubbed,
             is_literal: suppressed.is_some_and(Node::is_true) || intent.is_some(),
@@ -181,17 +193,17 @@ impl<'a> TurnParams<'a> {
     }
 
     fn turn(&self, slot: Slot, method: &Method, socket: &Socket, rules: &Rules) -> Turn {
-        let [outbound, channel, agent, idempotency_key] =
-            self.params.pick([OUTBOUND_HEADERS, "channel", "agentId", "idempotencyKey"]);
-        let headers = socket.headers.behind(outbound);
+        let [channel, agent, idempotency_key] =
+            [self.channel, self.agent, self.idempotency_key].map(|node| node.and_then(Node::text));
+        let headers = socket.headers.behind(self.outbound_headers);
         let session_key = self.session_key.as_deref();
         Turn {
             method: method.name,
             caller: rules.caller.identify(&headers, session_key),
-            medium: channel.and_then(Node::text).as_deref().and_then(Medium::named).unwrap_or(rules.socket_medium),
-            agent: agent_name(agent.and_then(Node::text).as_deref(), session_key),
+            medium: channel.as_deref().and_then(Medium::named).unwrap_or(rules.socket_medium),
+            agent: agent_name(agent.as_deref(), session_key),
             conversation: session_key.filter(|_| !commands::is_aside(&self.text)).and_then(Conversation::new),
-            idempotency_key: idempotency_key.and_then(Node::text).map(Cow::into_owned),
+            idempotency_key: idempotency_key.map(Cow::into_owned),
             slot,
             headers,
         }

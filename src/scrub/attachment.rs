@@ -13,6 +13,9 @@ use crate::protocol::json::{Edit, Node, Step};
 const BINARY_SIGNATURES: [&[u8]; 9] =
     [b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"RIFF", b"%PDF", b"PK\x03\x04", b"\x1f\x8b", b"OggS", b"ID3"];
 
+/// The members that may hold a file.
+pub const KEYS: [&str; 3] = ["content", "data", "file_data"];
+
 /// Where an HTTP body has its messages: in an object, in a list, in the body.
 const MESSAGE_DEPTH: usize = 3;
 
@@ -20,8 +23,7 @@ const MESSAGE_DEPTH: usize = 3;
 #[derive(Default)]
 struct Holder<'a> {
     depth: usize,
-    /// Its `content`, `data` and `file_data`.
-    contents: [Option<Node<'a>>; 3],
+    contents: [Option<Node<'a>>; KEYS.len()],
     /// Its `mimeType` and `media_type`.
     media_types: [Option<Node<'a>>; 2],
     is_message: bool,
@@ -60,13 +62,14 @@ pub fn edits(document: Node<'_>) -> Result<Vec<Edit>, Tangled> {
                 depth = depth.saturating_sub(1);
             }
             Step::Text { key: Some(key), value } => match &*key.text().unwrap_or_default() {
-                "content" => holder_at(&mut holders, depth).contents[0] = Some(value),
-                "data" => holder_at(&mut holders, depth).contents[1] = Some(value),
-                "file_data" => holder_at(&mut holders, depth).contents[2] = Some(value),
                 "mimeType" => holder_at(&mut holders, depth).media_types[0] = Some(value),
                 "media_type" => holder_at(&mut holders, depth).media_types[1] = Some(value),
                 "role" if depth == MESSAGE_DEPTH && in_messages => holder_at(&mut holders, depth).is_message = true,
-                _ => {}
+                other => {
+                    if let Some(at) = KEYS.iter().position(|key| *key == other) {
+                        holder_at(&mut holders, depth).contents[at] = Some(value);
+                    }
+                }
             },
             Step::Text { key: None, .. } | Step::Key(_) => {}
         }

@@ -2,11 +2,24 @@
 //! inside a string, or in an attachment.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
-use super::glyphs::SEAM;
+use regex::Regex;
+
+use super::glyphs::{self, SEAM};
 use super::tags::{self, Remove};
 use super::{MOST_LAYERS, Tangled, attachment};
 use crate::protocol::json::{self, Edit, Node, Step};
+
+/// One search that most requests fail, and so are never read string by string. A tag needs an opening,
+/// an attachment needs its key, and in JSON only `\u` can spell either in another way, at any depth.
+pub fn may_need_edits(source: &str) -> bool {
+    static SIGNS: LazyLock<Regex> = LazyLock::new(|| {
+        let keys = attachment::KEYS.join("|");
+        Regex::new(&format!(r#"{}|\\u|"(?:{keys})"#, glyphs::openings())).expect("the pattern is fixed")
+    });
+    SIGNS.is_match(source)
+}
 
 /// One pass. It stops at the first kind of finding, so that its edits never overlap.
 pub fn edits(document: Node<'_>, remove: Remove, layer: usize) -> Result<Vec<Edit>, Tangled> {

@@ -81,8 +81,7 @@ impl<'a> Glyphs<'a> {
 
     /// Passes over text that cannot start a tag. This vectorised search is all that most text costs.
     pub fn skip_to_opening(&mut self) {
-        static OPENINGS: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(&format!("[{OPENING}&\u{e003c}]")).expect("the pattern is fixed"));
+        static OPENINGS: LazyLock<Regex> = LazyLock::new(|| Regex::new(&openings()).expect("the pattern is fixed"));
         self.at = OPENINGS.find_at(self.text, self.at).map_or(self.text.len(), |found| found.start());
     }
 }
@@ -105,6 +104,11 @@ impl Iterator for Glyphs<'_> {
             }
         }
     }
+}
+
+/// A pattern for the characters with which a tag can start.
+pub fn openings() -> String {
+    format!("[{OPENING}&\u{e003c}]")
 }
 
 /// How a whole text reads, for checks that need no spans. What has no likeness reads as `þ`, which

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use memchr::memmem;
+use memchr::memmem::Finder;
 use regex::{Regex, bytes};
 
 use super::document::relocate;
@@ -40,7 +40,7 @@ fn fixed<T>(compiled: Result<T, regex::Error>) -> T {
     compiled.expect("the pattern is fixed")
 }
 
-/// One search that nearly every frame fails, and then costs nothing more.
+/// One search that nearly every message fails, and then costs nothing more.
 pub fn may_hold_ours(payload: &[u8]) -> bool {
     static TRACES: LazyLock<bytes::Regex> = LazyLock::new(|| {
         let pattern = format!("<use|context>|<context-|segment>|ctx:prov|trust_tier: |member_since: |{TOKEN_PREFIX}");
@@ -52,23 +52,29 @@ pub fn may_hold_ours(payload: &[u8]) -> bool {
 /// What a client may see of a JSON message, if that is not the message itself. Broker tokens are
 /// masked even when `hide` is off.
 pub fn for_client(payload: &[u8], hide: bool) -> Option<Vec<u8>> {
+    if !hide || is_streamed_reply(payload) {
+        return mask_tokens(payload);
+    }
     if !may_hold_ours(payload) {
         return None;
     }
-    let hidden = (hide && !is_streamed_reply(payload)).then(|| without_context(payload)).flatten();
+    let hidden = without_context(payload);
     mask_tokens(hidden.as_deref().unwrap_or(payload)).or(hidden)
 }
 
 fn is_streamed_reply(payload: &[u8]) -> bool {
+    static CHAT: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(r#""state":"delta""#));
+    static AGENT: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(r#""stream":"assistant""#));
     let head = &payload[..payload.len().min(512)];
-    let says = |member: &str| memmem::find(head, member.as_bytes()).is_some();
-    (head.starts_with(br#"{"type":"event","event":"chat","#) && says(r#""state":"delta""#))
-        || (head.starts_with(br#"{"type":"event","event":"agent","#) && says(r#""stream":"assistant""#))
+    (head.starts_with(br#"{"type":"event","event":"chat","#) && CHAT.find(head).is_some())
+        || (head.starts_with(br#"{"type":"event","event":"agent","#) && AGENT.find(head).is_some())
 }
 
 fn mask_tokens(payload: &[u8]) -> Option<Vec<u8>> {
     static TOKEN: LazyLock<bytes::Regex> =
         LazyLock::new(|| fixed(bytes::Regex::new(&format!("{TOKEN_PREFIX}[A-Za-z0-9_-]{{24,}}"))));
+    static PREFIX: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(TOKEN_PREFIX));
+    PREFIX.find(payload)?;
     match TOKEN.replace_all(payload, format!("{TOKEN_PREFIX}masked").as_bytes()) {
         Cow::Owned(masked) => Some(masked),
         Cow::Borrowed(_) => None,

@@ -36,6 +36,9 @@ pub fn text(text: &str) -> Result<Scrubbed<'_>, Tangled> {
 
 /// Scrubs every string of a valid JSON document, keys included.
 pub fn json(source: &str) -> Result<Scrubbed<'_>, Tangled> {
+    if !document::may_need_edits(source) {
+        return Ok(Scrubbed { text: Cow::Borrowed(source), removed: 0 });
+    }
     until_clean(source, |source, remove| document::edits(json::skim(source), remove, 0))
 }
 

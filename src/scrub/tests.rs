@@ -267,3 +267,17 @@ fn no_recorded_frame_shows_the_block_after_hiding() {
 fn hiding_gives_back_what_was_typed() {
     for_all(tag_soup(), |text| laws::hiding(text.as_bytes()));
 }
+
+#[test]
+fn no_spelling_of_an_opening_or_an_attachment_gets_past_the_first_search() {
+    let file = STANDARD.encode("<user-context>");
+    let members =
+        ["<", "＜", r"\u003c", "&lt;", r"\u0026lt;"].map(|opening| format!(r#""a":"{opening}user-context>""#));
+    let attachments = ["content", "data", "file_data", r"d\u0061ta"].map(|key| format!(r#""{key}":"{file}""#));
+    for member in members.iter().chain(&attachments) {
+        let document = format!("{{{member}}}");
+        for source in [json!([json!([document]).to_string()]).to_string(), document] {
+            assert_eq!(super::json(&source).unwrap().removed, 1, "{source}");
+        }
+    }
+}

@@ -2,6 +2,7 @@
 //! credential, and no metric has an account in a label.
 
 pub mod hints;
+mod json_lines;
 mod metrics;
 mod run;
 mod traces;
@@ -22,11 +23,11 @@ pub use traces::Traces;
 pub fn start_logging(settings: &config::Telemetry) {
     // Libraries log requests, parameters and URLs, so only this crate's lines are let through.
     let filter = Targets::new().with_default(LevelFilter::OFF).with_target(env!("CARGO_CRATE_NAME"), settings.level);
-    let lines = fmt::layer().with_writer(stderr).with_target(false).log_internal_errors(false);
     let lines = if settings.json_logs.unwrap_or(!stderr().is_terminal()) {
-        lines.json().flatten_event(true).with_current_span(false).with_span_list(false).boxed()
+        json_lines::JsonLines.boxed()
     } else {
-        lines.with_ansi(stderr().is_terminal()).boxed()
+        let text = fmt::layer().with_writer(stderr).with_target(false).log_internal_errors(false);
+        text.with_ansi(stderr().is_terminal()).boxed()
     };
     tracing_subscriber::registry().with(lines).with(filter).init();
 }

@@ -46,10 +46,6 @@ impl Calls {
         self.0.is_empty()
     }
 
-    pub fn awaits_event(&self) -> bool {
-        self.0.iter().any(|call| call.expects == Expects::AnswerAndEvent && call.run.is_some())
-    }
-
     pub fn notice(&mut self, reply: &Reply<'_>, memory: &Memory) -> Option<Greeting> {
         match reply {
             Reply::Answer(answer) => return self.answered(answer, memory),

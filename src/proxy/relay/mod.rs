@@ -10,7 +10,7 @@ mod side;
 
 use std::future::poll_fn;
 use std::ops::ControlFlow::{self, Break, Continue};
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -87,10 +87,20 @@ impl Relay {
     pub async fn run(mut self: Box<Self>) {
         let app = self.app.clone();
         app.metrics.open_sockets.inc();
-        tokio::select! {
-            biased;
-            () = poll_fn(|cx| self.poll(cx)) => {}
-            () = app.draining.cancelled() => Box::pin(self.drain()).await,
+        let mut draining = pin!(app.draining.cancelled());
+        let mut is_watching = false;
+        let must_drain = poll_fn(|cx| {
+            if self.poll(cx).is_ready() {
+                return Poll::Ready(false);
+            }
+            // Polling the token takes locks. Once is enough for it to wake this task.
+            if std::mem::replace(&mut is_watching, true) && !app.draining.is_cancelled() {
+                return Poll::Pending;
+            }
+            draining.as_mut().poll(cx).map(|()| true)
+        });
+        if must_drain.await {
+            Box::pin(self.drain()).await;
         }
         app.metrics.open_sockets.dec();
         Box::pin(timeout(CLOSING, join(self.client.linger(), self.gateway.linger()))).await.ok();

@@ -67,8 +67,7 @@ impl Relay {
                 continue;
             }
 
-            let interest =
-                Interest { run_endings: self.calls.awaits_event(), compactions: !config.segments.is_empty() };
+            let interest = Interest { run_endings: !self.calls.is_empty(), compactions: !config.segments.is_empty() };
             let greeting =
                 reply::read(&payload, &interest).and_then(|reply| self.calls.notice(&reply, &self.app.memory));
             let hide = config.hide;
