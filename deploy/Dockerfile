@@ -1,6 +1,7 @@
 # From the repository's root, with BuildKit: docker build -f deploy/Dockerfile -t context-proxy:0.1.0 .
 
-FROM rust:1.95-slim-bookworm AS build
+# Not the slim image, which lacks the make that jemalloc needs.
+FROM rust:1.95-bookworm AS build
 WORKDIR /source
 # Dockerfile.dockerignore lists what this copies.
 COPY . .

@@ -35,6 +35,9 @@ fn main() {
     let database = Postgres::new();
     (0..load::ACCOUNTS).for_each(|number| database.add_account(&common::account(number), 150, 300));
     database.add_account(&common::account(load::HEAVY), 1_000_000, 300);
+    // On tables of a few dozen rows, Postgres picks a plan that no app in service would get.
+    database.sql("INSERT INTO users (id) SELECT generate_series(1, 10000)");
+    database.sql("INSERT INTO billing_accounts SELECT gen_random_uuid(), generate_series(1, 10000)");
     database.sql("UPDATE users SET communication_style = 'direct, technical'");
     database.sql("VACUUM ANALYZE");
     database.sql("CHECKPOINT");
@@ -104,7 +107,7 @@ async fn timed(kinds: [Kind; 4], stage: &Stage<'_>, database: &Postgres, tls: &T
         slices.record(HEAVY_TRIP, *kind, trips[1]);
         slices.record(LIGHT_TRIP, *kind, trips[0]);
     }
-    for _ in 0..3 {
+    for _ in 0..5 {
         for (kind, contender) in &plain {
             let [cpu, slowest] = load::all_at_once(contender, database).await;
             if kind.enriches() {
