@@ -122,9 +122,18 @@ async fn check_segments(report: &mut Report, segments: &[config::Segment], datab
 
 async fn reach_gateway(config: &Config) -> anyhow::Result<Gateway> {
     let (gateway, patience) = (Gateway::new(&config.gateway)?, config.limits.handshake);
-    let asking = async { gateway.send(Request::get("/").body(full(""))?, patience).await };
+    let asking = async {
+        match gateway.send(Request::get("/").body(full(""))?, patience).await {
+            Ok(response) => Ok(response.status()),
+            // A server that speaks only WebSocket, as the demo's does, hangs up on that.
+            Err(error) => {
+                let opened = Client::open(gateway.connect(patience).await?, &gateway.authority).await;
+                opened.map(|_| StatusCode::SWITCHING_PROTOCOLS).map_err(|_| error)
+            }
+        }
+    };
     let answered = tokio::time::timeout(patience, asking).await.context("no answer in time").and_then(|answer| answer);
-    let status = answered.context(hints::GATEWAY_DOWN)?.status();
+    let status = answered.context(hints::GATEWAY_DOWN)?;
     ensure!(
         !matches!(status.as_u16(), 502 | 504),
         "something in front of it answers {status}; start it, or check gateway.url"

@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use futures_util::SinkExt;
+
 use crate::support::daemon::output;
 use crate::support::*;
 
@@ -78,6 +80,20 @@ async fn check_passes_a_good_setup_and_names_the_fix_for_each_fault() {
     ] {
         assert_has(&report, line);
     }
+}
+
+#[tokio::test]
+async fn check_takes_a_gateway_that_speaks_only_websocket() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let folder = Folder::new(listener.local_addr().unwrap().port(), "").await;
+    tokio::spawn(async move {
+        while let Ok((tcp, _)) = listener.accept().await {
+            if let Ok(mut socket) = tokio_tungstenite::accept_async(tcp).await {
+                socket.send(r#"{"type":"event","event":"connect.challenge"}"#.into()).await.unwrap();
+            }
+        }
+    });
+    assert_has(folder.run(&["check"]).await.1, "ok    gateway");
 }
 
 #[tokio::test]
