@@ -2,7 +2,6 @@
 //!
 //! No client's tag gets past the scrubber, so outside the agent's replies every block is the proxy's.
 
-use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::LazyLock;
 
@@ -71,14 +70,19 @@ fn is_streamed_reply(payload: &[u8]) -> bool {
 }
 
 fn mask_tokens(payload: &[u8]) -> Option<Vec<u8>> {
-    static TOKEN: LazyLock<bytes::Regex> =
-        LazyLock::new(|| fixed(bytes::Regex::new(&format!("{TOKEN_PREFIX}[A-Za-z0-9_-]{{24,}}"))));
+    // Escapes are stepped over, since the last digit of one could pass for a token's first letter.
+    static ESCAPE_OR_TOKEN: LazyLock<bytes::Regex> = LazyLock::new(|| {
+        fixed(bytes::Regex::new(&format!(r"\\\\|\\u[[:xdigit:]]{{4}}|{TOKEN_PREFIX}[A-Za-z0-9_-]{{24,}}")))
+    });
     static PREFIX: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(TOKEN_PREFIX));
     PREFIX.find(payload)?;
-    match TOKEN.replace_all(payload, format!("{TOKEN_PREFIX}masked").as_bytes()) {
-        Cow::Owned(masked) => Some(masked),
-        Cow::Borrowed(_) => None,
+    let (mut masked, mut copied) = (Vec::new(), 0);
+    for token in ESCAPE_OR_TOKEN.find_iter(payload).filter(|found| !found.as_bytes().starts_with(br"\")) {
+        masked.extend_from_slice(&payload[copied..token.start() + TOKEN_PREFIX.len()]);
+        masked.extend_from_slice(b"masked");
+        copied = token.end();
     }
+    (copied > 0).then(|| [&masked, &payload[copied..]].concat())
 }
 
 #[derive(Default)]

@@ -254,6 +254,18 @@ fn a_token_is_masked_even_in_a_delta_and_with_hiding_off() {
 }
 
 #[test]
+fn the_end_of_an_escape_does_not_start_a_token() {
+    let tail = format!("txp_{}", "A".repeat(24));
+    for escape in [r"\u001c", r"\u00ec", r"\\\u001c"] {
+        assert_eq!(hide::for_client(format!(r#""{escape}{tail}""#).as_bytes(), true), None, "{escape}");
+    }
+    for before in [r"\u001c", r"\u001ctxp_", r"\\u001", r"\n"] {
+        let masked = hide::for_client(format!(r#""{before}c{tail}""#).as_bytes(), true).unwrap();
+        assert_eq!(String::from_utf8(masked).unwrap(), format!(r#""{before}ctxp_masked""#));
+    }
+}
+
+#[test]
 fn no_recorded_frame_shows_the_block_after_hiding() {
     let frames = include_str!("../../tests/data/leaks.jsonl").lines();
     assert!(frames.clone().count() > 15);
