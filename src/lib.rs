@@ -5,6 +5,7 @@
 
 // Pure: no I/O, and the time is an argument.
 mod context;
+mod pattern;
 mod protocol;
 mod scrub;
 mod websocket;

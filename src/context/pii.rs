@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
+use crate::pattern::fixed;
 use crate::protocol::json::{self, Edit};
 use crate::scrub::glyphs::is_invisible;
 
@@ -48,10 +49,6 @@ const CUED_PHONE: &str = r"(?-u)\d{2,5}(?:[ .-]?\d{2,10}){1,4}\b";
 /// After such a word, what can be read as a number is an amount.
 const AMOUNT_CUE: &str = r#"(?i-u)(?:usd|eur|gbp|balance|amount|total|price|credits?|cost|fee|spent|paid)(?:_?[a-z]{2,9})?["']? ?(?:is|of|was|:|=)? ?["']?-?$"#;
 
-fn fixed(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("the pattern is fixed")
-}
-
 /// Each kind has a pass of its own: one tried first at every position would make a search quadratic.
 pub fn mask(text: &str) -> String {
     mask_numbers(&mask_wallet_names(&mask_emails(text)))
@@ -60,7 +57,7 @@ pub fn mask(text: &str) -> String {
 fn mask_emails(text: &str) -> String {
     static EMAIL: LazyLock<Regex> = LazyLock::new(|| {
         let ending = r"[\p{Latin}\p{Cyrillic}]{2,}|中国|公司|日本|한국";
-        fixed(&format!(r"(?:(?:{LABEL}|[.%+'])+|{UNSPACED})@(?:(?:{LABEL}|{UNSPACED})\.)+(?:{ending})"))
+        fixed(Regex::new(&format!(r"(?:(?:{LABEL}|[.%+'])+|{UNSPACED})@(?:(?:{LABEL}|{UNSPACED})\.)+(?:{ending})")))
     });
     let reading = Reading::of(text);
     reading.replace(EMAIL.find_iter(&reading.plain).map(|found| (found.range(), "(email)")))
@@ -69,7 +66,9 @@ fn mask_emails(text: &str) -> String {
 fn mask_wallet_names(text: &str) -> String {
     static NAME: LazyLock<Regex> = LazyLock::new(|| {
         // TON's addresses are here because they, too, may hold `-` and `_`.
-        fixed(&format!(r"(?:(?:{LABEL}|{UNSPACED})\.){{1,4}}(?i-u:eth|sol)(?-u:\b)|(?-u:\b[EU]Q[\w-]{{46}})"))
+        fixed(Regex::new(&format!(
+            r"(?:(?:{LABEL}|{UNSPACED})\.){{1,4}}(?i-u:eth|sol)(?-u:\b)|(?-u:\b[EU]Q[\w-]{{46}})"
+        )))
     });
     let is_solidity_file = |name: &str| name.ends_with(".sol") && name.starts_with(char::is_uppercase);
     let reading = Reading::of(text);
@@ -79,9 +78,9 @@ fn mask_wallet_names(text: &str) -> String {
 
 fn mask_numbers(text: &str) -> String {
     static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
-        fixed(&format!(
+        fixed(Regex::new(&format!(
             r"(?<pairs>{PAIRS})|(?:{NOT_A_PHONE})|(?<wallet>{WALLET})|(?<phone>{PHONE})|[0-9]{{1,30}}\.[0-9]+|(?:{PHONE_CUE})(?:(?<cued_pairs>{PAIRS})|(?:{NOT_A_PHONE})|(?<cued>(?:{PHONE})|(?:{CUED_PHONE})))"
-        ))
+        )))
     });
     let reading = Reading::of(text);
     let judge = |found: Captures<'_>| {
@@ -163,8 +162,8 @@ fn digits_in(text: &str) -> usize {
 
 fn is_phone(candidate: &str, before: &str) -> bool {
     static QUANTITY: LazyLock<Regex> =
-        LazyLock::new(|| fixed(r"(?-u)^\+?[1-9](\d*|\d{0,2}([ .]\d{3})+)(?<fraction>\.\d+)?$"));
-    static CUE: LazyLock<Regex> = LazyLock::new(|| fixed(AMOUNT_CUE));
+        LazyLock::new(|| fixed(Regex::new(r"(?-u)^\+?[1-9](\d*|\d{0,2}([ .]\d{3})+)(?<fraction>\.\d+)?$")));
+    static CUE: LazyLock<Regex> = LazyLock::new(|| fixed(Regex::new(AMOUNT_CUE)));
     let digits = digits_in(candidate);
     let is_amount = QUANTITY.captures(candidate).is_some_and(|quantity| {
         let just_before = &before[before.floor_char_boundary(before.len().saturating_sub(32))..];

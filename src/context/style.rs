@@ -10,6 +10,7 @@ use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
 use super::pii::is_unspaced;
+use crate::pattern::fixed;
 use crate::scrub::{self, glyphs};
 
 pub const LONGEST: usize = 200;
@@ -60,32 +61,31 @@ impl WordList {
 }
 
 static MARKUP: LazyLock<RegexSet> = LazyLock::new(|| {
-    RegexSet::new([
+    fixed(RegexSet::new([
         r"< ?[/!?]|<[a-z_]|<\||-->|< [a-z][^<>]*>",
         r"user.?id *[:=]|user_id|trust.?tier|member.?since *[:=]|member_since|communication.?style *[:=]",
         r"medium *[:=]|founding.?architect|user-context|context-segment|ctx.?provenance",
         // The gateway would obey a directive, and an open bracket would swallow the block's end.
         r"(^| )/[a-z]|\[[^\]]*$|\[current message",
-    ])
-    .expect("the patterns are fixed")
+    ]))
 });
 
 static IDENTIFIERS: LazyLock<RegexSet> = LazyLock::new(|| {
-    RegexSet::new([
+    fixed(RegexSet::new([
         r"\S@|@\S| @ \S+\.|\w#\d{4}|\bu/\w",                            // email or handle
         r"[(\[] ?(at|dot) ?[)\]]|\bdot (com|org|net|io|eth)\b",         // the same, spelled out
         r"\d([ ()./_-]{0,3}\d){6}",                                     // phone number
         r"[a-z0-9_]{25}|0x[0-9a-f]{4}|[eu]q[a-z0-9_-]{46}",             // wallet
         r"://|\b(mailto|tel):|[a-z0-9]\.[a-z]{2}",                      // link or wallet name
         r"[^\x00-\x7f]\.((eth|sol|com|org|net|io|cn|jp|ru|рф)\b|中国)", // the same, in another script
-    ])
-    .expect("the patterns are fixed")
+    ]))
 });
 
 /// What would pass for a link or a phone number but is a product, a file type or a range.
 static INNOCENT: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(\b(asp|vb|ado)\.net|\bsocket\.io|\.(js|ts|jsx|tsx|json|yaml|toml|txt|cpp)|\b\d{1,4} ?- ?\d{1,2}00 (words|tokens|characters))([ ,;)]|\.?$|\. )")
-        .expect("the pattern is fixed")
+    fixed(Regex::new(
+        r"(\b(asp|vb|ado)\.net|\bsocket\.io|\.(js|ts|jsx|tsx|json|yaml|toml|txt|cpp)|\b\d{1,4} ?- ?\d{1,2}00 (words|tokens|characters))([ ,;)]|\.?$|\. )",
+    ))
 });
 
 impl Style {

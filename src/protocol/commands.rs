@@ -9,6 +9,7 @@ use regex::Regex;
 
 use super::json;
 use super::methods::Reader;
+use crate::pattern::fixed;
 
 /// The first protocol version of the gateways that know the newer commands.
 const NEWER: usize = 4;
@@ -170,8 +171,7 @@ impl Commands {
     }
 }
 
-static AGENT_RESET: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"(?i-u)^/(new|reset)(\s|$)").expect("the pattern is fixed"));
+static AGENT_RESET: LazyLock<Regex> = LazyLock::new(|| fixed(Regex::new(r"(?i-u)^/(new|reset)(\s|$)")));
 
 /// Whether a command makes its conversation forget earlier turns.
 pub fn restarts(message: &str) -> bool {
@@ -197,7 +197,7 @@ pub fn would_drop_the_block(message: &str, reader: Reader, protocol: usize) -> b
 
 /// What a one-line command may leave of its text: protocol 3 deletes whatever is in square brackets.
 pub fn without_brackets(message: &str) -> String {
-    static BRACKETS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\[[^\]]+\]\s*").expect("the pattern is fixed"));
+    static BRACKETS: LazyLock<Regex> = LazyLock::new(|| fixed(Regex::new(r"\[[^\]]+\]\s*")));
     BRACKETS.replace_all(message, "").into_owned()
 }
 

@@ -9,6 +9,7 @@ use regex::Regex;
 use super::glyphs::{self, SEAM};
 use super::tags::{self, Remove};
 use super::{MOST_LAYERS, Tangled, attachment};
+use crate::pattern::fixed;
 use crate::protocol::json::{self, Edit, Node, Step};
 
 /// One search that most requests fail, and so are never read string by string. A tag needs an opening,
@@ -16,7 +17,7 @@ use crate::protocol::json::{self, Edit, Node, Step};
 pub fn may_need_edits(source: &str) -> bool {
     static SIGNS: LazyLock<Regex> = LazyLock::new(|| {
         let keys = attachment::KEYS.join("|");
-        Regex::new(&format!(r#"{}|\\u|"(?:{keys})"#, glyphs::openings())).expect("the pattern is fixed")
+        fixed(Regex::new(&format!(r#"{}|\\u|"(?:{keys})"#, glyphs::openings())))
     });
     SIGNS.is_match(source)
 }

@@ -8,6 +8,8 @@ use regex::Regex;
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
+use crate::pattern::fixed;
+
 /// Stands between strings that the gateway may join. A noncharacter, so real text has none.
 pub const SEAM: char = '\u{fdd0}';
 /// How a [`SEAM`] reads.
@@ -81,7 +83,7 @@ impl<'a> Glyphs<'a> {
 
     /// Passes over text that cannot start a tag. This vectorised search is all that most text costs.
     pub fn skip_to_opening(&mut self) {
-        static OPENINGS: LazyLock<Regex> = LazyLock::new(|| Regex::new(&openings()).expect("the pattern is fixed"));
+        static OPENINGS: LazyLock<Regex> = LazyLock::new(|| fixed(Regex::new(&openings())));
         self.at = OPENINGS.find_at(self.text, self.at).map_or(self.text.len(), |found| found.start());
     }
 }

@@ -9,6 +9,7 @@ use memchr::memmem::Finder;
 use regex::{Regex, bytes};
 
 use super::document::relocate;
+use crate::pattern::fixed;
 use crate::protocol::json::{self, Edit, Node, Step};
 
 /// What every broker token starts with, so that it can be masked without being verified.
@@ -34,10 +35,6 @@ const FORMS: [(&str, &[&str], &str); 2] = [
     ("<user-context>", &["user_id:", "<!-- ctx:provenance"], "</user-context>"),
     ("<context-segment>", &["<!-- ctx:provenance"], "</context-segment>"),
 ];
-
-fn fixed<T>(compiled: Result<T, regex::Error>) -> T {
-    compiled.expect("the pattern is fixed")
-}
 
 /// One search that nearly every message fails, and then costs nothing more.
 pub fn may_hold_ours(payload: &[u8]) -> bool {

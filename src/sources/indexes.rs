@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::database::{Database, Failure, Job};
+use crate::pattern::fixed;
 
 pub async fn full_scans(sql: &str, database: &Database) -> Result<Vec<String>, Failure> {
     if database.is_postgres() { in_postgres(sql, database).await } else { in_sqlite(sql, database).await }
@@ -30,8 +31,9 @@ async fn in_sqlite(sql: &str, database: &Database) -> Result<Vec<String>, Failur
 /// only if it is searched by its first column.
 async fn in_postgres(sql: &str, database: &Database) -> Result<Vec<String>, Failure> {
     static INDEX_SCAN: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?:Scan(?: Backward)? using|Bitmap Index Scan on) ("[^"]+"|\S+).*(?:\n\s*Index Cond: (.*))?"#)
-            .expect("the pattern is fixed")
+        fixed(Regex::new(
+            r#"(?:Scan(?: Backward)? using|Bitmap Index Scan on) ("[^"]+"|\S+).*(?:\n\s*Index Cond: (.*))?"#,
+        ))
     });
     const FIRST_COLUMN: &str = "
         SELECT indrelid::regclass::text AS owner, attname::text

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::context::pii::is_unspaced;
 use crate::context::segment::Text;
 use crate::context::token::{pseudonym, snowflake};
+use crate::pattern::fixed;
 
 /// Never taken for a name, or anyone could change what others said by calling themselves "Not".
 #[rustfmt::skip]
@@ -90,7 +91,7 @@ impl<'a> Redactor<'a> {
     fn text(&self, content: &str) -> String {
         static MARKUP: LazyLock<Regex> = LazyLock::new(|| {
             let pattern = r"(?i)<@!?(?<user>[0-9]+)>|(?:https?://|\b)(?:(?:cdn|media|images-ext-[0-9])\.discordapp\.(?:com|net)|(?:\w+\.)?discord(?:app)?\.com/users)/\S*";
-            Regex::new(pattern).expect("the pattern is fixed")
+            fixed(Regex::new(pattern))
         });
         let masked = Text::masked(content).into_string();
         // NULs, which `Text` has none of, fence what is written here off from the names' pattern.
