@@ -27,9 +27,18 @@ pub struct Interest {
     pub compactions: bool,
 }
 
+static DELTA: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(r#""state":"delta""#));
+
+/// Whether this is a piece of the agent's reply, on its way as it is written.
+pub fn is_streamed(payload: &[u8]) -> bool {
+    static ASSISTANT: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(r#""stream":"assistant""#));
+    let head = &payload[..payload.len().min(512)];
+    (head.starts_with(br#"{"type":"event","event":"chat","#) && DELTA.find(head).is_some())
+        || (head.starts_with(br#"{"type":"event","event":"agent","#) && ASSISTANT.find(head).is_some())
+}
+
 pub fn read<'a>(payload: &'a [u8], interest: &Interest) -> Option<Reply<'a>> {
     if let Some(event) = payload.strip_prefix(br#"{"type":"event","event":"#) {
-        static DELTA: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(r#""state":"delta""#));
         static COMPACTION: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(r#""stream":"compaction""#));
         let is_wanted = (interest.run_endings && event.starts_with(br#""chat""#) && DELTA.find(event).is_none())
             || (interest.compactions && event.starts_with(br#""agent""#) && COMPACTION.find(event).is_some());

@@ -11,6 +11,7 @@ use regex::{Regex, bytes};
 use super::document::relocate;
 use crate::pattern::fixed;
 use crate::protocol::json::{self, Edit, Node, Step};
+use crate::protocol::reply;
 
 /// What every broker token starts with, so that it can be masked without being verified.
 pub const TOKEN_PREFIX: &str = "ctxp_";
@@ -48,7 +49,7 @@ pub fn may_hold_ours(payload: &[u8]) -> bool {
 /// What a client may see of a JSON message, if that is not the message itself. Broker tokens are
 /// masked even when `hide` is off.
 pub fn for_client(payload: &[u8], hide: bool) -> Option<Vec<u8>> {
-    if !hide || is_streamed_reply(payload) {
+    if !hide || reply::is_streamed(payload) {
         return mask_tokens(payload);
     }
     if !may_hold_ours(payload) {
@@ -56,14 +57,6 @@ pub fn for_client(payload: &[u8], hide: bool) -> Option<Vec<u8>> {
     }
     let hidden = without_context(payload);
     mask_tokens(hidden.as_deref().unwrap_or(payload)).or(hidden)
-}
-
-fn is_streamed_reply(payload: &[u8]) -> bool {
-    static CHAT: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(r#""state":"delta""#));
-    static AGENT: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(r#""stream":"assistant""#));
-    let head = &payload[..payload.len().min(512)];
-    (head.starts_with(br#"{"type":"event","event":"chat","#) && CHAT.find(head).is_some())
-        || (head.starts_with(br#"{"type":"event","event":"agent","#) && AGENT.find(head).is_some())
 }
 
 fn mask_tokens(payload: &[u8]) -> Option<Vec<u8>> {
