@@ -117,6 +117,11 @@ impl<'a> Table<'a> {
         Ok(file.expand(text)?.trim().to_owned())
     }
 
+    /// For settings that are not text, whose own message says better what a wrong type should be.
+    fn string_or_empty(file: &File<'_>, value: &DeValue<'_>) -> Result<String, String> {
+        if value.is_str() { Self::string(file, value) } else { Ok(String::new()) }
+    }
+
     /// Notes a fault if the key is absent.
     pub fn require(&mut self, key: &'static str) -> &mut Self {
         if !self.has(key) {
@@ -143,7 +148,7 @@ impl<'a> Table<'a> {
     pub fn flag(&mut self, key: &'static str) -> Option<bool> {
         let file = self.file;
         self.value(key, |value| {
-            let written = if value.is_str() { Self::string(file, value)? } else { String::new() };
+            let written = Self::string_or_empty(file, value)?;
             value.as_bool().or(written.to_ascii_lowercase().parse().ok()).ok_or("must be true or false".into())
         })
     }
@@ -156,8 +161,7 @@ impl<'a> Table<'a> {
         self.value(key, |value| {
             let number = match value.as_integer() {
                 Some(integer) => i64::from_str_radix(integer.as_str(), integer.radix()).ok(),
-                None if value.is_str() => Self::string(file, value)?.parse().ok(),
-                None => None,
+                None => Self::string_or_empty(file, value)?.parse().ok(),
             };
             let in_range =
                 number.and_then(|number| T::try_from(number).ok()).filter(|number| least <= *number && *number <= most);
@@ -167,9 +171,7 @@ impl<'a> Table<'a> {
 
     pub fn duration(&mut self, key: &'static str) -> Option<Duration> {
         let file = self.file;
-        self.value(key, |value| {
-            values::duration(&if value.is_str() { Self::string(file, value)? } else { String::new() })
-        })
+        self.value(key, |value| values::duration(&Self::string_or_empty(file, value)?))
     }
 
     /// A path, which starts at the configuration file's folder.
