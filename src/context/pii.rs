@@ -49,21 +49,30 @@ const CUED_PHONE: &str = r"(?-u)\d{2,5}(?:[ .-]?\d{2,10}){1,4}\b";
 /// After such a word, what can be read as a number is an amount.
 const AMOUNT_CUE: &str = r#"(?i-u)(?:usd|eur|gbp|balance|amount|total|price|credits?|cost|fee|spent|paid)(?:_?[a-z]{2,9})?["']? ?(?:is|of|was|:|=)? ?["']?-?$"#;
 
+/// Spans of the plain reading, each with its mask.
+type Found = Vec<(Range<usize>, &'static str)>;
+
 /// Each kind has a pass of its own: one tried first at every position would make a search quadratic.
 pub fn mask(text: &str) -> String {
-    mask_numbers(&mask_wallet_names(&mask_emails(text)))
+    let mut reading = Reading::of(text.to_owned());
+    for find in [emails, wallet_names, numbers] {
+        let found = find(&reading.plain);
+        if !found.is_empty() {
+            reading = Reading::of(reading.replace(found));
+        }
+    }
+    reading.written
 }
 
-fn mask_emails(text: &str) -> String {
+fn emails(plain: &str) -> Found {
     static EMAIL: LazyLock<Regex> = LazyLock::new(|| {
         let ending = r"[\p{Latin}\p{Cyrillic}]{2,}|中国|公司|日本|한국";
         fixed(Regex::new(&format!(r"(?:(?:{LABEL}|[.%+'])+|{UNSPACED})@(?:(?:{LABEL}|{UNSPACED})\.)+(?:{ending})")))
     });
-    let reading = Reading::of(text);
-    reading.replace(EMAIL.find_iter(&reading.plain).map(|found| (found.range(), "(email)")))
+    EMAIL.find_iter(plain).map(|found| (found.range(), "(email)")).collect()
 }
 
-fn mask_wallet_names(text: &str) -> String {
+fn wallet_names(plain: &str) -> Found {
     static NAME: LazyLock<Regex> = LazyLock::new(|| {
         // TON's addresses are here because they, too, may hold `-` and `_`.
         fixed(Regex::new(&format!(
@@ -71,40 +80,38 @@ fn mask_wallet_names(text: &str) -> String {
         )))
     });
     let is_solidity_file = |name: &str| name.ends_with(".sol") && name.starts_with(char::is_uppercase);
-    let reading = Reading::of(text);
-    let names = NAME.find_iter(&reading.plain).filter(|found| !is_solidity_file(found.as_str()));
-    reading.replace(names.map(|found| (found.range(), "(wallet)")))
+    let names = NAME.find_iter(plain).filter(|found| !is_solidity_file(found.as_str()));
+    names.map(|found| (found.range(), "(wallet)")).collect()
 }
 
-fn mask_numbers(text: &str) -> String {
+fn numbers(plain: &str) -> Found {
     static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
         fixed(Regex::new(&format!(
             r"(?<pairs>{PAIRS})|(?:{NOT_A_PHONE})|(?<wallet>{WALLET})|(?<phone>{PHONE})|[0-9]{{1,30}}\.[0-9]+|(?:{PHONE_CUE})(?:(?<cued_pairs>{PAIRS})|(?:{NOT_A_PHONE})|(?<cued>(?:{PHONE})|(?:{CUED_PHONE})))"
         )))
     });
-    let reading = Reading::of(text);
     let judge = |found: Captures<'_>| {
         let group = |name| found.name(name);
         if let Some(wallet) = group("wallet") {
             return is_wallet(wallet.as_str()).then_some((wallet.range(), "(wallet)"));
         }
         let cued = group("cued").filter(|cued| digits_in(cued.as_str()) >= 7);
-        let uncued = group("phone").filter(|phone| is_phone(phone.as_str(), &reading.plain[..phone.start()]));
+        let uncued = group("phone").filter(|phone| is_phone(phone.as_str(), &plain[..phone.start()]));
         Some((group("pairs").or(group("cued_pairs")).or(cued).or(uncued)?.range(), "(phone)"))
     };
     // To `\b` an underscore is part of a word, but in Markdown it stands around one.
-    reading.replace(NUMBER.captures_iter(&reading.plain.replace('_', "*")).filter_map(judge))
+    NUMBER.captures_iter(&plain.replace('_', "*")).filter_map(judge).collect()
 }
 
-struct Reading<'a> {
-    written: &'a str,
+struct Reading {
+    written: String,
     plain: String,
     /// For each byte of `plain`, and for its end, the offset in `written`.
     origins: Vec<usize>,
 }
 
-impl<'a> Reading<'a> {
-    fn of(written: &'a str) -> Self {
+impl Reading {
+    fn of(written: String) -> Self {
         let (mut plain, mut origins, mut at) = (String::new(), Vec::new(), 0);
         while let Some((letter, width)) = first_letter(&written[at..]) {
             plain.extend(match letter {
@@ -120,10 +127,11 @@ impl<'a> Reading<'a> {
         Self { written, plain, origins }
     }
 
-    fn replace(&self, found: impl Iterator<Item = (Range<usize>, &'static str)>) -> String {
+    fn replace(&self, found: Found) -> String {
         let edits = found
+            .into_iter()
             .map(|(span, with)| Edit { span: self.origins[span.start]..self.origins[span.end], with: with.into() });
-        json::splice(self.written, edits.collect())
+        json::splice(&self.written, edits.collect())
     }
 }
 
