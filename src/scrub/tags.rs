@@ -172,7 +172,8 @@ impl<'a> Finder<'a> {
         resumed.read(glyph);
         let (completed, is_dashed) = (resumed.completed(), resumed.is_dashed());
         resumed.merge(at);
-        let Some(name) = completed else { return };
+        // A separator leaves a name complete, and its ending must not be sought again for each one.
+        let Some(name) = completed.filter(|_| glyph.first().is_ascii_alphabetic()) else { return };
         let Some(ending) = self.endings.find(self.text, &self.glyphs, is_dashed) else { return };
         // With no letter before it and no `>` after, the `<` is more likely a shell's redirection.
         let is_tag_like = at.has_letters() || ending.end > glyph.span.end;

@@ -95,6 +95,12 @@ fn hundreds_of_thousands_of_tags_need_no_more_passes_than_two() {
 }
 
 #[test]
+fn a_million_spaces_after_an_interrupted_name_are_read_in_one_go() {
+    let text = format!("< /a user_context{}(x) >", " ".repeat(1_000_000));
+    assert_eq!(kept(&text), text);
+}
+
+#[test]
 fn tags_under_too_many_layers_are_refused() {
     let layered = (0..20).fold("<user-context/>".to_owned(), |inner, _| format!("&l{inner}t;user-context/>"));
     assert_eq!(super::text(&layered).unwrap_err(), super::Tangled);
