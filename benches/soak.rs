@@ -37,13 +37,24 @@ struct Replica {
 
 impl Replica {
     fn start(&mut self, folder: &Path, shared: &str) {
-        let (config, log) = (folder.join(format!("{}.toml", self.port)), folder.join("proxy.log"));
+        let (config, log) = (
+            folder.join(format!("{}.toml", self.port)),
+            folder.join("proxy.log"),
+        );
         std::fs::write(
             &config,
-            format!("listen = '127.0.0.1:{}'\nadmin.listen = '127.0.0.1:{}'\n{shared}", self.port, self.admin),
+            format!(
+                "listen = '127.0.0.1:{}'\nadmin.listen = '127.0.0.1:{}'\n{shared}",
+                self.port, self.admin
+            ),
         )
         .unwrap();
-        self.daemon = Some(Daemon::start(tethered(PROXY, "TERM").args(["serve", "--config"]).arg(config), &log));
+        self.daemon = Some(Daemon::start(
+            tethered(PROXY, "TERM")
+                .args(["serve", "--config"])
+                .arg(config),
+            &log,
+        ));
         wait_for_port(self.admin, &log);
     }
 
@@ -56,16 +67,28 @@ async fn keep_talking(port: u16, number: usize, stop: &AtomicBool, tally: &Mutex
     let account = account(number);
     while !stop.load(Ordering::Relaxed) {
         // Most runs stream for up to two seconds. A few outlast the five that make a socket idle.
-        let frames = if rand::random_ratio(1, 50) { 500 } else { rand::random_range(10..100) };
-        let run = client::request("agent", &account, json!({"message": "hi", "frames": frames}));
+        let frames = if rand::random_ratio(1, 50) {
+            500
+        } else {
+            rand::random_range(10..100)
+        };
+        let run = client::request(
+            "agent",
+            &account,
+            json!({"message": "hi", "frames": frames}),
+        );
         let started = Instant::now();
-        let result = tokio::time::timeout(Duration::from_secs(60), client::turn(port, &account, &run)).await;
-        let own_block = format!(r"<user-context>\n  user_id: {account}\n  trust_tier: established\n");
+        let result =
+            tokio::time::timeout(Duration::from_secs(60), client::turn(port, &account, &run)).await;
+        let own_block =
+            format!(r"<user-context>\n  user_id: {account}\n  trust_tier: established\n");
         {
             let mut tally = tally.lock().unwrap();
             tally.longest = tally.longest.max(started.elapsed());
             match result {
-                Ok(Ok((answer, events))) if answer.contains(&own_block) && events == frames => tally.completed += 1,
+                Ok(Ok((answer, events))) if answer.contains(&own_block) && events == frames => {
+                    tally.completed += 1
+                }
                 Ok(Ok((answer, 0))) if answer.contains(r#""retryable":true"#) => tally.refused += 1,
                 other => tally.wrong.push(format!("{other:?}")),
             }
@@ -78,7 +101,9 @@ fn under_load(port: u16, schedule: impl FnOnce()) -> Tally {
     let (stop, tally) = (AtomicBool::new(false), Mutex::default());
     scope(|threads| {
         threads.spawn(|| {
-            common::runtime().block_on(join_all((0..CLIENTS).map(|number| keep_talking(port, number, &stop, &tally))))
+            common::runtime().block_on(join_all(
+                (0..CLIENTS).map(|number| keep_talking(port, number, &stop, &tally)),
+            ))
         });
         let scheduled = std::panic::catch_unwind(std::panic::AssertUnwindSafe(schedule));
         stop.store(true, Ordering::Relaxed);
@@ -91,10 +116,18 @@ fn main() {
     let (mut database, scratch) = (Postgres::new(), tempfile::tempdir().unwrap());
     (0..CLIENTS).for_each(|number| database.add_account(&account(number), 150, 300));
     let (folder, gateway) = (scratch.path(), common::gateway::start());
-    let shared =
-        format!("gateway.url = 'ws://127.0.0.1:{gateway}'\ndatabase.url = '{}'", database.url("context_proxy"));
-    let mut replicas = [(); 2].map(|()| Replica { port: free_port(), admin: free_port(), daemon: None });
-    replicas.iter_mut().for_each(|replica| replica.start(folder, &shared));
+    let shared = format!(
+        "gateway.url = 'ws://127.0.0.1:{gateway}'\ndatabase.url = '{}'",
+        database.url("context_proxy")
+    );
+    let mut replicas = [(); 2].map(|()| Replica {
+        port: free_port(),
+        admin: free_port(),
+        daemon: None,
+    });
+    replicas
+        .iter_mut()
+        .for_each(|replica| replica.start(folder, &shared));
 
     let port = free_port();
     let servers = replicas.each_ref().map(|Replica { port, admin, .. }| {
@@ -107,19 +140,28 @@ fn main() {
     );
     std::fs::write(folder.join("haproxy.cfg"), settings).unwrap();
     let _haproxy = Daemon::start(
-        tethered("haproxy", "KILL").args(["-db", "-f", "haproxy.cfg"]).current_dir(folder),
+        tethered("haproxy", "KILL")
+            .args(["-db", "-f", "haproxy.cfg"])
+            .current_dir(folder),
         &folder.join("haproxy.log"),
     );
     wait_for_port(port, &folder.join("haproxy.log"));
 
     let at_rest = |replicas: &[Replica; 2]| {
         sleep(STEP);
-        replicas
-            .each_ref()
-            .map(|replica| (usage::resident_kib(replica.pid()).round(), usage::descriptors(replica.pid())))
+        replicas.each_ref().map(|replica| {
+            (
+                usage::resident_kib(replica.pid()).round(),
+                usage::descriptors(replica.pid()),
+            )
+        })
     };
-    let reload = |replica: &Replica| kill_process(Pid::from_raw(replica.pid() as i32).unwrap(), Signal::HUP).unwrap();
-    under_load(port, || (0..4).for_each(|step| (sleep(STEP), reload(&replicas[step % 2])).0));
+    let reload = |replica: &Replica| {
+        kill_process(Pid::from_raw(replica.pid() as i32).unwrap(), Signal::HUP).unwrap()
+    };
+    under_load(port, || {
+        (0..4).for_each(|step| (sleep(STEP), reload(&replicas[step % 2])).0)
+    });
     let before = at_rest(&replicas);
     let tally = under_load(port, || {
         let started = Instant::now();
@@ -139,9 +181,17 @@ fn main() {
     });
     let after = at_rest(&replicas);
 
-    println!("{tally:#?}\nKiB and descriptors of each replica at rest: before {before:?}, after {after:?}");
+    println!(
+        "{tally:#?}\nKiB and descriptors of each replica at rest: before {before:?}, after {after:?}"
+    );
     assert!(tally.wrong.is_empty() && tally.completed > 0 && tally.refused > 0);
-    assert_eq!(std::fs::read_to_string(folder.join("proxy.log")).unwrap().matches(r#""message":"stopped""#).count(), 2);
+    assert_eq!(
+        std::fs::read_to_string(folder.join("proxy.log"))
+            .unwrap()
+            .matches(r#""message":"stopped""#)
+            .count(),
+        2
+    );
     for ((kib_before, open_before), (kib_after, open_after)) in before.into_iter().zip(after) {
         // The database pool may hold up to eight connections more or fewer.
         assert!(kib_after < kib_before * 1.25 && open_after <= open_before + 8);

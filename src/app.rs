@@ -71,11 +71,18 @@ impl Setup {
         };
         let rate = |config: &Config| config.broker.as_ref().map(|broker| broker.calls_per_minute);
         let broker_limits = match previous {
-            Some(previous) if rate(&previous.config) == rate(&config) => previous.broker_limits.clone(),
+            Some(previous) if rate(&previous.config) == rate(&config) => {
+                previous.broker_limits.clone()
+            }
             _ => Arc::new(broker::Limits::new(rate(&config))),
         };
         Ok(Self {
-            tls: config.tls.as_ref().map(tls::server).transpose()?.map(|server| Arc::new(server).into()),
+            tls: config
+                .tls
+                .as_ref()
+                .map(tls::server)
+                .transpose()?
+                .map(|server| Arc::new(server).into()),
             gateway: Gateway::new(&config.gateway)?,
             accounts: Accounts::new(database, config.tiers.enough_interactions()),
             segments: Segments::default(),

@@ -22,7 +22,8 @@ use crate::scrub::{self, hide};
 use crate::sources::safe;
 use crate::websocket::{self, Opcode, Reader, Sender, Violation};
 
-pub(crate) const BLOCK: &str = "<user-context>\n  user_id: a1\n  trust_tier: active\n  medium: webapp\n</user-context>";
+pub(crate) const BLOCK: &str =
+    "<user-context>\n  user_id: a1\n  trust_tier: active\n  medium: webapp\n</user-context>";
 
 /// A configuration with `more` after the two required settings.
 pub(crate) fn config(more: &str) -> anyhow::Result<Config> {
@@ -33,7 +34,10 @@ pub(crate) fn config(more: &str) -> anyhow::Result<Config> {
 /// An oracle that shares nothing with the scrubber.
 fn has_plain_tag(text: &str) -> bool {
     static TAG: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i-u)<\s*/?\s*(user[-_]context|context[-_]segment)\s*/?>|<!--\s*ctx:provenance\s").unwrap()
+        Regex::new(
+            r"(?i-u)<\s*/?\s*(user[-_]context|context[-_]segment)\s*/?>|<!--\s*ctx:provenance\s",
+        )
+        .unwrap()
     });
     TAG.is_match(text)
 }
@@ -42,9 +46,10 @@ fn strings(value: &Value) -> Vec<&str> {
     match value {
         Value::String(text) => vec![text],
         Value::Array(items) => items.iter().flat_map(strings).collect(),
-        Value::Object(members) => {
-            members.iter().flat_map(|(key, value)| strings(value).into_iter().chain([&**key])).collect()
-        }
+        Value::Object(members) => members
+            .iter()
+            .flat_map(|(key, value)| strings(value).into_iter().chain([&**key]))
+            .collect(),
         _ => Vec::new(),
     }
 }
@@ -52,10 +57,19 @@ fn strings(value: &Value) -> Vec<&str> {
 /// Scrubbing only deletes, leaves no tag, and has nothing to do a second time. So do its users.
 pub fn scrubbing(text: &str) {
     if let Ok(scrubbed) = scrub::text(text) {
-        assert!(!has_plain_tag(&scrubbed.text), "a tag is left in {:?}", scrubbed.text);
+        assert!(
+            !has_plain_tag(&scrubbed.text),
+            "a tag is left in {:?}",
+            scrubbed.text
+        );
         assert_eq!(scrub::text(&scrubbed.text).unwrap().removed, 0);
         let mut original = text.chars();
-        assert!(scrubbed.text.chars().all(|kept| original.any(|letter| letter == kept)));
+        assert!(
+            scrubbed
+                .text
+                .chars()
+                .all(|kept| original.any(|letter| letter == kept))
+        );
     }
     let segment = Text::masked(text).within(64);
     assert!(segment.length() <= 64 && !has_plain_tag(&segment.into_string()));
@@ -71,42 +85,75 @@ pub fn splicing(source: &str) {
             Value::String(text) => assert_eq!(node.text().unwrap(), *text),
             Value::Array(items) => {
                 assert_eq!(node.items().count(), items.len());
-                node.items().zip(items).for_each(|(node, item)| agrees(node, item));
+                node.items()
+                    .zip(items)
+                    .for_each(|(node, item)| agrees(node, item));
             }
-            Value::Object(members) => members.iter().for_each(|(key, value)| agrees(node.get(key).unwrap(), value)),
+            Value::Object(members) => members
+                .iter()
+                .for_each(|(key, value)| agrees(node.get(key).unwrap(), value)),
             _ => assert_eq!(serde_json::from_str::<Value>(node.raw()).unwrap(), *value),
         }
     }
     let skimmed = json::skim(source);
-    assert!(skimmed.walk().count() + skimmed.members().count() + skimmed.items().count() <= 2 * source.len());
-    let Ok(mut value) = serde_json::from_str::<Value>(source) else { return };
+    assert!(
+        skimmed.walk().count() + skimmed.members().count() + skimmed.items().count()
+            <= 2 * source.len()
+    );
+    let Ok(mut value) = serde_json::from_str::<Value>(source) else {
+        return;
+    };
     let node = json::parse(source).unwrap();
     agrees(node, &value);
     if let Some(members) = value.as_object_mut() {
         members.remove("a");
-        assert_eq!(serde_json::from_str::<Value>(&json::splice(source, node.without("a"))).unwrap(), value);
+        assert_eq!(
+            serde_json::from_str::<Value>(&json::splice(source, node.without("a"))).unwrap(),
+            value
+        );
     }
 }
 
 /// Whatever a client sends, what is forwarded is JSON whose only tags are the proxy's.
 pub fn requests(source: &str) {
-    static CONFIG: LazyLock<Config> =
-        LazyLock::new(|| config("gateway.outbound_headers = 'remove'\ngateway.verbatim_methods = []").unwrap());
+    static CONFIG: LazyLock<Config> = LazyLock::new(|| {
+        config("gateway.outbound_headers = 'remove'\ngateway.verbatim_methods = []").unwrap()
+    });
     let rules = &CONFIG.requests;
     let on_sockets = [3, 4].map(|protocol| {
-        let (call, request) = socket::read(source.into(), &Socket { protocol, ..Socket::default() }, rules);
-        request.inspect_err(|refusal| assert!(json::parse(&refusal.to_frame(&call.raw_id)).is_some()))
+        let (call, request) = socket::read(
+            source.into(),
+            &Socket {
+                protocol,
+                ..Socket::default()
+            },
+            rules,
+        );
+        request
+            .inspect_err(|refusal| assert!(json::parse(&refusal.to_frame(&call.raw_id)).is_some()))
     });
-    let over_http = ["/v1/chat/completions", "/v1/responses"]
-        .map(|path| openai::read(source.into(), Endpoint::at(path), &Headers::default(), rules));
+    let over_http = ["/v1/chat/completions", "/v1/responses"].map(|path| {
+        openai::read(
+            source.into(),
+            Endpoint::at(path),
+            &Headers::default(),
+            rules,
+        )
+    });
     for request in on_sockets.into_iter().chain(over_http).flatten() {
         let is_turn = request.turn.is_some();
         let forwarded = request.finish(&["@BLOCK@".into()]);
         assert!(json::parse(&forwarded).is_some(), "not JSON: {forwarded}");
         if let Ok(value) = serde_json::from_str::<Value>(&forwarded) {
             let strings = strings(&value);
-            assert!(!strings.iter().any(|text| has_plain_tag(text)), "a tag is left in {forwarded}");
-            assert!(!is_turn || strings.iter().any(|text| text.contains("@BLOCK@")), "no block in {forwarded}");
+            assert!(
+                !strings.iter().any(|text| has_plain_tag(text)),
+                "a tag is left in {forwarded}"
+            );
+            assert!(
+                !is_turn || strings.iter().any(|text| text.contains("@BLOCK@")),
+                "no block in {forwarded}"
+            );
         }
     }
 }
@@ -114,17 +161,28 @@ pub fn requests(source: &str) {
 /// Hiding keeps JSON whole, and gives back exactly what the user typed.
 pub fn hiding(bytes: &[u8]) {
     let is_json = |bytes: &[u8]| str::from_utf8(bytes).ok().and_then(json::parse).is_some();
-    reply::read(bytes, &Interest { run_endings: true, compactions: true });
+    reply::read(
+        bytes,
+        &Interest {
+            run_endings: true,
+            compactions: true,
+        },
+    );
     if let Some(hidden) = hide::for_client(bytes, true) {
         assert!(!is_json(bytes) || is_json(&hidden));
     }
     let text = String::from_utf8_lossy(bytes);
-    let Ok(typed) = scrub::text(&text) else { return };
+    let Ok(typed) = scrub::text(&text) else {
+        return;
+    };
     // `<con…` right after a block is taken for a segment that was cut short.
     let passes_for_a_cut = typed.text.starts_with("<c") && typed.text.ends_with(['.', '…']);
     if !typed.text.contains(hide::TOKEN_PREFIX) && !passes_for_a_cut {
-        let stored = serde_json::json!({"role": "user", "content": format!("{BLOCK}\n\n{}", typed.text)}).to_string();
-        let shown: Value = serde_json::from_slice(&hide::for_client(stored.as_bytes(), true).unwrap()).unwrap();
+        let stored =
+            serde_json::json!({"role": "user", "content": format!("{BLOCK}\n\n{}", typed.text)})
+                .to_string();
+        let shown: Value =
+            serde_json::from_slice(&hide::for_client(stored.as_bytes(), true).unwrap()).unwrap();
         assert_eq!(shown["content"], *typed.text);
     }
 }
@@ -138,7 +196,9 @@ pub fn framing(bytes: &[u8]) {
             reader.feed(chunk);
             loop {
                 match reader.next(1000) {
-                    Ok(Some(message)) => messages.push((message.opcode, message.payload.into_owned())),
+                    Ok(Some(message)) => {
+                        messages.push((message.opcode, message.payload.into_owned()))
+                    }
                     Ok(None) => break,
                     Err(violation) => return (messages, Some(violation)),
                 }
@@ -151,7 +211,10 @@ pub fn framing(bytes: &[u8]) {
         assert_eq!(read(bytes, sender, 1), whole);
         assert_eq!(read(bytes, sender, 7), whole);
         let mut written = Vec::new();
-        whole.0.iter().for_each(|(opcode, payload)| websocket::write(&mut written, sender, *opcode, payload));
+        whole
+            .0
+            .iter()
+            .for_each(|(opcode, payload)| websocket::write(&mut written, sender, *opcode, payload));
         assert_eq!(read(&written, sender, usize::MAX), (whole.0, None));
     }
 }
@@ -168,12 +231,21 @@ pub fn small_parsers(bytes: &[u8]) {
     let secret = "a secret that the input does not know";
     assert!(Grant::verify(&text, [secret].into_iter(), DateTime::UNIX_EPOCH).is_err());
     if let Some(grant) = Grant::unpack(bytes).filter(|grant| grant.expires > DateTime::UNIX_EPOCH) {
-        assert_eq!(Grant::verify(&grant.sign(secret), [secret].into_iter(), DateTime::UNIX_EPOCH), Ok(grant));
+        assert_eq!(
+            Grant::verify(
+                &grant.sign(secret),
+                [secret].into_iter(),
+                DateTime::UNIX_EPOCH
+            ),
+            Ok(grant)
+        );
     }
     if let [method, path, query, body] = *text.splitn(4, ' ').collect::<Vec<_>>()
         && let Ok(method) = method.parse()
     {
-        let query = url::form_urlencoded::parse(query.as_bytes()).into_owned().collect();
+        let query = url::form_urlencoded::parse(query.as_bytes())
+            .into_owned()
+            .collect();
         Call::parse(
             &method,
             &path.split('/').collect::<Vec<_>>(),
@@ -188,8 +260,13 @@ pub fn small_parsers(bytes: &[u8]) {
 #[cfg(test)]
 pub(crate) fn for_all<S: proptest::strategy::Strategy>(inputs: S, law: impl Fn(S::Value)) {
     use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
-    let config = Config { cases: 2000, failure_persistence: None, ..Config::default() };
-    let mut runner = TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
+    let config = Config {
+        cases: 2000,
+        failure_persistence: None,
+        ..Config::default()
+    };
+    let mut runner =
+        TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
     let checked = runner.run(&inputs, |input| {
         law(input);
         Ok(())

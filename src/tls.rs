@@ -17,10 +17,14 @@ use crate::config;
 pub fn server(settings: &config::Tls) -> anyhow::Result<ServerConfig> {
     let chain = certificates(&settings.cert).context("tls.cert")?;
     let key = PrivateKeyDer::from_pem_slice(pem(&settings.key).context("tls.key")?.as_bytes());
-    let key = key
-        .ok()
-        .with_context(|| format!("tls.key: {} holds no unencrypted PEM private key", settings.key.display()))?;
-    let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    let key = key.ok().with_context(|| {
+        format!(
+            "tls.key: {} holds no unencrypted PEM private key",
+            settings.key.display()
+        )
+    })?;
+    let builder =
+        ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     let builder = match &settings.client_ca {
         Some(path) => {
             let roots = private_roots(path).context("tls.client_ca")?;
@@ -30,8 +34,9 @@ pub fn server(settings: &config::Tls) -> anyhow::Result<ServerConfig> {
         }
         None => builder.with_no_client_auth(),
     };
-    let mut server =
-        builder.with_single_cert(chain, key).context("tls.key is not the key of the first certificate in tls.cert")?;
+    let mut server = builder
+        .with_single_cert(chain, key)
+        .context("tls.key is not the key of the first certificate in tls.cert")?;
     server.alpn_protocols = vec![b"http/1.1".into()];
     Ok(server)
 }
@@ -51,26 +56,48 @@ pub fn public_client() -> ClientConfig {
 }
 
 fn trusting(roots: RootCertStore) -> ClientConfig {
-    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-    builder.expect("ring supports the default versions").with_root_certificates(roots).with_no_client_auth()
+    let builder =
+        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    builder
+        .expect("ring supports the default versions")
+        .with_root_certificates(roots)
+        .with_no_client_auth()
 }
 
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, but is the provider that sqlx is built with")]
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but is the provider that sqlx is built with"
+)]
 fn provider() -> Arc<CryptoProvider> {
     ring::default_provider().into()
 }
 
 /// A verifier looks at the dates before anything else, so any other verdict means they are good.
 pub fn ensure_in_date(path: &Path) -> anyhow::Result<()> {
-    let verifier = WebPkiServerVerifier::builder_with_provider(private_roots(path)?.into(), provider()).build()?;
+    let verifier =
+        WebPkiServerVerifier::builder_with_provider(private_roots(path)?.into(), provider())
+            .build()?;
     for certificate in certificates(path)? {
-        match verifier.verify_server_cert(&certificate, &[], &ServerName::try_from("localhost")?, &[], UnixTime::now())
-        {
+        match verifier.verify_server_cert(
+            &certificate,
+            &[],
+            &ServerName::try_from("localhost")?,
+            &[],
+            UnixTime::now(),
+        ) {
             Err(rustls::Error::InvalidCertificate(CertificateError::ExpiredContext { .. })) => {
-                bail!("a certificate in {} has expired; renew it, then send SIGHUP", path.display())
+                bail!(
+                    "a certificate in {} has expired; renew it, then send SIGHUP",
+                    path.display()
+                )
             }
-            Err(rustls::Error::InvalidCertificate(CertificateError::NotValidYetContext { .. })) => {
-                bail!("a certificate in {} is not valid yet; check the clock", path.display())
+            Err(rustls::Error::InvalidCertificate(CertificateError::NotValidYetContext {
+                ..
+            })) => {
+                bail!(
+                    "a certificate in {} is not valid yet; check the clock",
+                    path.display()
+                )
             }
             _ => {}
         }
@@ -83,13 +110,20 @@ fn pem(path: &Path) -> anyhow::Result<String> {
 }
 
 fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let found: Vec<_> = CertificateDer::pem_slice_iter(pem(path)?.as_bytes()).collect::<Result<_, _>>()?;
-    ensure!(!found.is_empty(), "{} holds no PEM certificate", path.display());
+    let found: Vec<_> =
+        CertificateDer::pem_slice_iter(pem(path)?.as_bytes()).collect::<Result<_, _>>()?;
+    ensure!(
+        !found.is_empty(),
+        "{} holds no PEM certificate",
+        path.display()
+    );
     Ok(found)
 }
 
 fn private_roots(path: &Path) -> anyhow::Result<RootCertStore> {
     let mut roots = RootCertStore::empty();
-    certificates(path)?.into_iter().try_for_each(|certificate| roots.add(certificate))?;
+    certificates(path)?
+        .into_iter()
+        .try_for_each(|certificate| roots.add(certificate))?;
     Ok(roots)
 }

@@ -16,14 +16,17 @@ pub struct Client {
 }
 
 pub fn request(method: &str, account: &str, mut params: Value) -> String {
-    params["outboundHeaders"] =
-        json!({"x-litellm-end-user-id": account, "x-litellm-spend-logs-metadata": r#"{"run_id":"r1"}"#});
+    params["outboundHeaders"] = json!({"x-litellm-end-user-id": account, "x-litellm-spend-logs-metadata": r#"{"run_id":"r1"}"#});
     params["sessionKey"] = format!("agent:main:{account}:1").into();
     json!({"type": "req", "id": "2", "method": method, "params": params}).to_string()
 }
 
 pub fn agent(account: &str) -> String {
-    request("agent", account, json!({"message": "How do I add a tool?", "agentId": "main", "idempotencyKey": "k"}))
+    request(
+        "agent",
+        account,
+        json!({"message": "How do I add a tool?", "agentId": "main", "idempotencyKey": "k"}),
+    )
 }
 
 impl Client {
@@ -35,10 +38,13 @@ impl Client {
             None => Either::Left(tcp),
         };
         let (mut socket, _) =
-            tokio_tungstenite::client_async_with_config("ws://localhost/", stream, super::lean()).await?;
+            tokio_tungstenite::client_async_with_config("ws://localhost/", stream, super::lean())
+                .await?;
         socket.next().await.context("no challenge")??;
         let mut client = Self { socket, events: 0 };
-        client.call(r#"{"type":"req","id":"1","method":"connect","params":{}}"#).await?;
+        client
+            .call(r#"{"type":"req","id":"1","method":"connect","params":{}}"#)
+            .await?;
         Ok(client)
     }
 
@@ -46,11 +52,19 @@ impl Client {
     pub async fn call(&mut self, request: &str) -> anyhow::Result<String> {
         self.socket.send(request.into()).await?;
         loop {
-            let frame = self.socket.next().await.context("the socket ended")??.into_text()?;
+            let frame = self
+                .socket
+                .next()
+                .await
+                .context("the socket ended")??
+                .into_text()?;
             if frame.starts_with(r#"{"type":"event""#) {
                 self.events += 1;
             } else if !frame.contains(r#""status":"accepted""#) {
-                anyhow::ensure!(frame.starts_with(r#"{"type":"res""#), "the socket was closed: {frame}");
+                anyhow::ensure!(
+                    frame.starts_with(r#"{"type":"res""#),
+                    "the socket was closed: {frame}"
+                );
                 return Ok(frame.to_string());
             }
         }
@@ -66,7 +80,9 @@ impl Client {
 /// A whole turn: one fresh socket for `sessions.patch`, and another for the run.
 pub async fn turn(port: u16, account: &str, run: &str) -> anyhow::Result<(String, u64)> {
     let mut patching = Client::connect(port, None).await?;
-    patching.call(&request("sessions.patch", account, json!({"model": "m"}))).await?;
+    patching
+        .call(&request("sessions.patch", account, json!({"model": "m"})))
+        .await?;
     patching.socket.close(None).await?;
     let mut running = Client::connect(port, None).await?;
     let answer = running.call(run).await?;

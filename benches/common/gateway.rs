@@ -37,12 +37,21 @@ fn delta() -> Message {
 async fn converse(tcp: TcpStream) -> anyhow::Result<()> {
     tcp.set_nodelay(true)?;
     let mut socket = tokio_tungstenite::accept_async_with_config(tcp, super::lean()).await?;
-    socket.send(r#"{"type":"event","event":"connect.challenge","payload":{"nonce":"n"}}"#.into()).await?;
+    socket
+        .send(r#"{"type":"event","event":"connect.challenge","payload":{"nonce":"n"}}"#.into())
+        .await?;
     while let Some(message) = socket.next().await {
-        let Message::Text(text) = message? else { continue };
+        let Message::Text(text) = message? else {
+            continue;
+        };
         let request: Value = serde_json::from_str(&text)?;
-        let answer =
-            |payload: Value| format!(r#"{{"type":"res","id":{},"ok":true,"payload":{payload}}}"#, request["id"]).into();
+        let answer = |payload: Value| {
+            format!(
+                r#"{{"type":"res","id":{},"ok":true,"payload":{payload}}}"#,
+                request["id"]
+            )
+            .into()
+        };
         if let Some(frames) = request["params"]["frames"].as_u64() {
             socket.send(answer(json!({"status": "accepted"}))).await?;
             let (delta, mut ticks) = (delta(), tokio::time::interval(Duration::from_millis(20)));
@@ -54,7 +63,11 @@ async fn converse(tcp: TcpStream) -> anyhow::Result<()> {
         let payload = match request["params"]["message"].as_str() {
             Some(message) => {
                 let quotes = request["params"]["frames"].is_u64();
-                let text = if quotes { &message[..message.floor_char_boundary(200)] } else { "Add it under `tools`." };
+                let text = if quotes {
+                    &message[..message.floor_char_boundary(200)]
+                } else {
+                    "Add it under `tools`."
+                };
                 json!({"status": "ok", "result": {"payloads": [{"text": text}]}})
             }
             None => json!({"type": "hello-ok", "protocol": 4}),

@@ -39,10 +39,18 @@ pub struct Contender {
 
 impl Contender {
     pub fn start(kind: Kind, stage: &Stage<'_>, is_tls: bool) -> Self {
-        let Stage { folder, gateway, database } = *stage;
+        let Stage {
+            folder,
+            gateway,
+            database,
+        } = *stage;
         let (port, config, log) = (free_port(), folder.join("config"), folder.join("log"));
         let tls = |settings: &str| {
-            if is_tls { settings.replace("PEM", folder.join("tls.pem").to_str().unwrap()) } else { String::new() }
+            if is_tls {
+                settings.replace("PEM", folder.join("tls.pem").to_str().unwrap())
+            } else {
+                String::new()
+            }
         };
         let (program, flags, settings): (_, &[&str], _) = match kind {
             Kind::Proxy => (

@@ -36,7 +36,12 @@ async fn micros(work: impl Future<Output = ()>) -> f64 {
 /// Whether the gateway gets a true block, so that no contender is measured doing less than its job.
 pub async fn adds_the_block(contender: &Contender) -> bool {
     let run = request("agent", &account(0), json!({"message": "hi", "frames": 0}));
-    let answer = Client::connect(contender.port, None).await.unwrap().call(&run).await.unwrap();
+    let answer = Client::connect(contender.port, None)
+        .await
+        .unwrap()
+        .call(&run)
+        .await
+        .unwrap();
     answer.contains("trust_tier: established") && answer.contains("communication_style: direct")
 }
 
@@ -75,14 +80,20 @@ pub async fn streaming(contender: &Contender, tls: Option<&TlsConnector>) -> f64
 /// The median round trip on a warm socket for each account, taking them in turn.
 pub async fn round_trips(contender: &Contender, accounts: &[usize], count: usize) -> Vec<f64> {
     let mut client = Client::connect(contender.port, None).await.unwrap();
-    let runs: Vec<_> = accounts.iter().map(|number| agent(&account(*number))).collect();
+    let runs: Vec<_> = accounts
+        .iter()
+        .map(|number| agent(&account(*number)))
+        .collect();
     let mut times = vec![Vec::new(); runs.len()];
     for _ in 0..count {
         for (run, times) in runs.iter().zip(&mut times) {
             times.push(micros(client.run(run)).await);
         }
     }
-    times.iter().map(|times| percentile(&times[count / 5..], 50)).collect()
+    times
+        .iter()
+        .map(|times| percentile(&times[count / 5..], 50))
+        .collect()
 }
 
 /// The median of the proxy's own query, prepared, from pgbench.
@@ -106,11 +117,22 @@ pub fn pgbench(database: &Postgres) -> f64 {
         "-D",
         &format!("account={}", account(0)),
     ]);
-    output(command.arg(database.url("context_proxy")).current_dir(&folder));
-    let log = std::fs::read_dir(&folder).unwrap().flatten().find(|file| file.file_name() != "query.sql").unwrap();
+    output(
+        command
+            .arg(database.url("context_proxy"))
+            .current_dir(&folder),
+    );
+    let log = std::fs::read_dir(&folder)
+        .unwrap()
+        .flatten()
+        .find(|file| file.file_name() != "query.sql")
+        .unwrap();
     let log = std::fs::read_to_string(log.path()).unwrap();
     percentile(
-        &log.lines().skip(100).map(|line| line.split(' ').nth(2).unwrap().parse().unwrap()).collect::<Vec<_>>(),
+        &log.lines()
+            .skip(100)
+            .map(|line| line.split(' ').nth(2).unwrap().parse().unwrap())
+            .collect::<Vec<_>>(),
         50,
     )
 }
@@ -118,41 +140,62 @@ pub fn pgbench(database: &Postgres) -> f64 {
 /// With 64 accounts sending at once: the CPU of relay and database for each run, and the 99th percentile.
 pub async fn all_at_once(contender: &Contender, database: &Postgres) -> [f64; 2] {
     const RUNS: usize = 50;
-    let cpu = || contender.cpu_micros() + usage::cpu_micros(database.server.as_ref().unwrap().pid());
+    let cpu =
+        || contender.cpu_micros() + usage::cpu_micros(database.server.as_ref().unwrap().pid());
     let mut clients = sockets(contender, ACCOUNTS, None).await;
     let mut send = async |count: usize| {
-        let each = clients.iter_mut().enumerate().map(async |(number, client)| {
-            let (run, mut times) = (agent(&account(number)), Vec::new());
-            for _ in 0..count {
-                times.push(micros(client.run(&run)).await);
-            }
-            times
-        });
+        let each = clients
+            .iter_mut()
+            .enumerate()
+            .map(async |(number, client)| {
+                let (run, mut times) = (agent(&account(number)), Vec::new());
+                for _ in 0..count {
+                    times.push(micros(client.run(&run)).await);
+                }
+                times
+            });
         join_all(each).await.concat()
     };
     send(15).await;
     let before = cpu();
     let times = send(RUNS).await;
-    [(cpu() - before) / (ACCOUNTS * RUNS) as f64, percentile(&times, 99)]
+    [
+        (cpu() - before) / (ACCOUNTS * RUNS) as f64,
+        percentile(&times, 99),
+    ]
 }
 
 pub async fn whole_turn(contender: &Contender) -> f64 {
     let (account, mut times) = (account(0), Vec::new());
     for _ in 0..60 {
         times.push(
-            micros(async { drop(client::turn(contender.port, &account, &agent(&account)).await.unwrap()) }).await,
+            micros(async {
+                drop(
+                    client::turn(contender.port, &account, &agent(&account))
+                        .await
+                        .unwrap(),
+                )
+            })
+            .await,
         );
     }
     percentile(&times, 50)
 }
 
 fn large(sample: &str, megabytes: usize) -> String {
-    request("agent", &account(0), json!({"message": sample.repeat(megabytes * 1_000_000 / sample.len())}))
+    request(
+        "agent",
+        &account(0),
+        json!({"message": sample.repeat(megabytes * 1_000_000 / sample.len())}),
+    )
 }
 
 /// Megabytes for each second of CPU, for the whole of a message's way through the proxy.
 pub async fn scrubbing(contender: &Contender, sample: &str, megabytes: usize) -> f64 {
-    let (mut client, run) = (Client::connect(contender.port, None).await.unwrap(), large(sample, megabytes));
+    let (mut client, run) = (
+        Client::connect(contender.port, None).await.unwrap(),
+        large(sample, megabytes),
+    );
     let (count, before) = (20 / megabytes, contender.cpu_micros());
     for _ in 0..count {
         client.run(&run).await;
@@ -162,7 +205,10 @@ pub async fn scrubbing(contender: &Contender, sample: &str, megabytes: usize) ->
 
 /// Resident MiB before and after 16 sockets each send 10 MB at once, and stay open.
 pub async fn burst(contender: &Contender) -> [f64; 2] {
-    let (mut clients, run) = (sockets(contender, 16, None).await, large("A plain sentence. ", 10));
+    let (mut clients, run) = (
+        sockets(contender, 16, None).await,
+        large("A plain sentence. ", 10),
+    );
     let before = contender.resident_kib();
     join_all(clients.iter_mut().map(|client| client.run(&run))).await;
     tokio::time::sleep(Duration::from_secs(12)).await;

@@ -17,7 +17,10 @@ use contender::{Contender, KINDS, Kind, Stage};
 use report::Samples;
 
 const FRAME: &str = "CPU for a streamed frame, µs";
-const IDLE: [&str; 2] = ["Memory for an idle socket at 2,000, KiB", "Memory for an idle socket at 8,000, KiB"];
+const IDLE: [&str; 2] = [
+    "Memory for an idle socket at 2,000, KiB",
+    "Memory for an idle socket at 8,000, KiB",
+];
 const TRIP: &str = "Round trip of a run, µs";
 const QUERY: &str = "The look-up alone, in pgbench, µs";
 const HEAVY_TRIP: &str = "Round trip with 1,000,000 receipts, µs";
@@ -25,19 +28,31 @@ const LIGHT_TRIP: &str = "Round trip with 150, taken in turn with it, µs";
 const RUN: &str = "CPU with Postgres for a run, 64 at once, µs";
 
 const TEXTS: [(&str, &str); 3] = [
-    ("prose", "It was a bright day, and the user's context was never in doubt.\n"),
-    ("code", "if (i < users.length && ctx.get<User>(\"id\") > 0) { return <Card user={u} />; }\n"),
-    ("CJK", "これは《利用者》についての短い文章です。上下文由代理添加。\n"),
+    (
+        "prose",
+        "It was a bright day, and the user's context was never in doubt.\n",
+    ),
+    (
+        "code",
+        "if (i < users.length && ctx.get<User>(\"id\") > 0) { return <Card user={u} />; }\n",
+    ),
+    (
+        "CJK",
+        "これは《利用者》についての短い文章です。上下文由代理添加。\n",
+    ),
 ];
 
 fn main() {
-    let rounds = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(5);
+    let rounds = std::env::args()
+        .find_map(|argument| argument.parse().ok())
+        .unwrap_or(5);
     let database = Postgres::new();
     (0..load::ACCOUNTS).for_each(|number| database.add_account(&common::account(number), 150, 300));
     database.add_account(&common::account(load::HEAVY), 1_000_000, 300);
     // On tables of a few dozen rows, Postgres picks a plan that no app in service would get.
     database.sql("INSERT INTO users (id) SELECT generate_series(1, 10000)");
-    database.sql("INSERT INTO billing_accounts SELECT gen_random_uuid(), generate_series(1, 10000)");
+    database
+        .sql("INSERT INTO billing_accounts SELECT gen_random_uuid(), generate_series(1, 10000)");
     database.sql("UPDATE users SET communication_style = 'direct, technical'");
     database.sql("VACUUM ANALYZE");
     database.sql("CHECKPOINT");
@@ -47,10 +62,17 @@ fn main() {
     std::fs::write(folder.path().join("tls.pem"), certificate + &key).unwrap();
     let mut roots = RootCertStore::empty();
     roots.add(authority.der()).unwrap();
-    let tls = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
-    let tls = TlsConnector::from(Arc::new(tls.with_root_certificates(roots).with_no_client_auth()));
-    let stage =
-        Stage { folder: folder.path(), gateway: common::gateway::start(), database: &database.url("context_proxy") };
+    let tls = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .unwrap();
+    let tls = TlsConnector::from(Arc::new(
+        tls.with_root_certificates(roots).with_no_client_auth(),
+    ));
+    let stage = Stage {
+        folder: folder.path(),
+        gateway: common::gateway::start(),
+        database: &database.url("context_proxy"),
+    };
 
     let (runtime, mut samples) = (common::runtime(), Samples::default());
     // Opening 8,000 sockets leaves the kernel busy for a while, so the timed loads all come first.
@@ -61,7 +83,9 @@ fn main() {
             let mut kinds = KINDS;
             kinds.rotate_left(round % KINDS.len());
             match phase {
-                Phase::Timed => runtime.block_on(timed(kinds, &stage, &database, &tls, &mut samples)),
+                Phase::Timed => {
+                    runtime.block_on(timed(kinds, &stage, &database, &tls, &mut samples))
+                }
                 Phase::Bulk => runtime.block_on(bulk(kinds, &stage, &mut samples)),
             }
         }
@@ -80,12 +104,25 @@ enum Phase {
 
 /// A shared machine's speed drifts within seconds, so the contenders take turns in short slices, and
 /// a round's figure is the median of its slices.
-async fn timed(kinds: [Kind; 4], stage: &Stage<'_>, database: &Postgres, tls: &TlsConnector, samples: &mut Samples) {
+async fn timed(
+    kinds: [Kind; 4],
+    stage: &Stage<'_>,
+    database: &Postgres,
+    tls: &TlsConnector,
+    samples: &mut Samples,
+) {
     let plain = kinds.map(|kind| (kind, Contender::start(kind, stage, false)));
     let relays = kinds.into_iter().filter(|kind| *kind != Kind::Node);
-    let secure: Vec<_> = relays.map(|kind| (kind, Contender::start(kind, stage, true))).collect();
+    let secure: Vec<_> = relays
+        .map(|kind| (kind, Contender::start(kind, stage, true)))
+        .collect();
     for (kind, contender) in &plain {
-        assert_eq!(load::adds_the_block(contender).await, kind.enriches(), "{}", kind.name());
+        assert_eq!(
+            load::adds_the_block(contender).await,
+            kind.enriches(),
+            "{}",
+            kind.name()
+        );
     }
     let mut slices = Samples::default();
     for _ in 0..5 {
@@ -94,16 +131,29 @@ async fn timed(kinds: [Kind; 4], stage: &Stage<'_>, database: &Postgres, tls: &T
         }
     }
     for (kind, contender) in &secure {
-        slices.record("CPU for a streamed frame over TLS, µs", *kind, load::streaming(contender, Some(tls)).await);
+        slices.record(
+            "CPU for a streamed frame over TLS, µs",
+            *kind,
+            load::streaming(contender, Some(tls)).await,
+        );
     }
     for _ in 0..9 {
         for (kind, contender) in &plain {
-            slices.record(TRIP, *kind, load::round_trips(contender, &[0], 500).await[0]);
+            slices.record(
+                TRIP,
+                *kind,
+                load::round_trips(contender, &[0], 500).await[0],
+            );
         }
         slices.record(QUERY, Kind::Proxy, load::pgbench(database));
     }
     for (kind, contender) in plain.iter().filter(|(kind, _)| kind.enriches()) {
-        let trips = load::round_trips(contender, &[0, load::HEAVY], if *kind == Kind::Node { 10 } else { 1000 }).await;
+        let trips = load::round_trips(
+            contender,
+            &[0, load::HEAVY],
+            if *kind == Kind::Node { 10 } else { 1000 },
+        )
+        .await;
         slices.record(HEAVY_TRIP, *kind, trips[1]);
         slices.record(LIGHT_TRIP, *kind, trips[0]);
     }
@@ -114,7 +164,11 @@ async fn timed(kinds: [Kind; 4], stage: &Stage<'_>, database: &Postgres, tls: &T
                 slices.record(RUN, *kind, cpu);
             }
             slices.record("99th percentile, 64 at once, ms", *kind, slowest / 1000.0);
-            slices.record("A whole turn on two fresh sockets, µs", *kind, load::whole_turn(contender).await);
+            slices.record(
+                "A whole turn on two fresh sockets, µs",
+                *kind,
+                load::whole_turn(contender).await,
+            );
         }
     }
     samples.add_medians_of(&slices);
@@ -123,7 +177,9 @@ async fn timed(kinds: [Kind; 4], stage: &Stage<'_>, database: &Postgres, tls: &T
 async fn bulk(kinds: [Kind; 4], stage: &Stage<'_>, samples: &mut Samples) {
     for kind in kinds {
         let each = load::idle_memory(&Contender::start(kind, stage, false)).await;
-        IDLE.into_iter().zip(each).for_each(|(measure, kib)| samples.record(measure, kind, kib));
+        IDLE.into_iter()
+            .zip(each)
+            .for_each(|(measure, kib)| samples.record(measure, kind, kib));
     }
     let proxy = Contender::start(Kind::Proxy, stage, false);
     let mut record = |measure: &str, value: f64| samples.record(measure, Kind::Proxy, value);
@@ -131,27 +187,45 @@ async fn bulk(kinds: [Kind; 4], stage: &Stage<'_>, samples: &mut Samples) {
     record("Memory before 16 messages of 10 MB at once, MiB", before);
     record("Memory 12 s after them, MiB", after);
     for ((name, sample), megabytes) in TEXTS.into_iter().flat_map(|text| [(text, 1), (text, 10)]) {
-        record(&format!("Scrubbing {megabytes} MB of {name}, MB/s"), load::scrubbing(&proxy, sample, megabytes).await);
+        record(
+            &format!("Scrubbing {megabytes} MB of {name}, MB/s"),
+            load::scrubbing(&proxy, sample, megabytes).await,
+        );
     }
 }
 
 fn verdicts(samples: &Samples) -> String {
     let ours = |measure| samples.median(measure, Kind::Proxy);
-    let better = |measure| samples.median(measure, Kind::Nginx).min(samples.median(measure, Kind::Haproxy));
+    let better = |measure| {
+        samples
+            .median(measure, Kind::Nginx)
+            .min(samples.median(measure, Kind::Haproxy))
+    };
     let targets = [
         (FRAME, "the better relay", better(FRAME), 1.0),
         (IDLE[0], "the better relay", better(IDLE[0]), 1.0),
         (IDLE[1], "the better relay", better(IDLE[1]), 1.0),
-        (TRIP, "the better relay plus pgbench", better(TRIP) + ours(QUERY), 1.15),
+        (
+            TRIP,
+            "the better relay plus pgbench",
+            better(TRIP) + ours(QUERY),
+            1.15,
+        ),
         (RUN, "Node", samples.median(RUN, Kind::Node), 0.4),
         (HEAVY_TRIP, "150 receipts", ours(LIGHT_TRIP), 1.2),
     ];
     let rows = targets.map(|(measure, against, reference, most)| {
-        let (ratio, name) = (ours(measure) / reference, measure.rsplit_once(", ").unwrap().0);
+        let (ratio, name) = (
+            ours(measure) / reference,
+            measure.rsplit_once(", ").unwrap().0,
+        );
         format!(
             "| {name} | {against} | {ratio:.2} | {most:.2} | {} |\n",
             if ratio <= most { "holds" } else { "missed" }
         )
     });
-    format!("| Measure | Against | Ratio | Target | |\n|---|---|---|---|---|\n{}", rows.concat())
+    format!(
+        "| Measure | Against | Ratio | Target | |\n|---|---|---|---|---|\n{}",
+        rows.concat()
+    )
 }

@@ -18,14 +18,26 @@ pub enum Call {
 
 impl Call {
     /// `path` is the decoded steps of the path.
-    pub fn parse(method: &Method, path: &[&str], query: Query, body: &Value) -> Result<Self, Denied> {
+    pub fn parse(
+        method: &Method,
+        path: &[&str],
+        query: Query,
+        body: &Value,
+    ) -> Result<Self, Denied> {
         match (method, path) {
             (&Method::GET, ["v1", "me"]) if query.is_empty() => Ok(Self::Me),
             (&Method::GET, ["v1", "segments"]) if query.is_empty() => Ok(Self::Segments),
-            (&Method::GET, ["v1", "segments", name]) => Ok(Self::Segment { name: (*name).into(), arguments: query }),
+            (&Method::GET, ["v1", "segments", name]) => Ok(Self::Segment {
+                name: (*name).into(),
+                arguments: query,
+            }),
             (_, ["discord", "api", "v10", "channels", channel, rest @ ..]) => {
-                let channel = snowflake(channel).ok_or(Denied::forbidden("a channel id is a number"))?;
-                Ok(Self::Discord { channel, action: Action::parse(method, channel, rest, &query, body)? })
+                let channel =
+                    snowflake(channel).ok_or(Denied::forbidden("a channel id is a number"))?;
+                Ok(Self::Discord {
+                    channel,
+                    action: Action::parse(method, channel, rest, &query, body)?,
+                })
             }
             _ => Err(Denied::forbidden(
                 "not allowed; there are GET /v1/me, GET /v1/segments, GET /v1/segments/NAME and /discord/api/v10/channels/ID",
@@ -51,6 +63,10 @@ impl Call {
     }
 
     pub fn channel(&self) -> Option<u64> {
-        if let Self::Discord { channel, .. } = self { Some(*channel) } else { None }
+        if let Self::Discord { channel, .. } = self {
+            Some(*channel)
+        } else {
+            None
+        }
     }
 }

@@ -22,18 +22,26 @@ const TEXT: &str = "text/plain; charset=utf-8";
 
 /// In a task of its own, so that a call is finished and audited even if the agent hangs up.
 pub async fn handle(app: Arc<App>, request: Request<Incoming>) -> Response<Body> {
-    tokio::spawn(answer(app, request)).await.unwrap_or_else(|_| response(StatusCode::INTERNAL_SERVER_ERROR, TEXT, ""))
+    tokio::spawn(answer(app, request))
+        .await
+        .unwrap_or_else(|_| response(StatusCode::INTERNAL_SERVER_ERROR, TEXT, ""))
 }
 
 async fn answer(app: Arc<App>, request: Request<Incoming>) -> Response<Body> {
     let (head, body) = request.into_parts();
     let patience = app.setup.load().config.limits.handshake;
-    let body = timeout(patience, Limited::new(body, LARGEST_BODY).collect()).await.ok().and_then(Result::ok);
-    let body = body
-        .map(|body| body.to_bytes())
-        .ok_or(Denied::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is over 64 KiB or incomplete"));
+    let body = timeout(patience, Limited::new(body, LARGEST_BODY).collect())
+        .await
+        .ok()
+        .and_then(Result::ok);
+    let body = body.map(|body| body.to_bytes()).ok_or(Denied::new(
+        StatusCode::PAYLOAD_TOO_LARGE,
+        "the body is over 64 KiB or incomplete",
+    ));
     let call = match body {
-        Ok(body) if head.uri.path() == "/mcp" => return mcp::handle(app, Request::from_parts(head, body)).await,
+        Ok(body) if head.uri.path() == "/mcp" => {
+            return mcp::handle(app, Request::from_parts(head, body)).await;
+        }
         Ok(body) => call(&head, &body),
         Err(denied) => Err(denied),
     };
@@ -43,32 +51,58 @@ async fn answer(app: Arc<App>, request: Request<Incoming>) -> Response<Body> {
         Ok(nothing @ Answer::Nothing) => response(nothing.status(), TEXT, ""),
         Err(denied) => refusal(&denied),
     };
-    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
+        .headers_mut()
+        .insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response
 }
 
 /// `Bot` is what scripts written for Discord send.
 pub(super) fn token(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    ["bearer", "bot"].iter().any(|known| scheme.eq_ignore_ascii_case(known)).then_some(token.trim())
+    ["bearer", "bot"]
+        .iter()
+        .any(|known| scheme.eq_ignore_ascii_case(known))
+        .then_some(token.trim())
 }
 
 fn call(head: &Parts, body: &[u8]) -> Result<Call, Denied> {
-    let steps: Vec<_> =
-        head.uri.path().split('/').skip(1).map(|step| percent_decode_str(step).decode_utf8_lossy()).collect();
-    let query = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
-    let body = if body.is_empty() { Ok(Value::Null) } else { serde_json::from_slice(body) };
-    let body = body.map_err(|_| Denied::forbidden("the body must be JSON; files cannot be sent"))?;
-    Call::parse(&head.method, &steps.iter().map(|step| &**step).collect::<Vec<_>>(), query, &body)
+    let steps: Vec<_> = head
+        .uri
+        .path()
+        .split('/')
+        .skip(1)
+        .map(|step| percent_decode_str(step).decode_utf8_lossy())
+        .collect();
+    let query = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes())
+        .into_owned()
+        .collect();
+    let body = if body.is_empty() {
+        Ok(Value::Null)
+    } else {
+        serde_json::from_slice(body)
+    };
+    let body =
+        body.map_err(|_| Denied::forbidden("the body must be JSON; files cannot be sent"))?;
+    Call::parse(
+        &head.method,
+        &steps.iter().map(|step| &**step).collect::<Vec<_>>(),
+        query,
+        &body,
+    )
 }
 
 fn refusal(denied: &Denied) -> Response<Body> {
     let mut response = response(denied.status, JSON, denied.to_json().to_string());
     if let Some(wait) = denied.retry_after {
-        response.headers_mut().insert(RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).into());
+        response
+            .headers_mut()
+            .insert(RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).into());
     }
     if denied.status == StatusCode::UNAUTHORIZED {
-        response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        response
+            .headers_mut()
+            .insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     }
     response
 }

@@ -25,7 +25,9 @@ pub struct Limits {
 impl Limits {
     pub fn new(calls_per_minute: Option<NonZeroU32>) -> Self {
         Self {
-            tokens: RateLimiter::keyed(Quota::per_minute(calls_per_minute.unwrap_or(NonZeroU32::MIN))),
+            tokens: RateLimiter::keyed(Quota::per_minute(
+                calls_per_minute.unwrap_or(NonZeroU32::MIN),
+            )),
             discord: RateLimiter::direct(Quota::per_second(DISCORD_PER_SECOND)),
             waits: Mutex::default(),
         }
@@ -38,7 +40,10 @@ impl Limits {
         }
         let checked = self.tokens.check_key(&token.to_owned());
         checked.map_err(|until| {
-            Denied::wait(until.wait_time_from(self.tokens.clock().now()), "the token is over its rate limit")
+            Denied::wait(
+                until.wait_time_from(self.tokens.clock().now()),
+                "the token is over its rate limit",
+            )
         })
     }
 
@@ -50,7 +55,10 @@ impl Limits {
         }
         let checked = self.discord.check();
         checked.map_err(|until| {
-            Denied::wait(until.wait_time_from(self.discord.clock().now()), "the bot is at Discord's limit")
+            Denied::wait(
+                until.wait_time_from(self.discord.clock().now()),
+                "the bot is at Discord's limit",
+            )
         })
     }
 

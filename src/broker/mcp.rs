@@ -6,8 +6,8 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::{Method, Request, Response};
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, JsonObject, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
+    JsonObject, ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
 };
 use rmcp::service::RequestContext;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
@@ -57,7 +57,11 @@ fn argument_in(step: &str) -> Option<&str> {
 }
 
 fn plain(value: Value) -> String {
-    if let Value::String(text) = value { text } else { value.to_string() }
+    if let Value::String(text) = value {
+        text
+    } else {
+        value.to_string()
+    }
 }
 
 impl Route {
@@ -66,35 +70,60 @@ impl Route {
     }
 
     fn tool(&self) -> Tool {
-        let required: Vec<_> = ["token"].into_iter().chain(self.path.split('/').filter_map(argument_in)).collect();
-        let all = required.iter().map(|name| (*name, "string")).chain(self.others.iter().copied());
-        let mut properties: JsonObject = all.map(|(name, kind)| (name.into(), json!({"type": kind}))).collect();
+        let required: Vec<_> = ["token"]
+            .into_iter()
+            .chain(self.path.split('/').filter_map(argument_in))
+            .collect();
+        let all = required
+            .iter()
+            .map(|name| (*name, "string"))
+            .chain(self.others.iter().copied());
+        let mut properties: JsonObject = all
+            .map(|(name, kind)| (name.into(), json!({"type": kind})))
+            .collect();
         properties["token"]["description"] = "From the broker segment of the latest message".into();
-        let schema = [("type", json!("object")), ("properties", properties.into()), ("required", json!(required))];
+        let schema = [
+            ("type", json!("object")),
+            ("properties", properties.into()),
+            ("required", json!(required)),
+        ];
         Tool::new(
             self.tool,
             self.description,
-            schema.into_iter().map(|(key, value)| (key.into(), value)).collect::<JsonObject>(),
+            schema
+                .into_iter()
+                .map(|(key, value)| (key.into(), value))
+                .collect::<JsonObject>(),
         )
     }
 
     fn call(&self, mut arguments: JsonObject) -> Result<Call, Denied> {
         arguments.retain(|_, value| !value.is_null());
         let prefix = self.is_discord().then_some(CHANNELS).into_iter();
-        let steps = prefix.chain([self.path]).flat_map(|path| path.split('/')).map(|step| match argument_in(step) {
-            Some(name) => arguments.remove(name).map(plain).ok_or(Denied::forbidden(format!("`{name}` is required"))),
-            None => Ok(step.to_owned()),
-        });
+        let steps = prefix
+            .chain([self.path])
+            .flat_map(|path| path.split('/'))
+            .map(|step| match argument_in(step) {
+                Some(name) => arguments
+                    .remove(name)
+                    .map(plain)
+                    .ok_or(Denied::forbidden(format!("`{name}` is required"))),
+                None => Ok(step.to_owned()),
+            });
         let steps: Vec<String> = steps.collect::<Result<_, _>>()?;
         let steps: Vec<&str> = steps.iter().map(String::as_str).collect();
         if self.method != Method::GET {
             return Call::parse(&self.method, &steps, Vec::new(), &arguments.into());
         }
         let query = arguments.into_iter().flat_map(|argument| match argument {
-            (name, Value::Object(parameters)) if name == "parameters" => parameters.into_iter().collect(),
+            (name, Value::Object(parameters)) if name == "parameters" => {
+                parameters.into_iter().collect()
+            }
             other => vec![other],
         });
-        let query = query.filter(|(_, value)| !value.is_null()).map(|(name, value)| (name, plain(value)));
+        let query = query
+            .filter(|(_, value)| !value.is_null())
+            .map(|(name, value)| (name, plain(value)));
         Call::parse(&self.method, &steps, query.collect(), &Value::Null)
     }
 }
@@ -108,8 +137,9 @@ struct Tools {
 
 impl ServerHandler for Tools {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
-            .with_server_info(Implementation::new("context-proxy", env!("CARGO_PKG_VERSION")))
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build()).with_server_info(
+            Implementation::new("context-proxy", env!("CARGO_PKG_VERSION")),
+        )
     }
 
     async fn list_tools(
@@ -117,9 +147,20 @@ impl ServerHandler for Tools {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let has_discord = self.app.setup.load().config.broker.as_ref().is_some_and(|broker| broker.discord.is_some());
-        let routes = ROUTES.iter().filter(|route| has_discord || !route.is_discord());
-        Ok(ListToolsResult::with_all_items(routes.map(Route::tool).collect()))
+        let has_discord = self
+            .app
+            .setup
+            .load()
+            .config
+            .broker
+            .as_ref()
+            .is_some_and(|broker| broker.discord.is_some());
+        let routes = ROUTES
+            .iter()
+            .filter(|route| has_discord || !route.is_discord());
+        Ok(ListToolsResult::with_all_items(
+            routes.map(Route::tool).collect(),
+        ))
     }
 
     async fn call_tool(
@@ -128,15 +169,22 @@ impl ServerHandler for Tools {
         _: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let mut arguments = request.arguments.unwrap_or_default();
-        let token = arguments.remove("token").map(plain).or(self.fallback_token.clone());
+        let token = arguments
+            .remove("token")
+            .map(plain)
+            .or(self.fallback_token.clone());
         let route = ROUTES.into_iter().find(|route| route.tool == request.name);
-        let call = route.ok_or(Denied::forbidden("there is no such tool")).and_then(|route| route.call(arguments));
+        let call = route
+            .ok_or(Denied::forbidden("there is no such tool"))
+            .and_then(|route| route.call(arguments));
         let text = |text: String| vec![ContentBlock::text(text)];
         let result = match perform(&self.app, "mcp", token.as_deref().map(str::trim), call).await {
             Ok(Answer::Text(answer)) => CallToolResult::success(text(answer)),
             Ok(Answer::Json(answer)) => CallToolResult::success(text(answer.to_string())),
             Ok(Answer::Nothing) => CallToolResult::success(text("done".into())),
-            Err(denied) => CallToolResult::error(text(format!("{} {}", denied.status, denied.to_json()))),
+            Err(denied) => {
+                CallToolResult::error(text(format!("{} {}", denied.status, denied.to_json())))
+            }
         };
         Ok(result.into())
     }
@@ -150,16 +198,30 @@ pub async fn handle(app: Arc<App>, request: Request<Bytes>) -> Response<Body> {
     if message["method"] == "tools/call"
         && serde_json::from_value::<CallToolRequestParams>(message["params"].take()).is_err()
     {
-        perform(&app, "mcp", http::token(request.headers()), Err(Denied::forbidden("the tool call is malformed")))
-            .await
-            .ok();
+        perform(
+            &app,
+            "mcp",
+            http::token(request.headers()),
+            Err(Denied::forbidden("the tool call is malformed")),
+        )
+        .await
+        .ok();
     }
-    let tools = Tools { app, fallback_token: http::token(request.headers()).map(str::to_owned) };
+    let tools = Tools {
+        app,
+        fallback_token: http::token(request.headers()).map(str::to_owned),
+    };
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .with_json_response(true)
         .disable_allowed_hosts();
-    let service =
-        StreamableHttpService::new(move || Ok(tools.clone()), Arc::new(NeverSessionManager::default()), config);
-    service.handle(request.map(Full::new)).await.map(|body| body.map_err(std::io::Error::other).boxed_unsync())
+    let service = StreamableHttpService::new(
+        move || Ok(tools.clone()),
+        Arc::new(NeverSessionManager::default()),
+        config,
+    );
+    service
+        .handle(request.map(Full::new))
+        .await
+        .map(|body| body.map_err(std::io::Error::other).boxed_unsync())
 }

@@ -11,23 +11,45 @@ use crate::context::token::fingerprint;
 use crate::pipeline;
 
 fn account<'a>(holder: &Holder<'a>) -> Result<&'a AccountId, Denied> {
-    holder.grant.account.as_ref().ok_or(Denied::forbidden("the token is bound to no account"))
+    holder
+        .grant
+        .account
+        .as_ref()
+        .ok_or(Denied::forbidden("the token is bound to no account"))
 }
 
 pub(super) async fn me(holder: &Holder<'_>) -> Result<Answer, Denied> {
-    match pipeline::block(holder.app, holder.setup, account(holder)?, holder.grant.medium).await {
+    match pipeline::block(
+        holder.app,
+        holder.setup,
+        account(holder)?,
+        holder.grant.medium,
+    )
+    .await
+    {
         Ok(Some(block)) => Ok(Answer::Text(block.to_string())),
-        Ok(None) => Err(Denied::new(StatusCode::NOT_FOUND, "the token's account does not exist")),
-        Err(failure) => Err(Denied::new(StatusCode::SERVICE_UNAVAILABLE, format!("{}; try again", failure.summary()))),
+        Ok(None) => Err(Denied::new(
+            StatusCode::NOT_FOUND,
+            "the token's account does not exist",
+        )),
+        Err(failure) => Err(Denied::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("{}; try again", failure.summary()),
+        )),
     }
 }
 
 fn offered<'a>(holder: &Holder<'a>) -> impl Iterator<Item = &'a Segment> {
     let (grant, settings) = (holder.grant, holder.settings);
-    let is_the_agent =
-        move |name: &str| settings.all_secrets().any(|secret| grant.agent == Some(fingerprint(secret, name)));
+    let is_the_agent = move |name: &str| {
+        settings
+            .all_secrets()
+            .any(|secret| grant.agent == Some(fingerprint(secret, name)))
+    };
     let segments = holder.setup.config.segments.iter();
-    segments.filter(move |segment| segment.deliver == Deliver::OnDemand && segment.is_for(is_the_agent, grant.medium))
+    segments.filter(move |segment| {
+        segment.deliver == Deliver::OnDemand && segment.is_for(is_the_agent, grant.medium)
+    })
 }
 
 pub(super) fn list(holder: &Holder<'_>) -> Answer {
@@ -37,11 +59,22 @@ pub(super) fn list(holder: &Holder<'_>) -> Answer {
     Answer::Json(json!({"segments": described.collect::<Vec<_>>()}))
 }
 
-pub(super) async fn segment(holder: &Holder<'_>, name: &str, given: &[(String, String)]) -> Result<Answer, Denied> {
+pub(super) async fn segment(
+    holder: &Holder<'_>,
+    name: &str,
+    given: &[(String, String)],
+) -> Result<Answer, Denied> {
     let segment = offered(holder).find(|segment| segment.name == name);
-    let segment = segment.ok_or(Denied::forbidden("no such segment is offered; /v1/segments lists those that are"))?;
+    let segment = segment.ok_or(Denied::forbidden(
+        "no such segment is offered; /v1/segments lists those that are",
+    ))?;
     let declared = segment.parameters();
-    let value = |name: &String| given.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str());
+    let value = |name: &String| {
+        given
+            .iter()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.as_str())
+    };
     let arguments: Vec<_> = declared.iter().map(value).collect();
     if arguments.iter().flatten().count() != given.len() {
         return Err(Denied::forbidden(format!(
@@ -49,9 +82,16 @@ pub(super) async fn segment(holder: &Holder<'_>, name: &str, given: &[(String, S
             declared.join(", ")
         )));
     }
-    let account = if matches!(segment.source, Source::File(_)) { None } else { Some(account(holder)?) };
+    let account = if matches!(segment.source, Source::File(_)) {
+        None
+    } else {
+        Some(account(holder)?)
+    };
     match pipeline::read_segment(holder.app, holder.setup, segment, account, &arguments).await {
         Some(content) => Ok(Answer::Text(content.wrapped(segment, Utc::now()))),
-        None => Err(Denied::new(StatusCode::SERVICE_UNAVAILABLE, "the segment's source could not be read; try again")),
+        None => Err(Denied::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the segment's source could not be read; try again",
+        )),
     }
 }

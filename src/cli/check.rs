@@ -45,7 +45,11 @@ pub async fn run(config: Config, gateway_token: Option<&str>) -> anyhow::Result<
     }
     if let Some(settings) = &config.tls {
         let checked = tls::server(settings).and_then(|_| tls::ensure_in_date(&settings.cert));
-        report.note("certificates", "they load, match their key and are in date", checked);
+        report.note(
+            "certificates",
+            "they load, match their key and are in date",
+            checked,
+        );
     }
     match Database::new(config.database.clone()) {
         Ok(database) => {
@@ -56,15 +60,26 @@ pub async fn run(config: Config, gateway_token: Option<&str>) -> anyhow::Result<
         Err(error) => drop(report.note::<()>("database", "", Err(error))),
     }
     if let Some(settings) = &config.safe {
-        report.note("safe", "its owners can be read", safe::owners(settings).await.context("check trust.safe"));
+        report.note(
+            "safe",
+            "its owners can be read",
+            safe::owners(settings).await.context("check trust.safe"),
+        );
     }
     if let Some(gateway) = report.note("gateway", "it answers", reach_gateway(&config).await) {
         match gateway_token {
             Some(token) => check_backend(&mut report, &gateway, &config, token).await,
-            None => report.warn("gateway", "scopes and outboundHeaders were not tested; give --gateway-token"),
+            None => report.warn(
+                "gateway",
+                "scopes and outboundHeaders were not tested; give --gateway-token",
+            ),
         }
     }
-    ensure!(report.failures == 0, "{} of the checks failed", report.failures);
+    ensure!(
+        report.failures == 0,
+        "{} of the checks failed",
+        report.failures
+    );
     Ok(())
 }
 
@@ -76,9 +91,13 @@ fn with_fix(failure: Failure) -> anyhow::Error {
         Failure::Unreachable(_) | Failure::TimedOut => {
             "check database.url, its sslmode and sslrootcert, and that the server is up"
         }
-        _ if failure.is_about_privilege() => "grant the role SELECT on those columns, as deploy/postgres/role.sql does",
+        _ if failure.is_about_privilege() => {
+            "grant the role SELECT on those columns, as deploy/postgres/role.sql does"
+        }
         Failure::Refused { code, .. } if code == "25006" => "queries run read-only",
-        Failure::Refused { .. } | Failure::Shape(_) => "fit database.query to the app's tables; see docs/database.md",
+        Failure::Refused { .. } | Failure::Shape(_) => {
+            "fit database.query to the app's tables; see docs/database.md"
+        }
         Failure::Hidden(_) | Failure::Overloaded => return failure.into(),
     };
     anyhow!("{failure}; {fix}")
@@ -86,14 +105,21 @@ fn with_fix(failure: Failure) -> anyhow::Error {
 
 async fn check_database(report: &mut Report, accounts: &Accounts) {
     let inspected = accounts.inspect().await.map_err(with_fix);
-    let Some(plan) = report.note("database", "the query runs, and no table is hidden", inspected) else {
+    let Some(plan) = report.note(
+        "database",
+        "the query runs, and no table is hidden",
+        inspected,
+    ) else {
         return;
     };
     if plan.lacks_style_column {
         report.warn("database", NO_STYLE);
     }
     for table in accounts.partly_hidden(&plan).await.unwrap_or_default() {
-        report.warn("database", &format!("a row-level security policy may hide some rows of {table}"));
+        report.warn(
+            "database",
+            &format!("a row-level security policy may hide some rows of {table}"),
+        );
     }
     let indexed = async {
         let scanned = accounts.scanned(&plan).await.map_err(with_fix)?;
@@ -112,8 +138,16 @@ async fn check_segments(report: &mut Report, segments: &[config::Segment], datab
     for segment in segments {
         let subject = format!("segment {}", segment.name);
         match Segments::default().inspect(segment, database).await {
-            Err(error) if matches!(error.downcast_ref(), Some(UrlAnswered(StatusCode::NOT_FOUND))) => {
-                report.warn(&subject, "the URL answers 404 for a made-up account; `preview` tries a real one");
+            Err(error)
+                if matches!(
+                    error.downcast_ref(),
+                    Some(UrlAnswered(StatusCode::NOT_FOUND))
+                ) =>
+            {
+                report.warn(
+                    &subject,
+                    "the URL answers 404 for a made-up account; `preview` tries a real one",
+                );
             }
             result => drop(report.note(&subject, "its source can be read", result)),
         }
@@ -123,16 +157,25 @@ async fn check_segments(report: &mut Report, segments: &[config::Segment], datab
 async fn reach_gateway(config: &Config) -> anyhow::Result<Gateway> {
     let (gateway, patience) = (Gateway::new(&config.gateway)?, config.limits.handshake);
     let asking = async {
-        match gateway.send(Request::get("/").body(full(""))?, patience).await {
+        match gateway
+            .send(Request::get("/").body(full(""))?, patience)
+            .await
+        {
             Ok(response) => Ok(response.status()),
             // A server that speaks only WebSocket, as the demo's does, hangs up on that.
             Err(error) => {
-                let opened = Client::open(gateway.connect(patience).await?, &gateway.authority).await;
-                opened.map(|_| StatusCode::SWITCHING_PROTOCOLS).map_err(|_| error)
+                let opened =
+                    Client::open(gateway.connect(patience).await?, &gateway.authority).await;
+                opened
+                    .map(|_| StatusCode::SWITCHING_PROTOCOLS)
+                    .map_err(|_| error)
             }
         }
     };
-    let answered = tokio::time::timeout(patience, asking).await.context("no answer in time").and_then(|answer| answer);
+    let answered = tokio::time::timeout(patience, asking)
+        .await
+        .context("no answer in time")
+        .and_then(|answer| answer);
     let status = answered.context(hints::GATEWAY_DOWN)?;
     ensure!(
         !matches!(status.as_u16(), 502 | 504),
@@ -143,27 +186,44 @@ async fn reach_gateway(config: &Config) -> anyhow::Result<Gateway> {
 
 async fn check_backend(report: &mut Report, gateway: &Gateway, config: &Config, token: &str) {
     let connected = async {
-        let mut client = Client::open(gateway.connect(config.limits.handshake).await?, &gateway.authority).await?;
+        let mut client = Client::open(
+            gateway.connect(config.limits.handshake).await?,
+            &gateway.authority,
+        )
+        .await?;
         let frame = client.connect(token).await?;
         let hello = answer(&frame)?;
-        ensure!(hello.ok, "`connect` was refused ({}); check the token", hello.error().replace(token, "…"));
+        ensure!(
+            hello.ok,
+            "`connect` was refused ({}); check the token",
+            hello.error().replace(token, "…")
+        );
         ensure!(!hello.grants_no_scopes(), hints::LOST_SCOPES);
         Ok(client)
     };
-    let Some(mut client) = report.note("backend", "it connects and keeps its scopes", connected.await) else {
+    let Some(mut client) = report.note(
+        "backend",
+        "it connects and keeps its scopes",
+        connected.await,
+    ) else {
         return;
     };
     let accepts_field = async {
         // With no message this cannot start a run, and the gateway lists all that is wrong with it.
         let frame = client.call("agent", json!({"outboundHeaders": {}})).await?;
         let verdict = answer(&frame)?;
-        ensure!(!verdict.error().contains("missing scope"), hints::LOST_SCOPES);
+        ensure!(
+            !verdict.error().contains("missing scope"),
+            hints::LOST_SCOPES
+        );
         anyhow::Ok(!verdict.rejects_outbound_headers())
     };
     let (passed, result) = match (accepts_field.await, config.requests.remove_outbound_headers) {
         (Ok(true), true) => {
-            return report
-                .warn("outboundHeaders", "the gateway accepts it, and may need it for billing, but it is removed");
+            return report.warn(
+                "outboundHeaders",
+                "the gateway accepts it, and may need it for billing, but it is removed",
+            );
         }
         (Ok(true), false) => ("the gateway accepts it", Ok(())),
         (Ok(false), true) => ("the gateway rejects it, and the proxy removes it", Ok(())),
@@ -174,7 +234,13 @@ async fn check_backend(report: &mut Report, gateway: &Gateway, config: &Config, 
 }
 
 fn answer(frame: &str) -> anyhow::Result<Answer<'_>> {
-    match reply::read(frame.as_bytes(), &Interest { run_endings: false, compactions: false }) {
+    match reply::read(
+        frame.as_bytes(),
+        &Interest {
+            run_endings: false,
+            compactions: false,
+        },
+    ) {
         Some(Reply::Answer(answer)) => Ok(answer),
         _ => bail!("the answer is not an OpenClaw gateway's; check gateway.url"),
     }

@@ -17,8 +17,15 @@ impl Client {
     /// Upgrades, and waits for the gateway's challenge.
     pub async fn open(stream: Stream, authority: &str) -> anyhow::Result<Self> {
         let upgrade = tokio_tungstenite::client_async(format!("ws://{authority}/"), stream);
-        let mut client = Self(tokio::time::timeout(PATIENCE, upgrade).await.context("no answer to the upgrade")??.0);
-        client.receive(|frame| frame["event"] == "connect.challenge").await?;
+        let mut client = Self(
+            tokio::time::timeout(PATIENCE, upgrade)
+                .await
+                .context("no answer to the upgrade")??
+                .0,
+        );
+        client
+            .receive(|frame| frame["event"] == "connect.challenge")
+            .await?;
         Ok(client)
     }
 
@@ -36,20 +43,32 @@ impl Client {
     /// Returns the frame of the first answer.
     pub async fn call(&mut self, method: &str, params: Value) -> anyhow::Result<String> {
         let id = rand::random::<u32>().to_string();
-        self.0.send(json!({"type": "req", "id": id, "method": method, "params": params}).to_string().into()).await?;
+        self.0
+            .send(
+                json!({"type": "req", "id": id, "method": method, "params": params})
+                    .to_string()
+                    .into(),
+            )
+            .await?;
         self.receive(|frame| frame["id"] == id).await
     }
 
     async fn receive(&mut self, is_wanted: impl Fn(&Value) -> bool) -> anyhow::Result<String> {
         let receiving = async {
             loop {
-                let message = self.0.next().await.context("the gateway closed the socket")??;
+                let message = self
+                    .0
+                    .next()
+                    .await
+                    .context("the gateway closed the socket")??;
                 let text = message.to_text().unwrap_or_default();
                 if is_wanted(&serde_json::from_str(text).unwrap_or_default()) {
                     return Ok(text.to_owned());
                 }
             }
         };
-        tokio::time::timeout(PATIENCE, receiving).await.context("the gateway did not answer in time")?
+        tokio::time::timeout(PATIENCE, receiving)
+            .await
+            .context("the gateway did not answer in time")?
     }
 }

@@ -45,7 +45,12 @@ enum Command {
         #[command(flatten)]
         file: ConfigFile,
         /// Also connect to the gateway as a backend would, with this token
-        #[arg(long, value_name = "TOKEN", env = "OPENCLAW_GATEWAY_TOKEN", hide_env_values = true)]
+        #[arg(
+            long,
+            value_name = "TOKEN",
+            env = "OPENCLAW_GATEWAY_TOKEN",
+            hide_env_values = true
+        )]
         gateway_token: Option<String>,
     },
     /// Print what the agent would be given for an account
@@ -96,9 +101,16 @@ struct TokenOptions {
     medium: Medium,
 }
 
-fn choice<T: Copy + Send + Sync + 'static>(choices: &'static [(&'static str, T)]) -> impl TypedValueParser<Value = T> {
-    let chosen =
-        |name: String| choices.iter().find(|choice| choice.0 == name).map(|choice| choice.1).ok_or("not a choice");
+fn choice<T: Copy + Send + Sync + 'static>(
+    choices: &'static [(&'static str, T)],
+) -> impl TypedValueParser<Value = T> {
+    let chosen = |name: String| {
+        choices
+            .iter()
+            .find(|choice| choice.0 == name)
+            .map(|choice| choice.1)
+            .ok_or("not a choice")
+    };
     PossibleValuesParser::new(choices.iter().map(|(name, _)| name)).try_map(chosen)
 }
 
@@ -111,7 +123,10 @@ pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     // One thread serves every socket, as in the gateway behind it; large messages go to the
     // blocking pool. More threads would add hand-overs and no capacity that the gateway could use.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(16).build();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(16)
+        .build();
     let result = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
         let result = runtime.block_on(run(command));
         runtime.shutdown_background();
@@ -135,15 +150,27 @@ async fn run(command: Command) -> anyhow::Result<()> {
             Ok(())
         }
         Command::Demo { serve } => demo::run(serve).await,
-        Command::Check { file, gateway_token } => {
-            let token = gateway_token.as_deref().map(str::trim).filter(|token| !token.is_empty());
+        Command::Check {
+            file,
+            gateway_token,
+        } => {
+            let token = gateway_token
+                .as_deref()
+                .map(str::trim)
+                .filter(|token| !token.is_empty());
             check::run(Config::load(&file.config)?, token).await
         }
         Command::Preview(options) => preview::run(options).await,
         Command::Instructions { config } => {
             let config = config.as_deref().map(Config::load).transpose()?;
-            let has_segments = config.as_ref().is_some_and(|config| !config.segments.is_empty());
-            say(instructions::text(has_segments, config.is_some_and(|config| config.broker.is_some())).trim_end())
+            let has_segments = config
+                .as_ref()
+                .is_some_and(|config| !config.segments.is_empty());
+            say(instructions::text(
+                has_segments,
+                config.is_some_and(|config| config.broker.is_some()),
+            )
+            .trim_end())
         }
         Command::Token(options) => say(&mint(options)?),
         Command::Completions { shell } => {
@@ -156,10 +183,16 @@ async fn run(command: Command) -> anyhow::Result<()> {
 
 fn mint(options: TokenOptions) -> anyhow::Result<String> {
     let config = Config::load(&options.file.config)?;
-    let broker = config.broker.context("the configuration has no [broker] section")?;
+    let broker = config
+        .broker
+        .context("the configuration has no [broker] section")?;
     let ttl = options.ttl.unwrap_or(broker.token_ttl);
     ensure!(ttl.as_secs() > 0, "--ttl must be a second or more");
-    let scopes = if options.scopes.is_empty() { broker.scopes.clone() } else { options.scopes };
+    let scopes = if options.scopes.is_empty() {
+        broker.scopes.clone()
+    } else {
+        options.scopes
+    };
     if options.channels.is_empty() && scopes.iter().any(|scope| scope.is_discord()) {
         eprintln!("context-proxy: with no --channel, this token opens no Discord channel");
     }
@@ -168,8 +201,12 @@ fn mint(options: TokenOptions) -> anyhow::Result<String> {
         expires: Utc::now() + ttl,
         scopes,
         medium: options.medium,
-        agent: options.agent.map(|agent| token::fingerprint(broker.signing_secret(), &agent.to_lowercase())),
-        account: options.account.map(|account| config.database.stored_form(&account)),
+        agent: options
+            .agent
+            .map(|agent| token::fingerprint(broker.signing_secret(), &agent.to_lowercase())),
+        account: options
+            .account
+            .map(|account| config.database.stored_form(&account)),
         channels: options.channels,
     };
     Ok(grant.sign(broker.signing_secret()))

@@ -50,11 +50,16 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     if let Some(settings) = &setup.config.safe {
         match safe::owners(settings).await {
             Ok(owners) => app.safe_owners.store(owners.into()),
-            Err(error) => tracing::warn!("the Safe's owners could not be read, so they are not counted: {error:#}"),
+            Err(error) => tracing::warn!(
+                "the Safe's owners could not be read, so they are not counted: {error:#}"
+            ),
         }
     }
-    let account =
-        setup.accounts.find(&options.account, setup.accounts.database.deadline()).await?.context("unknown account")?;
+    let account = setup
+        .accounts
+        .find(&options.account, setup.accounts.database.deadline())
+        .await?
+        .context("unknown account")?;
 
     let headers = json!({&setup.config.requests.caller.header: options.account.as_str()});
     let params = json!({"message": ".", "agentId": options.agent, "channel": options.medium.map(Medium::name), "outboundHeaders": headers});
@@ -62,8 +67,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let (_, request) = socket::read(frame, &Socket::default(), &setup.config.requests);
     let forward = pipeline::rewrite(&app, &setup, request?, Instant::now(), usize::MAX).await?;
     // With the token masked, the output is safe to paste.
-    let frame = hide::for_client(forward.text.as_bytes(), false).map_or(Ok(forward.text), String::from_utf8)?;
-    let message = json::skim(&frame).get("params").and_then(|params| params.get("message")?.text());
+    let frame = hide::for_client(forward.text.as_bytes(), false)
+        .map_or(Ok(forward.text), String::from_utf8)?;
+    let message = json::skim(&frame)
+        .get("params")
+        .and_then(|params| params.get("message")?.text());
     say(message.unwrap_or_default().trim_end_matches('.').trim_end())?;
     if !options.explain {
         return Ok(());
@@ -72,15 +80,35 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let (rules, now) = (&setup.config.tiers, Utc::now());
     let (member, left_out) = pipeline::derive(&app, &setup, &account, now);
     let (count, days) = (account.standing.interactions, account.standing.days(now));
-    let at_least = if count == u64::from(rules.enough_interactions()) { "at least " } else { "" };
-    let needs = |minimum: Minimum| format!("{} interactions and {} days", minimum.interactions, minimum.days);
+    let at_least = if count == u64::from(rules.enough_interactions()) {
+        "at least "
+    } else {
+        ""
+    };
+    let needs = |minimum: Minimum| {
+        format!(
+            "{} interactions and {} days",
+            minimum.interactions, minimum.days
+        )
+    };
     let is_founder = member.tier == Tier::FoundingArchitect;
-    say(&format!("\nThe tier is {}: {at_least}{count} interactions in {days} days.", member.tier.name()))?;
+    say(&format!(
+        "\nThe tier is {}: {at_least}{count} interactions in {days} days.",
+        member.tier.name()
+    ))?;
     say(&format!(
         "  founding_architect  needs a founder's wallet, which the owner {}",
         if is_founder { "has" } else { "has not" }
     ))?;
-    say(&format!("  established         needs {}", needs(rules.established)))?;
-    say(&format!("  active              needs {}", needs(rules.active)))?;
-    left_out.map_or(Ok(()), |reason| say(&format!("The style is left out: {}.", reason.name())))
+    say(&format!(
+        "  established         needs {}",
+        needs(rules.established)
+    ))?;
+    say(&format!(
+        "  active              needs {}",
+        needs(rules.active)
+    ))?;
+    left_out.map_or(Ok(()), |reason| {
+        say(&format!("The style is left out: {}.", reason.name()))
+    })
 }

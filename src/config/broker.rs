@@ -31,7 +31,10 @@ impl Broker {
     }
 
     pub fn all_secrets(&self) -> impl Iterator<Item = &str> {
-        [&self.secret].into_iter().chain(&self.other_secrets).map(|secret| secret.expose().as_str())
+        [&self.secret]
+            .into_iter()
+            .chain(&self.other_secrets)
+            .map(|secret| secret.expose().as_str())
     }
 }
 
@@ -54,14 +57,18 @@ pub fn read(mut table: Table<'_>) -> Option<Broker> {
     };
     let signing = table.require("secret").text("secret", secret);
     let others = table.list("other_secrets", secret).unwrap_or_default();
-    let scopes = table.list("scopes", one_of(&Scope::ALL)).unwrap_or(vec![Scope::Me, Scope::Segments]);
+    let scopes = table
+        .list("scopes", one_of(&Scope::ALL))
+        .unwrap_or(vec![Scope::Me, Scope::Segments]);
     if scopes.iter().any(|scope| scope.is_discord()) && !table.has("discord") {
         table.fault("scopes", "a Discord scope needs a [broker.discord] section");
     }
     Some(Broker {
         listen: listen(&mut table, 18702),
         url: table.text("url", values::web_url),
-        token_ttl: table.duration("token_ttl").unwrap_or(Duration::from_secs(600)),
+        token_ttl: table
+            .duration("token_ttl")
+            .unwrap_or(Duration::from_secs(600)),
         calls_per_minute: table
             .number("calls_per_minute", 1, 1_000_000)
             .and_then(NonZeroU32::new)
@@ -77,8 +84,18 @@ fn discord(mut table: Table<'_>) -> Option<Discord> {
     if !table.is_written() {
         return None;
     }
-    let token = table.require("token").text("token", |token| filled(token.trim_start_matches("Bot ")));
-    let bots = table.list("mentionable_bots", |id| snowflake(id).ok_or("must be a Discord user id".into()));
-    let url = table.text("url", values::web_url).or(Url::parse("https://discord.com/api/v10").ok());
-    Some(Discord { token: Secret::new(token?), url: url?, mentionable_bots: bots.unwrap_or_default() })
+    let token = table
+        .require("token")
+        .text("token", |token| filled(token.trim_start_matches("Bot ")));
+    let bots = table.list("mentionable_bots", |id| {
+        snowflake(id).ok_or("must be a Discord user id".into())
+    });
+    let url = table
+        .text("url", values::web_url)
+        .or(Url::parse("https://discord.com/api/v10").ok());
+    Some(Discord {
+        token: Secret::new(token?),
+        url: url?,
+        mentionable_bots: bots.unwrap_or_default(),
+    })
 }

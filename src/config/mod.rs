@@ -83,9 +83,11 @@ pub struct Database {
 impl Database {
     /// The built-in schema keeps UUIDs as lower-case text. Of another, nothing is known.
     pub fn stored_form(&self, account: &AccountId) -> AccountId {
-        let uuid =
-            Uuid::try_parse(account.as_str()).ok().filter(|_| self.query.is_none() && account.as_str().len() == 36);
-        uuid.and_then(|uuid| AccountId::new(&uuid.to_string())).unwrap_or_else(|| account.clone())
+        let uuid = Uuid::try_parse(account.as_str())
+            .ok()
+            .filter(|_| self.query.is_none() && account.as_str().len() == 36);
+        uuid.and_then(|uuid| AccountId::new(&uuid.to_string()))
+            .unwrap_or_else(|| account.clone())
     }
 }
 
@@ -146,15 +148,26 @@ impl Config {
                 "`listen` is not on loopback and has no TLS, so tokens and messages travel in the clear; add [tls]",
             ),
             (
-                self.broker.as_ref().is_some_and(|broker| is_public(broker.listen)),
+                self.broker
+                    .as_ref()
+                    .is_some_and(|broker| is_public(broker.listen)),
                 "`broker.listen` is not on loopback, and the broker speaks plain HTTP",
             ),
-            (!self.hide, "`hide` is false, so clients see the block and segments"),
+            (
+                !self.hide,
+                "`hide` is false, so clients see the block and segments",
+            ),
         ];
-        warnings.into_iter().filter_map(|(applies, warning)| applies.then_some(warning))
+        warnings
+            .into_iter()
+            .filter_map(|(applies, warning)| applies.then_some(warning))
     }
 
-    pub fn parse(text: &str, path: &Path, environment: &dyn Fn(&str) -> Option<String>) -> anyhow::Result<Self> {
+    pub fn parse(
+        text: &str,
+        path: &Path,
+        environment: &dyn Fn(&str) -> Option<String>,
+    ) -> anyhow::Result<Self> {
         // A lone CR ends lines in some old editors' files; TOML allows it nowhere.
         let mut text = text.replace("\r\n", "\n").replace('\r', "\n");
         // Text copied from a web page may have no-break spaces around its `=`.
@@ -163,10 +176,18 @@ impl Config {
         }
         let text = &text;
         let folder = path.parent().unwrap_or(Path::new(""));
-        let file = File { text, folder, environment, faults: RefCell::default() };
+        let file = File {
+            text,
+            folder,
+            environment,
+            faults: RefCell::default(),
+        };
         let (entries, syntax_errors) = DeTable::parse_recoverable(text);
         for error in &syntax_errors {
-            file.fault(error.span().map_or(0, |span| span.start), format!("not valid TOML: {}", error.message()));
+            file.fault(
+                error.span().map_or(0, |span| span.start),
+                format!("not valid TOML: {}", error.message()),
+            );
         }
         let broken_lines: Vec<usize> = file.faults.borrow().iter().map(|(line, _)| *line).collect();
         let config = sections::read(Table::root(&file, entries.get_ref()));
@@ -178,7 +199,9 @@ impl Config {
         match config {
             Some(config) if faults.is_empty() => Ok(config),
             _ => {
-                let lines = faults.iter().map(|(line, message)| format!("\n  {}:{line}: {message}", path.display()));
+                let lines = faults
+                    .iter()
+                    .map(|(line, message)| format!("\n  {}:{line}: {message}", path.display()));
                 bail!("the configuration is wrong:{}", lines.collect::<String>())
             }
         }
@@ -196,7 +219,12 @@ pub fn decode_text(bytes: &[u8]) -> String {
     }
     let pieces = bytes.utf8_chunks();
     pieces
-        .flat_map(|piece| [piece.valid().into(), WINDOWS_1252.decode_without_bom_handling(piece.invalid()).0])
+        .flat_map(|piece| {
+            [
+                piece.valid().into(),
+                WINDOWS_1252.decode_without_bom_handling(piece.invalid()).0,
+            ]
+        })
         .collect()
 }
 

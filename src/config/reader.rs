@@ -25,7 +25,12 @@ pub struct File<'a> {
 
 impl File<'_> {
     pub fn fault(&self, offset: usize, message: String) {
-        let line = 1 + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+        let line = 1 + self
+            .text
+            .bytes()
+            .take(offset)
+            .filter(|byte| *byte == b'\n')
+            .count();
         self.faults.borrow_mut().push((line, message));
     }
 
@@ -41,14 +46,19 @@ impl File<'_> {
             }
             let (name, after) = after.split_once('}').ok_or("has a `${` with no `}`")?;
             let value = match name.strip_prefix("file:") {
-                Some(path) => {
-                    super::read_text(&self.folder.join(path)).map_err(|error| format!("cannot read {path}: {error}"))?
-                }
+                Some(path) => super::read_text(&self.folder.join(path))
+                    .map_err(|error| format!("cannot read {path}: {error}"))?,
                 // What else stands there, as in `${NAME:-default}`, may be a secret.
-                None if name.contains(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_') => {
-                    return Err("has a `${…}` that holds neither a variable's name nor `file:` and a path".into());
+                None if name
+                    .contains(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_') =>
+                {
+                    return Err(
+                        "has a `${…}` that holds neither a variable's name nor `file:` and a path"
+                            .into(),
+                    );
                 }
-                None => (self.environment)(name).ok_or(format!("the environment variable {name} is not set"))?,
+                None => (self.environment)(name)
+                    .ok_or(format!("the environment variable {name} is not set"))?,
             };
             expanded += before;
             expanded += value.trim_end_matches(['\r', '\n']);
@@ -69,7 +79,13 @@ pub struct Table<'a> {
 
 impl<'a> Table<'a> {
     pub fn root(file: &'a File<'a>, entries: &'a DeTable<'a>) -> Self {
-        Self { file, path: String::new(), offset: 0, entries: Some(entries), asked: Vec::new() }
+        Self {
+            file,
+            path: String::new(),
+            offset: 0,
+            entries: Some(entries),
+            asked: Vec::new(),
+        }
     }
 
     pub fn is_written(&self) -> bool {
@@ -90,11 +106,17 @@ impl<'a> Table<'a> {
     }
 
     pub fn fault(&self, key: &str, message: impl Display) {
-        self.fault_at(self.peek(key).map_or(self.offset, |value| value.span().start), key, message);
+        self.fault_at(
+            self.peek(key)
+                .map_or(self.offset, |value| value.span().start),
+            key,
+            message,
+        );
     }
 
     fn fault_at(&self, offset: usize, key: &str, message: impl Display) {
-        self.file.fault(offset, format!("{}{key}: {message}", self.path));
+        self.file
+            .fault(offset, format!("{}{key}: {message}", self.path));
     }
 
     fn convert<T>(
@@ -103,23 +125,37 @@ impl<'a> Table<'a> {
         value: &Value<'a>,
         convert: impl FnOnce(&DeValue<'a>) -> Result<T, String>,
     ) -> Option<T> {
-        convert(value.get_ref()).map_err(|message| self.fault_at(value.span().start, key, message)).ok()
+        convert(value.get_ref())
+            .map_err(|message| self.fault_at(value.span().start, key, message))
+            .ok()
     }
 
-    fn value<T>(&mut self, key: &'static str, convert: impl FnOnce(&DeValue<'a>) -> Result<T, String>) -> Option<T> {
+    fn value<T>(
+        &mut self,
+        key: &'static str,
+        convert: impl FnOnce(&DeValue<'a>) -> Result<T, String>,
+    ) -> Option<T> {
         let value = self.take(key)?;
         self.convert(key, value, convert)
     }
 
     fn string(file: &File<'_>, value: &DeValue<'_>) -> Result<String, String> {
-        let text =
-            value.as_str().ok_or_else(|| format!("must be a string in quotes, but is of type {}", value.type_str()))?;
+        let text = value.as_str().ok_or_else(|| {
+            format!(
+                "must be a string in quotes, but is of type {}",
+                value.type_str()
+            )
+        })?;
         Ok(file.expand(text)?.trim().to_owned())
     }
 
     /// For settings that are not text, whose own message says better what a wrong type should be.
     fn string_or_empty(file: &File<'_>, value: &DeValue<'_>) -> Result<String, String> {
-        if value.is_str() { Self::string(file, value) } else { Ok(String::new()) }
+        if value.is_str() {
+            Self::string(file, value)
+        } else {
+            Ok(String::new())
+        }
     }
 
     /// Notes a fault if the key is absent.
@@ -130,12 +166,20 @@ impl<'a> Table<'a> {
         self
     }
 
-    pub fn text<T>(&mut self, key: &'static str, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
+    pub fn text<T>(
+        &mut self,
+        key: &'static str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Option<T> {
         let file = self.file;
         self.value(key, |value| parse(&Self::string(file, value)?))
     }
 
-    pub fn list<T>(&mut self, key: &'static str, parse: impl Fn(&str) -> Result<T, String>) -> Option<Vec<T>> {
+    pub fn list<T>(
+        &mut self,
+        key: &'static str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Option<Vec<T>> {
         let value = self.take(key)?;
         let Some(items) = value.get_ref().as_array() else {
             self.fault(key, "must be a list, as in [\"…\"]");
@@ -149,7 +193,10 @@ impl<'a> Table<'a> {
         let file = self.file;
         self.value(key, |value| {
             let written = Self::string_or_empty(file, value)?;
-            value.as_bool().or(written.to_ascii_lowercase().parse().ok()).ok_or("must be true or false".into())
+            value
+                .as_bool()
+                .or(written.to_ascii_lowercase().parse().ok())
+                .ok_or("must be true or false".into())
         })
     }
 
@@ -163,15 +210,18 @@ impl<'a> Table<'a> {
                 Some(integer) => i64::from_str_radix(integer.as_str(), integer.radix()).ok(),
                 None => Self::string_or_empty(file, value)?.parse().ok(),
             };
-            let in_range =
-                number.and_then(|number| T::try_from(number).ok()).filter(|number| least <= *number && *number <= most);
+            let in_range = number
+                .and_then(|number| T::try_from(number).ok())
+                .filter(|number| least <= *number && *number <= most);
             in_range.ok_or(format!("must be a whole number from {least} to {most}"))
         })
     }
 
     pub fn duration(&mut self, key: &'static str) -> Option<Duration> {
         let file = self.file;
-        self.value(key, |value| values::duration(&Self::string_or_empty(file, value)?))
+        self.value(key, |value| {
+            values::duration(&Self::string_or_empty(file, value)?)
+        })
     }
 
     /// A path, which starts at the configuration file's folder.
@@ -190,7 +240,13 @@ impl<'a> Table<'a> {
             self.fault(key, "must be a table");
         }
         let offset = value.map_or(self.offset, |value| value.span().start);
-        Self { file: self.file, path: format!("{}{key}.", self.path), offset, entries, asked: Vec::new() }
+        Self {
+            file: self.file,
+            path: format!("{}{key}.", self.path),
+            offset,
+            entries,
+            asked: Vec::new(),
+        }
     }
 
     pub fn table(&mut self, key: &'static str) -> Self {
@@ -203,10 +259,16 @@ impl<'a> Table<'a> {
             return Vec::new();
         };
         let Some(items) = value.get_ref().as_array() else {
-            self.fault(key, format!("must be a list of tables, each headed [[{key}]]"));
+            self.fault(
+                key,
+                format!("must be a list of tables, each headed [[{key}]]"),
+            );
             return Vec::new();
         };
-        items.iter().map(|item| self.child(key, Some(item))).collect()
+        items
+            .iter()
+            .map(|item| self.child(key, Some(item)))
+            .collect()
     }
 }
 
@@ -217,13 +279,21 @@ impl Drop for Table<'_> {
             if self.asked.contains(&name) {
                 continue;
             }
-            let likeness = |known: &&&str| strsim::normalized_damerau_levenshtein(known, &name.to_lowercase());
-            let nearest = self.asked.iter().max_by(|one, other| likeness(one).total_cmp(&likeness(other)));
+            let likeness =
+                |known: &&&str| strsim::normalized_damerau_levenshtein(known, &name.to_lowercase());
+            let nearest = self
+                .asked
+                .iter()
+                .max_by(|one, other| likeness(one).total_cmp(&likeness(other)));
             let hint = match nearest.filter(|known| likeness(known) > 0.6) {
                 Some(known) => format!("did you mean `{known}`?"),
                 None => format!("the keys here are {}", self.asked.join(", ")),
             };
-            self.fault_at(key.span().start, &name.escape_debug().to_string(), format!("unknown key; {hint}"));
+            self.fault_at(
+                key.span().start,
+                &name.escape_debug().to_string(),
+                format!("unknown key; {hint}"),
+            );
         }
     }
 }
@@ -235,14 +305,23 @@ pub fn parsed<T: FromStr>(expected: &'static str) -> impl Fn(&str) -> Result<T, 
 
 pub fn one_of<T: Copy>(choices: &[(&'static str, T)]) -> impl Fn(&str) -> Result<T, String> {
     move |text| {
-        let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+        let chosen = choices
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(text));
         chosen.map(|(_, choice)| *choice).ok_or_else(|| {
-            let names: Vec<_> = choices.iter().map(|(name, _)| format!("\"{name}\"")).collect();
+            let names: Vec<_> = choices
+                .iter()
+                .map(|(name, _)| format!("\"{name}\""))
+                .collect();
             format!("must be one of {}", names.join(", "))
         })
     }
 }
 
 pub fn filled(text: &str) -> Result<String, String> {
-    if text.is_empty() { Err("must not be empty".into()) } else { Ok(text.to_owned()) }
+    if text.is_empty() {
+        Err("must not be empty".into())
+    } else {
+        Ok(text.to_owned())
+    }
 }

@@ -6,7 +6,10 @@ use std::time::Duration;
 use tracing::level_filters::LevelFilter;
 
 use super::reader::{Table, filled, one_of};
-use super::{Config, Database, Fallback, Gateway, Limits, Safe, Telemetry, Tls, broker, read_text, segments, values};
+use super::{
+    Config, Database, Fallback, Gateway, Limits, Safe, Telemetry, Tls, broker, read_text, segments,
+    values,
+};
 use crate::context::block::Medium;
 use crate::context::style::WordList;
 use crate::context::tier::{self, Minimum};
@@ -15,8 +18,11 @@ use crate::protocol::caller::{self, SessionKeyPattern};
 use crate::protocol::commands::{Commands, Extra};
 use crate::protocol::methods::{self, Kind};
 
-const FALLBACKS: [(&str, Fallback); 3] =
-    [("reject", Fallback::Reject), ("anonymous", Fallback::Anonymous), ("skip", Fallback::Skip)];
+const FALLBACKS: [(&str, Fallback); 3] = [
+    ("reject", Fallback::Reject),
+    ("anonymous", Fallback::Anonymous),
+    ("skip", Fallback::Skip),
+];
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
 
@@ -35,26 +41,46 @@ pub fn read(mut root: Table<'_>) -> Option<Config> {
     let gateway = gateway(&mut gateway_table);
     let database = database(root.table("database"));
     let commands = commands(root.table("commands"));
-    let requests = requests(&mut gateway_table, &mut caller, &mut block, &mut limits_table, commands);
+    let requests = requests(
+        &mut gateway_table,
+        &mut caller,
+        &mut block,
+        &mut limits_table,
+        commands,
+    );
     let broker = broker::read(root.table("broker"));
     let admin_listen = self::listen(&mut admin, 18701);
-    let on_unknown = caller.text("on_unknown", one_of(&FALLBACKS)).unwrap_or(Fallback::Reject);
-    let on_lookup_failure = caller.text("on_lookup_failure", one_of(&FALLBACKS)).unwrap_or(Fallback::Reject);
+    let on_unknown = caller
+        .text("on_unknown", one_of(&FALLBACKS))
+        .unwrap_or(Fallback::Reject);
+    let on_lookup_failure = caller
+        .text("on_lookup_failure", one_of(&FALLBACKS))
+        .unwrap_or(Fallback::Reject);
 
     // Listeners may share a port with a process they replace, so a clash would not fail by itself.
     let clash = |one: SocketAddr, other: SocketAddr| {
-        let overlap = one.ip() == other.ip() || one.ip().is_unspecified() || other.ip().is_unspecified();
+        let overlap =
+            one.ip() == other.ip() || one.ip().is_unspecified() || other.ip().is_unspecified();
         one.port() != 0 && one.port() == other.port() && overlap
     };
     if clash(listen, admin_listen) {
         admin.fault("listen", "is the same as `listen`");
     }
-    if broker.as_ref().is_some_and(|broker| clash(broker.listen, listen) || clash(broker.listen, admin_listen)) {
-        root.fault("broker", "listens on the same address as the proxy or its admin routes");
+    if broker
+        .as_ref()
+        .is_some_and(|broker| clash(broker.listen, listen) || clash(broker.listen, admin_listen))
+    {
+        root.fault(
+            "broker",
+            "listens on the same address as the proxy or its admin routes",
+        );
     }
-    let upstream =
-        gateway.as_ref().and_then(|gateway| values::address(&format!("{}:{}", gateway.host, gateway.port)).ok());
-    if upstream.is_some_and(|upstream| upstream == listen || (upstream.ip().is_loopback() && clash(upstream, listen))) {
+    let upstream = gateway
+        .as_ref()
+        .and_then(|gateway| values::address(&format!("{}:{}", gateway.host, gateway.port)).ok());
+    if upstream.is_some_and(|upstream| {
+        upstream == listen || (upstream.ip().is_loopback() && clash(upstream, listen))
+    }) {
         gateway_table.fault("url", "is the proxy's own address");
     }
 
@@ -81,21 +107,37 @@ pub fn read(mut root: Table<'_>) -> Option<Config> {
 }
 
 pub fn listen(table: &mut Table<'_>, port: u16) -> SocketAddr {
-    table.text("listen", values::address).unwrap_or((Ipv4Addr::LOCALHOST, port).into())
+    table
+        .text("listen", values::address)
+        .unwrap_or((Ipv4Addr::LOCALHOST, port).into())
 }
 
 fn tls(mut table: Table<'_>) -> Option<Tls> {
     if !table.is_written() {
         return None;
     }
-    let (cert, key) = (table.require("cert").path("cert"), table.require("key").path("key"));
-    Some(Tls { client_ca: table.path("client_ca"), cert: cert?, key: key? })
+    let (cert, key) = (
+        table.require("cert").path("cert"),
+        table.require("key").path("key"),
+    );
+    Some(Tls {
+        client_ca: table.path("client_ca"),
+        cert: cert?,
+        key: key?,
+    })
 }
 
 fn gateway(table: &mut Table<'_>) -> Option<Gateway> {
     let url = table.require("url").text("url", values::gateway_url);
-    let loopback = || ["127.0.0.0/8", "::1/128"].into_iter().flat_map(str::parse).collect();
-    let local_peers = table.list("local_peers", values::network).unwrap_or_else(loopback);
+    let loopback = || {
+        ["127.0.0.0/8", "::1/128"]
+            .into_iter()
+            .flat_map(str::parse)
+            .collect()
+    };
+    let local_peers = table
+        .list("local_peers", values::network)
+        .unwrap_or_else(loopback);
     let opaque_paths = table.list("opaque_paths", |path| match path.trim_end_matches('*') {
         prefix if prefix.starts_with('/') && prefix.len() > 1 => Ok(path.to_owned()),
         _ => Err("must be a path below the root, as in \"/voice\" or \"/voice/*\"".into()),
@@ -119,7 +161,9 @@ fn database(mut table: Table<'_>) -> Option<Database> {
             true => Ok(sql.to_owned()),
             false => Err("must use $1, which stands for the account".into()),
         }),
-        behind_pooler: table.text("pooler", one_of(&[("none", false), ("transaction", true)])).unwrap_or(false),
+        behind_pooler: table
+            .text("pooler", one_of(&[("none", false), ("transaction", true)]))
+            .unwrap_or(false),
         timeout: table.duration("timeout").unwrap_or(Duration::from_secs(2)),
         connections: table.number("connections", 1, 1000).unwrap_or(8),
         queue: table.number("queue", 0, 1_000_000).unwrap_or(1024),
@@ -134,22 +178,35 @@ fn requests(
     limits: &mut Table<'_>,
     commands: Option<Commands>,
 ) -> Option<protocol::Rules> {
-    let verbatim = gateway.list("verbatim_methods", |name| match methods::find(name).map(|method| method.kind) {
-        Some(Kind::Turn { .. }) => Err("must not list a method that starts a user's turn".into()),
-        _ => filled(name),
+    let verbatim = gateway.list("verbatim_methods", |name| {
+        match methods::find(name).map(|method| method.kind) {
+            Some(Kind::Turn { .. }) => {
+                Err("must not list a method that starts a user's turn".into())
+            }
+            _ => filled(name),
+        }
     });
     Some(protocol::Rules {
         caller: caller::Rules {
-            header: caller.text("header", values::header_name).unwrap_or("x-litellm-end-user-id".into()),
+            header: caller
+                .text("header", values::header_name)
+                .unwrap_or("x-litellm-end-user-id".into()),
             session_key: caller.text("session_key", SessionKeyPattern::new),
         },
         verbatim_methods: verbatim.unwrap_or(methods::VERBATIM.map(String::from).into()),
         remove_outbound_headers: gateway
-            .text("outbound_headers", one_of(&[("keep", false), ("remove", true)]))
+            .text(
+                "outbound_headers",
+                one_of(&[("keep", false), ("remove", true)]),
+            )
             .unwrap_or(false),
         nesting: limits.number("nesting", 8, 100_000).unwrap_or(256),
-        socket_medium: block.text("websocket_medium", one_of(&Medium::ALL)).unwrap_or(Medium::Webapp),
-        http_medium: block.text("http_medium", one_of(&Medium::ALL)).unwrap_or(Medium::Api),
+        socket_medium: block
+            .text("websocket_medium", one_of(&Medium::ALL))
+            .unwrap_or(Medium::Webapp),
+        http_medium: block
+            .text("http_medium", one_of(&Medium::ALL))
+            .unwrap_or(Medium::Api),
         commands: commands?,
     })
 }
@@ -164,19 +221,27 @@ fn commands(mut table: Table<'_>) -> Option<Commands> {
         with_arguments: table.list("with_arguments", command).unwrap_or_default(),
         with_text: table.list("with_text", command).unwrap_or_default(),
     };
-    Commands::new(&extra).map_err(|_| table.fault("bare", "the lists are too long")).ok()
+    Commands::new(&extra)
+        .map_err(|_| table.fault("bare", "the lists are too long"))
+        .ok()
 }
 
 fn tiers(trust: &mut Table<'_>) -> tier::Rules {
     let minimum = |mut table: Table<'_>, default: Minimum| Minimum {
-        interactions: table.number("interactions", 0, 1_000_000_000).unwrap_or(default.interactions),
+        interactions: table
+            .number("interactions", 0, 1_000_000_000)
+            .unwrap_or(default.interactions),
         days: table.number("days", 0, 36_500).unwrap_or(default.days),
     };
     let defaults = tier::Rules::default();
     tier::Rules {
         active: minimum(trust.table("active"), defaults.active),
         established: minimum(trust.table("established"), defaults.established),
-        founders: trust.list("founders", values::wallet).into_iter().flatten().collect(),
+        founders: trust
+            .list("founders", values::wallet)
+            .into_iter()
+            .flatten()
+            .collect(),
     }
 }
 
@@ -185,9 +250,13 @@ fn safe(mut table: Table<'_>) -> Option<Safe> {
         return None;
     }
     let rpc = table.require("rpc").text("rpc", values::secret_url);
-    let address = table.require("address").text("address", values::evm_address);
+    let address = table
+        .require("address")
+        .text("address", values::evm_address);
     Some(Safe {
-        interval: table.duration("interval").unwrap_or(Duration::from_secs(300)),
+        interval: table
+            .duration("interval")
+            .unwrap_or(Duration::from_secs(300)),
         rpc: rpc?,
         address: address?,
     })
@@ -205,11 +274,19 @@ fn style_words(block: &mut Table<'_>) -> Option<WordList> {
 
 fn limits(table: &mut Table<'_>) -> Limits {
     Limits {
-        message_bytes: table.number("message_bytes", KIB, 1024 * MIB).unwrap_or(25 * MIB),
-        connect_bytes: table.number("connect_bytes", KIB, 16 * MIB).unwrap_or(64 * KIB),
-        segment_chars: table.number("segment_chars", 64, 1_000_000).unwrap_or(20_000),
+        message_bytes: table
+            .number("message_bytes", KIB, 1024 * MIB)
+            .unwrap_or(25 * MIB),
+        connect_bytes: table
+            .number("connect_bytes", KIB, 16 * MIB)
+            .unwrap_or(64 * KIB),
+        segment_chars: table
+            .number("segment_chars", 64, 1_000_000)
+            .unwrap_or(20_000),
         connections: table.number("connections", 1, 10_000_000).unwrap_or(10_000),
-        handshake: table.duration("handshake").unwrap_or(Duration::from_secs(15)),
+        handshake: table
+            .duration("handshake")
+            .unwrap_or(Duration::from_secs(15)),
         stall: table.duration("stall").unwrap_or(Duration::from_secs(120)),
         // A run lasts up to ten minutes.
         drain: table.duration("drain").unwrap_or(Duration::from_secs(610)),
@@ -226,7 +303,9 @@ fn telemetry(mut table: Table<'_>) -> Telemetry {
     ];
     Telemetry {
         json_logs: table.text("log_format", one_of(&formats)).flatten(),
-        level: table.text("log_level", one_of(&levels)).unwrap_or(LevelFilter::INFO),
+        level: table
+            .text("log_level", one_of(&levels))
+            .unwrap_or(LevelFilter::INFO),
         otlp: table.text("otlp", values::secret_url),
     }
 }

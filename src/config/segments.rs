@@ -43,8 +43,11 @@ pub enum Deliver {
     OnDemand,
 }
 
-const DELIVERIES: [(&str, Deliver); 3] =
-    [("always", Deliver::Always), ("on-change", Deliver::OnChange), ("on-demand", Deliver::OnDemand)];
+const DELIVERIES: [(&str, Deliver); 3] = [
+    ("always", Deliver::Always),
+    ("on-change", Deliver::OnChange),
+    ("on-demand", Deliver::OnDemand),
+];
 
 impl Segment {
     pub fn is_for(&self, is_the_agent: impl Fn(&str) -> bool, medium: Medium) -> bool {
@@ -63,7 +66,9 @@ impl Segment {
 pub fn read(tables: Vec<Table<'_>>, has_broker: bool) -> Vec<Segment> {
     let mut segments: Vec<Segment> = Vec::new();
     for mut table in tables {
-        let Some(segment) = segment(&mut table) else { continue };
+        let Some(segment) = segment(&mut table) else {
+            continue;
+        };
         if segments.iter().any(|earlier| earlier.name == segment.name) {
             table.fault("name", "is used by an earlier segment");
         }
@@ -71,7 +76,10 @@ pub fn read(tables: Vec<Table<'_>>, has_broker: bool) -> Vec<Segment> {
             table.fault("deliver", "\"on-demand\" needs a [broker] section");
         }
         if segment.deliver != Deliver::OnDemand && !segment.parameters().is_empty() {
-            table.fault("parameters", "only an \"on-demand\" segment can be given parameters");
+            table.fault(
+                "parameters",
+                "only an \"on-demand\" segment can be given parameters",
+            );
         }
         segments.push(segment);
     }
@@ -79,36 +87,58 @@ pub fn read(tables: Vec<Table<'_>>, has_broker: bool) -> Vec<Segment> {
 }
 
 fn segment(table: &mut Table<'_>) -> Option<Segment> {
-    let name = table.require("name").text("name", |text| match name(text)? {
-        name if name == "broker" || name == "user-context" => Err("is reserved for the proxy".into()),
-        name => Ok(name),
-    });
+    let name = table
+        .require("name")
+        .text("name", |text| match name(text)? {
+            name if name == "broker" || name == "user-context" => {
+                Err("is reserved for the proxy".into())
+            }
+            name => Ok(name),
+        });
     let source = source(table);
     Some(Segment {
         description: table.text("description", filled),
         volatile: table.flag("volatile").unwrap_or(true),
-        deliver: table.text("deliver", one_of(&DELIVERIES)).unwrap_or(Deliver::Always),
+        deliver: table
+            .text("deliver", one_of(&DELIVERIES))
+            .unwrap_or(Deliver::Always),
         required: table.flag("required").unwrap_or(false),
-        max_age: table.duration("max_age").unwrap_or(Duration::from_secs(30 * 60)),
+        max_age: table
+            .duration("max_age")
+            .unwrap_or(Duration::from_secs(30 * 60)),
         max_chars: table.number("max_chars", 64, 1_000_000).unwrap_or(8000),
         timeout: table.duration("timeout").unwrap_or(Duration::from_secs(2)),
-        agents: table.list("agents", |agent| filled(&agent.to_lowercase())).unwrap_or_default(),
-        media: table.list("media", one_of(&Medium::ALL)).unwrap_or_default(),
+        agents: table
+            .list("agents", |agent| filled(&agent.to_lowercase()))
+            .unwrap_or_default(),
+        media: table
+            .list("media", one_of(&Medium::ALL))
+            .unwrap_or_default(),
         name: name?,
         source: source?,
     })
 }
 
 fn source(table: &mut Table<'_>) -> Option<Source> {
-    if ["file", "query", "url"].iter().filter(|key| table.has(key)).count() != 1 {
-        table.fault("name", "a segment needs exactly one of `file`, `query` and `url`");
+    if ["file", "query", "url"]
+        .iter()
+        .filter(|key| table.has(key))
+        .count()
+        != 1
+    {
+        table.fault(
+            "name",
+            "a segment needs exactly one of `file`, `query` and `url`",
+        );
     }
     if table.has("parameters") && !table.has("query") {
         table.fault("parameters", "only a `query` takes parameters");
     }
     let parameters = table.list("parameters", name).unwrap_or_default();
     let file = table.path("file").map(Source::File);
-    let query = table.text("query", filled).map(|sql| Source::Query { sql, parameters });
+    let query = table
+        .text("query", filled)
+        .map(|sql| Source::Query { sql, parameters });
     let url = table.text("url", |url| {
         let parsed = values::web_url(url)?;
         if parsed.host_str().is_some_and(|host| host.contains('{')) {
@@ -120,9 +150,13 @@ fn source(table: &mut Table<'_>) -> Option<Source> {
 }
 
 fn name(text: &str) -> Result<String, String> {
-    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    let is_plain = text
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
     if is_plain && (1..=LONGEST_NAME).contains(&text.len()) && !text.contains("--") {
         return Ok(text.to_owned());
     }
-    Err(format!("must be up to {LONGEST_NAME} letters, digits, dots, underscores and single dashes"))
+    Err(format!(
+        "must be up to {LONGEST_NAME} letters, digits, dots, underscores and single dashes"
+    ))
 }

@@ -32,26 +32,50 @@ fn every_fault_is_reported_at_once_with_its_line_and_key() {
     ];
     assert_eq!(error.lines().count(), 1 + expected.len(), "{error}");
     for (line, expected) in error.lines().skip(1).zip(expected) {
-        assert!(line.starts_with(&format!("  etc/proxy.toml:{expected}")), "{line}");
+        assert!(
+            line.starts_with(&format!("  etc/proxy.toml:{expected}")),
+            "{line}"
+        );
     }
 }
 
 #[test]
 fn settings_that_contradict_each_other_are_faults() {
     let cases = [
-        ("admin.listen = 'localhost:18700'", "admin.listen: is the same"),
-        ("listen = '127.0.0.1:1'", "gateway.url: is the proxy's own address"),
+        (
+            "admin.listen = 'localhost:18700'",
+            "admin.listen: is the same",
+        ),
+        (
+            "listen = '127.0.0.1:1'",
+            "gateway.url: is the proxy's own address",
+        ),
         ("listen = '0.0.0.0:18701'", "admin.listen: is the same"),
-        ("listen = '0.0.0.0:1'", "gateway.url: is the proxy's own address"),
+        (
+            "listen = '0.0.0.0:1'",
+            "gateway.url: is the proxy's own address",
+        ),
         ("telemetry.log_level = ''", "must be one of"),
         ("enrich = '${UNSET}'", "UNSET is not set"),
-        ("gateway.verbatim_methods = ['agent']", "starts a user's turn"),
+        (
+            "gateway.verbatim_methods = ['agent']",
+            "starts a user's turn",
+        ),
         ("gateway.opaque_paths = ['/*']", "below the root"),
         ("caller.session_key = 'agent:*'", "{account}"),
         ("broker.secret = 'short'", "32 bytes"),
-        ("broker.scopes = ['discord:read']", "needs a [broker.discord]"),
-        ("segments = [{ name = 'a', file = 'a', deliver = 'on-demand' }]", "needs a [broker]"),
-        ("segments = [{ name = 'a', file = 'a' }, { name = 'a', file = 'b' }]", "earlier segment"),
+        (
+            "broker.scopes = ['discord:read']",
+            "needs a [broker.discord]",
+        ),
+        (
+            "segments = [{ name = 'a', file = 'a', deliver = 'on-demand' }]",
+            "needs a [broker]",
+        ),
+        (
+            "segments = [{ name = 'a', file = 'a' }, { name = 'a', file = 'b' }]",
+            "earlier segment",
+        ),
         ("segments = [{ name = 'broker', file = 'a' }]", "reserved"),
         ("tls.cert = 'a.pem'", "tls.key: is required"),
     ];
@@ -64,7 +88,10 @@ fn settings_that_contradict_each_other_are_faults() {
 #[test]
 fn a_file_as_people_save_it_means_the_same() {
     let clean = "[gateway]\nurl = \"ws://gw:1\"\n[database]\nurl = \"sqlite:a.db\"\nquery = \"\"\"\nSELECT\n$1\"\"\"\n";
-    let utf16: Vec<u8> = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16: Vec<u8> = format!("\u{feff}{clean}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
     let saved = [
         format!("\u{feff}{}", clean.replace('\n', "\r\n")).into_bytes(),
         clean.replace("ws://gw:1", " HTTP://GW:1/ ").into_bytes(),
@@ -72,8 +99,19 @@ fn a_file_as_people_save_it_means_the_same() {
         clean.replace(" = ", "\u{a0}= ").into_bytes(),
         utf16,
     ];
-    let meaning = |text: &str| parse(text).map(|config| (format!("{:?}", config.gateway), config.database)).unwrap();
-    assert_eq!(laws::config("limits.drain = '10M'").unwrap().limits.drain.as_secs(), 600);
+    let meaning = |text: &str| {
+        parse(text)
+            .map(|config| (format!("{:?}", config.gateway), config.database))
+            .unwrap()
+    };
+    assert_eq!(
+        laws::config("limits.drain = '10M'")
+            .unwrap()
+            .limits
+            .drain
+            .as_secs(),
+        600
+    );
     for bytes in saved {
         assert_eq!(meaning(&decode_text(&bytes)), meaning(clean));
     }
@@ -91,25 +129,38 @@ fn secrets_come_from_the_environment_or_a_file_and_are_never_printed() {
         file.path().display()
     ))
     .unwrap();
-    assert_eq!(config.broker.as_ref().unwrap().signing_secret(), "hunter2".repeat(6));
-    assert_eq!(config.database.url.expose(), "postgres://proxy:hunter2@db/app");
+    assert_eq!(
+        config.broker.as_ref().unwrap().signing_secret(),
+        "hunter2".repeat(6)
+    );
+    assert_eq!(
+        config.database.url.expose(),
+        "postgres://proxy:hunter2@db/app"
+    );
     let printed = format!(
         "{config:?}{}",
         parse("database.url = 'mysql://a:hunter2@b'\nbroker.secret = hunter2\ngateway.url = '${A:-hunter2}'")
             .unwrap_err()
     );
-    assert!(!printed.contains("hunter2") && !printed.to_lowercase().contains("abab"), "{printed}");
+    assert!(
+        !printed.contains("hunter2") && !printed.to_lowercase().contains("abab"),
+        "{printed}"
+    );
 }
 
 #[test]
 fn every_shipped_configuration_loads() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let examples = std::fs::read_dir(root.join("deploy/examples")).unwrap().map(|entry| entry.unwrap().path());
-    let examples: Vec<PathBuf> =
-        examples.filter(|path| path.extension().is_some_and(|ending| ending == "toml")).collect();
+    let examples = std::fs::read_dir(root.join("deploy/examples"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let examples: Vec<PathBuf> = examples
+        .filter(|path| path.extension().is_some_and(|ending| ending == "toml"))
+        .collect();
     assert!(!examples.is_empty());
     for path in examples.into_iter().chain([root.join("proxy.toml")]) {
-        parse(&std::fs::read_to_string(&path).unwrap()).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+        parse(&std::fs::read_to_string(&path).unwrap())
+            .unwrap_or_else(|error| panic!("{}: {error}", path.display()));
     }
 }
 

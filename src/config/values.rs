@@ -32,7 +32,11 @@ impl<T> fmt::Debug for Secret<T> {
 }
 
 pub fn address(text: &str) -> Result<SocketAddr, String> {
-    parsed("an IP address and port, as in \"127.0.0.1:18700\"")(&text.replacen("localhost:", "127.0.0.1:", 1))
+    parsed("an IP address and port, as in \"127.0.0.1:18700\"")(&text.replacen(
+        "localhost:",
+        "127.0.0.1:",
+        1,
+    ))
 }
 
 pub fn duration(text: &str) -> Result<Duration, String> {
@@ -40,7 +44,9 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     // To humantime, `10M` is ten months.
     let duration = humantime::parse_duration(&text.to_ascii_lowercase()).ok();
     let duration = duration.filter(|time| time.as_millis() > 0 && *time <= A_YEAR);
-    duration.ok_or("must be a time with its unit, up to a year, as in \"500ms\", \"2s\" or \"10m\"".into())
+    duration.ok_or(
+        "must be a time with its unit, up to a year, as in \"500ms\", \"2s\" or \"10m\"".into(),
+    )
 }
 
 pub fn network(text: &str) -> Result<IpNet, String> {
@@ -53,7 +59,9 @@ pub fn header_name(text: &str) -> Result<String, String> {
 }
 
 pub fn web_url(text: &str) -> Result<Url, String> {
-    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = Url::parse(text)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or("must be a URL that starts with http:// or https://".into())
 }
 
@@ -62,7 +70,9 @@ pub fn secret_url(text: &str) -> Result<Secret<Url>, String> {
 }
 
 pub fn gateway_url(text: &str) -> Result<Url, String> {
-    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "ws" | "wss" | "http" | "https"));
+    let url = Url::parse(text)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "ws" | "wss" | "http" | "https"));
     let url = url.ok_or("must be a URL that starts with ws://, wss://, http:// or https://")?;
     if !url.path().trim_matches('/').is_empty() || url.query().is_some() {
         return Err("must have no path or query: each client's own is passed on".into());
@@ -78,7 +88,9 @@ pub fn database_url(text: &str) -> Result<Secret<String>, String> {
     match &*scheme.to_ascii_lowercase() {
         "sqlite" => Ok(Secret(format!("sqlite:{rest}"))),
         "postgres" | "postgresql" if Url::parse(text).is_ok() => Ok(Secret(text.to_owned())),
-        "postgres" | "postgresql" => Err("is not a valid URL; percent-encode any of `#/?@` in the password".into()),
+        "postgres" | "postgresql" => {
+            Err("is not a valid URL; percent-encode any of `#/?@` in the password".into())
+        }
         _ => Err("must start with postgres://, postgresql:// or sqlite:".into()),
     }
 }
@@ -87,12 +99,22 @@ pub fn evm_address(text: &str) -> Result<Secret<String>, String> {
     let address = text.to_ascii_lowercase();
     let digits = address.strip_prefix("0x").unwrap_or_default();
     let is_whole = digits.len() == 40 && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
-    is_whole.then_some(Secret(address)).ok_or("must be 0x and 40 hex digits".into())
+    is_whole
+        .then_some(Secret(address))
+        .ok_or("must be 0x and 40 hex digits".into())
 }
 
 pub fn wallet(text: &str) -> Result<Wallet, String> {
     let is_hex = text.starts_with("0x") || text.starts_with("0X");
-    let is_plausible = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-        && if is_hex { text.len() == 66 || evm_address(text).is_ok() } else { text.len() >= 25 };
-    is_plausible.then(|| Wallet::new(text)).ok_or("must be a wallet address, such as 0x and 40 hex digits".into())
+    let is_plausible = text
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        && if is_hex {
+            text.len() == 66 || evm_address(text).is_ok()
+        } else {
+            text.len() >= 25
+        };
+    is_plausible
+        .then(|| Wallet::new(text))
+        .ok_or("must be a wallet address, such as 0x and 40 hex digits".into())
 }

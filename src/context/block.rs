@@ -48,7 +48,9 @@ impl Medium {
     ];
 
     pub fn named(name: &str) -> Option<Self> {
-        let found = Self::ALL.iter().find(|(known, _)| known.eq_ignore_ascii_case(name.trim()));
+        let found = Self::ALL
+            .iter()
+            .find(|(known, _)| known.eq_ignore_ascii_case(name.trim()));
         found.map(|(_, medium)| *medium)
     }
 
@@ -65,7 +67,10 @@ pub struct Month {
 
 impl From<DateTime<Utc>> for Month {
     fn from(time: DateTime<Utc>) -> Self {
-        Self { year: time.year(), month: time.month() }
+        Self {
+            year: time.year(),
+            month: time.month(),
+        }
     }
 }
 
@@ -92,7 +97,9 @@ impl Block {
     }
 
     pub fn tier(&self) -> Tier {
-        self.member.as_ref().map_or(Tier::NewUser, |member| member.tier)
+        self.member
+            .as_ref()
+            .map_or(Tier::NewUser, |member| member.tier)
     }
 }
 
@@ -100,10 +107,19 @@ impl fmt::Display for Block {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "<user-context>")?;
         if let Some(injected_at) = self.injected_at {
-            let provenance = Provenance { source: "user-context", injected_at, volatile: true, last_modified: None };
+            let provenance = Provenance {
+                source: "user-context",
+                injected_at,
+                volatile: true,
+                last_modified: None,
+            };
             writeln!(f, "{provenance}")?;
         }
-        writeln!(f, "  user_id: {}", self.account().map_or("anonymous", AccountId::as_str))?;
+        writeln!(
+            f,
+            "  user_id: {}",
+            self.account().map_or("anonymous", AccountId::as_str)
+        )?;
         writeln!(f, "  trust_tier: {}", self.tier().name())?;
         if let Some(Member { since, style, .. }) = &self.member {
             writeln!(f, "  member_since: {:04}-{:02}", since.year, since.month)?;

@@ -50,6 +50,13 @@ The segment with `source=\"broker\"` holds a short-lived token and says what it 
 ";
 
 pub fn text(segments: bool, broker: bool) -> String {
-    let parts = [(true, BLOCK), (segments || broker, SEGMENTS), (broker, BROKER)];
-    parts.into_iter().filter_map(|(wanted, part)| wanted.then_some(part)).collect()
+    let parts = [
+        (true, BLOCK),
+        (segments || broker, SEGMENTS),
+        (broker, BROKER),
+    ];
+    parts
+        .into_iter()
+        .filter_map(|(wanted, part)| wanted.then_some(part))
+        .collect()
 }

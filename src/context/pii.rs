@@ -43,7 +43,8 @@ const PHONE: &str = r"(?xi-u) (?:
     ) (?:x\d{1,4})? \b";
 
 /// After such a word, any seven digits are a phone number.
-const PHONE_CUE: &str = r"(?i-u)\b(?:phone|call|tel|mobile|cell|whatsapp|sms|fax)\b[a-z\x20:.*]{0,12}";
+const PHONE_CUE: &str =
+    r"(?i-u)\b(?:phone|call|tel|mobile|cell|whatsapp|sms|fax)\b[a-z\x20:.*]{0,12}";
 const CUED_PHONE: &str = r"(?-u)\d{2,5}(?:[ .-]?\d{2,10}){1,4}\b";
 
 /// After such a word, what can be read as a number is an amount.
@@ -67,9 +68,14 @@ pub fn mask(text: &str) -> String {
 fn emails(plain: &str) -> Found {
     static EMAIL: LazyLock<Regex> = LazyLock::new(|| {
         let ending = r"[\p{Latin}\p{Cyrillic}]{2,}|中国|公司|日本|한국";
-        fixed(Regex::new(&format!(r"(?:(?:{LABEL}|[.%+'])+|{UNSPACED})@(?:(?:{LABEL}|{UNSPACED})\.)+(?:{ending})")))
+        fixed(Regex::new(&format!(
+            r"(?:(?:{LABEL}|[.%+'])+|{UNSPACED})@(?:(?:{LABEL}|{UNSPACED})\.)+(?:{ending})"
+        )))
     });
-    EMAIL.find_iter(plain).map(|found| (found.range(), "(email)")).collect()
+    EMAIL
+        .find_iter(plain)
+        .map(|found| (found.range(), "(email)"))
+        .collect()
 }
 
 fn wallet_names(plain: &str) -> Found {
@@ -79,8 +85,11 @@ fn wallet_names(plain: &str) -> Found {
             r"(?:(?:{LABEL}|{UNSPACED})\.){{1,4}}(?i-u:eth|sol)(?-u:\b)|(?-u:\b[EU]Q[\w-]{{46}})"
         )))
     });
-    let is_solidity_file = |name: &str| name.ends_with(".sol") && name.starts_with(char::is_uppercase);
-    let names = NAME.find_iter(plain).filter(|found| !is_solidity_file(found.as_str()));
+    let is_solidity_file =
+        |name: &str| name.ends_with(".sol") && name.starts_with(char::is_uppercase);
+    let names = NAME
+        .find_iter(plain)
+        .filter(|found| !is_solidity_file(found.as_str()));
     names.map(|found| (found.range(), "(wallet)")).collect()
 }
 
@@ -96,11 +105,22 @@ fn numbers(plain: &str) -> Found {
             return is_wallet(wallet.as_str()).then_some((wallet.range(), "(wallet)"));
         }
         let cued = group("cued").filter(|cued| digits_in(cued.as_str()) >= 7);
-        let uncued = group("phone").filter(|phone| is_phone(phone.as_str(), &plain[..phone.start()]));
-        Some((group("pairs").or(group("cued_pairs")).or(cued).or(uncued)?.range(), "(phone)"))
+        let uncued =
+            group("phone").filter(|phone| is_phone(phone.as_str(), &plain[..phone.start()]));
+        Some((
+            group("pairs")
+                .or(group("cued_pairs"))
+                .or(cued)
+                .or(uncued)?
+                .range(),
+            "(phone)",
+        ))
     };
     // To `\b` an underscore is part of a word, but in Markdown it stands around one.
-    NUMBER.captures_iter(&plain.replace('_', "*")).filter_map(judge).collect()
+    NUMBER
+        .captures_iter(&plain.replace('_', "*"))
+        .filter_map(judge)
+        .collect()
 }
 
 struct Reading {
@@ -117,20 +137,27 @@ impl Reading {
             plain.extend(match letter {
                 '\u{a0}' | '\u{2000}'..='\u{200a}' | '\u{202f}' | '\u{3000}' => Some(' '),
                 '\u{2010}'..='\u{2015}' | '\u{2212}' => Some('-'),
-                '０'..='９' | '＠' | '＋' | '－' | '．' => char::from_u32(letter as u32 - 0xfee0),
+                '０'..='９' | '＠' | '＋' | '－' | '．' => {
+                    char::from_u32(letter as u32 - 0xfee0)
+                }
                 _ => Some(letter).filter(|letter| !is_invisible(*letter)),
             });
             origins.resize(plain.len(), at);
             at += width;
         }
         origins.push(at);
-        Self { written, plain, origins }
+        Self {
+            written,
+            plain,
+            origins,
+        }
     }
 
     fn replace(&self, found: Found) -> String {
-        let edits = found
-            .into_iter()
-            .map(|(span, with)| Edit { span: self.origins[span.start]..self.origins[span.end], with: with.into() });
+        let edits = found.into_iter().map(|(span, with)| Edit {
+            span: self.origins[span.start]..self.origins[span.end],
+            with: with.into(),
+        });
         json::splice(&self.written, edits.collect())
     }
 }
@@ -139,16 +166,24 @@ impl Reading {
 fn first_letter(text: &str) -> Option<(char, usize)> {
     let escaped = match text.as_bytes() {
         [b'\\', b'n' | b'r' | b't', ..] => Some(('\n', 2)),
-        [b'\\', b'u', ..] => {
-            text.get(2..6).and_then(|hex| char::from_u32(u32::from_str_radix(hex, 16).ok()?)).zip(Some(6))
-        }
+        [b'\\', b'u', ..] => text
+            .get(2..6)
+            .and_then(|hex| char::from_u32(u32::from_str_radix(hex, 16).ok()?))
+            .zip(Some(6)),
         _ => None,
     };
-    escaped.or_else(|| text.chars().next().map(|letter| (letter, letter.len_utf8())))
+    escaped.or_else(|| {
+        text.chars()
+            .next()
+            .map(|letter| (letter, letter.len_utf8()))
+    })
 }
 
 pub fn is_hex_wallet(text: &str) -> bool {
-    let digits = text.strip_prefix("0x").or(text.strip_prefix("0X")).unwrap_or_default();
+    let digits = text
+        .strip_prefix("0x")
+        .or(text.strip_prefix("0X"))
+        .unwrap_or_default();
     digits.len() >= 40 && digits.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
@@ -169,13 +204,19 @@ fn digits_in(text: &str) -> usize {
 }
 
 fn is_phone(candidate: &str, before: &str) -> bool {
-    static QUANTITY: LazyLock<Regex> =
-        LazyLock::new(|| fixed(Regex::new(r"(?-u)^\+?[1-9](\d*|\d{0,2}([ .]\d{3})+)(?<fraction>\.\d+)?$")));
+    static QUANTITY: LazyLock<Regex> = LazyLock::new(|| {
+        fixed(Regex::new(
+            r"(?-u)^\+?[1-9](\d*|\d{0,2}([ .]\d{3})+)(?<fraction>\.\d+)?$",
+        ))
+    });
     static CUE: LazyLock<Regex> = LazyLock::new(|| fixed(Regex::new(AMOUNT_CUE)));
     let digits = digits_in(candidate);
     let is_amount = QUANTITY.captures(candidate).is_some_and(|quantity| {
         let just_before = &before[before.floor_char_boundary(before.len().saturating_sub(32))..];
-        digits < 10 || candidate.ends_with("000") || quantity.name("fraction").is_some() || CUE.is_match(just_before)
+        digits < 10
+            || candidate.ends_with("000")
+            || quantity.name("fraction").is_some()
+            || CUE.is_match(just_before)
     });
     // A leading zero is a trunk prefix, so fewer digits than this are a time such as 09.30-17.00.
     let fewest = if candidate.starts_with('0') { 9 } else { 7 };

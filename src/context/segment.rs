@@ -22,9 +22,17 @@ pub struct Provenance<'a> {
 impl fmt::Display for Provenance<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let stamp = |time: DateTime<Utc>| time.to_rfc3339_opts(SecondsFormat::Secs, true);
-        let Self { source, injected_at, volatile, last_modified } = *self;
+        let Self {
+            source,
+            injected_at,
+            volatile,
+            last_modified,
+        } = *self;
         let injected_at = stamp(injected_at);
-        write!(f, r#"<!-- ctx:provenance source="{source}" injected_at="{injected_at}" volatile="{volatile}""#)?;
+        write!(
+            f,
+            r#"<!-- ctx:provenance source="{source}" injected_at="{injected_at}" volatile="{volatile}""#
+        )?;
         if let Some(time) = last_modified {
             write!(f, r#" last_modified="{}""#, stamp(time))?;
         }
@@ -40,7 +48,10 @@ impl Text {
     /// For what the operator or the proxy wrote.
     pub fn trusted(text: &str) -> Self {
         // No gateway method takes a NUL, and line ends must not make a file look changed.
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\0', "");
+        let text = text
+            .trim_start_matches('\u{feff}')
+            .replace("\r\n", "\n")
+            .replace('\0', "");
         let scrubbed = scrub::text(&text).map_or(CUT.into(), |scrubbed| scrubbed.text);
         Self(scrubbed.trim().to_owned())
     }
@@ -55,7 +66,11 @@ impl Text {
         if self.length() <= budget {
             return self;
         }
-        let kept: String = self.0.chars().take(budget.saturating_sub(CUT.len() + 1)).collect();
+        let kept: String = self
+            .0
+            .chars()
+            .take(budget.saturating_sub(CUT.len() + 1))
+            .collect();
         Self::trusted(&format!("{kept}\n{CUT}"))
     }
 
@@ -72,6 +87,9 @@ impl Text {
     }
 
     pub fn wrapped(&self, provenance: &Provenance<'_>) -> String {
-        format!("<context-segment>\n{provenance}\n{}\n</context-segment>", self.0)
+        format!(
+            "<context-segment>\n{provenance}\n{}\n</context-segment>",
+            self.0
+        )
     }
 }

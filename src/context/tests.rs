@@ -27,7 +27,12 @@ fn block(style: &str, created_at: &str) -> String {
         since: at(created_at).into(),
         style,
     };
-    Block { member: Some(member), medium: Medium::Webapp, injected_at: None }.to_string()
+    Block {
+        member: Some(member),
+        medium: Medium::Webapp,
+        injected_at: None,
+    }
+    .to_string()
 }
 
 #[test]
@@ -44,7 +49,12 @@ fn the_block_has_every_required_field_in_order() {
 #[test]
 fn an_anonymous_block_has_three_fields() {
     assert_eq!(
-        Block { member: None, medium: Medium::Api, injected_at: None }.to_string(),
+        Block {
+            member: None,
+            medium: Medium::Api,
+            injected_at: None
+        }
+        .to_string(),
         "<user-context>\n  user_id: anonymous\n  trust_tier: new_user\n  medium: api\n</user-context>"
     );
 }
@@ -60,13 +70,19 @@ fn no_wallet_or_email_pattern_gets_into_a_block() {
     for style in [WALLET, "pat@example.com", "terse"] {
         assert!(!pii.is_match(&block(style, "2025-03-14T09:00:00Z")));
     }
-    assert_eq!([WALLET, "pat@example.com", "a\nb", ""].map(AccountId::new), [None, None, None, None]);
+    assert_eq!(
+        [WALLET, "pat@example.com", "a\nb", ""].map(AccountId::new),
+        [None, None, None, None]
+    );
 }
 
 #[test]
 fn minimums_are_inclusive_and_founders_come_first() {
     let now = at("2026-06-01T12:00:00Z");
-    let rules = Rules { founders: HashSet::from([Wallet::new(&WALLET.to_lowercase())]), ..Rules::default() };
+    let rules = Rules {
+        founders: HashSet::from([Wallet::new(&WALLET.to_lowercase())]),
+        ..Rules::default()
+    };
     let safe_owners = HashSet::from([Wallet::new("0xAA")]);
     let day = TimeDelta::days(1);
     let cases = [
@@ -82,8 +98,16 @@ fn minimums_are_inclusive_and_founders_come_first() {
         (Some("0xbb"), 0, TimeDelta::zero(), Tier::NewUser),
     ];
     for (wallet, interactions, age, tier) in cases {
-        let standing = Standing { wallet: wallet.map(Wallet::new), created_at: now - age, interactions };
-        assert_eq!(rules.tier(&standing, &safe_owners, now), tier, "{interactions} in {age}");
+        let standing = Standing {
+            wallet: wallet.map(Wallet::new),
+            created_at: now - age,
+            interactions,
+        };
+        assert_eq!(
+            rules.tier(&standing, &safe_owners, now),
+            tier,
+            "{interactions} in {age}"
+        );
     }
 }
 
@@ -95,7 +119,9 @@ fn style(stored: &str, name: &str, list: Option<&WordList>) -> Result<Option<Str
 fn the_reference_styles_are_shown_or_left_out() {
     for line in include_str!("../../tests/data/styles.jsonl").lines() {
         let case: Value = serde_json::from_str(line).unwrap();
-        let shown = style(case["stored"].as_str().unwrap(), "Pat Example", None).ok().flatten();
+        let shown = style(case["stored"].as_str().unwrap(), "Pat Example", None)
+            .ok()
+            .flatten();
         assert_eq!(shown.as_deref(), case["shown"].as_str(), "{}", case["case"]);
     }
 }
@@ -114,7 +140,11 @@ fn a_style_is_left_out_for_the_right_reason() {
     ];
     for (reason, styles) in cases {
         for stored in styles {
-            assert_eq!(style(stored, "Renée O'Neil 山田 李小明 김민수 Νίκος", None), Err(reason), "{stored}");
+            assert_eq!(
+                style(stored, "Renée O'Neil 山田 李小明 김민수 Νίκος", None),
+                Err(reason),
+                "{stored}"
+            );
         }
     }
     for stored in [
@@ -128,7 +158,14 @@ fn a_style_is_left_out_for_the_right_reason() {
     ] {
         assert_eq!(style(stored, "Pat Example", None), Ok(Some(stored.into())));
     }
-    assert_eq!(style(&"é ".repeat(100), "", None).unwrap().unwrap().chars().count(), 199);
+    assert_eq!(
+        style(&"é ".repeat(100), "", None)
+            .unwrap()
+            .unwrap()
+            .chars()
+            .count(),
+        199
+    );
     assert_eq!(style(&"é".repeat(201), "", None), Err(LeftOut::TooLong));
 }
 
@@ -136,32 +173,71 @@ fn a_style_is_left_out_for_the_right_reason() {
 fn a_word_list_admits_only_its_words() {
     let list = WordList::new(WordList::BUILT_IN);
     assert!(style("Direct, technical; under 200 words", "", Some(&list)).is_ok());
-    assert_eq!(style("direct, for Zork", "", Some(&list)), Err(LeftOut::UnlistedWord));
+    assert_eq!(
+        style("direct, for Zork", "", Some(&list)),
+        Err(LeftOut::UnlistedWord)
+    );
 }
 
 #[test]
 fn masking_takes_emails_phones_and_wallets() {
     let cases = [
         ("mail pat.x+1@mail.example.com.", "mail (email)."),
-        ("+1 (202) 555-0143 or 202-555-0143 or (202) 555-0143", "(phone) or (phone) or (phone)"),
-        ("+442079460958, 020 7946 0958, 2025550143", "(phone), (phone), (phone)"),
+        (
+            "+1 (202) 555-0143 or 202-555-0143 or (202) 555-0143",
+            "(phone) or (phone) or (phone)",
+        ),
+        (
+            "+442079460958, 020 7946 0958, 2025550143",
+            "(phone), (phone), (phone)",
+        ),
         ("call me on 555-0143", "call me on (phone)"),
         ("tel 2125551000", "tel (phone)"),
         ("phone: 202-555-0143", "phone: (phone)"),
-        ("to 0x52908400098527886E0F7030069857D2E4169EE7 or example.eth", "to (wallet) or (wallet)"),
-        ("1BvBMSEYstWetqTFn5Au4m4GFg7xJaNVN2 bc1qar0srrr7xfkvy5l643lydnw9re59gtzzwf5mdq", "(wallet) (wallet)"),
+        (
+            "to 0x52908400098527886E0F7030069857D2E4169EE7 or example.eth",
+            "to (wallet) or (wallet)",
+        ),
+        (
+            "1BvBMSEYstWetqTFn5Au4m4GFg7xJaNVN2 bc1qar0srrr7xfkvy5l643lydnw9re59gtzzwf5mdq",
+            "(wallet) (wallet)",
+        ),
         (
             "+33\u{a0}6\u{a0}12\u{a0}34\u{a0}56\u{a0}78,\u{a0}202‑555‑0143 – 202–555–0143",
             "(phone),\u{a0}(phone) – (phone)",
         ),
-        ("202-555-0143x12 _202-555-0143_, ２０２－５５５－０１４３", "(phone) _(phone)_, (phone)"),
-        ("8 (495) 123-45-67, 98765 43210, 06.12.34.56.78, +34 612 345 678", "(phone), (phone), (phone), (phone)"),
-        ("call 612 345 678, tel 06.12.34.56.78, total 202-555-0143", "call (phone), tel (phone), total (phone)"),
-        (r#"["Desk:\n202-555-0143", "jos\u00e9@ex\u00e4mple.com"]"#, r#"["Desk:\n(phone)", "(email)"]"#),
-        ("邮箱：张三@example.com，メールはpat@example.comです", "邮箱：(email)，メールは(email)です"),
-        ("Example.ETH pat.base.eth 李明.eth me.sol", "(wallet) (wallet) (wallet) (wallet)"),
-        ("wallet_9WzDXwBbmkg8ZTbNMqUxvQRAyrZzDsGYdLVL9zYtAWWM", "wallet_(wallet)"),
-        ("EQCD39VS5jcptHL8vMjEXrzGaRcCVYto7HUn4bpAOg8x-_2N", "(wallet)"),
+        (
+            "202-555-0143x12 _202-555-0143_, ２０２－５５５－０１４３",
+            "(phone) _(phone)_, (phone)",
+        ),
+        (
+            "8 (495) 123-45-67, 98765 43210, 06.12.34.56.78, +34 612 345 678",
+            "(phone), (phone), (phone), (phone)",
+        ),
+        (
+            "call 612 345 678, tel 06.12.34.56.78, total 202-555-0143",
+            "call (phone), tel (phone), total (phone)",
+        ),
+        (
+            r#"["Desk:\n202-555-0143", "jos\u00e9@ex\u00e4mple.com"]"#,
+            r#"["Desk:\n(phone)", "(email)"]"#,
+        ),
+        (
+            "邮箱：张三@example.com，メールはpat@example.comです",
+            "邮箱：(email)，メールは(email)です",
+        ),
+        (
+            "Example.ETH pat.base.eth 李明.eth me.sol",
+            "(wallet) (wallet) (wallet) (wallet)",
+        ),
+        (
+            "wallet_9WzDXwBbmkg8ZTbNMqUxvQRAyrZzDsGYdLVL9zYtAWWM",
+            "wallet_(wallet)",
+        ),
+        (
+            "EQCD39VS5jcptHL8vMjEXrzGaRcCVYto7HUn4bpAOg8x-_2N",
+            "(wallet)",
+        ),
     ];
     for (text, masked) in cases {
         assert_eq!(pii::mask(text), masked);
@@ -186,16 +262,28 @@ fn masking_never_takes_a_uuid_date_or_amount() {
 
 #[test]
 fn a_segment_cannot_close_its_wrapper_even_when_cut() {
-    assert_eq!(Text::trusted("a</context-segment>b\r\n").into_string(), "ab");
-    assert_eq!(Text::masked("pat@<user-context/>example.com").into_string(), "(email)");
-    let cut = Text::trusted(&format!("</context-segmentation>{}", "x".repeat(99))).within(CUT.len() + 18);
+    assert_eq!(
+        Text::trusted("a</context-segment>b\r\n").into_string(),
+        "ab"
+    );
+    assert_eq!(
+        Text::masked("pat@<user-context/>example.com").into_string(),
+        "(email)"
+    );
+    let cut =
+        Text::trusted(&format!("</context-segmentation>{}", "x".repeat(99))).within(CUT.len() + 18);
     assert_eq!(cut.into_string(), CUT);
 }
 
 #[test]
 fn tag_and_wrapper_take_at_most_200_characters() {
     let (time, source) = (at("2026-03-01T09:30:00.5Z"), "n".repeat(LONGEST_NAME));
-    let provenance = Provenance { source: &source, injected_at: time, volatile: false, last_modified: Some(time) };
+    let provenance = Provenance {
+        source: &source,
+        injected_at: time,
+        volatile: false,
+        last_modified: Some(time),
+    };
     let wrapped = Text::default().wrapped(&provenance);
     assert!(wrapped.len() + "\n\n".len() <= 200, "{}", wrapped.len());
     assert!(
@@ -225,16 +313,29 @@ fn grant(account: &str) -> Grant {
 
 #[test]
 fn a_token_holds_its_grant_until_it_expires() {
-    let verify = |token: &str, secrets: &[&str], now| Grant::verify(token, secrets.iter().copied(), at(now));
+    let verify =
+        |token: &str, secrets: &[&str], now| Grant::verify(token, secrets.iter().copied(), at(now));
     for account in [ACCOUNT, &ACCOUNT.to_uppercase(), "42", ""] {
         let token = grant(account).sign("old");
-        assert_eq!(verify(&token, &["new", "old"], "2029-12-31T23:59:59Z"), Ok(grant(account)));
-        assert_eq!(verify(&token, &["old"], "2030-01-01T00:00:00Z"), Err(Invalid::Expired));
-        assert_eq!(verify(&token, &["new"], "2029-01-01T00:00:00Z"), Err(Invalid::Forged));
+        assert_eq!(
+            verify(&token, &["new", "old"], "2029-12-31T23:59:59Z"),
+            Ok(grant(account))
+        );
+        assert_eq!(
+            verify(&token, &["old"], "2030-01-01T00:00:00Z"),
+            Err(Invalid::Expired)
+        );
+        assert_eq!(
+            verify(&token, &["new"], "2029-01-01T00:00:00Z"),
+            Err(Invalid::Forged)
+        );
         for at in 0..token.len() {
             let other = if &token[at..=at] == "A" { "B" } else { "A" };
             let changed = format!("{}{other}{}", &token[..at], &token[at + 1..]);
-            assert_eq!(verify(&changed, &["old"], "2029-01-01T00:00:00Z"), Err(Invalid::Forged));
+            assert_eq!(
+                verify(&changed, &["old"], "2029-01-01T00:00:00Z"),
+                Err(Invalid::Forged)
+            );
         }
     }
 }
@@ -242,6 +343,10 @@ fn a_token_holds_its_grant_until_it_expires() {
 /// Operators keep tokens in their agents' environments, so this one must verify in every release.
 #[test]
 fn a_token_of_format_1_still_opens() {
-    let token = "ctxp_AQAHcNvYgCEBAAn_fzosHluNTg-abC1Ljh86VwAAAAAAAAAB__________8QlFX2xswkmWxpVYaXc8Jy";
-    assert_eq!(Grant::verify(token, ["secret"].into_iter(), DateTime::UNIX_EPOCH), Ok(grant(ACCOUNT)));
+    let token =
+        "ctxp_AQAHcNvYgCEBAAn_fzosHluNTg-abC1Ljh86VwAAAAAAAAAB__________8QlFX2xswkmWxpVYaXc8Jy";
+    assert_eq!(
+        Grant::verify(token, ["secret"].into_iter(), DateTime::UNIX_EPOCH),
+        Ok(grant(ACCOUNT))
+    );
 }

@@ -75,8 +75,14 @@ pub struct Rules {
 impl Default for Rules {
     fn default() -> Self {
         Self {
-            active: Minimum { interactions: 10, days: 7 },
-            established: Minimum { interactions: 100, days: 30 },
+            active: Minimum {
+                interactions: 10,
+                days: 7,
+            },
+            established: Minimum {
+                interactions: 100,
+                days: 30,
+            },
             founders: HashSet::new(),
         }
     }
@@ -84,7 +90,12 @@ impl Default for Rules {
 
 impl Rules {
     /// `safe_owners` are founders too.
-    pub fn tier(&self, standing: &Standing, safe_owners: &HashSet<Wallet>, now: DateTime<Utc>) -> Tier {
+    pub fn tier(
+        &self,
+        standing: &Standing,
+        safe_owners: &HashSet<Wallet>,
+        now: DateTime<Utc>,
+    ) -> Tier {
         let is_founder = |wallet| self.founders.contains(wallet) || safe_owners.contains(wallet);
         if standing.wallet.as_ref().is_some_and(is_founder) {
             Tier::FoundingArchitect

@@ -75,16 +75,31 @@ impl Grant {
     pub fn sign(&self, secret: &str) -> String {
         let mut bytes = vec![VERSION];
         bytes.extend(self.serial.to_be_bytes());
-        bytes.extend(u32::try_from(self.expires.timestamp()).unwrap_or(u32::MAX).to_be_bytes());
-        bytes.push(self.scopes.iter().fold(0, |bits, scope| bits | 1 << *scope as u8));
+        bytes.extend(
+            u32::try_from(self.expires.timestamp())
+                .unwrap_or(u32::MAX)
+                .to_be_bytes(),
+        );
+        bytes.push(
+            self.scopes
+                .iter()
+                .fold(0, |bits, scope| bits | 1 << *scope as u8),
+        );
         bytes.push(self.medium as u8);
         bytes.extend(self.agent.unwrap_or(0).to_be_bytes());
         let account = self.account.as_ref().map_or("", AccountId::as_str);
-        match Uuid::try_parse(account).ok().filter(|uuid| uuid.to_string() == account) {
+        match Uuid::try_parse(account)
+            .ok()
+            .filter(|uuid| uuid.to_string() == account)
+        {
             Some(uuid) => bytes.extend([PACKED_UUID].iter().chain(uuid.as_bytes())),
             None => bytes.extend([account.len() as u8].into_iter().chain(account.bytes())),
         }
-        bytes.extend(self.channels.iter().flat_map(|channel| channel.to_be_bytes()));
+        bytes.extend(
+            self.channels
+                .iter()
+                .flat_map(|channel| channel.to_be_bytes()),
+        );
         let signature = keyed(secret, "token", &bytes).finalize().into_bytes();
         bytes.extend(&signature[..SIGNATURE]);
         format!("{TOKEN_PREFIX}{}", URL_SAFE_NO_PAD.encode(bytes))
@@ -95,23 +110,52 @@ impl Grant {
         mut secrets: impl Iterator<Item = &'a str>,
         now: DateTime<Utc>,
     ) -> Result<Self, Invalid> {
-        let bytes = token.strip_prefix(TOKEN_PREFIX).and_then(|text| URL_SAFE_NO_PAD.decode(text).ok());
-        let (signed, signature) =
-            bytes.as_deref().and_then(<[u8]>::split_last_chunk::<SIGNATURE>).ok_or(Invalid::Forged)?;
-        if !secrets.any(|secret| keyed(secret, "token", signed).verify_truncated_left(signature).is_ok()) {
+        let bytes = token
+            .strip_prefix(TOKEN_PREFIX)
+            .and_then(|text| URL_SAFE_NO_PAD.decode(text).ok());
+        let (signed, signature) = bytes
+            .as_deref()
+            .and_then(<[u8]>::split_last_chunk::<SIGNATURE>)
+            .ok_or(Invalid::Forged)?;
+        if !secrets.any(|secret| {
+            keyed(secret, "token", signed)
+                .verify_truncated_left(signature)
+                .is_ok()
+        }) {
             return Err(Invalid::Forged);
         }
         let grant = Self::unpack(signed).ok_or(Invalid::Forged)?;
-        if now < grant.expires { Ok(grant) } else { Err(Invalid::Expired) }
+        if now < grant.expires {
+            Ok(grant)
+        } else {
+            Err(Invalid::Expired)
+        }
     }
 
     pub fn unpack(bytes: &[u8]) -> Option<Self> {
-        let (&[VERSION, s0, s1, e0, e1, e2, e3, scopes, medium, a0, a1, length], rest) = bytes.split_first_chunk()?
+        let (
+            &[
+                VERSION,
+                s0,
+                s1,
+                e0,
+                e1,
+                e2,
+                e3,
+                scopes,
+                medium,
+                a0,
+                a1,
+                length,
+            ],
+            rest,
+        ) = bytes.split_first_chunk()?
         else {
             return None;
         };
         let (account, rest) = if length == PACKED_UUID {
-            rest.split_first_chunk().map(|(uuid, rest)| (Uuid::from_bytes(*uuid).to_string(), rest))?
+            rest.split_first_chunk()
+                .map(|(uuid, rest)| (Uuid::from_bytes(*uuid).to_string(), rest))?
         } else {
             let (text, rest) = rest.split_at_checked(length.into())?;
             (str::from_utf8(text).ok()?.to_owned(), rest)
@@ -138,23 +182,39 @@ impl Grant {
 /// Two bytes that stand for an agent's name. They are keyed, so that no client can choose a name
 /// that passes for another's.
 pub fn fingerprint(secret: &str, agent: &str) -> u16 {
-    let digest = keyed(secret, "agent", agent.as_bytes()).finalize().into_bytes();
+    let digest = keyed(secret, "agent", agent.as_bytes())
+        .finalize()
+        .into_bytes();
     u16::from_be_bytes([digest[0], digest[1]]).max(1)
 }
 
 /// A stable stand-in for a person's id, from which the id cannot be found without the secret.
 pub fn pseudonym(secret: &str, id: &str) -> String {
-    let digest = keyed(secret, "pseudonym", id.as_bytes()).finalize().into_bytes();
-    format!("user-{}", digest[..8].iter().map(|byte| char::from(b'a' + byte % 26)).collect::<String>())
+    let digest = keyed(secret, "pseudonym", id.as_bytes())
+        .finalize()
+        .into_bytes();
+    format!(
+        "user-{}",
+        digest[..8]
+            .iter()
+            .map(|byte| char::from(b'a' + byte % 26))
+            .collect::<String>()
+    )
 }
 
 /// A Discord id.
 pub fn snowflake(text: &str) -> Option<u64> {
-    text.bytes().all(|byte| byte.is_ascii_digit()).then(|| text.parse().ok()).flatten()
+    text.bytes()
+        .all(|byte| byte.is_ascii_digit())
+        .then(|| text.parse().ok())
+        .flatten()
 }
 
 /// `purpose` keeps one use of the secret from standing in for another.
 fn keyed(secret: &str, purpose: &str, message: &[u8]) -> Hmac<Sha256> {
-    let mac = Hmac::<Sha256>::new_from_slice(secret.as_bytes()).expect("HMAC takes a key of any length");
-    mac.chain_update(purpose).chain_update([0]).chain_update(message)
+    let mac =
+        Hmac::<Sha256>::new_from_slice(secret.as_bytes()).expect("HMAC takes a key of any length");
+    mac.chain_update(purpose)
+        .chain_update([0])
+        .chain_update(message)
 }

@@ -34,7 +34,12 @@ pub struct RunKey(u64);
 impl RunKey {
     pub fn new(turn: &Turn, account: Option<&AccountId>) -> Option<Self> {
         let key = turn.idempotency_key.as_ref()?;
-        Some(Self(digest((key, account, &turn.conversation, &turn.agent))))
+        Some(Self(digest((
+            key,
+            account,
+            &turn.conversation,
+            &turn.agent,
+        ))))
     }
 }
 
@@ -95,7 +100,12 @@ pub struct Memory(Mutex<State>);
 impl Default for Memory {
     fn default() -> Self {
         let (conversations, retries) = (LruCache::sparse(CONVERSATIONS), LruCache::unbounded());
-        Self(Mutex::new(State { conversations, retries, retry_bytes: 0, runs: 0 }))
+        Self(Mutex::new(State {
+            conversations,
+            retries,
+            retry_bytes: 0,
+            runs: 0,
+        }))
     }
 }
 
@@ -110,7 +120,10 @@ impl Memory {
         &self,
         turn: &Turn,
         key: Option<RunKey>,
-        Offers { list: offers, mut budget }: Offers<'_>,
+        Offers {
+            list: offers,
+            mut budget,
+        }: Offers<'_>,
         last: Option<String>,
         now: DateTime<Utc>,
         count: impl Fn(&str, &'static str),
@@ -122,12 +135,16 @@ impl Memory {
         }
         state.runs += 1;
         let conversation = turn.conversation.as_ref().filter(|_| !offers.is_empty());
-        let delivery =
-            conversation.map(|conversation| Delivery { conversation: digest(conversation), run: state.runs });
+        let delivery = conversation.map(|conversation| Delivery {
+            conversation: digest(conversation),
+            run: state.runs,
+        });
         let run = state.runs;
         let mut unremembered = HashMap::new();
         let copies = match delivery {
-            Some(delivery) => state.conversations.get_or_insert_mut(delivery.conversation, HashMap::new),
+            Some(delivery) => state
+                .conversations
+                .get_or_insert_mut(delivery.conversation, HashMap::new),
             None => &mut unremembered,
         };
         if copies.len() > COPIES_IN_A_CONVERSATION {
@@ -139,7 +156,8 @@ impl Memory {
             let (slot, whole) = (digest((&turn.agent, &segment.name)), digest(&content.text));
             content.text = content.text.within(budget);
             let (held, text) = (copies.get(&slot), digest(&content.text));
-            let is_current = held.filter(|copy| copy.confirmed && [whole, text].contains(&copy.text));
+            let is_current =
+                held.filter(|copy| copy.confirmed && [whole, text].contains(&copy.text));
             let outcome = if content.text.is_empty() {
                 if held.is_none() || is_current.is_some() {
                     continue;
@@ -147,7 +165,11 @@ impl Memory {
                 content.text = Text::trusted(WITHDRAWN);
                 "withdrawn"
             } else if segment.deliver == Deliver::OnChange
-                && is_current.is_some_and(|copy| (now - copy.sent_at).to_std().is_ok_and(|age| age < segment.max_age))
+                && is_current.is_some_and(|copy| {
+                    (now - copy.sent_at)
+                        .to_std()
+                        .is_ok_and(|age| age < segment.max_age)
+                })
             {
                 count(&segment.name, "unchanged");
                 continue;
@@ -156,12 +178,25 @@ impl Memory {
                 "sent"
             };
             count(&segment.name, outcome);
-            copies.insert(slot, Sent { text, sent_at: now, run, confirmed: false });
+            copies.insert(
+                slot,
+                Sent {
+                    text,
+                    sent_at: now,
+                    run,
+                    confirmed: false,
+                },
+            );
             slots.push(slot);
             segments.push(content.wrapped(segment, now));
         }
         segments.extend(last);
-        let added = Added { segments, injected_at: now, delivery, slots };
+        let added = Added {
+            segments,
+            injected_at: now,
+            delivery,
+            slots,
+        };
         if let Some(key) = key {
             state.keep_for_retry(key, added.clone());
         }
@@ -171,8 +206,14 @@ impl Memory {
     /// Records whether the gateway took the run. Copies that a later run replaced are not affected.
     pub fn settle(&self, delivery: Delivery, was_taken: bool) {
         let mut state = self.state();
-        let copies = state.conversations.peek_mut(&delivery.conversation).into_iter().flat_map(HashMap::values_mut);
-        copies.filter(|copy| copy.run == delivery.run).for_each(|copy| copy.confirmed = was_taken);
+        let copies = state
+            .conversations
+            .peek_mut(&delivery.conversation)
+            .into_iter()
+            .flat_map(HashMap::values_mut);
+        copies
+            .filter(|copy| copy.run == delivery.run)
+            .for_each(|copy| copy.confirmed = was_taken);
     }
 
     /// The conversation may have lost its copies, or may still have some that need withdrawing.
@@ -197,7 +238,11 @@ impl State {
         let added = self.retries.peek(&key)?.clone();
         // The retry may put its older text after a newer one.
         if let Some(Delivery { conversation, run }) = added.delivery {
-            let copies = self.conversations.peek_mut(&conversation).into_iter().flatten();
+            let copies = self
+                .conversations
+                .peek_mut(&conversation)
+                .into_iter()
+                .flatten();
             copies
                 .filter(|(slot, copy)| added.slots.contains(slot) && copy.run != run)
                 .for_each(|(_, copy)| copy.doubt());
@@ -212,7 +257,11 @@ impl State {
     }
 
     fn drop_oldest_while(&mut self, must_go: impl Fn(&Added, usize) -> bool) {
-        while let Some((_, oldest)) = self.retries.peek_lru().filter(|(_, oldest)| must_go(oldest, self.retry_bytes)) {
+        while let Some((_, oldest)) = self
+            .retries
+            .peek_lru()
+            .filter(|(_, oldest)| must_go(oldest, self.retry_bytes))
+        {
             self.retry_bytes -= oldest.bytes();
             self.retries.pop_lru();
         }

@@ -12,19 +12,32 @@ use crate::protocol::Turn;
 use crate::protocol::refusal::Refusal;
 use crate::sources::segments::Content;
 
-pub async fn for_turn(app: &App, setup: &Setup, turn: &Turn, account: Option<&AccountId>) -> Result<Added, Refusal> {
+pub async fn for_turn(
+    app: &App,
+    setup: &Setup,
+    turn: &Turn,
+    account: Option<&AccountId>,
+) -> Result<Added, Refusal> {
     let key = RunKey::new(turn, account);
     if let Some(added) = key.and_then(|key| app.memory.repeat(key, Utc::now())) {
         return Ok(added);
     }
     let is_pushed = |segment: &&Segment| {
-        segment.deliver != Deliver::OnDemand && segment.is_for(|agent| agent == turn.agent, turn.medium)
+        segment.deliver != Deliver::OnDemand
+            && segment.is_for(|agent| agent == turn.agent, turn.medium)
     };
     let pushed = setup.config.segments.iter().filter(is_pushed);
-    let readings =
-        join_all(pushed.map(|segment| async move { (segment, read_segment(app, setup, segment, account, &[]).await) }));
+    let readings = join_all(pushed.map(|segment| async move {
+        (
+            segment,
+            read_segment(app, setup, segment, account, &[]).await,
+        )
+    }));
 
-    let mut offers = Offers { list: Vec::new(), budget: setup.config.limits.segment_chars };
+    let mut offers = Offers {
+        list: Vec::new(),
+        budget: setup.config.limits.segment_chars,
+    };
     for (segment, reading) in readings.await {
         match reading {
             Some(content) => offers.list.push((segment, content)),
@@ -33,9 +46,20 @@ pub async fn for_turn(app: &App, setup: &Setup, turn: &Turn, account: Option<&Ac
         }
     }
     let now = Utc::now();
-    let token = setup.config.broker.as_ref().zip(account).map(|(settings, account)| {
-        broker::segment(settings, app.broker_address.unwrap_or(settings.listen), turn, account, now)
-    });
+    let token = setup
+        .config
+        .broker
+        .as_ref()
+        .zip(account)
+        .map(|(settings, account)| {
+            broker::segment(
+                settings,
+                app.broker_address.unwrap_or(settings.listen),
+                turn,
+                account,
+                now,
+            )
+        });
     let count = |name: &str, outcome| app.metrics.count_segment(name, outcome);
     Ok(app.memory.choose(turn, key, offers, token, now, count))
 }
@@ -48,10 +72,17 @@ pub async fn read_segment(
     account: Option<&AccountId>,
     arguments: &[Option<&str>],
 ) -> Option<Content> {
-    let reading = setup.segments.read(segment, account, arguments, &setup.accounts.database).await;
+    let reading = setup
+        .segments
+        .read(segment, account, arguments, &setup.accounts.database)
+        .await;
     if let Err(error) = &reading {
         app.metrics.count_segment(&segment.name, "failed");
-        tracing::warn!(segment = segment.name, error = format!("{error:#}"), "a segment could not be read");
+        tracing::warn!(
+            segment = segment.name,
+            error = format!("{error:#}"),
+            "a segment could not be read"
+        );
     }
     reading.ok()
 }

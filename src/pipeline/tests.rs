@@ -16,25 +16,51 @@ struct Conversations {
 
 impl Conversations {
     fn new() -> Self {
-        let config = laws::config("segments = [{ name = 'rules', file = 'x', deliver = 'on-change' }]").unwrap();
-        Self { config, memory: Memory::default() }
+        let config =
+            laws::config("segments = [{ name = 'rules', file = 'x', deliver = 'on-change' }]")
+                .unwrap();
+        Self {
+            config,
+            memory: Memory::default(),
+        }
     }
 
     fn offer(&self, session: &str, key: Option<&str>, text: &str, minute: i64) -> Added {
-        let frame =
-            json!({"method": "agent", "params": {"message": "hi", "sessionKey": session, "idempotencyKey": key}});
-        let turn = socket::read(frame.to_string(), &Socket::default(), &self.config.requests).1.unwrap().turn.unwrap();
-        let content = Content { text: Text::trusted(text), last_modified: None };
-        let offers = Offers { list: vec![(&self.config.segments[0], content)], budget: 1000 };
+        let frame = json!({"method": "agent", "params": {"message": "hi", "sessionKey": session, "idempotencyKey": key}});
+        let turn = socket::read(frame.to_string(), &Socket::default(), &self.config.requests)
+            .1
+            .unwrap()
+            .turn
+            .unwrap();
+        let content = Content {
+            text: Text::trusted(text),
+            last_modified: None,
+        };
+        let offers = Offers {
+            list: vec![(&self.config.segments[0], content)],
+            budget: 1000,
+        };
         let now = DateTime::UNIX_EPOCH + TimeDelta::minutes(minute);
-        self.memory.choose(&turn, RunKey::new(&turn, None), offers, None, now, |_, _| ())
+        self.memory.choose(
+            &turn,
+            RunKey::new(&turn, None),
+            offers,
+            None,
+            now,
+            |_, _| (),
+        )
     }
 
     /// The text that a run accepted by the gateway carried.
     fn run(&self, session: &str, text: &str, minute: i64) -> Option<String> {
         let added = self.offer(session, None, text, minute);
-        added.delivery.inspect(|delivery| self.memory.settle(*delivery, true));
-        added.segments.first().map(|segment| segment.lines().nth(2).unwrap().to_owned())
+        added
+            .delivery
+            .inspect(|delivery| self.memory.settle(*delivery, true));
+        added
+            .segments
+            .first()
+            .map(|segment| segment.lines().nth(2).unwrap().to_owned())
     }
 }
 
@@ -52,7 +78,11 @@ fn on_change_sends_first_then_on_a_change_or_with_age_and_withdraws_once() {
         ("v2", 99, Some("v2")),
     ];
     for (text, minute, sent) in steps {
-        assert_eq!(all.run("a", text, minute).as_deref(), sent, "{text:?} at {minute}");
+        assert_eq!(
+            all.run("a", text, minute).as_deref(),
+            sent,
+            "{text:?} at {minute}"
+        );
     }
 }
 
@@ -81,7 +111,10 @@ fn any_doubt_about_a_delivery_sends_it_again() {
 
     all.offer("retried", Some("key"), "v1", 0);
     all.run("retried", "v2", 0);
-    all.memory.settle(all.offer("retried", Some("key"), "v2", 0).delivery.unwrap(), true);
+    all.memory.settle(
+        all.offer("retried", Some("key"), "v2", 0).delivery.unwrap(),
+        true,
+    );
     assert!(all.run("retried", "v2", 0).is_some());
 
     all.memory.doubt(&Conversation::new("retried").unwrap());
@@ -93,7 +126,10 @@ fn a_retry_gets_the_same_bytes_until_its_window_closes() {
     let all = Conversations::new();
     let first = all.offer("a", Some("key"), "v1", 0);
     all.memory.settle(first.delivery.unwrap(), true);
-    assert_eq!(all.offer("a", Some("key"), "v2", 14).segments, first.segments);
+    assert_eq!(
+        all.offer("a", Some("key"), "v2", 14).segments,
+        first.segments
+    );
     assert!(all.offer("b", Some("key"), "v2", 14).segments[0].contains("v2"));
     assert!(all.offer("a", Some("key"), "v2", 15).segments[0].contains("v2"));
 }

@@ -26,9 +26,15 @@ impl SessionKeyPattern {
         if pattern.matches("{account}").count() != 1 {
             return Err("must contain `{account}` once, as in \"agent:*:{account}:*\"".into());
         }
-        let (fields, rest) = pattern.strip_suffix(":*").map_or((pattern, ""), |fields| (fields, ":.*"));
-        let fields = regex::escape(fields).replace(r"\*", "[^:]*").replace(r"\{account\}", "([^:]+)");
-        Regex::new(&format!("(?is)^{fields}{rest}$")).map(Self).map_err(|error| error.to_string())
+        let (fields, rest) = pattern
+            .strip_suffix(":*")
+            .map_or((pattern, ""), |fields| (fields, ":.*"));
+        let fields = regex::escape(fields)
+            .replace(r"\*", "[^:]*")
+            .replace(r"\{account\}", "([^:]+)");
+        Regex::new(&format!("(?is)^{fields}{rest}$"))
+            .map(Self)
+            .map_err(|error| error.to_string())
     }
 
     fn account<'a>(&self, session_key: &'a str) -> Option<&'a str> {
@@ -48,19 +54,27 @@ impl FromIterator<(String, String)> for Headers {
 
 impl Headers {
     pub fn behind(&self, outbound: Option<Node<'_>>) -> Self {
-        let members = outbound.into_iter().flat_map(Node::members).filter(|(_, value)| value.raw() != "null");
+        let members = outbound
+            .into_iter()
+            .flat_map(Node::members)
+            .filter(|(_, value)| value.raw() != "null");
         // Of keys written alike only the last reaches the gateway; keys that differ in case all do.
         let mut written = BTreeMap::new();
         written.extend(members.map(|(name, value)| (name.text().unwrap_or_default(), value)));
         let outbound = written.into_iter().map(|(name, value)| {
-            (name.trim().to_ascii_lowercase(), value.text().unwrap_or(value.raw().into()).into_owned())
+            (
+                name.trim().to_ascii_lowercase(),
+                value.text().unwrap_or(value.raw().into()).into_owned(),
+            )
         });
         outbound.chain(self.0.iter().cloned()).collect()
     }
 
     fn all(&self, wanted: &str) -> impl Iterator<Item = &str> {
         let named = self.0.iter().filter(move |(name, _)| name == wanted);
-        named.map(|(_, value)| value.trim()).filter(|value| !value.is_empty())
+        named
+            .map(|(_, value)| value.trim())
+            .filter(|value| !value.is_empty())
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
@@ -70,18 +84,39 @@ impl Headers {
     /// The web app's own id for the run, if it is one that is safe to log.
     pub fn run_id(&self) -> Option<String> {
         let metadata = json::parse(self.get("x-litellm-spend-logs-metadata")?)?;
-        let id = metadata.pick(["run_id", "runId"]).into_iter().flatten().next()?.text()?;
+        let id = metadata
+            .pick(["run_id", "runId"])
+            .into_iter()
+            .flatten()
+            .next()?
+            .text()?;
         AccountId::new(&id).map(|_| id.into_owned())
     }
 }
 
 impl Rules {
-    pub fn identify(&self, headers: &Headers, session_key: Option<&str>) -> Result<AccountId, Refusal> {
-        let from_key = self.session_key.as_ref().zip(session_key).and_then(|(pattern, key)| pattern.account(key));
+    pub fn identify(
+        &self,
+        headers: &Headers,
+        session_key: Option<&str>,
+    ) -> Result<AccountId, Refusal> {
+        let from_key = self
+            .session_key
+            .as_ref()
+            .zip(session_key)
+            .and_then(|(pattern, key)| pattern.account(key));
         let mut claims = headers.all(&self.header);
-        let claimed = claims.next().or(from_key).ok_or_else(|| Refusal::NoAccount { header: self.header.clone() })?;
+        let claimed = claims
+            .next()
+            .or(from_key)
+            .ok_or_else(|| Refusal::NoAccount {
+                header: self.header.clone(),
+            })?;
         // The gateway lower-cases session keys, so case cannot tell two accounts apart.
-        if claims.chain(from_key).any(|other| !other.eq_ignore_ascii_case(claimed)) {
+        if claims
+            .chain(from_key)
+            .any(|other| !other.eq_ignore_ascii_case(claimed))
+        {
             return Err(Refusal::ConflictingAccounts);
         }
         AccountId::new(claimed).ok_or(Refusal::MalformedAccount)

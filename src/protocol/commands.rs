@@ -115,12 +115,23 @@ impl Table {
         let literal = |words: &String| regex::escape(&words.trim().to_ascii_lowercase());
         let any_of = |rows: Vec<String>| format!("(?:{})", rows.join("|").replace(' ', GAP));
 
-        let mut bare: Vec<_> = BARE.iter().filter(|row| applies(row.0)).map(|row| row.1.to_owned()).collect();
+        let mut bare: Vec<_> = BARE
+            .iter()
+            .filter(|row| applies(row.0))
+            .map(|row| row.1.to_owned())
+            .collect();
         bare.extend(extra.bare.iter().map(literal));
-        bare.extend(extra.with_arguments.iter().map(|words| format!("{}( .*)?", literal(words))));
+        bare.extend(
+            extra
+                .with_arguments
+                .iter()
+                .map(|words| format!("{}( .*)?", literal(words))),
+        );
 
         let carrying = |one_line: bool| {
-            let rows = WITH_TEXT.iter().filter(|row| applies(row.0) && row.2 == one_line);
+            let rows = WITH_TEXT
+                .iter()
+                .filter(|row| applies(row.0) && row.2 == one_line);
             rows.map(|row| row.1.to_owned()).collect::<Vec<_>>()
         };
         let mut many_lines = carrying(false);
@@ -139,39 +150,63 @@ impl Table {
 impl Commands {
     pub fn new(extra: &Extra) -> Result<Self, regex::Error> {
         fn compile(extra: &Extra) -> Result<Commands, regex::Error> {
-            Ok(Commands { older: Table::new(Older, extra)?, newer: Table::new(Newer, extra)? })
+            Ok(Commands {
+                older: Table::new(Older, extra)?,
+                newer: Table::new(Newer, extra)?,
+            })
         }
         // Compiling is most of the cost of loading a configuration, and few extend the table.
-        static BUILT_IN: LazyLock<Result<Commands, regex::Error>> = LazyLock::new(|| compile(&Extra::default()));
-        if *extra == Extra::default() { BUILT_IN.clone() } else { compile(extra) }
+        static BUILT_IN: LazyLock<Result<Commands, regex::Error>> =
+            LazyLock::new(|| compile(&Extra::default()));
+        if *extra == Extra::default() {
+            BUILT_IN.clone()
+        } else {
+            compile(extra)
+        }
     }
 
     pub fn read(&self, message: &str, reader: Reader, protocol: usize) -> Reading {
-        let (release, table) = if protocol >= NEWER { (Newer, &self.newer) } else { (Older, &self.older) };
+        let (release, table) = if protocol >= NEWER {
+            (Newer, &self.newer)
+        } else {
+            (Older, &self.older)
+        };
         let trimmed = json::trim(message);
         if reader == Reader::Chat && is_stop_phrase(trimmed, release) {
             return Reading::Stop;
         }
-        let knows_it = reader == Reader::Chat || (release == Newer && AGENT_RESET.is_match(trimmed));
+        let knows_it =
+            reader == Reader::Chat || (release == Newer && AGENT_RESET.is_match(trimmed));
         if !knows_it || !trimmed.starts_with(|first: char| first.is_ascii_punctuation()) {
             return Reading::Ordinary;
         }
         // Only ASCII is folded: to the gateway `/ſtatus` is text.
         let head = trimmed[..trimmed.floor_char_boundary(LONGEST_BARE)].to_ascii_lowercase();
-        let is_one_line = head.len() == trimmed.len() && !head.contains(['\r', '\u{2028}', '\u{2029}']);
-        let words = head.strip_suffix(':').filter(|word| !word.contains([' ', '\t', ':'])).unwrap_or(&head);
-        if is_one_line && table.bare.is_match(words) && (reader == Reader::Chat || !head.contains("soft")) {
+        let is_one_line =
+            head.len() == trimmed.len() && !head.contains(['\r', '\u{2028}', '\u{2029}']);
+        let words = head
+            .strip_suffix(':')
+            .filter(|word| !word.contains([' ', '\t', ':']))
+            .unwrap_or(&head);
+        if is_one_line
+            && table.bare.is_match(words)
+            && (reader == Reader::Chat || !head.contains("soft"))
+        {
             return Reading::Bare;
         }
         let indent = message.len() - message.trim_start_matches(json::is_space).len();
-        table.with_text.captures(&head).map_or(Reading::Ordinary, |found| Reading::WithText {
-            text_at: indent + found[0].len(),
-            one_line: found.name("one_line").is_some(),
-        })
+        table
+            .with_text
+            .captures(&head)
+            .map_or(Reading::Ordinary, |found| Reading::WithText {
+                text_at: indent + found[0].len(),
+                one_line: found.name("one_line").is_some(),
+            })
     }
 }
 
-static AGENT_RESET: LazyLock<Regex> = LazyLock::new(|| fixed(Regex::new(r"(?i-u)^/(new|reset)(\s|$)")));
+static AGENT_RESET: LazyLock<Regex> =
+    LazyLock::new(|| fixed(Regex::new(r"(?i-u)^/(new|reset)(\s|$)")));
 
 /// Whether a command makes its conversation forget earlier turns.
 pub fn restarts(message: &str) -> bool {
@@ -184,15 +219,23 @@ pub fn is_aside(message: &str) -> bool {
 }
 
 fn opens_with(message: &str, commands: &[&str]) -> bool {
-    let word = json::trim(message).split(|letter: char| letter == ':' || letter.is_whitespace()).next();
-    word.is_some_and(|word| commands.iter().any(|command| word.eq_ignore_ascii_case(command)))
+    let word = json::trim(message)
+        .split(|letter: char| letter == ':' || letter.is_whitespace())
+        .next();
+    word.is_some_and(|word| {
+        commands
+            .iter()
+            .any(|command| word.eq_ignore_ascii_case(command))
+    })
 }
 
 /// Protocol 3 looks for `/new` behind this marker, and if it is there drops all that came before.
 pub fn would_drop_the_block(message: &str, reader: Reader, protocol: usize) -> bool {
     reader == Reader::Chat
         && protocol < NEWER
-        && message.split_once("[Current message - respond to this]").is_some_and(|(_, rest)| rest.contains('/'))
+        && message
+            .split_once("[Current message - respond to this]")
+            .is_some_and(|(_, rest)| rest.contains('/'))
 }
 
 /// What a one-line command may leave of its text: protocol 3 deletes whatever is in square brackets.
@@ -207,11 +250,19 @@ fn is_stop_phrase(trimmed: &str, release: Since) -> bool {
     }
     let mut phrase = trimmed.to_lowercase();
     if release == Newer {
-        let words: Vec<_> = phrase.split(json::is_space).filter(|word| !word.is_empty()).collect();
+        let words: Vec<_> = phrase
+            .split(json::is_space)
+            .filter(|word| !word.is_empty())
+            .collect();
         let spaced = words.join(" ").replace(['’', '`'], "'");
-        phrase =
-            spaced.trim_end_matches(|mark| ".!?！？…,，。;；:：'\"”)]}".contains(mark)).trim_end_matches(' ').into();
+        phrase = spaced
+            .trim_end_matches(|mark| ".!?！？…,，。;；:：'\"”)]}".contains(mark))
+            .trim_end_matches(' ')
+            .into();
     }
-    let rows = STOP_PHRASES.iter().filter(|(since, _)| *since == Always || *since == release);
-    rows.flat_map(|(_, phrases)| *phrases).any(|known| *known == phrase)
+    let rows = STOP_PHRASES
+        .iter()
+        .filter(|(since, _)| *since == Always || *since == release);
+    rows.flat_map(|(_, phrases)| *phrases)
+        .any(|known| *known == phrase)
 }

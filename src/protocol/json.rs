@@ -20,10 +20,15 @@ pub struct Node<'a> {
 
 /// A step of [`Node::walk`]. `key` is the name of the member that the value belongs to.
 pub enum Step<'a> {
-    Open { key: Option<Node<'a>> },
+    Open {
+        key: Option<Node<'a>>,
+    },
     Close,
     Key(Node<'a>),
-    Text { key: Option<Node<'a>>, value: Node<'a> },
+    Text {
+        key: Option<Node<'a>>,
+        value: Node<'a>,
+    },
 }
 
 /// Accepts exactly what JavaScript's `JSON.parse` does.
@@ -168,12 +173,19 @@ impl<'a> Node<'a> {
                     b',' => key = None,
                     b'"' => {
                         at = string_end(bytes, start);
-                        let value = Node { start, end: at, ..self };
+                        let value = Node {
+                            start,
+                            end: at,
+                            ..self
+                        };
                         if bytes[at..].trim_ascii_start().starts_with(b":") {
                             key = Some(value);
                             return Some(Step::Key(value));
                         }
-                        return Some(Step::Text { key: key.take(), value });
+                        return Some(Step::Text {
+                            key: key.take(),
+                            value,
+                        });
                     }
                     _ => {}
                 }
@@ -183,7 +195,10 @@ impl<'a> Node<'a> {
 
     pub fn nests_deeper_than(self, limit: usize) -> bool {
         // Counting brackets, in strings or not, settles nearly every case.
-        if memchr2_iter(b'{', b'[', self.raw().as_bytes()).nth(limit).is_none() {
+        if memchr2_iter(b'{', b'[', self.raw().as_bytes())
+            .nth(limit)
+            .is_none()
+        {
             return false;
         }
         let mut depth = 0_usize;
@@ -201,18 +216,35 @@ impl<'a> Node<'a> {
         let bytes = &self.source.as_bytes()[..self.end];
         let mut at = if any { self.start + 1 } else { self.end };
         iter::from_fn(move || {
-            let gap = bytes.get(at..)?.iter().position(|byte| !b",: \t\r\n".contains(byte))?;
+            let gap = bytes
+                .get(at..)?
+                .iter()
+                .position(|byte| !b",: \t\r\n".contains(byte))?;
             let start = at + gap;
             at = value_end(bytes, start);
-            (at > start).then_some(Node { start, end: at, ..self })
+            (at > start).then_some(Node {
+                start,
+                end: at,
+                ..self
+            })
         })
     }
 }
 
 fn string_end(bytes: &[u8], opening: usize) -> usize {
     let content = &bytes[opening + 1..];
-    let is_escaped = |quote: usize| content[..quote].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
-    memchr_iter(b'"', content).find(|quote| !is_escaped(*quote)).map_or(bytes.len(), |quote| opening + quote + 2)
+    let is_escaped = |quote: usize| {
+        content[..quote]
+            .iter()
+            .rev()
+            .take_while(|byte| **byte == b'\\')
+            .count()
+            % 2
+            == 1
+    };
+    memchr_iter(b'"', content)
+        .find(|quote| !is_escaped(*quote))
+        .map_or(bytes.len(), |quote| opening + quote + 2)
 }
 
 fn value_end(bytes: &[u8], start: usize) -> usize {
@@ -310,7 +342,10 @@ pub struct Edit {
 
 impl Edit {
     pub fn remove(span: Range<usize>) -> Self {
-        Self { span, with: String::new() }
+        Self {
+            span,
+            with: String::new(),
+        }
     }
 }
 

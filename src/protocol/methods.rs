@@ -12,7 +12,10 @@ pub enum Reader {
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
     /// Starts a user's turn. The first of `fields` with any text in it is the message.
-    Turn { fields: &'static [&'static str], reader: Reader },
+    Turn {
+        fields: &'static [&'static str],
+        reader: Reader,
+    },
     /// The conversation loses turns, and with them any segments they carried.
     Restart,
     /// Answers when a run is over, so a drain waits for it as for the run.
@@ -30,10 +33,17 @@ pub struct Method {
 }
 
 const fn row(name: &'static str, kind: Kind, session: &'static str) -> Method {
-    Method { name, kind, session }
+    Method {
+        name,
+        kind,
+        session,
+    }
 }
 
-const CHAT: Kind = Kind::Turn { fields: &["message"], reader: Reader::Chat };
+const CHAT: Kind = Kind::Turn {
+    fields: &["message"],
+    reader: Reader::Chat,
+};
 
 #[rustfmt::skip]
 const METHODS: &[Method] = &[
@@ -71,8 +81,13 @@ const METHODS: &[Method] = &[
 ];
 
 /// Operator methods that save whole files or configuration: the default of `gateway.verbatim_methods`.
-pub const VERBATIM: [&str; 5] =
-    ["agents.files.set", "sessions.files.set", "config.set", "config.apply", "config.patch"];
+pub const VERBATIM: [&str; 5] = [
+    "agents.files.set",
+    "sessions.files.set",
+    "config.set",
+    "config.apply",
+    "config.patch",
+];
 
 pub fn find(name: &str) -> Option<&'static Method> {
     METHODS.iter().find(|method| method.name == name)

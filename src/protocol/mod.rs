@@ -86,26 +86,41 @@ impl Rules {
     fn parse<'a>(&self, text: &'a str) -> Result<Node<'a>, Refusal> {
         let document = json::parse(text).ok_or(Refusal::NotJson)?;
         if document.nests_deeper_than(self.nesting) {
-            return Err(Refusal::TooDeep { limit: self.nesting });
+            return Err(Refusal::TooDeep {
+                limit: self.nesting,
+            });
         }
         Ok(document)
     }
 
     fn outbound_header_edits(&self, holder: Node<'_>) -> Vec<Edit> {
-        if self.remove_outbound_headers { holder.without(caller::OUTBOUND_HEADERS) } else { Vec::new() }
+        if self.remove_outbound_headers {
+            holder.without(caller::OUTBOUND_HEADERS)
+        } else {
+            Vec::new()
+        }
     }
 }
 
 impl Request {
     fn as_it_came(text: String) -> Self {
-        Self { text, edits: Vec::new(), forgeries: 0, turn: None, restarts: None }
+        Self {
+            text,
+            edits: Vec::new(),
+            forgeries: 0,
+            turn: None,
+            restarts: None,
+        }
     }
 
     /// Scrubbing comes before anything is read, because it can change a key or a method's name.
     fn scrubbed(text: String) -> Result<Self, Refusal> {
         let scrubbed = scrub::json(&text).map_err(|scrub::Tangled| Refusal::Tangled)?;
         Ok(match scrubbed.text {
-            Cow::Owned(clean) => Self { forgeries: scrubbed.removed, ..Self::as_it_came(clean) },
+            Cow::Owned(clean) => Self {
+                forgeries: scrubbed.removed,
+                ..Self::as_it_came(clean)
+            },
             Cow::Borrowed(_) => Self::as_it_came(text),
         })
     }
@@ -116,7 +131,11 @@ impl Request {
         if let Some(turn) = self.turn.filter(|_| !context.is_empty()) {
             edits.extend(turn.slot.fill(context));
         }
-        if edits.is_empty() { self.text } else { json::splice(&self.text, edits) }
+        if edits.is_empty() {
+            self.text
+        } else {
+            json::splice(&self.text, edits)
+        }
     }
 }
 

@@ -40,36 +40,56 @@ const ENDPOINTS: [Endpoint; 2] = [
 
 /// A request target's path as the gateway resolves it: the WHATWG way, with `\` and `%2e%2e`.
 pub fn resolve_path(target: &str) -> Option<String> {
-    Some(Url::parse("http://gateway").ok()?.join(target).ok()?.path().to_owned())
+    Some(
+        Url::parse("http://gateway")
+            .ok()?
+            .join(target)
+            .ok()?
+            .path()
+            .to_owned(),
+    )
 }
 
 impl Endpoint {
     /// Deliberately looser than any one gateway, so that no spelling of the path goes unread.
     pub fn at(resolved_path: &str) -> Option<&'static Self> {
-        let decoded = percent_decode_str(resolved_path).decode_utf8_lossy().to_ascii_lowercase();
+        let decoded = percent_decode_str(resolved_path)
+            .decode_utf8_lossy()
+            .to_ascii_lowercase();
         let steps = decoded.split('/').filter(|step| !step.is_empty());
         let path: String = steps.flat_map(|step| ["/", step]).collect();
-        ENDPOINTS.iter().find(|endpoint| path.ends_with(endpoint.path))
+        ENDPOINTS
+            .iter()
+            .find(|endpoint| path.ends_with(endpoint.path))
     }
 
     fn slot(&self, body: Node<'_>) -> Result<Option<Slot>, Refusal> {
-        let Some(list) = body.get(self.list).filter(|list| !["null", r#""""#].contains(&list.raw())) else {
+        let Some(list) = body
+            .get(self.list)
+            .filter(|list| !["null", r#""""#].contains(&list.raw()))
+        else {
             return Ok(None);
         };
         if list.raw().starts_with('"') && self.list == "input" {
             return Ok(Some(Slot::in_string(list, 0)));
         }
         let has = |item: &Node<'_>, member: &str, values: &[&str]| {
-            item.get(member).and_then(Node::text).is_some_and(|value| values.contains(&json::trim(&value)))
+            item.get(member)
+                .and_then(Node::text)
+                .is_some_and(|value| values.contains(&json::trim(&value)))
         };
-        if let Some(message) = list.items().filter(|item| has(item, "role", &["user"])).last() {
+        if let Some(message) = list
+            .items()
+            .filter(|item| has(item, "role", &["user"]))
+            .last()
+        {
             return self.slot_in(message).map(Some);
         }
         // A tool's result continues a turn whose user message the gateway has stored.
-        if list
-            .items()
-            .any(|item| has(&item, "role", &["tool", "function"]) || has(&item, "type", &["function_call_output"]))
-        {
+        if list.items().any(|item| {
+            has(&item, "role", &["tool", "function"])
+                || has(&item, "type", &["function_call_output"])
+        }) {
             return Ok(Some(Slot::as_first_child(list, self.new_message, true)));
         }
         if list.is_array() && list.items().next().is_none() {
@@ -84,16 +104,24 @@ impl Endpoint {
             Some(content) if is_string(&content) => Ok(Slot::in_string(content, 0)),
             Some(parts) if parts.is_array() => {
                 // Only the very first part is sure to come first in what the gateway joins.
-                let [kind, text] = parts.items().next().map_or([None; 2], |part| part.pick(["type", "text"]));
-                let is_read = kind.is_some_and(|kind| kind.is(self.text_parts[0]) || kind.is(self.text_parts[1]));
+                let [kind, text] = parts
+                    .items()
+                    .next()
+                    .map_or([None; 2], |part| part.pick(["type", "text"]));
+                let is_read = kind
+                    .is_some_and(|kind| kind.is(self.text_parts[0]) || kind.is(self.text_parts[1]));
                 Ok(match text.filter(|text| is_read && is_string(text)) {
                     Some(text) => Slot::in_string(text, 0),
-                    None => {
-                        Slot::as_first_child(parts, &format!(r#"{{"type":"{}","text":""#, self.text_parts[0]), true)
-                    }
+                    None => Slot::as_first_child(
+                        parts,
+                        &format!(r#"{{"type":"{}","text":""#, self.text_parts[0]),
+                        true,
+                    ),
                 })
             }
-            _ => Err(Refusal::Malformed("a user message's `content` must be a string or a list of parts")),
+            _ => Err(Refusal::Malformed(
+                "a user message's `content` must be a string or a list of parts",
+            )),
         }
     }
 }
@@ -106,7 +134,11 @@ pub fn read(
     rules: &Rules,
 ) -> Result<Request, Refusal> {
     // The gateway trims a body first, and so takes one that starts with a byte-order mark.
-    let text = if json::trim(&text).len() == text.trim_ascii().len() { text } else { json::trim(&text).to_owned() };
+    let text = if json::trim(&text).len() == text.trim_ascii().len() {
+        text
+    } else {
+        json::trim(&text).to_owned()
+    };
     rules.parse(&text)?;
     let mut request = Request::scrubbed(text)?;
     let body = json::skim(&request.text);
@@ -117,16 +149,25 @@ pub fn read(
     request.turn = endpoint.slot(body)?.map(|slot| {
         let [outbound, channel, model] = body.pick([OUTBOUND_HEADERS, "channel", "model"]);
         let session_key = headers.get("x-openclaw-session-key");
-        let channel = channel.and_then(Node::text).or(headers.get("x-openclaw-message-channel").map(Cow::from));
+        let channel = channel
+            .and_then(Node::text)
+            .or(headers.get("x-openclaw-message-channel").map(Cow::from));
         let model = model.and_then(Node::text).unwrap_or_default();
-        let in_model = ["openclaw/", "openclaw:", "agent:"].iter().find_map(|prefix| model.strip_prefix(prefix));
-        let agent = headers.get("x-openclaw-agent-id").or(in_model.filter(|agent| *agent != "default"));
+        let in_model = ["openclaw/", "openclaw:", "agent:"]
+            .iter()
+            .find_map(|prefix| model.strip_prefix(prefix));
+        let agent = headers
+            .get("x-openclaw-agent-id")
+            .or(in_model.filter(|agent| *agent != "default"));
         let all_headers = headers.behind(outbound);
         Turn {
             method: endpoint.path,
             slot,
             caller: rules.caller.identify(&all_headers, session_key),
-            medium: channel.as_deref().and_then(Medium::named).unwrap_or(rules.http_medium),
+            medium: channel
+                .as_deref()
+                .and_then(Medium::named)
+                .unwrap_or(rules.http_medium),
             agent: agent_name(agent, session_key),
             conversation: session_key.and_then(Conversation::new),
             idempotency_key: headers.get("idempotency-key").map(str::to_owned),

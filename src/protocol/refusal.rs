@@ -25,7 +25,9 @@ pub enum Refusal {
     NotConnected,
     #[error("the request names no account; send the {header} header")]
     NoAccount { header: String },
-    #[error("the account id is malformed; it takes up to 128 letters, digits and `-_.:|`, and is never a wallet")]
+    #[error(
+        "the account id is malformed; it takes up to 128 letters, digits and `-_.:|`, and is never a wallet"
+    )]
     MalformedAccount,
     #[error("the request names two different accounts in its headers or session key")]
     ConflictingAccounts,
@@ -77,8 +79,11 @@ impl Refusal {
     /// A gateway error for the request whose id is written `raw_id`.
     pub fn to_frame(&self, raw_id: &str) -> String {
         let message = escape(&self.to_string());
-        let (code, retryable) =
-            if self.is_retryable() { ("UNAVAILABLE", r#","retryable":true"#) } else { ("INVALID_REQUEST", "") };
+        let (code, retryable) = if self.is_retryable() {
+            ("UNAVAILABLE", r#","retryable":true"#)
+        } else {
+            ("INVALID_REQUEST", "")
+        };
         format!(
             r#"{{"type":"res","id":{raw_id},"ok":false,"error":{{"code":"{code}","message":"context-proxy: {message}"{retryable}}}}}"#
         )
@@ -86,7 +91,11 @@ impl Refusal {
 
     /// An error in OpenAI's shape.
     pub fn to_body(&self) -> String {
-        let kind = if self.is_retryable() { "api_error" } else { "invalid_request_error" };
+        let kind = if self.is_retryable() {
+            "api_error"
+        } else {
+            "invalid_request_error"
+        };
         json!({"error": {"message": format!("context-proxy: {self}"), "type": kind, "code": self.cause()}}).to_string()
     }
 }

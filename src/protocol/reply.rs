@@ -31,31 +31,50 @@ static DELTA: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(r#""state":"de
 
 /// Whether this is a piece of the agent's reply, on its way as it is written.
 pub fn is_streamed(payload: &[u8]) -> bool {
-    static ASSISTANT: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(r#""stream":"assistant""#));
+    static ASSISTANT: LazyLock<Finder<'_>> =
+        LazyLock::new(|| Finder::new(r#""stream":"assistant""#));
     let head = &payload[..payload.len().min(512)];
     (head.starts_with(br#"{"type":"event","event":"chat","#) && DELTA.find(head).is_some())
-        || (head.starts_with(br#"{"type":"event","event":"agent","#) && ASSISTANT.find(head).is_some())
+        || (head.starts_with(br#"{"type":"event","event":"agent","#)
+            && ASSISTANT.find(head).is_some())
 }
 
 pub fn read<'a>(payload: &'a [u8], interest: &Interest) -> Option<Reply<'a>> {
     if let Some(event) = payload.strip_prefix(br#"{"type":"event","event":"#) {
-        static COMPACTION: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(r#""stream":"compaction""#));
-        let is_wanted = (interest.run_endings && event.starts_with(br#""chat""#) && DELTA.find(event).is_none())
-            || (interest.compactions && event.starts_with(br#""agent""#) && COMPACTION.find(event).is_some());
+        static COMPACTION: LazyLock<Finder<'_>> =
+            LazyLock::new(|| Finder::new(r#""stream":"compaction""#));
+        let is_wanted = (interest.run_endings
+            && event.starts_with(br#""chat""#)
+            && DELTA.find(event).is_none())
+            || (interest.compactions
+                && event.starts_with(br#""agent""#)
+                && COMPACTION.find(event).is_some());
         if !is_wanted {
             return None;
         }
     }
     let frame = json::skim(simdutf8::basic::from_utf8(payload).ok()?);
-    let [kind, id, ok, event, payload, error] = frame.pick(["type", "id", "ok", "event", "payload", "error"]);
+    let [kind, id, ok, event, payload, error] =
+        frame.pick(["type", "id", "ok", "event", "payload", "error"]);
     let [payload, error] = [payload, error].map(|node| node.unwrap_or(json::skim("null")));
     if kind?.is("res") {
-        return Some(Reply::Answer(Answer { id: id?, ok: ok?.is_true(), payload, error }));
+        return Some(Reply::Answer(Answer {
+            id: id?,
+            ok: ok?.is_true(),
+            payload,
+            error,
+        }));
     }
-    let [run, state, stream, session_key] = payload.pick(["runId", "state", "stream", "sessionKey"]);
+    let [run, state, stream, session_key] =
+        payload.pick(["runId", "state", "stream", "sessionKey"]);
     if event?.is("chat") {
-        let state = state?.text().filter(|state| ["final", "aborted", "error"].contains(&&**state))?;
-        return Some(Reply::RunEnded { run: run?.text()?, failed: state == "error" });
+        let state = state?
+            .text()
+            .filter(|state| ["final", "aborted", "error"].contains(&&**state))?;
+        return Some(Reply::RunEnded {
+            run: run?.text()?,
+            failed: state == "error",
+        });
     }
     stream.filter(|stream| stream.is("compaction"))?;
     Conversation::new(&session_key?.text()?).map(Reply::Compacted)
@@ -85,10 +104,14 @@ impl Answer<'_> {
     }
 
     pub fn error(&self) -> Cow<'_, str> {
-        self.error.get("message").and_then(Node::text).unwrap_or_default()
+        self.error
+            .get("message")
+            .and_then(Node::text)
+            .unwrap_or_default()
     }
 
     pub fn rejects_outbound_headers(&self) -> bool {
-        self.error().contains("unexpected property 'outboundHeaders'")
+        self.error()
+            .contains("unexpected property 'outboundHeaders'")
     }
 }

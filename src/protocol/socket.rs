@@ -48,10 +48,15 @@ const LONGEST_ID: usize = 1024;
 
 pub fn read(text: String, socket: &Socket, rules: &Rules) -> (Call, Result<Request, Refusal>) {
     let [id, method] = json::skim(&text).pick(["id", "method"]);
-    let mut call = Call { raw_id: raw_id(id), expects: Expects::Nothing };
-    let is_verbatim =
-        method.and_then(Node::text).is_some_and(|method| rules.verbatim_methods.iter().any(|name| *name == method));
-    let request = scrubbed(text, is_verbatim, rules).and_then(|request| classify(request, &mut call, socket, rules));
+    let mut call = Call {
+        raw_id: raw_id(id),
+        expects: Expects::Nothing,
+    };
+    let is_verbatim = method
+        .and_then(Node::text)
+        .is_some_and(|method| rules.verbatim_methods.iter().any(|name| *name == method));
+    let request = scrubbed(text, is_verbatim, rules)
+        .and_then(|request| classify(request, &mut call, socket, rules));
     (call, request)
 }
 
@@ -66,13 +71,24 @@ fn scrubbed(text: String, is_verbatim: bool, rules: &Rules) -> Result<Request, R
     if !frame.is_object() {
         return Err(Refusal::Malformed("a request must be a JSON object"));
     }
-    if is_verbatim { Ok(Request::as_it_came(text)) } else { Request::scrubbed(text) }
+    if is_verbatim {
+        Ok(Request::as_it_came(text))
+    } else {
+        Request::scrubbed(text)
+    }
 }
 
-fn classify(mut request: Request, call: &mut Call, socket: &Socket, rules: &Rules) -> Result<Request, Refusal> {
+fn classify(
+    mut request: Request,
+    call: &mut Call,
+    socket: &Socket,
+    rules: &Rules,
+) -> Result<Request, Refusal> {
     let [id, name, params] = json::skim(&request.text).pick(["id", "method", "params"]);
     let name = match name {
-        Some(name) => name.text().ok_or(Refusal::Malformed("`method` must be a string"))?,
+        Some(name) => name
+            .text()
+            .ok_or(Refusal::Malformed("`method` must be a string"))?,
         None => Cow::Borrowed(""),
     };
     let method = methods::find(&name);
@@ -82,28 +98,55 @@ fn classify(mut request: Request, call: &mut Call, socket: &Socket, rules: &Rule
     }
     call.expects = match method.map(|method| method.kind) {
         _ if name.is_empty() || id.is_none() || call.raw_id.len() > LONGEST_ID => Expects::Nothing,
-        Some(Kind::Turn { reader: Reader::Agent, .. }) => Expects::TwoAnswers,
-        Some(Kind::Turn { reader: Reader::Chat, .. }) => Expects::AnswerAndEvent,
+        Some(Kind::Turn {
+            reader: Reader::Agent,
+            ..
+        }) => Expects::TwoAnswers,
+        Some(Kind::Turn {
+            reader: Reader::Chat,
+            ..
+        }) => Expects::AnswerAndEvent,
         _ if name == "connect" => Expects::Hello {
-            asked_for_scopes: params.get("scopes").is_some_and(|scopes| scopes.items().next().is_some()),
+            asked_for_scopes: params
+                .get("scopes")
+                .is_some_and(|scopes| scopes.items().next().is_some()),
         },
         Some(Kind::Restart | Kind::Wait) => Expects::Answer,
         _ => Expects::Nothing,
     };
     request.edits = rules.outbound_header_edits(params);
     match method {
-        Some(method @ Method { kind: Kind::Turn { fields, reader }, .. }) => {
+        Some(
+            method @ Method {
+                kind: Kind::Turn { fields, reader },
+                ..
+            },
+        ) => {
             let params = TurnParams::new(params, method, fields, request.forgeries > 0)?;
             let reading = params.reading(*reader, socket, rules)?;
             if reading != Reading::Ordinary && commands::restarts(&params.text) {
                 request.restarts = params.session_key.as_deref().and_then(Conversation::new);
             }
-            request.turn = params.slot(&reading, *reader).map(|slot| params.turn(slot, method, socket, rules));
+            request.turn = params
+                .slot(&reading, *reader)
+                .map(|slot| params.turn(slot, method, socket, rules));
         }
-        Some(Method { kind: Kind::Restart, session, .. }) => {
-            request.restarts = params.get(session).and_then(Node::text).as_deref().and_then(Conversation::new);
+        Some(Method {
+            kind: Kind::Restart,
+            session,
+            ..
+        }) => {
+            request.restarts = params
+                .get(session)
+                .and_then(Node::text)
+                .as_deref()
+                .and_then(Conversation::new);
         }
-        Some(Method { kind: Kind::Wait | Kind::NoTurn, .. }) | None => {}
+        Some(Method {
+            kind: Kind::Wait | Kind::NoTurn,
+            ..
+        })
+        | None => {}
     }
     Ok(request)
 }
@@ -124,13 +167,23 @@ struct TurnParams<'a> {
 }
 
 impl<'a> TurnParams<'a> {
-    fn new(params: Node<'a>, method: &Method, fields: &[&str], was_scrubbed: bool) -> Result<Self, Refusal> {
+    fn new(
+        params: Node<'a>,
+        method: &Method,
+        fields: &[&str],
+        was_scrubbed: bool,
+    ) -> Result<Self, Refusal> {
         if !params.is_object() && params.raw() != "null" {
             return Err(Refusal::Malformed("`params` must be an object"));
         }
         let (mut message, mut text) = (None, Cow::Borrowed(""));
         for field in fields.iter().filter_map(|field| params.get(field)) {
-            (message, text) = (Some(field), field.text().ok_or(Refusal::Malformed("`message` must be a string"))?);
+            (message, text) = (
+                Some(field),
+                field
+                    .text()
+                    .ok_or(Refusal::Malformed("`message` must be a string"))?,
+            );
             if !json::trim(&text).is_empty() {
                 break;
             }
@@ -156,7 +209,9 @@ impl<'a> TurnParams<'a> {
 
     fn reading(&self, reader: Reader, socket: &Socket, rules: &Rules) -> Result<Reading, Refusal> {
         if commands::would_drop_the_block(&self.text, reader, socket.protocol) {
-            return Err(Refusal::Malformed("the message holds the gateway's own \"Current message\" marker"));
+            return Err(Refusal::Malformed(
+                "the message holds the gateway's own \"Current message\" marker",
+            ));
         }
         if self.is_literal {
             return Ok(Reading::Ordinary);
@@ -165,7 +220,9 @@ impl<'a> TurnParams<'a> {
         if matches!(reading, Reading::WithText { one_line: true, .. })
             && scrub::holds_tag(&commands::without_brackets(&self.text))
         {
-            return Err(Refusal::Malformed("the command's text would form a reserved tag"));
+            return Err(Refusal::Malformed(
+                "the command's text would form a reserved tag",
+            ));
         }
         Ok(reading)
     }
@@ -173,12 +230,20 @@ impl<'a> TurnParams<'a> {
     /// `None` where no text of the user's will reach the model.
     fn slot(&self, reading: &Reading, reader: Reader) -> Option<Slot> {
         let Some(message) = self.message else {
-            return self.has_attachments.then(|| Slot::as_first_child(self.params, r#""message":""#, false));
+            return self
+                .has_attachments
+                .then(|| Slot::as_first_child(self.params, r#""message":""#, false));
         };
         // The gateway starts no run for these, and a block would make it start one.
-        let is_blank = if reader == Reader::Chat { json::trim(&self.text).is_empty() } else { self.text.is_empty() };
+        let is_blank = if reader == Reader::Chat {
+            json::trim(&self.text).is_empty()
+        } else {
+            self.text.is_empty()
+        };
         let (offset, one_line) = match *reading {
-            Reading::Ordinary if is_blank && !self.has_attachments && !self.was_scrubbed => return None,
+            Reading::Ordinary if is_blank && !self.has_attachments && !self.was_scrubbed => {
+                return None;
+            }
             Reading::Ordinary => return Some(Slot::in_string(message, 0)),
             Reading::WithText { text_at, one_line } => (text_at, one_line),
             // An attachment is the user's text too.
@@ -189,7 +254,11 @@ impl<'a> TurnParams<'a> {
         if !self.text[..offset].ends_with(json::is_space) {
             slot = slot.after_a_space();
         }
-        Some(if one_line { slot.on_one_line(message, &self.text) } else { slot })
+        Some(if one_line {
+            slot.on_one_line(message, &self.text)
+        } else {
+            slot
+        })
     }
 
     fn turn(&self, slot: Slot, method: &Method, socket: &Socket, rules: &Rules) -> Turn {
@@ -200,9 +269,14 @@ impl<'a> TurnParams<'a> {
         Turn {
             method: method.name,
             caller: rules.caller.identify(&headers, session_key),
-            medium: channel.as_deref().and_then(Medium::named).unwrap_or(rules.socket_medium),
+            medium: channel
+                .as_deref()
+                .and_then(Medium::named)
+                .unwrap_or(rules.socket_medium),
             agent: agent_name(agent.as_deref(), session_key),
-            conversation: session_key.filter(|_| !commands::is_aside(&self.text)).and_then(Conversation::new),
+            conversation: session_key
+                .filter(|_| !commands::is_aside(&self.text))
+                .and_then(Conversation::new),
             idempotency_key: idempotency_key.map(Cow::into_owned),
             slot,
             headers,

@@ -24,10 +24,16 @@ pub fn full(bytes: impl Into<Bytes>) -> Body {
     Full::new(bytes.into()).map_err(Error::other).boxed_unsync()
 }
 
-pub fn response(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response<Body> {
+pub fn response(
+    status: StatusCode,
+    content_type: &'static str,
+    body: impl Into<Bytes>,
+) -> Response<Body> {
     let mut response = Response::new(full(body));
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }
 
@@ -53,14 +59,20 @@ pub async fn receive(
     let (mut bytes, mut leading_space, mut is_json) = (Vec::new(), 0, must_be_json);
     loop {
         let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-        if bytes.len().saturating_add(if is_json { announced } else { 0 }) > limit {
+        if bytes
+            .len()
+            .saturating_add(if is_json { announced } else { 0 })
+            > limit
+        {
             return Err(Refusal::TooLarge { limit });
         }
         let frame = match timeout(patience, body.frame()).await {
             Ok(None) => return Ok(Received::Whole(bytes)),
             Ok(Some(Ok(frame))) => frame,
             Ok(Some(Err(_))) | Err(_) => {
-                return Err(Refusal::Malformed("the body did not arrive whole (limits.handshake)"));
+                return Err(Refusal::Malformed(
+                    "the body did not arrive whole (limits.handshake)",
+                ));
             }
         };
         bytes.extend_from_slice(&frame.into_data().unwrap_or_default());
@@ -72,7 +84,9 @@ pub async fn receive(
             if !is_json && (!text.is_empty() || bytes.len() - leading_space >= 4) {
                 let rest = body.into_data_stream().map_err(Error::other);
                 let chunks = stream::iter([Ok(Bytes::from(bytes))]).chain(rest);
-                return Ok(Received::Other(StreamBody::new(chunks.map_ok(Frame::data)).boxed_unsync()));
+                return Ok(Received::Other(
+                    StreamBody::new(chunks.map_ok(Frame::data)).boxed_unsync(),
+                ));
             }
         }
     }
@@ -80,29 +94,45 @@ pub async fn receive(
 
 /// A JSON response, without what the proxy added.
 pub async fn hidden_whole(body: Incoming, hide: bool, limit: usize) -> Result<Vec<u8>, Error> {
-    let bytes = http_body_util::Limited::new(body, limit).collect().await.map_err(Error::other)?.to_bytes();
-    Ok(off_thread(bytes.len(), move || hide::for_client(&bytes, hide).unwrap_or_else(|| bytes.into())).await)
+    let bytes = http_body_util::Limited::new(body, limit)
+        .collect()
+        .await
+        .map_err(Error::other)?
+        .to_bytes();
+    Ok(off_thread(bytes.len(), move || {
+        hide::for_client(&bytes, hide).unwrap_or_else(|| bytes.into())
+    })
+    .await)
 }
 
 /// Server-sent events or JSON lines, likewise. Each line goes on as soon as it is complete.
 pub fn hidden_by_line(body: Incoming, hide: bool, limit: usize) -> Body {
-    let lines = stream::try_unfold((Some(body), Vec::new()), move |(body, mut unfinished)| async move {
-        let Some(mut body) = body else {
-            return Ok(None);
-        };
-        while let Some(frame) = body.frame().await {
-            let chunk = frame.map_err(Error::other)?.into_data().unwrap_or_default();
-            unfinished.extend_from_slice(&chunk);
-            if let Some(newline) = memrchr(b'\n', &chunk) {
-                let rest = unfinished.split_off(unfinished.len() - chunk.len() + newline + 1);
-                return Ok(Some((hidden_lines(unfinished, hide).await, (Some(body), rest))));
+    let lines = stream::try_unfold(
+        (Some(body), Vec::new()),
+        move |(body, mut unfinished)| async move {
+            let Some(mut body) = body else {
+                return Ok(None);
+            };
+            while let Some(frame) = body.frame().await {
+                let chunk = frame.map_err(Error::other)?.into_data().unwrap_or_default();
+                unfinished.extend_from_slice(&chunk);
+                if let Some(newline) = memrchr(b'\n', &chunk) {
+                    let rest = unfinished.split_off(unfinished.len() - chunk.len() + newline + 1);
+                    return Ok(Some((
+                        hidden_lines(unfinished, hide).await,
+                        (Some(body), rest),
+                    )));
+                }
+                if unfinished.len() > limit {
+                    return Err(Error::other("a line of the gateway's response is too long"));
+                }
             }
-            if unfinished.len() > limit {
-                return Err(Error::other("a line of the gateway's response is too long"));
-            }
-        }
-        Ok(Some((hidden_lines(unfinished, hide).await, (None, Vec::new()))))
-    });
+            Ok(Some((
+                hidden_lines(unfinished, hide).await,
+                (None, Vec::new()),
+            )))
+        },
+    );
     StreamBody::new(lines).boxed_unsync()
 }
 
@@ -112,7 +142,8 @@ async fn hidden_lines(lines: Vec<u8>, hide: bool) -> Frame<Bytes> {
             return lines;
         }
         let each = lines.split_inclusive(|byte| *byte == b'\n');
-        each.flat_map(|line| hide::for_client(line, hide).unwrap_or_else(|| line.into())).collect()
+        each.flat_map(|line| hide::for_client(line, hide).unwrap_or_else(|| line.into()))
+            .collect()
     });
     Frame::data(hidden.await.into())
 }

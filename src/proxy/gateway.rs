@@ -29,11 +29,14 @@ impl Gateway {
     pub fn new(settings: &config::Gateway) -> anyhow::Result<Self> {
         let tls = settings.is_tls.then(|| {
             let client = tls::client(settings.ca.as_deref()).context("gateway.ca")?;
-            let name =
-                ServerName::try_from(settings.host.trim_matches(['[', ']']).to_owned()).context("gateway.url")?;
+            let name = ServerName::try_from(settings.host.trim_matches(['[', ']']).to_owned())
+                .context("gateway.url")?;
             anyhow::Ok((Arc::new(client).into(), name))
         });
-        Ok(Self { authority: format!("{}:{}", settings.host, settings.port), tls: tls.transpose()? })
+        Ok(Self {
+            authority: format!("{}:{}", settings.host, settings.port),
+            tls: tls.transpose()?,
+        })
     }
 
     pub async fn connect(&self, timeout: Duration) -> anyhow::Result<Stream> {
@@ -41,22 +44,31 @@ impl Gateway {
             let tcp = TcpStream::connect(&self.authority).await?;
             tcp.set_nodelay(true)?;
             Ok(match &self.tls {
-                Some((connector, name)) => {
-                    Stream::Right(Box::new(Box::pin(connector.connect(name.clone(), tcp)).await?.into()))
-                }
+                Some((connector, name)) => Stream::Right(Box::new(
+                    Box::pin(connector.connect(name.clone(), tcp)).await?.into(),
+                )),
                 None => Stream::Left(tcp),
             })
         };
-        tokio::time::timeout(timeout, connecting).await.context("no connection in time")?
+        tokio::time::timeout(timeout, connecting)
+            .await
+            .context("no connection in time")?
     }
 
     /// `timeout` covers the connection only: a run may take minutes to answer.
-    pub async fn send(&self, mut request: Request<Body>, timeout: Duration) -> anyhow::Result<Response<Incoming>> {
+    pub async fn send(
+        &self,
+        mut request: Request<Body>,
+        timeout: Duration,
+    ) -> anyhow::Result<Response<Incoming>> {
         if !request.headers().contains_key(HOST) {
             request.headers_mut().insert(HOST, self.authority.parse()?);
         }
         let stream = TokioIo::new(self.connect(timeout).await?);
-        let (mut sender, connection) = http1::Builder::new().preserve_header_case(true).handshake(stream).await?;
+        let (mut sender, connection) = http1::Builder::new()
+            .preserve_header_case(true)
+            .handshake(stream)
+            .await?;
         tokio::spawn(connection.with_upgrades());
         Ok(sender.send_request(request).await?)
     }

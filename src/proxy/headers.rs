@@ -10,24 +10,43 @@ use crate::protocol::caller::Headers;
 use crate::protocol::refusal::Refusal;
 use crate::scrub;
 
-const HOP_BY_HOP: [&str; 7] =
-    ["connection", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade", "expect"];
+const HOP_BY_HOP: [&str; 7] = [
+    "connection",
+    "keep-alive",
+    "proxy-connection",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+    "expect",
+];
 
 /// Headers from which the gateway decides where a client is.
 pub fn is_forwarding(name: &HeaderName) -> bool {
     let name = name.as_str();
-    name.starts_with("x-forwarded-") || name.starts_with("tailscale-") || name == "forwarded" || name == "x-real-ip"
+    name.starts_with("x-forwarded-")
+        || name.starts_with("tailscale-")
+        || name == "forwarded"
+        || name == "x-real-ip"
 }
 
 /// The comma-separated words of every header with this name, in lower case.
 pub fn words(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = String> {
-    let values = headers.get_all(name).into_iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
+    let values = headers
+        .get_all(name)
+        .into_iter()
+        .map(|value| String::from_utf8_lossy(value.as_bytes()));
     let lists: Vec<String> = values.map(|list| list.to_ascii_lowercase()).collect();
-    lists.into_iter().flat_map(|list| list.split(',').map(|word| word.trim().to_owned()).collect::<Vec<_>>())
+    lists.into_iter().flat_map(|list| {
+        list.split(',')
+            .map(|word| word.trim().to_owned())
+            .collect::<Vec<_>>()
+    })
 }
 
 pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
-    let named: Vec<HeaderName> = words(headers, header::CONNECTION).flat_map(|name| name.parse()).collect();
+    let named: Vec<HeaderName> = words(headers, header::CONNECTION)
+        .flat_map(|name| name.parse())
+        .collect();
     // `Connection: x-forwarded-for` must not make a client look local.
     for name in named.iter().filter(|name| !is_forwarding(name)) {
         headers.remove(name);
@@ -44,12 +63,17 @@ pub fn attribute(headers: &mut HeaderMap, peer: IpAddr, local_peers: &[IpNet]) {
     if local_peers.iter().any(|network| network.contains(&peer)) {
         return;
     }
-    let claimed: Vec<HeaderName> = headers.keys().filter(|name| is_forwarding(name)).cloned().collect();
+    let claimed: Vec<HeaderName> = headers
+        .keys()
+        .filter(|name| is_forwarding(name))
+        .cloned()
+        .collect();
     for name in claimed {
         headers.remove(name);
     }
     headers.extend(
-        HeaderValue::try_from(peer.to_string()).map(|address| (HeaderName::from_static("x-forwarded-for"), address)),
+        HeaderValue::try_from(peer.to_string())
+            .map(|address| (HeaderName::from_static("x-forwarded-for"), address)),
     );
 }
 
@@ -65,7 +89,9 @@ pub fn scrub(headers: &mut HeaderMap) -> Result<usize, Refusal> {
             *value = HeaderValue::from_bytes(&bytes).map_err(|_| Refusal::Tangled)?;
             removed += scrubbed.removed;
         }
-        if !value.as_bytes().is_ascii() && scrub::holds_tag(&String::from_utf8_lossy(value.as_bytes())) {
+        if !value.as_bytes().is_ascii()
+            && scrub::holds_tag(&String::from_utf8_lossy(value.as_bytes()))
+        {
             return Err(Refusal::Malformed("a header holds a reserved tag"));
         }
     }
@@ -79,5 +105,12 @@ pub fn for_turns(headers: &HeaderMap, caller_header: &str) -> Headers {
             || (name.as_str().starts_with("x-") && !is_forwarding(name))
     };
     let wanted = headers.iter().filter(|(name, _)| is_wanted(name));
-    wanted.map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into_owned())).collect()
+    wanted
+        .map(|(name, value)| {
+            (
+                name.to_string(),
+                String::from_utf8_lossy(value.as_bytes()).into_owned(),
+            )
+        })
+        .collect()
 }

@@ -23,7 +23,11 @@ use crate::telemetry::hints;
 /// Files that hold nothing of ours, and so may come back compressed.
 const STATIC_FILES: [&str; 6] = [".js", ".mjs", ".css", ".svg", ".wasm", ".html"];
 
-pub async fn handle(app: &Arc<App>, peer: IpAddr, request: Request<Incoming>) -> Result<Response<Body>, Refusal> {
+pub async fn handle(
+    app: &Arc<App>,
+    peer: IpAddr,
+    request: Request<Incoming>,
+) -> Result<Response<Body>, Refusal> {
     let setup = app.setup.load_full();
     let (mut head, body) = request.into_parts();
     let is_upgrade = upgrade::is_websocket(&head);
@@ -42,26 +46,42 @@ pub async fn handle(app: &Arc<App>, peer: IpAddr, request: Request<Incoming>) ->
         Box::pin(send_with_body(app, &setup, head, body, endpoint)).await?
     };
     // All that a turn's response holds is the agent's reply.
-    respond(response, &setup, setup.config.hide && endpoint.is_none(), is_head).await
+    respond(
+        response,
+        &setup,
+        setup.config.hide && endpoint.is_none(),
+        is_head,
+    )
+    .await
 }
 
 /// Makes the request's head fit to forward, and returns its path as the gateway will resolve it.
 fn prepare(head: &mut Parts, peer: IpAddr, app: &App, setup: &Setup) -> Result<String, Refusal> {
-    let target = head.uri.path_and_query().cloned().filter(|_| head.method != Method::CONNECT);
+    let target = head
+        .uri
+        .path_and_query()
+        .cloned()
+        .filter(|_| head.method != Method::CONNECT);
     let target = target.ok_or(Refusal::Malformed("the request has no path"))?;
-    let path = openai::resolve_path(target.as_str()).ok_or(Refusal::Malformed("the path is not valid"))?;
-    if scrub::holds_tag(&percent_decode_str(&target.as_str().replace('+', " ")).decode_utf8_lossy()) {
+    let path =
+        openai::resolve_path(target.as_str()).ok_or(Refusal::Malformed("the path is not valid"))?;
+    if scrub::holds_tag(&percent_decode_str(&target.as_str().replace('+', " ")).decode_utf8_lossy())
+    {
         return Err(Refusal::Malformed("the URL holds a reserved tag"));
     }
-    let is_coded =
-        |name| headers::words(&head.headers, name).any(|coding| !["", "identity", "chunked"].contains(&&*coding));
+    let is_coded = |name| {
+        headers::words(&head.headers, name)
+            .any(|coding| !["", "identity", "chunked"].contains(&&*coding))
+    };
     if is_coded(CONTENT_ENCODING) || is_coded(hyper::header::TRANSFER_ENCODING) {
         return Err(Refusal::Compressed);
     }
     (head.uri, head.version) = (Uri::from(target), Version::HTTP_11);
     headers::remove_hop_by_hop(&mut head.headers);
     headers::attribute(&mut head.headers, peer, &setup.config.gateway.local_peers);
-    app.metrics.forgeries.inc_by(headers::scrub(&mut head.headers)? as u64);
+    app.metrics
+        .forgeries
+        .inc_by(headers::scrub(&mut head.headers)? as u64);
     Ok(path)
 }
 
@@ -73,7 +93,14 @@ async fn send_with_body(
     endpoint: Option<&'static Endpoint>,
 ) -> Result<Response<Incoming>, Refusal> {
     let limits = &setup.config.limits;
-    let bytes = match body::receive(body, endpoint.is_some(), limits.message_bytes, limits.handshake).await? {
+    let bytes = match body::receive(
+        body,
+        endpoint.is_some(),
+        limits.message_bytes,
+        limits.handshake,
+    )
+    .await?
+    {
         Received::Whole(bytes) => bytes,
         Received::Other(body) => return send(setup, head, body).await,
     };
@@ -83,11 +110,17 @@ async fn send_with_body(
     let rules = setup.clone();
     let read = off_thread(bytes.len(), move || {
         let text = String::from_utf8_lossy(&bytes).into_owned();
-        let is_just_a_file = endpoint.is_none() && !claims_json && json::parse(json::trim(&text)).is_none();
+        let is_just_a_file =
+            endpoint.is_none() && !claims_json && json::parse(json::trim(&text)).is_none();
         if is_just_a_file {
             Err(bytes)
         } else {
-            Ok(openai::read(text, endpoint, &turn_headers, &rules.config.requests))
+            Ok(openai::read(
+                text,
+                endpoint,
+                &turn_headers,
+                &rules.config.requests,
+            ))
         }
     });
     let request = match read.await {
@@ -106,20 +139,35 @@ async fn send_with_body(
         // credential, on a body that cannot start a run, and its own refusal comes before ours.
         Err(refusal) => {
             let verdict = send_whole(setup, head, b"{}".into()).await?;
-            let is_admitted = verdict.status().is_success() || matches!(verdict.status().as_u16(), 400 | 422);
-            if is_admitted { Err(refusal) } else { Ok(verdict) }
+            let is_admitted =
+                verdict.status().is_success() || matches!(verdict.status().as_u16(), 400 | 422);
+            if is_admitted {
+                Err(refusal)
+            } else {
+                Ok(verdict)
+            }
         }
     }
 }
 
-async fn send_whole(setup: &Setup, mut head: Parts, body: Vec<u8>) -> Result<Response<Incoming>, Refusal> {
+async fn send_whole(
+    setup: &Setup,
+    mut head: Parts,
+    body: Vec<u8>,
+) -> Result<Response<Incoming>, Refusal> {
     head.headers.insert(CONTENT_LENGTH, body.len().into());
     send(setup, head, full(body)).await
 }
 
 pub async fn send(setup: &Setup, head: Parts, body: Body) -> Result<Response<Incoming>, Refusal> {
     let is_attributed = head.headers.keys().any(headers::is_forwarding);
-    let sent = setup.gateway.send(Request::from_parts(head, body), setup.config.limits.handshake).await;
+    let sent = setup
+        .gateway
+        .send(
+            Request::from_parts(head, body),
+            setup.config.limits.handshake,
+        )
+        .await;
     let response = sent.map_err(|error| gateway_failed(format!("{error:#}")))?;
     if is_attributed && response.status() == StatusCode::FORBIDDEN {
         hints::log(hints::FORWARDING_HEADERS, None);
@@ -145,17 +193,25 @@ pub async fn respond(
 ) -> Result<Response<Body>, Refusal> {
     let (mut head, body) = response.into_parts();
     headers::remove_hop_by_hop(&mut head.headers);
-    let kind = headers::words(&head.headers, CONTENT_TYPE).next().unwrap_or_default();
+    let kind = headers::words(&head.headers, CONTENT_TYPE)
+        .next()
+        .unwrap_or_default();
     let limit = setup.config.limits.reply_bytes();
     let is_readable = !is_head
         && !body.is_end_stream()
         && head.status != StatusCode::PARTIAL_CONTENT
         && !head.headers.contains_key(CONTENT_ENCODING);
     let body = if is_readable && is_json(&kind) {
-        let bytes = body::hidden_whole(body, hide, limit).await.map_err(|error| gateway_failed(error.to_string()))?;
+        let bytes = body::hidden_whole(body, hide, limit)
+            .await
+            .map_err(|error| gateway_failed(error.to_string()))?;
         head.headers.insert(CONTENT_LENGTH, bytes.len().into());
         full(bytes)
-    } else if is_readable && ["text/event-stream", "application/x-ndjson"].iter().any(|lines| kind.starts_with(lines)) {
+    } else if is_readable
+        && ["text/event-stream", "application/x-ndjson"]
+            .iter()
+            .any(|lines| kind.starts_with(lines))
+    {
         head.headers.remove(CONTENT_LENGTH);
         body::hidden_by_line(body, hide, limit)
     } else {

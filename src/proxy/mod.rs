@@ -37,7 +37,10 @@ pub fn accept(app: &Arc<App>, tcp: TcpStream, peer: IpAddr) {
         app.connections.spawn(serve(app.clone(), tcp, peer, true));
     } else {
         // Long enough to say why, and no longer.
-        tokio::spawn(timeout(Duration::from_secs(1), serve(app.clone(), tcp, peer, false)));
+        tokio::spawn(timeout(
+            Duration::from_secs(1),
+            serve(app.clone(), tcp, peer, false),
+        ));
     }
 }
 
@@ -67,13 +70,25 @@ async fn serve(app: Arc<App>, tcp: TcpStream, peer: IpAddr, has_room: bool) {
     let service = service_fn(|request| {
         let app = app.clone();
         Box::pin(async move {
-            let handled = if has_room { http::handle(&app, peer, request).await } else { Err(Refusal::Busy) };
+            let handled = if has_room {
+                http::handle(&app, peer, request).await
+            } else {
+                Err(Refusal::Busy)
+            };
             Ok::<_, Infallible>(handled.unwrap_or_else(|refusal| http::refuse(&app, &refusal)))
         })
     });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(handshake).preserve_header_case(true).auto_date_header(false);
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service).with_upgrades());
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(handshake)
+        .preserve_header_case(true)
+        .auto_date_header(false);
+    let mut connection = pin!(
+        builder
+            .serve_connection(TokioIo::new(stream), service)
+            .with_upgrades()
+    );
     let drained = async {
         app.draining.cancelled().await;
         sleep_until(accepted + IDLE_AFTER).await;

@@ -27,28 +27,43 @@ pub async fn relay(
     mut head: Parts,
     resolved_path: &str,
 ) -> Result<Response<Body>, Refusal> {
-    let client =
-        head.extensions.remove::<OnUpgrade>().ok_or(Refusal::Malformed("the connection cannot be upgraded"))?;
+    let client = head
+        .extensions
+        .remove::<OnUpgrade>()
+        .ok_or(Refusal::Malformed("the connection cannot be upgraded"))?;
     // Both readings of the path must agree, or a listed path could stand in for the gateway's own.
-    let is_opaque = head.uri.path() == resolved_path
-        && setup.config.gateway.opaque_paths.iter().any(|listed| match listed.strip_suffix('*') {
-            Some(prefix) => resolved_path.starts_with(prefix),
-            None => resolved_path == listed,
-        });
-    let turn_headers = (!is_opaque).then(|| headers::for_turns(&head.headers, &setup.config.requests.caller.header));
+    let is_opaque =
+        head.uri.path() == resolved_path
+            && setup.config.gateway.opaque_paths.iter().any(|listed| {
+                match listed.strip_suffix('*') {
+                    Some(prefix) => resolved_path.starts_with(prefix),
+                    None => resolved_path == listed,
+                }
+            });
+    let turn_headers = (!is_opaque)
+        .then(|| headers::for_turns(&head.headers, &setup.config.requests.caller.header));
 
     // An extension could compress frames past the scrubber.
     head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
     head.headers.remove(CONTENT_LENGTH);
-    head.headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
-    head.headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
-    let answered = timeout(setup.config.limits.handshake, http::send(setup, head, full(""))).await;
-    let mut response = answered.map_err(|_| http::gateway_failed("no answer to an upgrade in time".into()))??;
+    head.headers
+        .insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+    head.headers
+        .insert(UPGRADE, HeaderValue::from_static("websocket"));
+    let answered = timeout(
+        setup.config.limits.handshake,
+        http::send(setup, head, full("")),
+    )
+    .await;
+    let mut response =
+        answered.map_err(|_| http::gateway_failed("no answer to an upgrade in time".into()))??;
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {
         return http::respond(response, setup, setup.config.hide, false).await;
     }
     if response.headers().contains_key(SEC_WEBSOCKET_EXTENSIONS) {
-        return Err(http::gateway_failed("it chose a WebSocket extension that was not offered".into()));
+        return Err(http::gateway_failed(
+            "it chose a WebSocket extension that was not offered".into(),
+        ));
     }
 
     let gateway = hyper::upgrade::on(&mut response);
@@ -57,7 +72,9 @@ pub async fn relay(
         let client = side(client.await.ok()?, Sender::Client)?;
         let gateway = side(gateway.await.ok()?, Sender::Server)?;
         // A task of its own, so that nothing of the handshake stays allocated with the socket.
-        shared.connections.spawn(Relay::new(shared.clone(), client, gateway, turn_headers).run());
+        shared
+            .connections
+            .spawn(Relay::new(shared.clone(), client, gateway, turn_headers).run());
         Some(())
     });
     Ok(response.map(|_| full("")))

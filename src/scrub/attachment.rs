@@ -10,8 +10,17 @@ use super::{MOST_LAYERS, Tangled};
 use crate::protocol::json::{Edit, Node, Step};
 
 /// How images, documents, archives and sound begin. Cutting bytes out of one would break it.
-const BINARY_SIGNATURES: [&[u8]; 9] =
-    [b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"RIFF", b"%PDF", b"PK\x03\x04", b"\x1f\x8b", b"OggS", b"ID3"];
+const BINARY_SIGNATURES: [&[u8]; 9] = [
+    b"\x89PNG",
+    b"\xff\xd8\xff",
+    b"GIF8",
+    b"RIFF",
+    b"%PDF",
+    b"PK\x03\x04",
+    b"\x1f\x8b",
+    b"OggS",
+    b"ID3",
+];
 
 /// The members that may hold a file.
 pub const KEYS: [&str; 3] = ["content", "data", "file_data"];
@@ -35,7 +44,10 @@ impl Holder<'_> {
         if self.is_message {
             return Ok(());
         }
-        let media_types = self.media_types.map(|node| node.and_then(Node::text).unwrap_or_default()).join(";");
+        let media_types = self
+            .media_types
+            .map(|node| node.and_then(Node::text).unwrap_or_default())
+            .join(";");
         for string in self.contents.into_iter().flatten() {
             edits.extend(relocate(string, edit(string, &media_types)?));
         }
@@ -61,10 +73,15 @@ pub fn edits(document: Node<'_>) -> Result<Vec<Edit>, Tangled> {
                 }
                 depth = depth.saturating_sub(1);
             }
-            Step::Text { key: Some(key), value } => match &*key.text().unwrap_or_default() {
+            Step::Text {
+                key: Some(key),
+                value,
+            } => match &*key.text().unwrap_or_default() {
                 "mimeType" => holder_at(&mut holders, depth).media_types[0] = Some(value),
                 "media_type" => holder_at(&mut holders, depth).media_types[1] = Some(value),
-                "role" if depth == MESSAGE_DEPTH && in_messages => holder_at(&mut holders, depth).is_message = true,
+                "role" if depth == MESSAGE_DEPTH && in_messages => {
+                    holder_at(&mut holders, depth).is_message = true
+                }
                 other => {
                     if let Some(at) = KEYS.iter().position(|key| *key == other) {
                         holder_at(&mut holders, depth).contents[at] = Some(value);
@@ -79,7 +96,10 @@ pub fn edits(document: Node<'_>) -> Result<Vec<Edit>, Tangled> {
 
 fn holder_at<'h, 'a>(holders: &'h mut Vec<Holder<'a>>, depth: usize) -> &'h mut Holder<'a> {
     if holders.last().is_none_or(|holder| holder.depth != depth) {
-        holders.push(Holder { depth, ..Holder::default() });
+        holders.push(Holder {
+            depth,
+            ..Holder::default()
+        });
     }
     let last = holders.len() - 1;
     &mut holders[last]
@@ -94,8 +114,14 @@ fn edit(string: Node<'_>, media_types: &str) -> Result<Option<Edit>, Tangled> {
     let (data_url, encoded) = text.split_at(start);
     let declared = format!("{data_url};{media_types}").to_ascii_lowercase();
     let head = decode(encoded.get(..16).unwrap_or_default());
-    let claims_text = ["text/", "json", "xml", "yaml"].iter().any(|kind| declared.contains(kind));
-    if !claims_text && BINARY_SIGNATURES.iter().any(|signature| head.starts_with(signature)) {
+    let claims_text = ["text/", "json", "xml", "yaml"]
+        .iter()
+        .any(|kind| declared.contains(kind));
+    if !claims_text
+        && BINARY_SIGNATURES
+            .iter()
+            .any(|signature| head.starts_with(signature))
+    {
         return Ok(None);
     }
     let original = decode(encoded);
@@ -108,13 +134,18 @@ fn edit(string: Node<'_>, media_types: &str) -> Result<Option<Edit>, Tangled> {
         }
     }
     let file = scrub_bytes(file)?;
-    Ok((file != original).then(|| Edit { span: start..text.len(), with: STANDARD.encode(file) }))
+    Ok((file != original).then(|| Edit {
+        span: start..text.len(),
+        with: STANDARD.encode(file),
+    }))
 }
 
 /// As lenient as Node: either alphabet, anything else skipped, padding anywhere.
 fn decode(encoded: &str) -> Vec<u8> {
-    const LENIENT: GeneralPurpose =
-        GeneralPurpose::new(&base64::alphabet::STANDARD, NO_PAD.with_decode_allow_trailing_bits(true));
+    const LENIENT: GeneralPurpose = GeneralPurpose::new(
+        &base64::alphabet::STANDARD,
+        NO_PAD.with_decode_allow_trailing_bits(true),
+    );
     STANDARD.decode(encoded).unwrap_or_else(|_| {
         let decode_run = |run: &str| {
             let mut digits: Vec<u8> = run.bytes().filter_map(standard_digit).collect();
@@ -135,10 +166,20 @@ fn standard_digit(byte: u8) -> Option<u8> {
 
 /// The encodings other than UTF-8 in which the gateway might read the file.
 fn encodings(file: &[u8], declared: &str) -> Vec<&'static Encoding> {
-    let labels = declared.split(';').filter_map(|parameter| parameter.split_once('='));
-    let mut encodings: Vec<_> =
-        labels.filter_map(|(_, label)| Encoding::for_label(label.trim().trim_matches('"').as_bytes())).collect();
-    let zeros_from = |first: usize| file.iter().take(2048).skip(first).step_by(2).filter(|byte| **byte == 0).count();
+    let labels = declared
+        .split(';')
+        .filter_map(|parameter| parameter.split_once('='));
+    let mut encodings: Vec<_> = labels
+        .filter_map(|(_, label)| Encoding::for_label(label.trim().trim_matches('"').as_bytes()))
+        .collect();
+    let zeros_from = |first: usize| {
+        file.iter()
+            .take(2048)
+            .skip(first)
+            .step_by(2)
+            .filter(|byte| **byte == 0)
+            .count()
+    };
     match Encoding::for_bom(file) {
         Some((marked, _)) => encodings.push(marked),
         None if zeros_from(0) > zeros_from(1) => encodings.push(UTF_16BE),

@@ -17,7 +17,10 @@ use crate::protocol::json::{self, Edit, Node, Step};
 pub fn may_need_edits(source: &str) -> bool {
     static SIGNS: LazyLock<Regex> = LazyLock::new(|| {
         let keys = attachment::KEYS.join("|");
-        fixed(Regex::new(&format!(r#"{}|\\u|"(?:{keys})"#, glyphs::openings())))
+        fixed(Regex::new(&format!(
+            r#"{}|\\u|"(?:{keys})"#,
+            glyphs::openings()
+        )))
     });
     SIGNS.is_match(source)
 }
@@ -96,9 +99,15 @@ fn inner_edits(text: &str, remove: Remove, layer: usize) -> Result<Vec<Edit>, Ta
 
 /// Turns ordered edits of a string's text into edits of its document. What they insert is base64,
 /// which needs no escaping.
-pub fn relocate(string: Node<'_>, edits: impl IntoIterator<Item = Edit>) -> impl Iterator<Item = Edit> {
+pub fn relocate(
+    string: Node<'_>,
+    edits: impl IntoIterator<Item = Edit>,
+) -> impl Iterator<Item = Edit> {
     let mut locate = string.locator();
-    edits.into_iter().map(move |Edit { span, with }| Edit { span: locate(span.start)..locate(span.end), with })
+    edits.into_iter().map(move |Edit { span, with }| Edit {
+        span: locate(span.start)..locate(span.end),
+        with,
+    })
 }
 
 /// Strings that are searched as one text.
@@ -118,7 +127,8 @@ impl<'a> Joined<'a> {
             self.text.to_mut().push(SEAM);
             self.text.to_mut().push_str(&text);
         }
-        self.strings.push((string, self.text.len() - length, self.text.len()));
+        self.strings
+            .push((string, self.text.len() - length, self.text.len()));
     }
 
     fn drain_into(&mut self, edits: &mut Vec<Edit>, remove: Remove) {
@@ -127,8 +137,12 @@ impl<'a> Joined<'a> {
         for (string, start, end) in strings {
             let first = spans.partition_point(|span| span.end <= start);
             let inside = spans[first..].iter().take_while(|span| span.start < end);
-            let clipped = inside.map(|span| span.start.max(start) - start..span.end.min(end) - start);
-            edits.extend(relocate(string, clipped.filter(|span| !span.is_empty()).map(Edit::remove)));
+            let clipped =
+                inside.map(|span| span.start.max(start) - start..span.end.min(end) - start);
+            edits.extend(relocate(
+                string,
+                clipped.filter(|span| !span.is_empty()).map(Edit::remove),
+            ));
         }
     }
 }

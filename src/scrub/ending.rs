@@ -26,18 +26,36 @@ impl Endings {
             return None;
         }
         if self.next_bracket.0.start < name_end {
-            let found = after.clone().find(|glyph| matches!(glyph.first(), b'<' | b'>'));
+            let found = after
+                .clone()
+                .find(|glyph| matches!(glyph.first(), b'<' | b'>'));
             let none = (text.len()..text.len(), false);
-            self.next_bracket = found.map_or(none, |glyph| (glyph.span.clone(), glyph.first() == b'>'));
+            self.next_bracket =
+                found.map_or(none, |glyph| (glyph.span.clone(), glyph.first() == b'>'));
         }
         let (bracket, closes) = self.next_bracket.clone();
-        let attributes = closes.then(|| attributes(after, bracket.start)).flatten().filter(|attributes| {
-            let is_prose = || !attributes.contains('=') && text[name_end..bracket.start].contains("\n\n");
-            matches!(attributes.trim(), "" | "/") || if unmistakable { !is_prose() } else { are_not_code(attributes) }
-        });
+        let attributes = closes
+            .then(|| attributes(after, bracket.start))
+            .flatten()
+            .filter(|attributes| {
+                let is_prose =
+                    || !attributes.contains('=') && text[name_end..bracket.start].contains("\n\n");
+                matches!(attributes.trim(), "" | "/")
+                    || if unmistakable {
+                        !is_prose()
+                    } else {
+                        are_not_code(attributes)
+                    }
+            });
         match attributes {
-            Some(attributes) => Some(Ending { end: bracket.end, closes_itself: attributes.trim_end().ends_with('/') }),
-            None => unmistakable.then_some(Ending { end: name_end, closes_itself: false }),
+            Some(attributes) => Some(Ending {
+                end: bracket.end,
+                closes_itself: attributes.trim_end().ends_with('/'),
+            }),
+            None => unmistakable.then_some(Ending {
+                end: name_end,
+                closes_itself: false,
+            }),
         }
     }
 }
@@ -46,7 +64,9 @@ impl Endings {
 fn continues_the_name(after: &Glyphs<'_>) -> bool {
     let mut after = after.clone().map(|glyph| glyph.first());
     match after.next() {
-        Some(b'-' | b'_' | b'.' | b'@') => after.next().is_some_and(|next| next.is_ascii_alphanumeric()),
+        Some(b'-' | b'_' | b'.' | b'@') => after
+            .next()
+            .is_some_and(|next| next.is_ascii_alphanumeric()),
         next => next.is_some_and(|next| next.is_ascii_alphanumeric()),
     }
 }
@@ -69,7 +89,9 @@ fn attributes(after: &Glyphs<'_>, bracket: usize) -> Option<String> {
 /// `if n < user context size and total > 5`, where the `>` has a space before it.
 fn are_not_code(attributes: &str) -> bool {
     let unquoted: String = attributes.split(['"', '\'']).step_by(2).collect();
-    let has_operator = unquoted.contains(['|', '&', '(', ')', '{', '}', ';', '?']) || unquoted.contains("==");
-    let is_marked = unquoted.contains('=') || unquoted.starts_with(" /") || !attributes.ends_with(' ');
+    let has_operator =
+        unquoted.contains(['|', '&', '(', ')', '{', '}', ';', '?']) || unquoted.contains("==");
+    let is_marked =
+        unquoted.contains('=') || unquoted.starts_with(" /") || !attributes.ends_with(' ');
     attributes.starts_with(' ') && is_marked && !has_operator
 }

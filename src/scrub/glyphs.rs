@@ -70,7 +70,11 @@ pub struct Glyphs<'a> {
 
 impl<'a> Glyphs<'a> {
     pub fn new(text: &'a str, tag_characters: TagCharacters) -> Self {
-        Self { text, at: 0, tag_characters }
+        Self {
+            text,
+            at: 0,
+            tag_characters,
+        }
     }
 
     pub fn position(&self) -> usize {
@@ -84,7 +88,9 @@ impl<'a> Glyphs<'a> {
     /// Passes over text that cannot start a tag. This vectorised search is all that most text costs.
     pub fn skip_to_opening(&mut self) {
         static OPENINGS: LazyLock<Regex> = LazyLock::new(|| fixed(Regex::new(&openings())));
-        self.at = OPENINGS.find_at(self.text, self.at).map_or(self.text.len(), |found| found.start());
+        self.at = OPENINGS
+            .find_at(self.text, self.at)
+            .map_or(self.text.len(), |found| found.start());
     }
 }
 
@@ -102,7 +108,10 @@ impl Iterator for Glyphs<'_> {
             self.at += width;
             let reads = read(letter, self.tag_characters);
             if reads[0] != 0 {
-                return Some(Glyph { span: start..self.at, reads });
+                return Some(Glyph {
+                    span: start..self.at,
+                    reads,
+                });
             }
         }
     }
@@ -117,7 +126,9 @@ pub fn openings() -> String {
 /// keeps the words of other scripts whole.
 pub fn reading(text: &str) -> String {
     let bytes = Glyphs::new(text, TagCharacters::Invisible).flat_map(|glyph| glyph.all());
-    bytes.map(|byte| if byte == FOREIGN { 'þ' } else { byte.into() }).collect()
+    bytes
+        .map(|byte| if byte == FOREIGN { 'þ' } else { byte.into() })
+        .collect()
 }
 
 /// Unicode's default-ignorable characters, and what a lone surrogate or a bad byte decodes to.
@@ -153,14 +164,20 @@ fn read(letter: char, tag_characters: TagCharacters) -> [u8; 3] {
 }
 
 fn look_alike(letter: char) -> [u8; 3] {
-    if let Some((_, byte)) = MORE_LETTERS.iter().find(|(letters, _)| letters.contains(letter)) {
+    if let Some((_, byte)) = MORE_LETTERS
+        .iter()
+        .find(|(letters, _)| letters.contains(letter))
+    {
         return [*byte, 0, 0];
     }
     let unmarked = |letter: &char| !is_combining_mark(*letter);
     let mut plain: String = letter.nfkd().filter(unmarked).collect();
     if !plain.is_ascii() {
         // The confusables table spells `m` as `rn`.
-        plain = unicode_security::skeleton(&plain).filter(unmarked).collect::<String>().replace("rn", "m");
+        plain = unicode_security::skeleton(&plain)
+            .filter(unmarked)
+            .collect::<String>()
+            .replace("rn", "m");
     }
     plain.make_ascii_lowercase();
     match *plain.as_bytes() {
@@ -193,14 +210,22 @@ fn entity_body(text: &str) -> Option<(char, usize)> {
         [b'#', ..] => (10, 1),
         _ => return named_entity(text),
     };
-    let end = from + text[from..].chars().take_while(|digit| digit.is_digit(radix)).count();
+    let end = from
+        + text[from..]
+            .chars()
+            .take_while(|digit| digit.is_digit(radix))
+            .count();
     let letter = char::from_u32(u32::from_str_radix(&text[from..end], radix).ok()?)?;
     Some((letter, end + usize::from(text[end..].starts_with(';'))))
 }
 
 fn named_entity(text: &str) -> Option<(char, usize)> {
     const LONGEST_NAME: usize = 32;
-    let end = text.bytes().take(LONGEST_NAME).take_while(u8::is_ascii_alphanumeric).count();
+    let end = text
+        .bytes()
+        .take(LONGEST_NAME)
+        .take_while(u8::is_ascii_alphanumeric)
+        .count();
     if text[end..].starts_with(';') {
         let written = format!("&{}", &text[..=end]);
         if let Some(expansion) = htmlize::ENTITIES.get(written.as_bytes()) {

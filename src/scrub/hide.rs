@@ -33,14 +33,24 @@ const NOT_OURS: [&str; 11] = [
 
 /// Each element: its opening tag, how its content starts, and its closing tag.
 const FORMS: [(&str, &[&str], &str); 2] = [
-    ("<user-context>", &["user_id:", "<!-- ctx:provenance"], "</user-context>"),
-    ("<context-segment>", &["<!-- ctx:provenance"], "</context-segment>"),
+    (
+        "<user-context>",
+        &["user_id:", "<!-- ctx:provenance"],
+        "</user-context>",
+    ),
+    (
+        "<context-segment>",
+        &["<!-- ctx:provenance"],
+        "</context-segment>",
+    ),
 ];
 
 /// One search that nearly every message fails, and then costs nothing more.
 pub fn may_hold_ours(payload: &[u8]) -> bool {
     static TRACES: LazyLock<bytes::Regex> = LazyLock::new(|| {
-        let pattern = format!("<use|context>|<context-|segment>|ctx:prov|trust_tier: |member_since: |{TOKEN_PREFIX}");
+        let pattern = format!(
+            "<use|context>|<context-|segment>|ctx:prov|trust_tier: |member_since: |{TOKEN_PREFIX}"
+        );
         fixed(bytes::Regex::new(&pattern))
     });
     TRACES.is_match(payload)
@@ -62,12 +72,17 @@ pub fn for_client(payload: &[u8], hide: bool) -> Option<Vec<u8>> {
 fn mask_tokens(payload: &[u8]) -> Option<Vec<u8>> {
     // Escapes are stepped over, since the last digit of one could pass for a token's first letter.
     static ESCAPE_OR_TOKEN: LazyLock<bytes::Regex> = LazyLock::new(|| {
-        fixed(bytes::Regex::new(&format!(r"\\\\|\\u[[:xdigit:]]{{4}}|{TOKEN_PREFIX}[A-Za-z0-9_-]{{24,}}")))
+        fixed(bytes::Regex::new(&format!(
+            r"\\\\|\\u[[:xdigit:]]{{4}}|{TOKEN_PREFIX}[A-Za-z0-9_-]{{24,}}"
+        )))
     });
     static PREFIX: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(TOKEN_PREFIX));
     PREFIX.find(payload)?;
     let (mut masked, mut copied) = (Vec::new(), 0);
-    for token in ESCAPE_OR_TOKEN.find_iter(payload).filter(|found| !found.as_bytes().starts_with(br"\")) {
+    for token in ESCAPE_OR_TOKEN
+        .find_iter(payload)
+        .filter(|found| !found.as_bytes().starts_with(br"\"))
+    {
         masked.extend_from_slice(&payload[copied..token.start() + TOKEN_PREFIX.len()]);
         masked.extend_from_slice(b"masked");
         copied = token.end();
@@ -86,7 +101,8 @@ struct Container<'a> {
 
 fn without_context(payload: &[u8]) -> Option<Vec<u8>> {
     let source = String::from_utf8_lossy(payload);
-    let is_not_ours = |key: Option<Node<'_>>| key.is_some_and(|key| NOT_OURS.iter().any(|name| key.is(name)));
+    let is_not_ours =
+        |key: Option<Node<'_>>| key.is_some_and(|key| NOT_OURS.iter().any(|name| key.is(name)));
     let mut edits: Vec<Edit> = Vec::new();
     let mut containers = vec![Container::default()];
     for step in json::skim(&source).walk() {
@@ -97,8 +113,16 @@ fn without_context(payload: &[u8]) -> Option<Vec<u8>> {
                 ..Container::default()
             }),
             Step::Close => match containers.pop()? {
-                Container { not_ours: true, first_edit, .. } => edits.truncate(first_edit),
-                Container { emptied_title: Some(title), prompt: Some(prompt), .. } => {
+                Container {
+                    not_ours: true,
+                    first_edit,
+                    ..
+                } => edits.truncate(first_edit),
+                Container {
+                    emptied_title: Some(title),
+                    prompt: Some(prompt),
+                    ..
+                } => {
                     edits.get_mut(title)?.with = json::escape(&title_from(&prompt.text()?));
                 }
                 _ => {}
@@ -128,8 +152,15 @@ fn without_context(payload: &[u8]) -> Option<Vec<u8>> {
 /// The title that the gateway would have made from the user's own words.
 fn title_from(prompt: &str) -> String {
     const LONGEST: usize = 80;
-    let words = json::splice(prompt, added_spans(prompt).into_iter().map(Edit::remove).collect());
-    let line = words.split_whitespace().take(LONGEST).collect::<Vec<_>>().join(" ");
+    let words = json::splice(
+        prompt,
+        added_spans(prompt).into_iter().map(Edit::remove).collect(),
+    );
+    let line = words
+        .split_whitespace()
+        .take(LONGEST)
+        .collect::<Vec<_>>()
+        .join(" ");
     if line.chars().count() <= LONGEST {
         return line;
     }
@@ -138,12 +169,16 @@ fn title_from(prompt: &str) -> String {
 
 /// The spans of `text` that the proxy wrote, each with the space that it put after them.
 fn added_spans(text: &str) -> Vec<Range<usize>> {
-    static TIMESTAMP: LazyLock<Regex> = LazyLock::new(|| fixed(Regex::new(r"^\s*(\[[^\]]*\]\s*)?")));
+    static TIMESTAMP: LazyLock<Regex> =
+        LazyLock::new(|| fixed(Regex::new(r"^\s*(\[[^\]]*\]\s*)?")));
     static COMMAND: LazyLock<Regex> = LazyLock::new(|| fixed(Regex::new(r"^(/\S+ (\w+ )?)?")));
     let whole = uncut(text);
     let is_cut = whole.len() < text.len();
     let after_timestamp = TIMESTAMP.find(whole).map_or(0, |found| found.end());
-    let after_command = after_timestamp + COMMAND.find(&whole[after_timestamp..]).map_or(0, |found| found.end());
+    let after_command = after_timestamp
+        + COMMAND
+            .find(&whole[after_timestamp..])
+            .map_or(0, |found| found.end());
 
     let mut at = headless_end(text).unwrap_or(0);
     let mut spans: Vec<Range<usize>> = (at > 0).then_some(0..at).into_iter().collect();
@@ -190,18 +225,32 @@ enum Element {
 /// A line end may be written out as `\n`, where the gateway has quoted a message as JSON.
 fn element(text: &str) -> Element {
     for (opening, beginnings, closing) in FORMS {
-        let Some(content) = text.strip_prefix(opening).map(|content| content.trim_start_matches(r"\n").trim_start())
+        let Some(content) = text
+            .strip_prefix(opening)
+            .map(|content| content.trim_start_matches(r"\n").trim_start())
         else {
             if opening.starts_with(text) {
                 return Element::Begun;
             }
             continue;
         };
-        if beginnings.iter().any(|beginning| content.starts_with(beginning)) {
-            let own = content.find(opening).map_or(text, |next| &text[..text.len() - content.len() + next]);
-            return own.find(closing).map_or(Element::Unclosed, |at| Element::Closed { length: at + closing.len() });
+        if beginnings
+            .iter()
+            .any(|beginning| content.starts_with(beginning))
+        {
+            let own = content
+                .find(opening)
+                .map_or(text, |next| &text[..text.len() - content.len() + next]);
+            return own
+                .find(closing)
+                .map_or(Element::Unclosed, |at| Element::Closed {
+                    length: at + closing.len(),
+                });
         }
-        if beginnings.iter().any(|beginning| beginning.starts_with(content)) {
+        if beginnings
+            .iter()
+            .any(|beginning| beginning.starts_with(content))
+        {
             return Element::Begun;
         }
     }
@@ -210,29 +259,46 @@ fn element(text: &str) -> Element {
 
 /// Where the proxy's text ends in an excerpt that starts inside it, as a search result's may.
 fn headless_end(text: &str) -> Option<usize> {
-    static OPENING: LazyLock<Regex> = LazyLock::new(|| fixed(Regex::new("<(user-context|context-segment)>")));
-    static CLOSING: LazyLock<Regex> =
-        LazyLock::new(|| fixed(Regex::new(r"</(user-context|context-segment)>|^[….\s]+[a-z-]*(context|segment)>\n\n")));
+    static OPENING: LazyLock<Regex> =
+        LazyLock::new(|| fixed(Regex::new("<(user-context|context-segment)>")));
+    static CLOSING: LazyLock<Regex> = LazyLock::new(|| {
+        fixed(Regex::new(
+            r"</(user-context|context-segment)>|^[….\s]+[a-z-]*(context|segment)>\n\n",
+        ))
+    });
     static FIELD: LazyLock<Regex> = LazyLock::new(|| {
-        fixed(Regex::new(r"trust_tier: \w+\s+(member_since|medium)|member_since: \d{4}-|ctx:provenance source="))
+        fixed(Regex::new(
+            r"trust_tier: \w+\s+(member_since|medium)|member_since: \d{4}-|ctx:provenance source=",
+        ))
     });
     if !text.trim_start().starts_with(['…', '.']) {
         return None;
     }
-    let head = &text[..OPENING.find(text).map_or(text.len(), |opening| opening.start())];
+    let head = &text[..OPENING
+        .find(text)
+        .map_or(text.len(), |opening| opening.start())];
     match CLOSING.find(head) {
-        Some(closing) => Some(past_separator(text, closing.start() + closing.as_str().trim_end().len())),
+        Some(closing) => Some(past_separator(
+            text,
+            closing.start() + closing.as_str().trim_end().len(),
+        )),
         None => (FIELD.is_match(head) && uncut(text).len() < text.len()).then_some(head.len()),
     }
 }
 
 fn past_separator(text: &str, end: usize) -> usize {
-    let separator = ["\n\n", r"\n\n", "\n", " "].into_iter().find(|separator| text[end..].starts_with(separator));
+    let separator = ["\n\n", r"\n\n", "\n", " "]
+        .into_iter()
+        .find(|separator| text[end..].starts_with(separator));
     end + separator.map_or(0, str::len)
 }
 
 /// `text` without the mark that the gateway puts where it cut it short.
 fn uncut(text: &str) -> &str {
     let marks = ["…", "...", "...(truncated)..."];
-    marks.iter().rev().find_map(|mark| text.strip_suffix(mark)).map_or(text, str::trim_end)
+    marks
+        .iter()
+        .rev()
+        .find_map(|mark| text.strip_suffix(mark))
+        .map_or(text, str::trim_end)
 }

@@ -31,15 +31,25 @@ pub struct Scrubbed<'a> {
 
 /// Scrubs plain text.
 pub fn text(text: &str) -> Result<Scrubbed<'_>, Tangled> {
-    until_clean(text, |text, remove| Ok(tags::find(text, remove).into_iter().map(Edit::remove).collect()))
+    until_clean(text, |text, remove| {
+        Ok(tags::find(text, remove)
+            .into_iter()
+            .map(Edit::remove)
+            .collect())
+    })
 }
 
 /// Scrubs every string of a valid JSON document, keys included.
 pub fn json(source: &str) -> Result<Scrubbed<'_>, Tangled> {
     if !document::may_need_edits(source) {
-        return Ok(Scrubbed { text: Cow::Borrowed(source), removed: 0 });
+        return Ok(Scrubbed {
+            text: Cow::Borrowed(source),
+            removed: 0,
+        });
     }
-    until_clean(source, |source, remove| document::edits(json::skim(source), remove, 0))
+    until_clean(source, |source, remove| {
+        document::edits(json::skim(source), remove, 0)
+    })
 }
 
 pub fn holds_tag(text: &str) -> bool {
@@ -51,7 +61,10 @@ fn until_clean<'a>(
     text: &'a str,
     pass: impl Fn(&str, Remove) -> Result<Vec<Edit>, Tangled>,
 ) -> Result<Scrubbed<'a>, Tangled> {
-    let mut scrubbed = Scrubbed { text: Cow::Borrowed(text), removed: 0 };
+    let mut scrubbed = Scrubbed {
+        text: Cow::Borrowed(text),
+        removed: 0,
+    };
     for layer in 0..MOST_LAYERS {
         let edits = pass(&scrubbed.text, Remove::in_layer(layer))?;
         if edits.is_empty() {

@@ -25,7 +25,11 @@ pub enum Remove {
 impl Remove {
     /// The second pass still pairs, for elements that the first brought together.
     pub fn in_layer(layer: usize) -> Self {
-        if layer < 2 { Self::Elements } else { Self::Tags }
+        if layer < 2 {
+            Self::Elements
+        } else {
+            Self::Tags
+        }
     }
 }
 
@@ -82,7 +86,8 @@ impl<'a> Finder<'a> {
 
     fn run(mut self) -> Vec<Range<usize>> {
         loop {
-            if self.interrupted.is_none() && !matches!(self.pending.last(), Some(Pending::Name(_))) {
+            if self.interrupted.is_none() && !matches!(self.pending.last(), Some(Pending::Name(_)))
+            {
                 self.glyphs.skip_to_opening();
             }
             let Some(glyph) = self.glyphs.next() else {
@@ -98,7 +103,8 @@ impl<'a> Finder<'a> {
     fn finish(mut self) -> Vec<Range<usize>> {
         self.spans.append(&mut self.lone_brackets);
         self.spans.sort_by_key(|span| span.start);
-        self.spans.dedup_by(|later, earlier| later.start < earlier.end);
+        self.spans
+            .dedup_by(|later, earlier| later.start < earlier.end);
         self.spans
     }
 
@@ -108,7 +114,8 @@ impl<'a> Finder<'a> {
             if self.pending.len() >= MOST_PENDING {
                 self.drop_waiting_names();
             }
-            self.pending.push(Pending::Name(Spelling::new(glyph.span.clone())));
+            self.pending
+                .push(Pending::Name(Spelling::new(glyph.span.clone())));
             return false;
         }
         let Some(Pending::Name(spelling)) = self.pending.last_mut() else {
@@ -117,8 +124,11 @@ impl<'a> Finder<'a> {
         spelling.read(glyph);
         let spelling = *spelling;
         let completed = spelling.completed();
-        if let Some(name) = completed.filter(|_| !is_innocent(&self.text[spelling.start..glyph.span.end]))
-            && let Some(ending) = self.endings.find(self.text, &self.glyphs, spelling.is_unmistakable())
+        if let Some(name) =
+            completed.filter(|_| !is_innocent(&self.text[spelling.start..glyph.span.end]))
+            && let Some(ending) =
+                self.endings
+                    .find(self.text, &self.glyphs, spelling.is_unmistakable())
         {
             self.take_tag(&spelling, name, ending);
             return true;
@@ -131,7 +141,11 @@ impl<'a> Finder<'a> {
     }
 
     fn drop_waiting_names(&mut self) {
-        while self.pending.pop_if(|top| matches!(top, Pending::Name(_))).is_some() {}
+        while self
+            .pending
+            .pop_if(|top| matches!(top, Pending::Name(_)))
+            .is_some()
+        {}
     }
 
     fn note_interruption(&mut self, glyph: &Glyph) {
@@ -142,13 +156,25 @@ impl<'a> Finder<'a> {
             Some(Pending::Name(spelling)) => Some(*spelling),
             _ => None,
         };
-        let resumed = self.interrupted.as_ref().map(|interrupted| interrupted.resumed);
+        let resumed = self
+            .interrupted
+            .as_ref()
+            .map(|interrupted| interrupted.resumed);
         for spelling in current.into_iter().chain(resumed) {
-            if glyph.first() == SEAM_READ || (spelling.follows_space() && self.directive_follows()) {
-                let fresh = Interrupted { at: spelling, resumed: spelling, brackets: Vec::new() };
+            if glyph.first() == SEAM_READ || (spelling.follows_space() && self.directive_follows())
+            {
+                let fresh = Interrupted {
+                    at: spelling,
+                    resumed: spelling,
+                    brackets: Vec::new(),
+                };
                 let interrupted = self.interrupted.get_or_insert(fresh);
                 interrupted.at.merge(&spelling);
-                if interrupted.brackets.last().is_none_or(|last| last.start < spelling.start) {
+                if interrupted
+                    .brackets
+                    .last()
+                    .is_none_or(|last| last.start < spelling.start)
+                {
                     interrupted.brackets.push(spelling.bracket());
                 }
             }
@@ -158,7 +184,9 @@ impl<'a> Finder<'a> {
     /// Whether the slash just read starts a word such as `/status`, rather than a path.
     fn directive_follows(&self) -> bool {
         let mut after = self.glyphs.clone().map(|glyph| glyph.first());
-        after.next().is_some_and(|first| first.is_ascii_alphabetic())
+        after
+            .next()
+            .is_some_and(|first| first.is_ascii_alphabetic())
             && matches!(
                 after.find(|byte| !byte.is_ascii_alphanumeric() && !b"-_.".contains(byte)),
                 Some(b' ' | b':' | SEAM_READ)
@@ -166,15 +194,24 @@ impl<'a> Finder<'a> {
     }
 
     fn continue_interrupted(&mut self, glyph: &Glyph) {
-        let Some(Interrupted { at, resumed, brackets }) = &mut self.interrupted else {
+        let Some(Interrupted {
+            at,
+            resumed,
+            brackets,
+        }) = &mut self.interrupted
+        else {
             return;
         };
         resumed.read(glyph);
         let (completed, is_dashed) = (resumed.completed(), resumed.is_dashed());
         resumed.merge(at);
         // A separator leaves a name complete, and its ending must not be sought again for each one.
-        let Some(name) = completed.filter(|_| glyph.first().is_ascii_alphabetic()) else { return };
-        let Some(ending) = self.endings.find(self.text, &self.glyphs, is_dashed) else { return };
+        let Some(name) = completed.filter(|_| glyph.first().is_ascii_alphabetic()) else {
+            return;
+        };
+        let Some(ending) = self.endings.find(self.text, &self.glyphs, is_dashed) else {
+            return;
+        };
         // With no letter before it and no `>` after, the `<` is more likely a shell's redirection.
         let is_tag_like = at.has_letters() || ending.end > glyph.span.end;
         if is_tag_like && glyph.span.end - at.start <= SHORT_INTERRUPTION {
@@ -186,7 +223,12 @@ impl<'a> Finder<'a> {
         }
     }
 
-    fn take_tag(&mut self, spelling: &Spelling, name: usize, Ending { end, closes_itself }: Ending) {
+    fn take_tag(
+        &mut self,
+        spelling: &Spelling,
+        name: usize,
+        Ending { end, closes_itself }: Ending,
+    ) {
         self.glyphs.jump_to(end);
         let mut start = spelling.start;
         self.abandon_from(start);
@@ -207,17 +249,23 @@ impl<'a> Finder<'a> {
         if self.open_elements[wanted] == 0 {
             return None;
         }
-        self.pending.iter().rev().find_map(|pending| match *pending {
-            Pending::Element { name, start } if name == wanted => Some(start),
-            _ => None,
-        })
+        self.pending
+            .iter()
+            .rev()
+            .find_map(|pending| match *pending {
+                Pending::Element { name, start } if name == wanted => Some(start),
+                _ => None,
+            })
     }
 
     /// Forgets whatever began in text that is being removed.
     fn abandon_from(&mut self, from: usize) {
-        self.interrupted.take_if(|interrupted| interrupted.at.start >= from);
+        self.interrupted
+            .take_if(|interrupted| interrupted.at.start >= from);
         while let Some(top) = self.pending.pop_if(|top| match top {
-            Pending::Name(Spelling { start, .. }) | Pending::Element { start, .. } => *start >= from,
+            Pending::Name(Spelling { start, .. }) | Pending::Element { start, .. } => {
+                *start >= from
+            }
         }) {
             if let Pending::Element { name, .. } = top {
                 self.open_elements[name] -= 1;

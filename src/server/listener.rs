@@ -38,18 +38,29 @@ pub fn raise_file_limit() {
 impl Listener {
     pub fn bind(setting: &str, address: SocketAddr) -> anyhow::Result<Self> {
         let listen = || {
-            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            let socket = if address.is_ipv4() {
+                TcpSocket::new_v4()
+            } else {
+                TcpSocket::new_v6()
+            }?;
             socket.set_reuseaddr(true)?;
             // While the port is still to be chosen, this could choose one that is in use.
             socket.set_reuseport(address.port() != 0)?;
             socket.bind(address)?;
             socket.set_reuseport(true)?;
-            std::io::Result::Ok(Self { address: socket.local_addr()?, socket: socket.listen(4096)? })
+            std::io::Result::Ok(Self {
+                address: socket.local_addr()?,
+                socket: socket.listen(4096)?,
+            })
         };
         listen().with_context(|| format!("{setting}: cannot listen on {address}"))
     }
 
-    pub async fn accept_until(self, stop: impl Future<Output = ()>, accepted: impl Fn(TcpStream, SocketAddr)) {
+    pub async fn accept_until(
+        self,
+        stop: impl Future<Output = ()>,
+        accepted: impl Fn(TcpStream, SocketAddr),
+    ) {
         let mut stop = pin!(stop);
         loop {
             tokio::select! {
@@ -65,9 +76,14 @@ impl Listener {
             }
         }
         // Closing would reset the connections that the kernel has already taken for this socket.
-        let Ok(socket) = self.socket.into_std() else { return };
+        let Ok(socket) = self.socket.into_std() else {
+            return;
+        };
         while let Ok((tcp, peer)) = socket.accept() {
-            if let Ok(tcp) = tcp.set_nonblocking(true).and_then(|()| TcpStream::from_std(tcp)) {
+            if let Ok(tcp) = tcp
+                .set_nonblocking(true)
+                .and_then(|()| TcpStream::from_std(tcp))
+            {
                 accepted(tcp, peer);
             }
         }
@@ -80,9 +96,13 @@ impl Listener {
     {
         let places = Arc::new(Semaphore::new(MOST_SIDE_CONNECTIONS));
         let accepted = |tcp: TcpStream, _| {
-            let Ok(place) = places.clone().try_acquire_owned() else { return };
+            let Ok(place) = places.clone().try_acquire_owned() else {
+                return;
+            };
             let mut builder = http1::Builder::new();
-            builder.timer(TokioTimer::new()).header_read_timeout(app.setup.load().config.limits.handshake);
+            builder
+                .timer(TokioTimer::new())
+                .header_read_timeout(app.setup.load().config.limits.handshake);
             let app = app.clone();
             let service = service_fn(move |request| {
                 let response = handle(app.clone(), request);
@@ -90,7 +110,10 @@ impl Listener {
             });
             tcp.set_nodelay(true).ok();
             tokio::spawn(async move {
-                builder.serve_connection(TokioIo::new(tcp), service).await.ok();
+                builder
+                    .serve_connection(TokioIo::new(tcp), service)
+                    .await
+                    .ok();
                 drop(place);
             });
         };

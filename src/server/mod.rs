@@ -33,17 +33,32 @@ pub struct Server {
 impl Server {
     pub async fn start(config: Config) -> anyhow::Result<Self> {
         let hangup = signal(SignalKind::hangup())?;
-        let stop = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+        let stop = [
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+        ];
         listener::raise_file_limit();
-        let traces = config.telemetry.otlp.as_ref().map(|collector| Traces::start(collector.expose())).transpose()?;
-        let mut app = App { traces, ..App::new(config)? };
+        let traces = config
+            .telemetry
+            .otlp
+            .as_ref()
+            .map(|collector| Traces::start(collector.expose()))
+            .transpose()?;
+        let mut app = App {
+            traces,
+            ..App::new(config)?
+        };
         let setup = app.setup.load_full();
         let config = &setup.config;
         reload::inspect(&setup, None).await?;
 
         let clients = Listener::bind("listen", config.listen)?;
         let admin = Listener::bind("admin.listen", config.admin_listen)?;
-        let broker = config.broker.as_ref().map(|broker| Listener::bind("broker.listen", broker.listen)).transpose()?;
+        let broker = config
+            .broker
+            .as_ref()
+            .map(|broker| Listener::bind("broker.listen", broker.listen))
+            .transpose()?;
         let address = clients.address;
         app.broker_address = broker.as_ref().map(|broker| broker.address);
         let app = Arc::new(app);
@@ -64,9 +79,20 @@ impl Server {
         tokio::spawn(safe::keep_fresh(app.clone(), safe_changed.clone()));
         let shared = app.clone();
         let accepting = tokio::spawn(async move {
-            clients.accept_until(shared.draining.cancelled(), |tcp, peer| proxy::accept(&shared, tcp, peer.ip())).await;
+            clients
+                .accept_until(shared.draining.cancelled(), |tcp, peer| {
+                    proxy::accept(&shared, tcp, peer.ip())
+                })
+                .await;
         });
-        Ok(Self { app, address, accepting, safe_changed, hangup, stop })
+        Ok(Self {
+            app,
+            address,
+            accepting,
+            safe_changed,
+            hangup,
+            stop,
+        })
     }
 
     /// Serves until SIGTERM or SIGINT, then drains. A second such signal ends the drain.
@@ -87,9 +113,14 @@ impl Server {
             () = either(&mut self.stop) => {}
         }
         if !app.connections.is_empty() {
-            tracing::warn!(connections = app.connections.len(), "the drain is over; closing what is still open");
+            tracing::warn!(
+                connections = app.connections.len(),
+                "the drain is over; closing what is still open"
+            );
             app.out_of_time.cancel();
-            timeout(Duration::from_secs(1), app.connections.wait()).await.ok();
+            timeout(Duration::from_secs(1), app.connections.wait())
+                .await
+                .ok();
         }
         if let Some(traces) = &app.traces {
             traces.flush().await;

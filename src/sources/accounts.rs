@@ -61,7 +61,11 @@ impl Accounts {
         }
     }
 
-    pub async fn find(&self, claimed: &AccountId, deadline: Instant) -> Result<Option<Account>, Failure> {
+    pub async fn find(
+        &self,
+        claimed: &AccountId,
+        deadline: Instant,
+    ) -> Result<Option<Account>, Failure> {
         let id = self.database.settings.stored_form(claimed);
         let id = Some(id.as_str());
         let mut plan = self.plan(deadline).await?;
@@ -75,7 +79,11 @@ impl Accounts {
         let row = match rows.as_slice() {
             [] => None,
             [row] => Some(row),
-            _ => return Err(Failure::Shape("it returned more than one row for an account".into())),
+            _ => {
+                return Err(Failure::Shape(
+                    "it returned more than one row for an account".into(),
+                ));
+            }
         };
         // Hidden rows look like no account, no owner or no receipts. Only then is it worth asking.
         let could_be_hidden = row.is_none_or(|row| {
@@ -88,16 +96,32 @@ impl Accounts {
         row.map(account).transpose()
     }
 
-    async fn select(&self, sql: &str, id: Option<&str>, deadline: Instant) -> Result<Vec<Row>, Failure> {
+    async fn select(
+        &self,
+        sql: &str,
+        id: Option<&str>,
+        deadline: Instant,
+    ) -> Result<Vec<Row>, Failure> {
         let parameters = &[id, Some(&self.enough)];
-        self.database.run(Job::Query { sql, parameters, most_rows: 2 }, deadline).await
+        self.database
+            .run(
+                Job::Query {
+                    sql,
+                    parameters,
+                    most_rows: 2,
+                },
+                deadline,
+            )
+            .await
     }
 
     async fn plan(&self, deadline: Instant) -> Result<Arc<Plan>, Failure> {
         if let Some(plan) = self.plan.load_full() {
             return Ok(plan);
         }
-        let _alone = timeout_at(deadline, self.planning.lock()).await.map_err(|_| Failure::TimedOut)?;
+        let _alone = timeout_at(deadline, self.planning.lock())
+            .await
+            .map_err(|_| Failure::TimedOut)?;
         if let Some(plan) = self.plan.load_full() {
             return Ok(plan);
         }
@@ -112,19 +136,35 @@ impl Accounts {
     async fn fit(&self, deadline: Instant) -> Result<Plan, Failure> {
         let (sql, lacks_style_column) = match &self.database.settings.query {
             Some(sql) => {
-                let described = self.database.run(Job::Describe { sql, most_parameters: 2 }, deadline).await?;
+                let described = self
+                    .database
+                    .run(
+                        Job::Describe {
+                            sql,
+                            most_parameters: 2,
+                        },
+                        deadline,
+                    )
+                    .await?;
                 described.iter().try_for_each(check_columns)?;
                 self.select(sql, None, deadline).await?;
                 (sql.clone(), false)
             }
             None => self.fit_default(deadline).await?,
         };
-        Ok(Plan { tables: Tables::of(&sql, &self.database, deadline).await?, sql, lacks_style_column })
+        Ok(Plan {
+            tables: Tables::of(&sql, &self.database, deadline).await?,
+            sql,
+            lacks_style_column,
+        })
     }
 
     /// The fullest form of the query that runs, and whether it lacks the style.
     async fn fit_default(&self, deadline: Instant) -> Result<(String, bool), Failure> {
-        for columns in [", u.communication_style AS style, u.name", ", u.communication_style AS style"] {
+        for columns in [
+            ", u.communication_style AS style, u.name",
+            ", u.communication_style AS style",
+        ] {
             let sql = default_query(&self.enough, columns);
             match self.select(&sql, None, deadline).await {
                 Ok(_) => return Ok((sql, false)),
@@ -142,13 +182,17 @@ impl Accounts {
     /// Finds the faults that would fail every look-up.
     pub async fn inspect(&self) -> Result<Arc<Plan>, Failure> {
         let plan = self.plan(self.database.deadline()).await?;
-        plan.tables.ensure_visible(&self.database, self.database.deadline()).await?;
+        plan.tables
+            .ensure_visible(&self.database, self.database.deadline())
+            .await?;
         Ok(plan)
     }
 
     /// Tables that show some rows, under a policy that may hide others.
     pub async fn partly_hidden(&self, plan: &Plan) -> Result<Vec<String>, Failure> {
-        plan.tables.in_doubt(&self.database, self.database.deadline()).await
+        plan.tables
+            .in_doubt(&self.database, self.database.deadline())
+            .await
     }
 
     /// Tables that the query can only read from end to end, for want of an index.
@@ -161,22 +205,45 @@ fn check_columns(described: &Row) -> Result<(), Failure> {
     type Fits = fn(&Cell) -> bool;
     let is_text: Fits = |cell| matches!(cell, Cell::Text(_));
     let columns: [(&str, bool, Fits, &str); 6] = [
-        ("account_id", true, |cell| matches!(cell, Cell::Text(_) | Cell::Integer(_)), "text, a UUID or an integer"),
-        ("created_at", true, |cell| matches!(cell, Cell::Time(_)), "a timestamp or a date"),
-        ("interactions", true, |cell| matches!(cell, Cell::Integer(_)), "an integer (cast it with ::bigint)"),
+        (
+            "account_id",
+            true,
+            |cell| matches!(cell, Cell::Text(_) | Cell::Integer(_)),
+            "text, a UUID or an integer",
+        ),
+        (
+            "created_at",
+            true,
+            |cell| matches!(cell, Cell::Time(_)),
+            "a timestamp or a date",
+        ),
+        (
+            "interactions",
+            true,
+            |cell| matches!(cell, Cell::Integer(_)),
+            "an integer (cast it with ::bigint)",
+        ),
         ("wallet", false, is_text, "text"),
         ("style", false, is_text, "text"),
         ("name", false, is_text, "text"),
     ];
     let faults: Vec<String> = columns
         .into_iter()
-        .filter_map(|(name, required, fits, expected)| match described.get(name) {
-            None if required => Some(format!("it has no column `{name}`")),
-            Some(cell) if *cell != Cell::Null && !fits(cell) => Some(format!("`{name}` must be {expected}")),
-            _ => None,
-        })
+        .filter_map(
+            |(name, required, fits, expected)| match described.get(name) {
+                None if required => Some(format!("it has no column `{name}`")),
+                Some(cell) if *cell != Cell::Null && !fits(cell) => {
+                    Some(format!("`{name}` must be {expected}"))
+                }
+                _ => None,
+            },
+        )
         .collect();
-    if faults.is_empty() { Ok(()) } else { Err(Failure::Shape(faults.join("; "))) }
+    if faults.is_empty() {
+        Ok(())
+    } else {
+        Err(Failure::Shape(faults.join("; ")))
+    }
 }
 
 fn account(row: &Row) -> Result<Account, Failure> {

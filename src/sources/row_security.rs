@@ -48,26 +48,48 @@ impl Tables {
                AND has_any_column_privilege(relation, 'SELECT') ORDER BY 1;
              DEALLOCATE context_proxy_tables"
         );
-        Ok(Self(names(&database.run(Job::Script(&script), deadline).await?).join("\n")))
+        Ok(Self(
+            names(&database.run(Job::Script(&script), deadline).await?).join("\n"),
+        ))
     }
 
-    pub async fn in_doubt(&self, database: &Database, deadline: Instant) -> Result<Vec<String>, Failure> {
+    pub async fn in_doubt(
+        &self,
+        database: &Database,
+        deadline: Instant,
+    ) -> Result<Vec<String>, Failure> {
         if self.0.is_empty() {
             return Ok(Vec::new());
         }
-        let job = Job::Query { sql: IN_DOUBT, parameters: &[Some(&self.0)], most_rows: usize::MAX };
+        let job = Job::Query {
+            sql: IN_DOUBT,
+            parameters: &[Some(&self.0)],
+            most_rows: usize::MAX,
+        };
         Ok(names(&database.run(job, deadline).await?))
     }
 
     /// A policy with a condition may still be right, so a table counts as hidden only if no row shows.
-    pub async fn ensure_visible(&self, database: &Database, deadline: Instant) -> Result<(), Failure> {
+    pub async fn ensure_visible(
+        &self,
+        database: &Database,
+        deadline: Instant,
+    ) -> Result<(), Failure> {
         let mut hidden = Vec::new();
         for table in self.in_doubt(database, deadline).await? {
             let any_row = format!("SELECT 'visible'::text FROM {table} LIMIT 1");
-            if database.run(Job::Script(&any_row), deadline).await?.is_empty() {
+            if database
+                .run(Job::Script(&any_row), deadline)
+                .await?
+                .is_empty()
+            {
                 hidden.push(table);
             }
         }
-        if hidden.is_empty() { Ok(()) } else { Err(Failure::Hidden(hidden.join(", "))) }
+        if hidden.is_empty() {
+            Ok(())
+        } else {
+            Err(Failure::Hidden(hidden.join(", ")))
+        }
     }
 }

@@ -19,18 +19,29 @@ pub async fn owners(safe: &Safe) -> anyhow::Result<HashSet<Wallet>> {
         "params": [{"to": safe.address.expose(), "data": GET_OWNERS}, "latest"]});
     let request = web::with_json(web::request(Method::POST, safe.rpc.expose()), &call)?;
     let response = web::send(request, Duration::from_secs(10)).await?;
-    ensure!(response.status().is_success(), "the RPC endpoint answered {}", response.status());
-    let answer: Value = serde_json::from_slice(response.body()).context("the RPC endpoint's answer is not JSON")?;
-    let result = answer["result"]
-        .as_str()
-        .with_context(|| format!("RPC error {}", answer["error"]["code"].as_i64().unwrap_or(0)))?;
-    decode(result).context("the answer is not a list of owners; is trust.safe.address a Safe on this chain?")
+    ensure!(
+        response.status().is_success(),
+        "the RPC endpoint answered {}",
+        response.status()
+    );
+    let answer: Value =
+        serde_json::from_slice(response.body()).context("the RPC endpoint's answer is not JSON")?;
+    let result = answer["result"].as_str().with_context(|| {
+        format!(
+            "RPC error {}",
+            answer["error"]["code"].as_i64().unwrap_or(0)
+        )
+    })?;
+    decode(result)
+        .context("the answer is not a list of owners; is trust.safe.address a Safe on this chain?")
 }
 
 /// The ABI's `address[]`: 32-byte words holding an offset, a count and the addresses. A Safe always
 /// has an owner, so an empty list is a failure too.
 pub fn decode(result: &str) -> Option<HashSet<Wallet>> {
-    let hex = result.strip_prefix("0x").filter(|hex| hex.bytes().all(|digit| digit.is_ascii_hexdigit()))?;
+    let hex = result
+        .strip_prefix("0x")
+        .filter(|hex| hex.bytes().all(|digit| digit.is_ascii_hexdigit()))?;
     let ([offset, count, addresses @ ..], []) = hex.as_bytes().as_chunks::<64>() else {
         return None;
     };
@@ -38,7 +49,11 @@ pub fn decode(result: &str) -> Option<HashSet<Wallet>> {
     if number(offset)? != 32 || number(count)? != addresses.len() || addresses.is_empty() {
         return None;
     }
-    let wallet =
-        |word: &[u8; 64]| Some(Wallet::new(&format!("0x{}", str::from_utf8(word.strip_prefix(&[b'0'; 24])?).ok()?)));
+    let wallet = |word: &[u8; 64]| {
+        Some(Wallet::new(&format!(
+            "0x{}",
+            str::from_utf8(word.strip_prefix(&[b'0'; 24])?).ok()?
+        )))
+    };
     addresses.iter().map(wallet).collect()
 }

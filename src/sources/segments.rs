@@ -33,7 +33,12 @@ pub struct Content {
 impl Content {
     pub fn wrapped(&self, segment: &Segment, injected_at: DateTime<Utc>) -> String {
         let (volatile, last_modified) = (segment.volatile, self.last_modified);
-        self.text.wrapped(&Provenance { source: &segment.name, injected_at, volatile, last_modified })
+        self.text.wrapped(&Provenance {
+            source: &segment.name,
+            injected_at,
+            volatile,
+            last_modified,
+        })
     }
 }
 
@@ -51,7 +56,9 @@ pub struct Segments {
 
 impl Default for Segments {
     fn default() -> Self {
-        Self { pages: Mutex::new(LruCache::sparse(REMEMBERED_PAGES)) }
+        Self {
+            pages: Mutex::new(LruCache::sparse(REMEMBERED_PAGES)),
+        }
     }
 }
 
@@ -69,19 +76,42 @@ impl Segments {
             (Source::File(path), _) => {
                 let (path, max_chars) = (path.clone(), segment.max_chars);
                 let reading = tokio::task::spawn_blocking(move || read_file(&path, max_chars));
-                tokio::time::timeout_at(deadline, reading).await.context("the file was not read in time")??
+                tokio::time::timeout_at(deadline, reading)
+                    .await
+                    .context("the file was not read in time")??
             }
             (Source::Query { sql, .. }, Some(account)) => {
-                let parameters: Vec<_> = [Some(account.as_str())].iter().chain(arguments).copied().collect();
-                let rows =
-                    database.run(Job::Query { sql, parameters: &parameters, most_rows: MOST_ROWS }, deadline).await?;
-                let mut lines: Vec<String> = rows.iter().filter_map(|row| row.first()?.text()).collect();
+                let parameters: Vec<_> = [Some(account.as_str())]
+                    .iter()
+                    .chain(arguments)
+                    .copied()
+                    .collect();
+                let rows = database
+                    .run(
+                        Job::Query {
+                            sql,
+                            parameters: &parameters,
+                            most_rows: MOST_ROWS,
+                        },
+                        deadline,
+                    )
+                    .await?;
+                let mut lines: Vec<String> =
+                    rows.iter().filter_map(|row| row.first()?.text()).collect();
                 rows.iter().try_for_each(|row| check_text(row.first()))?;
                 lines.extend((rows.len() == MOST_ROWS).then(|| CUT.to_owned()));
-                let last_modified = rows.iter().filter_map(|row| row.get("last_modified")?.time()).max();
-                Ok(Content { text: masked(&lines.join("\n"), segment.max_chars), last_modified })
+                let last_modified = rows
+                    .iter()
+                    .filter_map(|row| row.get("last_modified")?.time())
+                    .max();
+                Ok(Content {
+                    text: masked(&lines.join("\n"), segment.max_chars),
+                    last_modified,
+                })
             }
-            (Source::Url(template), Some(account)) => self.fetch(segment, template.expose(), account).await,
+            (Source::Url(template), Some(account)) => {
+                self.fetch(segment, template.expose(), account).await
+            }
             (Source::Query { .. } | Source::Url(_), None) => Ok(Content::default()),
         }
     }
@@ -90,26 +120,53 @@ impl Segments {
     pub async fn inspect(&self, segment: &Segment, database: &Database) -> anyhow::Result<()> {
         let nobody = AccountId::new("00000000-0000-0000-0000-000000000000");
         if let Source::Query { sql, parameters } = &segment.source {
-            let job = Job::Describe { sql, most_parameters: 1 + parameters.len() };
-            database.run(job, database.deadline()).await?.iter().try_for_each(|row| check_text(row.first()))?;
-            let tables = super::row_security::Tables::of(sql, database, database.deadline()).await?;
+            let job = Job::Describe {
+                sql,
+                most_parameters: 1 + parameters.len(),
+            };
+            database
+                .run(job, database.deadline())
+                .await?
+                .iter()
+                .try_for_each(|row| check_text(row.first()))?;
+            let tables =
+                super::row_security::Tables::of(sql, database, database.deadline()).await?;
             tables.ensure_visible(database, database.deadline()).await?;
         }
-        self.read(segment, nobody.as_ref(), &vec![None; segment.parameters().len()], database).await.map(drop)
+        self.read(
+            segment,
+            nobody.as_ref(),
+            &vec![None; segment.parameters().len()],
+            database,
+        )
+        .await
+        .map(drop)
     }
 
-    async fn fetch(&self, segment: &Segment, template: &str, account: &AccountId) -> anyhow::Result<Content> {
-        let encoded: String = form_urlencoded::byte_serialize(account.as_str().as_bytes()).collect();
+    async fn fetch(
+        &self,
+        segment: &Segment,
+        template: &str,
+        account: &AccountId,
+    ) -> anyhow::Result<Content> {
+        let encoded: String =
+            form_urlencoded::byte_serialize(account.as_str().as_bytes()).collect();
         let mut url = Url::parse(&template.replace("{account}", &encoded))?;
         if !template.contains("{account}") {
-            url.query_pairs_mut().append_pair("account", account.as_str());
+            url.query_pairs_mut()
+                .append_pair("account", account.as_str());
         }
         let key = (segment.name.clone(), account.clone());
         let known = self.pages().get(&key).cloned();
         let mut request = web::request(Method::GET, &url);
         match &known {
-            Some(Page { etag: Some(etag), .. }) => request = request.header(IF_NONE_MATCH, etag),
-            Some(Page { last_modified: Some(time), .. }) => request = request.header(IF_MODIFIED_SINCE, time),
+            Some(Page {
+                etag: Some(etag), ..
+            }) => request = request.header(IF_NONE_MATCH, etag),
+            Some(Page {
+                last_modified: Some(time),
+                ..
+            }) => request = request.header(IF_MODIFIED_SINCE, time),
             _ => {}
         }
         let response = web::send(request.body(Bytes::new())?, segment.timeout).await?;
@@ -118,12 +175,25 @@ impl Segments {
             (status, _) if status.is_success() => {}
             (status, _) => bail!(UrlAnswered(status)),
         }
-        let [etag, last_modified] = [ETAG, LAST_MODIFIED].map(|name| response.headers().get(name).cloned());
-        let time = last_modified.as_ref().and_then(|time| DateTime::parse_from_rfc2822(time.to_str().ok()?).ok());
+        let [etag, last_modified] =
+            [ETAG, LAST_MODIFIED].map(|name| response.headers().get(name).cloned());
+        let time = last_modified
+            .as_ref()
+            .and_then(|time| DateTime::parse_from_rfc2822(time.to_str().ok()?).ok());
         let text = masked(&web::text(&response), segment.max_chars);
-        let content = Content { text, last_modified: time.map(|time| time.to_utc()) };
+        let content = Content {
+            text,
+            last_modified: time.map(|time| time.to_utc()),
+        };
         if etag.is_some() || last_modified.is_some() {
-            self.pages().put(key, Page { etag, last_modified, content: content.clone() });
+            self.pages().put(
+                key,
+                Page {
+                    etag,
+                    last_modified,
+                    content: content.clone(),
+                },
+            );
         } else {
             self.pages().pop(&key);
         }
@@ -142,7 +212,9 @@ pub struct UrlAnswered(pub StatusCode);
 fn check_text(first_column: Option<&Cell>) -> Result<(), Failure> {
     match first_column {
         Some(Cell::Text(_) | Cell::Integer(_) | Cell::Real(_) | Cell::Null) => Ok(()),
-        _ => Err(Failure::Shape("its first column must be text; cast it with ::text".into())),
+        _ => Err(Failure::Shape(
+            "its first column must be text; cast it with ::text".into(),
+        )),
     }
 }
 
@@ -160,14 +232,31 @@ fn masked(text: &str, max_chars: usize) -> Text {
 /// Opened by name every time, so that a rename or a swapped symlink shows at once.
 fn read_file(path: &Path, max_chars: usize) -> anyhow::Result<Content> {
     let cannot_read = || format!("cannot read {}", path.display());
-    ensure!(path.metadata().with_context(cannot_read)?.is_file(), "{} is not a regular file", path.display());
+    ensure!(
+        path.metadata().with_context(cannot_read)?.is_file(),
+        "{} is not a regular file",
+        path.display()
+    );
     let file = File::open(path).with_context(cannot_read)?;
     let metadata = file.metadata()?;
     let mut bytes = Vec::new();
-    file.take(bytes_for(max_chars) as u64).read_to_end(&mut bytes).with_context(cannot_read)?;
-    let mark = if bytes.len() == bytes_for(max_chars) { CUT } else { "" };
+    file.take(bytes_for(max_chars) as u64)
+        .read_to_end(&mut bytes)
+        .with_context(cannot_read)?;
+    let mark = if bytes.len() == bytes_for(max_chars) {
+        CUT
+    } else {
+        ""
+    };
     let text = Text::trusted(&format!("{}\n{mark}", config::decode_text(&bytes))).within(max_chars);
-    let since_epoch = metadata.modified().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
-    let last_modified = since_epoch.and_then(|time| DateTime::from_timestamp(time.as_secs().try_into().ok()?, 0));
-    Ok(Content { text, last_modified })
+    let since_epoch = metadata
+        .modified()
+        .ok()
+        .and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+    let last_modified =
+        since_epoch.and_then(|time| DateTime::from_timestamp(time.as_secs().try_into().ok()?, 0));
+    Ok(Content {
+        text,
+        last_modified,
+    })
 }

@@ -15,7 +15,8 @@ pub const LOST_SCOPES: &str = "the gateway granted a client none of the scopes i
 pub const GATEWAY_DOWN: &str =
     "the gateway cannot be reached; check that it is running, and gateway.url and gateway.ca";
 
-pub const CANNOT_ACCEPT: &str = "cannot accept connections; raise the limit on open files or lower limits.connections";
+pub const CANNOT_ACCEPT: &str =
+    "cannot accept connections; raise the limit on open files or lower limits.connections";
 
 /// Logs a hint at most once a minute, however often its fault recurs.
 pub fn log(hint: &'static str, error: Option<String>) {

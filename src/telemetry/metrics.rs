@@ -42,65 +42,138 @@ impl Metrics {
         // From 100 µs to 3.3 s.
         let seconds = || Histogram::new(exponential_buckets(0.0001, 2.0, 16));
         let metrics = Self {
-            runs: register(all, "runs", "Users' turns, by outcome and tier", Family::default()),
-            refusals: register(all, "refusals", "Requests that were not forwarded, by cause", Family::default()),
+            runs: register(
+                all,
+                "runs",
+                "Users' turns, by outcome and tier",
+                Family::default(),
+            ),
+            refusals: register(
+                all,
+                "refusals",
+                "Requests that were not forwarded, by cause",
+                Family::default(),
+            ),
             styles_left_out: register(
                 all,
                 "styles_left_out",
                 "Styles kept out of a block, by reason",
                 Family::default(),
             ),
-            segments: register(all, "segments", "Segments offered to runs, by name and outcome", Family::default()),
+            segments: register(
+                all,
+                "segments",
+                "Segments offered to runs, by name and outcome",
+                Family::default(),
+            ),
             broker_calls: register(
                 all,
                 "broker_calls",
                 "Calls to the broker, by operation and status",
                 Family::default(),
             ),
-            reloads: register(all, "reloads", "Reloads of the configuration, by outcome", Family::default()),
-            forgeries: register(all, "forgeries_removed", "Reserved tags taken out of requests", Counter::default()),
+            reloads: register(
+                all,
+                "reloads",
+                "Reloads of the configuration, by outcome",
+                Family::default(),
+            ),
+            forgeries: register(
+                all,
+                "forgeries_removed",
+                "Reserved tags taken out of requests",
+                Counter::default(),
+            ),
             lookup_failures: register(
                 all,
                 "lookup_failures",
                 "Look-ups that failed, refused or not",
                 Counter::default(),
             ),
-            lookup_seconds: register(all, "lookup_seconds", "Time to look an account up", seconds()),
-            added_seconds: register(all, "added_seconds", "Time from a turn's arrival to its forwarding", seconds()),
-            open_sockets: register(all, "open_sockets", "WebSockets being relayed", Gauge::default()),
-            safe_failures: register(all, "safe_read_failures", "Failed reads of the Safe's owners", Counter::default()),
-            safe_owners: register(all, "safe_owners", "Owners in the last good read of the Safe", Gauge::default()),
-            safe_read_at: register(all, "safe_read_timestamp_seconds", "When that read was", Gauge::default()),
+            lookup_seconds: register(
+                all,
+                "lookup_seconds",
+                "Time to look an account up",
+                seconds(),
+            ),
+            added_seconds: register(
+                all,
+                "added_seconds",
+                "Time from a turn's arrival to its forwarding",
+                seconds(),
+            ),
+            open_sockets: register(
+                all,
+                "open_sockets",
+                "WebSockets being relayed",
+                Gauge::default(),
+            ),
+            safe_failures: register(
+                all,
+                "safe_read_failures",
+                "Failed reads of the Safe's owners",
+                Counter::default(),
+            ),
+            safe_owners: register(
+                all,
+                "safe_owners",
+                "Owners in the last good read of the Safe",
+                Gauge::default(),
+            ),
+            safe_read_at: register(
+                all,
+                "safe_read_timestamp_seconds",
+                "When that read was",
+                Gauge::default(),
+            ),
             registry,
         };
         // Prometheus sees no increase in a series that first appears at 1, and alerts rest on these.
         for outcome in ["ok", "failed"] {
             metrics.reloads.get_or_create_owned(&[("outcome", outcome)]);
         }
-        for cause in ["lookup_failed", "segment_failed", "gateway_down", "too_many_connections"] {
+        for cause in [
+            "lookup_failed",
+            "segment_failed",
+            "gateway_down",
+            "too_many_connections",
+        ] {
             metrics.refusals.get_or_create_owned(&[("cause", cause)]);
         }
         metrics
     }
 
     pub fn count_run(&self, outcome: &'static str, tier: &'static str) {
-        self.runs.get_or_create(&[("outcome", outcome), ("tier", tier)]).inc();
+        self.runs
+            .get_or_create(&[("outcome", outcome), ("tier", tier)])
+            .inc();
     }
 
     pub fn count_refusal(&self, refusal: &Refusal) {
-        self.refusals.get_or_create(&[("cause", refusal.cause())]).inc();
+        self.refusals
+            .get_or_create(&[("cause", refusal.cause())])
+            .inc();
     }
 
     pub fn count_style_left_out(&self, reason: LeftOut) {
-        self.styles_left_out.get_or_create(&[("reason", reason.name())]).inc();
+        self.styles_left_out
+            .get_or_create(&[("reason", reason.name())])
+            .inc();
     }
 
     pub fn count_segment(&self, name: &str, outcome: &str) {
-        self.segments.get_or_create(&[("name", name.into()), ("outcome", outcome.into())]).inc();
+        self.segments
+            .get_or_create(&[("name", name.into()), ("outcome", outcome.into())])
+            .inc();
     }
 
     pub fn count_broker_call(&self, operation: &str, status: u16) {
-        self.broker_calls.get_or_create(&[("operation", operation.into()), ("status", status.to_string())]).inc();
+        self.broker_calls
+            .get_or_create(&[
+                ("operation", operation.into()),
+                ("status", status.to_string()),
+            ])
+            .inc();
     }
 
     pub fn count_reload(&self, outcome: &'static str) {

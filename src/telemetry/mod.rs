@@ -22,12 +22,20 @@ pub use traces::Traces;
 
 pub fn start_logging(settings: &config::Telemetry) {
     // Libraries log requests, parameters and URLs, so only this crate's lines are let through.
-    let filter = Targets::new().with_default(LevelFilter::OFF).with_target(env!("CARGO_CRATE_NAME"), settings.level);
+    let filter = Targets::new()
+        .with_default(LevelFilter::OFF)
+        .with_target(env!("CARGO_CRATE_NAME"), settings.level);
     let lines = if settings.json_logs.unwrap_or(!stderr().is_terminal()) {
         json_lines::JsonLines.boxed()
     } else {
-        let text = fmt::layer().with_writer(stderr).with_target(false).log_internal_errors(false);
+        let text = fmt::layer()
+            .with_writer(stderr)
+            .with_target(false)
+            .log_internal_errors(false);
         text.with_ansi(stderr().is_terminal()).boxed()
     };
-    tracing_subscriber::registry().with(lines).with(filter).init();
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(filter)
+        .init();
 }

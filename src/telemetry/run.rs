@@ -73,7 +73,8 @@ impl Run {
     }
 
     fn write(&self, app: &App, added: Duration) {
-        app.metrics.count_run(self.outcome.name(), self.tier.map_or("none", Tier::name));
+        app.metrics
+            .count_run(self.outcome.name(), self.tier.map_or("none", Tier::name));
         app.metrics.added_seconds.observe(added.as_secs_f64());
         tracing::info!(
             account = self.account.as_ref().map(AccountId::as_str),

@@ -32,31 +32,55 @@ impl Traces {
     pub fn start(collector: &Url) -> anyhow::Result<Self> {
         let mut endpoint = collector.clone();
         if !endpoint.path().ends_with("/v1/traces") {
-            endpoint.set_path(&format!("{}/v1/traces", collector.path().trim_end_matches('/')));
+            endpoint.set_path(&format!(
+                "{}/v1/traces",
+                collector.path().trim_end_matches('/')
+            ));
         }
-        let exporter = SpanExporter::builder().with_http().with_http_client(OnRuntime(Handle::current()));
+        let exporter = SpanExporter::builder()
+            .with_http()
+            .with_http_client(OnRuntime(Handle::current()));
         let provider = SdkTracerProvider::builder()
             .with_batch_exporter(exporter.with_endpoint(endpoint).build()?)
             .with_resource(Resource::builder().with_service_name(NAME).build())
             .build();
-        Ok(Self { tracer: provider.tracer(NAME), provider })
+        Ok(Self {
+            tracer: provider.tracer(NAME),
+            provider,
+        })
     }
 
     pub fn record(&self, run: &Run, lasted: Duration) {
-        let carrier: HashMap<_, _> =
-            run.traceparent.iter().map(|value| ("traceparent".to_owned(), value.clone())).collect();
+        let carrier: HashMap<_, _> = run
+            .traceparent
+            .iter()
+            .map(|value| ("traceparent".to_owned(), value.clone()))
+            .collect();
         let attributes = [
             ("context_proxy.method", Some(run.method)),
             ("context_proxy.outcome", Some(run.outcome.name())),
             ("context_proxy.cause", run.cause),
             ("context_proxy.tier", run.tier.map(Tier::name)),
-            ("context_proxy.account", run.account.as_ref().map(|account| account.as_str())),
+            (
+                "context_proxy.account",
+                run.account.as_ref().map(|account| account.as_str()),
+            ),
             ("context_proxy.run_id", run.run_id.as_deref()),
         ];
-        let attributes = attributes.into_iter().filter_map(|(key, value)| Some(KeyValue::new(key, value?.to_owned())));
-        let builder = self.tracer.span_builder("context-proxy run").with_kind(SpanKind::Server);
-        let builder = builder.with_start_time(SystemTime::now() - lasted).with_attributes(attributes);
-        let mut span = builder.start_with_context(&self.tracer, &TraceContextPropagator::new().extract(&carrier));
+        let attributes = attributes
+            .into_iter()
+            .filter_map(|(key, value)| Some(KeyValue::new(key, value?.to_owned())));
+        let builder = self
+            .tracer
+            .span_builder("context-proxy run")
+            .with_kind(SpanKind::Server);
+        let builder = builder
+            .with_start_time(SystemTime::now() - lasted)
+            .with_attributes(attributes);
+        let mut span = builder.start_with_context(
+            &self.tracer,
+            &TraceContextPropagator::new().extract(&carrier),
+        );
         if run.outcome == Outcome::Refused {
             span.set_status(Status::error(run.cause.unwrap_or_default()));
         }
@@ -65,7 +89,9 @@ impl Traces {
 
     pub async fn flush(&self) {
         let provider = self.provider.clone();
-        tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(Duration::from_secs(3))).await.ok();
+        tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(Duration::from_secs(3)))
+            .await
+            .ok();
     }
 }
 
@@ -76,7 +102,10 @@ struct OnRuntime(Handle);
 #[async_trait::async_trait]
 impl HttpClient for OnRuntime {
     async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
-        let response = self.0.spawn(web::send(request, Duration::from_secs(10))).await?;
+        let response = self
+            .0
+            .spawn(web::send(request, Duration::from_secs(10)))
+            .await?;
         match &response {
             Ok(response) if response.status().is_success() => {}
             Ok(response) => hints::log(EXPORT_FAILED, Some(response.status().to_string())),

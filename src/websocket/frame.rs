@@ -48,7 +48,8 @@ impl Header {
             10 => Opcode::Pong,
             _ => return Err(Violation::Protocol("reserved bits or opcode")),
         };
-        let (is_final, is_masked, short_size) = (first & 0x80 != 0, second & 0x80 != 0, second & 0x7f);
+        let (is_final, is_masked, short_size) =
+            (first & 0x80 != 0, second & 0x80 != 0, second & 0x7f);
         if is_masked != (sender == Sender::Client) {
             return Err(Violation::Protocol("wrong masking"));
         }
@@ -56,14 +57,28 @@ impl Header {
             return Err(Violation::Protocol("control frame too long or fragmented"));
         }
         let sized = match short_size {
-            126 => rest.split_first_chunk().map(|(size, rest)| (u16::from_be_bytes(*size).into(), rest)),
-            127 => rest.split_first_chunk().map(|(size, rest)| (u64::from_be_bytes(*size), rest)),
+            126 => rest
+                .split_first_chunk()
+                .map(|(size, rest)| (u16::from_be_bytes(*size).into(), rest)),
+            127 => rest
+                .split_first_chunk()
+                .map(|(size, rest)| (u64::from_be_bytes(*size), rest)),
             size => Some((size.into(), rest)),
         };
         Ok(sized.and_then(|(payload_size, rest)| {
-            let mask = if is_masked { Some(*rest.first_chunk()?) } else { None };
+            let mask = if is_masked {
+                Some(*rest.first_chunk()?)
+            } else {
+                None
+            };
             let size = bytes.len() - rest.len() + mask.map_or(0, |mask| mask.len());
-            Some(Self { opcode, is_final, mask, size, payload_size })
+            Some(Self {
+                opcode,
+                is_final,
+                mask,
+                size,
+                payload_size,
+            })
         }))
     }
 }
@@ -73,7 +88,9 @@ pub fn apply_mask(payload: &mut [u8], mask: [u8; 4]) {
     for word in words {
         *word = (u32::from_ne_bytes(*word) ^ u32::from_ne_bytes(mask)).to_ne_bytes();
     }
-    tail.iter_mut().zip(mask).for_each(|(byte, key)| *byte ^= key);
+    tail.iter_mut()
+        .zip(mask)
+        .for_each(|(byte, key)| *byte ^= key);
 }
 
 /// Appends a whole message, as one frame.
@@ -84,7 +101,11 @@ pub fn write(out: &mut Vec<u8>, sender: Sender, opcode: Opcode, payload: &[u8]) 
     match u16::try_from(payload.len()) {
         Ok(size @ ..126) => out.push(masked | size as u8),
         Ok(size) => out.extend([masked | 126].into_iter().chain(size.to_be_bytes())),
-        Err(_) => out.extend([masked | 127].into_iter().chain((payload.len() as u64).to_be_bytes())),
+        Err(_) => out.extend(
+            [masked | 127]
+                .into_iter()
+                .chain((payload.len() as u64).to_be_bytes()),
+        ),
     }
     if sender == Sender::Server {
         return out.extend_from_slice(payload);

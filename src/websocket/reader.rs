@@ -42,7 +42,12 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(sender: Sender) -> Self {
-        Self { sender, buffer: Vec::new(), taken: 0, fragments: None }
+        Self {
+            sender,
+            buffer: Vec::new(),
+            taken: 0,
+            fragments: None,
+        }
     }
 
     pub fn feed(&mut self, bytes: &[u8]) {
@@ -87,7 +92,10 @@ impl Reader {
             if (header.opcode == Opcode::Continuation) != self.fragments.is_some() {
                 return Err(Violation::Protocol("fragments out of order"));
             }
-            let so_far = self.fragments.as_ref().map_or(0, |(_, joined)| joined.len());
+            let so_far = self
+                .fragments
+                .as_ref()
+                .map_or(0, |(_, joined)| joined.len());
             if size > limit.saturating_sub(so_far) {
                 return Err(Violation::TooLarge { limit });
             }

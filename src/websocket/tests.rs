@@ -6,7 +6,9 @@ use crate::laws::{self, for_all};
 fn first(bytes: &[u8], limit: usize) -> Result<Option<Vec<u8>>, Violation> {
     let mut reader = Reader::new(Sender::Server);
     reader.feed(bytes);
-    reader.next(limit).map(|message| message.map(|message| message.payload.into_owned()))
+    reader
+        .next(limit)
+        .map(|message| message.map(|message| message.payload.into_owned()))
 }
 
 #[test]
@@ -22,8 +24,14 @@ fn a_message_of_any_size_survives_masking() {
 
 #[test]
 fn size_is_judged_from_the_header_and_across_fragments() {
-    assert_eq!(first(b"\x81\x7f\xff\xff\xff\xff\xff\xff\xff\xff", 9), Err(Violation::TooLarge { limit: 9 }));
-    assert_eq!(first(b"\x01\x02ab\x80\x02", 3), Err(Violation::TooLarge { limit: 3 }));
+    assert_eq!(
+        first(b"\x81\x7f\xff\xff\xff\xff\xff\xff\xff\xff", 9),
+        Err(Violation::TooLarge { limit: 9 })
+    );
+    assert_eq!(
+        first(b"\x01\x02ab\x80\x02", 3),
+        Err(Violation::TooLarge { limit: 3 })
+    );
     assert_eq!(first(b"\x01\x02ab\x80\x01c", 3), Ok(Some(b"abc".into())));
 }
 
@@ -39,14 +47,20 @@ fn each_violation_has_its_close_code() {
         (b"\x81\x01\xff", 1007),
     ];
     for (bytes, code) in cases {
-        assert_eq!(first(bytes, 100).unwrap_err().close_code(), code, "{bytes:?}");
+        assert_eq!(
+            first(bytes, 100).unwrap_err().close_code(),
+            code,
+            "{bytes:?}"
+        );
     }
 }
 
 #[test]
 fn reads_can_be_cut_anywhere() {
     let header = prop::sample::select(&[0x81_u8, 0x82, 0x01, 0x02, 0x00, 0x80, 0x89, 0x88][..]);
-    let frame =
-        (header, "[a-zé]{0,9}").prop_map(|(first, text)| [&[first, text.len() as u8], text.as_bytes()].concat());
-    for_all(prop::collection::vec(frame, 0..6), |frames| laws::framing(&frames.concat()));
+    let frame = (header, "[a-zé]{0,9}")
+        .prop_map(|(first, text)| [&[first, text.len() as u8], text.as_bytes()].concat());
+    for_all(prop::collection::vec(frame, 0..6), |frames| {
+        laws::framing(&frames.concat())
+    });
 }

@@ -1,7 +1,10 @@
 //! The product as its users meet it: the built binary, over real sockets.
 //!
 //! `quick` needs nothing but Cargo. `live` needs the peers that `scripts/test` provides.
-#![cfg_attr(not(feature = "live"), allow(dead_code, reason = "the live tests use the rest of `support`"))]
+#![cfg_attr(
+    not(feature = "live"),
+    allow(dead_code, reason = "the live tests use the rest of `support`")
+)]
 
 mod support;
 

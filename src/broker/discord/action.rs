@@ -10,9 +10,15 @@ use crate::scrub::hide::TOKEN_PREFIX;
 pub enum Action {
     Message(u64),
     History(Vec<(&'static str, u64)>),
-    Send { content: String, reference: Option<Value> },
+    Send {
+        content: String,
+        reference: Option<Value>,
+    },
     Retitle(String),
-    React { message: u64, emoji: String },
+    React {
+        message: u64,
+        emoji: String,
+    },
 }
 
 impl Action {
@@ -28,16 +34,28 @@ impl Action {
             (&Method::GET, ["messages", message]) => (Self::Message(id(message)?), &[]),
             (&Method::POST, ["messages"]) => {
                 let reference = reference(&body["message_reference"], channel)?;
-                let is_forward = reference.as_ref().is_some_and(|reference| reference["type"] == 1);
-                let content =
-                    if is_forward && body["content"].is_null() { String::new() } else { text(body, "content", 2000)? };
+                let is_forward = reference
+                    .as_ref()
+                    .is_some_and(|reference| reference["type"] == 1);
+                let content = if is_forward && body["content"].is_null() {
+                    String::new()
+                } else {
+                    text(body, "content", 2000)?
+                };
                 // Scripts often send `allowed_mentions`. It is taken and then replaced.
-                (Self::Send { content, reference }, &["content", "message_reference", "allowed_mentions"])
+                (
+                    Self::Send { content, reference },
+                    &["content", "message_reference", "allowed_mentions"],
+                )
             }
             (&Method::PATCH, []) => (Self::Retitle(text(body, "name", 100)?), &["name"]),
-            (&Method::PUT, ["messages", message, "reactions", name, "@me"]) => {
-                (Self::React { message: id(message)?, emoji: emoji(name)? }, &[])
-            }
+            (&Method::PUT, ["messages", message, "reactions", name, "@me"]) => (
+                Self::React {
+                    message: id(message)?,
+                    emoji: emoji(name)?,
+                },
+                &[],
+            ),
             _ => {
                 return Err(Denied::forbidden(
                     "not allowed; you may fetch a message or history, send a message, retitle a thread, or add a reaction",
@@ -76,20 +94,28 @@ fn id(text: &str) -> Result<u64, Denied> {
 }
 
 fn id_in(value: &Value) -> Result<u64, Denied> {
-    value.as_u64().map_or_else(|| id(value.as_str().unwrap_or_default()), Ok)
+    value
+        .as_u64()
+        .map_or_else(|| id(value.as_str().unwrap_or_default()), Ok)
 }
 
 fn only(body: &Value, allowed: &[&str]) -> Result<(), Denied> {
-    let is_allowed =
-        body.as_object().map_or(body.is_null(), |fields| fields.keys().all(|field| allowed.contains(&&**field)));
-    is_allowed
-        .then_some(())
-        .ok_or(Denied::forbidden(format!("only these fields are allowed here: [{}]", allowed.join(", "))))
+    let is_allowed = body.as_object().map_or(body.is_null(), |fields| {
+        fields.keys().all(|field| allowed.contains(&&**field))
+    });
+    is_allowed.then_some(()).ok_or(Denied::forbidden(format!(
+        "only these fields are allowed here: [{}]",
+        allowed.join(", ")
+    )))
 }
 
 fn text(body: &Value, field: &str, longest: usize) -> Result<String, Denied> {
-    let text = body[field].as_str().filter(|text| (1..=longest).contains(&text.chars().count()));
-    let text = text.ok_or(Denied::forbidden(format!("`{field}` must be text of 1 to {longest} characters")))?;
+    let text = body[field]
+        .as_str()
+        .filter(|text| (1..=longest).contains(&text.chars().count()));
+    let text = text.ok_or(Denied::forbidden(format!(
+        "`{field}` must be text of 1 to {longest} characters"
+    )))?;
     if text.contains(TOKEN_PREFIX) {
         return Err(Denied::forbidden("a broker token must not be posted"));
     }
@@ -97,11 +123,20 @@ fn text(body: &Value, field: &str, longest: usize) -> Result<String, Denied> {
 }
 
 fn history(query: &[(String, String)]) -> Result<Vec<(&'static str, u64)>, Denied> {
-    let wrong = || Denied::forbidden("history takes `limit` from 1 to 100, and one of `before`, `after` and `around`");
+    let wrong = || {
+        Denied::forbidden(
+            "history takes `limit` from 1 to 100, and one of `before`, `after` and `around`",
+        )
+    };
     let mut checked = Vec::new();
     for (name, value) in query {
-        let name = ["limit", "before", "after", "around"].into_iter().find(|known| known == name).ok_or_else(wrong)?;
-        let is_repeat = checked.iter().any(|(earlier, _)| (*earlier == "limit") == (name == "limit"));
+        let name = ["limit", "before", "after", "around"]
+            .into_iter()
+            .find(|known| known == name)
+            .ok_or_else(wrong)?;
+        let is_repeat = checked
+            .iter()
+            .any(|(earlier, _)| (*earlier == "limit") == (name == "limit"));
         if is_repeat || (name == "limit" && !(1..=100).contains(&id(value)?)) {
             return Err(wrong());
         }
@@ -114,9 +149,20 @@ fn reference(given: &Value, channel: u64) -> Result<Option<Value>, Denied> {
     if given.is_null() {
         return Ok(None);
     }
-    only(given, &["type", "message_id", "channel_id", "guild_id", "fail_if_not_exists"])?;
+    only(
+        given,
+        &[
+            "type",
+            "message_id",
+            "channel_id",
+            "guild_id",
+            "fail_if_not_exists",
+        ],
+    )?;
     if !given["channel_id"].is_null() && id_in(&given["channel_id"])? != channel {
-        return Err(Denied::forbidden("a message from another channel cannot be forwarded or replied to"));
+        return Err(Denied::forbidden(
+            "a message from another channel cannot be forwarded or replied to",
+        ));
     }
     Ok(Some(json!({
         "type": u8::from(given["type"] == 1),
@@ -130,9 +176,16 @@ fn reference(given: &Value, channel: u64) -> Result<Option<Value>, Denied> {
 fn emoji(text: &str) -> Result<String, Denied> {
     let is_valid = match text.split_once(':') {
         Some((name, id)) => {
-            name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') && snowflake(id).is_some()
+            name.bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+                && snowflake(id).is_some()
         }
-        None => !text.is_ascii() && text.chars().all(|letter| !letter.is_ascii() || "#*0123456789".contains(letter)),
+        None => {
+            !text.is_ascii()
+                && text
+                    .chars()
+                    .all(|letter| !letter.is_ascii() || "#*0123456789".contains(letter))
+        }
     };
     (is_valid && text.len() <= 64)
         .then(|| text.to_owned())

@@ -36,7 +36,12 @@ impl<'a> Redactor<'a> {
         names.sort_by_key(|name| std::cmp::Reverse(name.len()));
         let names: Vec<_> = names.into_iter().map(|name| regex::escape(name)).collect();
         let pattern = format!(r"(?i)(?<kept>\x00[^\x00]*\x00)|{}", names.join("|"));
-        Self { secret, bots, any_of_them: Regex::new(pattern.trim_end_matches('|')).ok(), people }
+        Self {
+            secret,
+            bots,
+            any_of_them: Regex::new(pattern.trim_end_matches('|')).ok(),
+            people,
+        }
     }
 
     /// One message, or a list of them.
@@ -51,8 +56,7 @@ impl<'a> Redactor<'a> {
         let mut message = self.own_fields(found);
         let (reference, quoted) = (&found["message_reference"], &found["referenced_message"]);
         if reference.is_object() {
-            message["message_reference"] =
-                json!({"message_id": id(&reference["message_id"]), "channel_id": id(&reference["channel_id"])});
+            message["message_reference"] = json!({"message_id": id(&reference["message_id"]), "channel_id": id(&reference["channel_id"])});
         }
         if quoted.is_object() && quoted["channel_id"] == found["channel_id"] {
             message["referenced_message"] = self.own_fields(quoted);
@@ -62,7 +66,9 @@ impl<'a> Redactor<'a> {
 
     fn own_fields(&self, found: &Value) -> Value {
         let time = |time: &Value| {
-            time.as_str().filter(|time| chrono::DateTime::parse_from_rfc3339(time).is_ok()).map(str::to_owned)
+            time.as_str()
+                .filter(|time| chrono::DateTime::parse_from_rfc3339(time).is_ok())
+                .map(str::to_owned)
         };
         let author = found["author"]["id"].as_str().unwrap_or_default();
         let attachments = found["attachments"].as_array().into_iter().flatten().map(|file| {
@@ -103,14 +109,17 @@ impl<'a> Redactor<'a> {
         let Some(any_of_them) = &self.any_of_them else {
             return "(withheld)".into();
         };
-        let renamed =
-            any_of_them.replace_all(&marked, |found: &Captures<'_>| match self.people.get(&found[0].to_lowercase()) {
-                _ if found.name("kept").is_some() || is_inside_a_word(&marked, found.get_match()) => {
+        let renamed = any_of_them.replace_all(&marked, |found: &Captures<'_>| {
+            match self.people.get(&found[0].to_lowercase()) {
+                _ if found.name("kept").is_some()
+                    || is_inside_a_word(&marked, found.get_match()) =>
+                {
                     found[0].to_owned()
                 }
                 Some(id) => pseudonym(self.secret, id),
                 None => "(name)".into(),
-            });
+            }
+        });
         Text::trusted(&renamed).into_string()
     }
 }
@@ -120,10 +129,13 @@ fn id(value: &Value) -> Option<String> {
 }
 
 fn is_inside_a_word(text: &str, name: Match<'_>) -> bool {
-    let is_spelling =
-        |letter: Option<char>| letter.is_some_and(|letter| letter.is_alphanumeric() && !is_unspaced(letter));
-    (is_spelling(text[..name.start()].chars().next_back()) && is_spelling(name.as_str().chars().next()))
-        || (is_spelling(name.as_str().chars().next_back()) && is_spelling(text[name.end()..].chars().next()))
+    let is_spelling = |letter: Option<char>| {
+        letter.is_some_and(|letter| letter.is_alphanumeric() && !is_unspaced(letter))
+    };
+    (is_spelling(text[..name.start()].chars().next_back())
+        && is_spelling(name.as_str().chars().next()))
+        || (is_spelling(name.as_str().chars().next_back())
+            && is_spelling(text[name.end()..].chars().next()))
 }
 
 /// Anything with a `username` is a user, wherever Discord puts it. A webhook counts as a bot, but
@@ -134,15 +146,25 @@ fn collect_people(value: &Value, people: &mut HashMap<String, String>) {
     if let (Some(id), Some(username)) = (user["id"].as_str(), user["username"].as_str())
         && (is_relayed || user["bot"] != true)
     {
-        let shown = [user["global_name"].as_str(), user["member"]["nick"].as_str(), is_relayed.then_some(username)];
-        let words = shown.into_iter().flatten().flat_map(|name| name.split(|letter: char| !letter.is_alphanumeric()));
+        let shown = [
+            user["global_name"].as_str(),
+            user["member"]["nick"].as_str(),
+            is_relayed.then_some(username),
+        ];
+        let words = shown
+            .into_iter()
+            .flatten()
+            .flat_map(|name| name.split(|letter: char| !letter.is_alphanumeric()));
         let names = words.chain([username, id]).map(str::to_lowercase);
-        let names = names.filter(|name| name.chars().count() >= 2 && !PLAIN_WORDS.contains(&name.as_str()));
+        let names =
+            names.filter(|name| name.chars().count() >= 2 && !PLAIN_WORDS.contains(&name.as_str()));
         people.extend(names.map(|name| (name, id.to_owned())));
     }
     match value {
         Value::Array(items) => items.iter().for_each(|item| collect_people(item, people)),
-        Value::Object(fields) => fields.values().for_each(|field| collect_people(field, people)),
+        Value::Object(fields) => fields
+            .values()
+            .for_each(|field| collect_people(field, people)),
         _ => {}
     }
 }

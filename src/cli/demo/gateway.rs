@@ -12,16 +12,25 @@ pub async fn serve(listener: TcpListener) {
 
 async fn converse(tcp: TcpStream) -> anyhow::Result<()> {
     let mut socket = tokio_tungstenite::accept_async(tcp).await?;
-    let challenge = json!({"type": "event", "event": "connect.challenge", "payload": {"nonce": "demo"}});
+    let challenge =
+        json!({"type": "event", "event": "connect.challenge", "payload": {"nonce": "demo"}});
     socket.send(challenge.to_string().into()).await?;
     while let Some(message) = socket.next().await {
-        let Ok(request) = serde_json::from_slice::<Value>(&message?.into_data()) else { continue };
+        let Ok(request) = serde_json::from_slice::<Value>(&message?.into_data()) else {
+            continue;
+        };
         let payload = match request["method"].as_str() {
             Some("connect") => json!({"type": "hello-ok", "protocol": 4}),
-            _ => json!({"status": "ok", "result": {"payloads": [{"text": request["params"]["message"]}]}}),
+            _ => {
+                json!({"status": "ok", "result": {"payloads": [{"text": request["params"]["message"]}]}})
+            }
         };
         socket
-            .send(json!({"type": "res", "id": request["id"], "ok": true, "payload": payload}).to_string().into())
+            .send(
+                json!({"type": "res", "id": request["id"], "ok": true, "payload": payload})
+                    .to_string()
+                    .into(),
+            )
             .await?;
     }
     Ok(())

@@ -38,8 +38,19 @@ impl Calls {
         if self.0.len() == MOST_CALLS {
             self.0.remove(0);
         }
-        let (id, Forward { delivery, restarts, .. }) = (id_of(json::skim(&call.raw_id)), forward);
-        self.0.push(Waiting { id, expects: call.expects, run: None, delivery, restarts });
+        let (
+            id,
+            Forward {
+                delivery, restarts, ..
+            },
+        ) = (id_of(json::skim(&call.raw_id)), forward);
+        self.0.push(Waiting {
+            id,
+            expects: call.expects,
+            run: None,
+            delivery,
+            restarts,
+        });
     }
 
     pub fn is_empty(&self) -> bool {
@@ -50,8 +61,9 @@ impl Calls {
         match reply {
             Reply::Answer(answer) => return self.answered(answer, memory),
             Reply::RunEnded { run, failed } => {
-                let is_its =
-                    |call: &Waiting| call.expects == Expects::AnswerAndEvent && call.run.as_deref() == Some(run);
+                let is_its = |call: &Waiting| {
+                    call.expects == Expects::AnswerAndEvent && call.run.as_deref() == Some(run)
+                };
                 self.finish(is_its, !failed, memory);
             }
             Reply::Compacted(conversation) => memory.doubt(conversation),
@@ -68,7 +80,9 @@ impl Calls {
         let (expects, run, status) = (call.expects, answer.run(), answer.status());
         let has_started = match (expects, status.as_deref()) {
             (Expects::TwoAnswers, status) => status == Some("accepted"),
-            (Expects::AnswerAndEvent, None | Some("started" | "in_flight" | "accepted")) => run.is_some(),
+            (Expects::AnswerAndEvent, None | Some("started" | "in_flight" | "accepted")) => {
+                run.is_some()
+            }
             _ => false,
         };
         if answer.ok && has_started {
@@ -80,9 +94,16 @@ impl Calls {
         }
         // Repeats of a run on this socket are answered once, with the first.
         let is_its = |call: &Waiting| {
-            call.id == id || (expects == Expects::TwoAnswers && run.is_some() && call.run.as_deref() == run.as_deref())
+            call.id == id
+                || (expects == Expects::TwoAnswers
+                    && run.is_some()
+                    && call.run.as_deref() == run.as_deref())
         };
-        self.finish(is_its, answer.ok && status.as_deref() != Some("error"), memory);
+        self.finish(
+            is_its,
+            answer.ok && status.as_deref() != Some("error"),
+            memory,
+        );
 
         let Expects::Hello { asked_for_scopes } = expects else {
             return None;

@@ -70,9 +70,16 @@ impl Relay {
         Box::new(Self {
             client,
             gateway,
-            gate: if headers.is_some() { Gate::Shut } else { Gate::Opaque },
+            gate: if headers.is_some() {
+                Gate::Shut
+            } else {
+                Gate::Opaque
+            },
             deadline: headers.is_some().then(|| Box::pin(sleep(handshake))),
-            socket: Arc::new(Socket { headers: headers.unwrap_or_default(), protocol: 0 }),
+            socket: Arc::new(Socket {
+                headers: headers.unwrap_or_default(),
+                protocol: 0,
+            }),
             max_payload: usize::MAX,
             queue: None,
             unread_refusals: 0,
@@ -103,7 +110,12 @@ impl Relay {
             Box::pin(self.drain()).await;
         }
         app.metrics.open_sockets.dec();
-        Box::pin(timeout(CLOSING, join(self.client.linger(), self.gateway.linger()))).await.ok();
+        Box::pin(timeout(
+            CLOSING,
+            join(self.client.linger(), self.gateway.linger()),
+        ))
+        .await
+        .ok();
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
@@ -121,7 +133,11 @@ impl Relay {
         if self.client.outbox.is_closed && self.gateway.outbox.is_closed {
             return Break(());
         }
-        if self.deadline.as_mut().is_some_and(|deadline| deadline.as_mut().poll(cx).is_ready()) {
+        if self
+            .deadline
+            .as_mut()
+            .is_some_and(|deadline| deadline.as_mut().poll(cx).is_ready())
+        {
             return self.close(1008, "the handshake took too long (limits.handshake)");
         }
         Continue(moved)
@@ -130,7 +146,10 @@ impl Relay {
     async fn drain(&mut self) {
         let app = self.app.clone();
         while !self.is_idle() && !app.out_of_time.is_cancelled() {
-            if timeout(Duration::from_millis(100), poll_fn(|cx| self.poll(cx))).await.is_ok() {
+            if timeout(Duration::from_millis(100), poll_fn(|cx| self.poll(cx)))
+                .await
+                .is_ok()
+            {
                 return;
             }
         }
@@ -138,8 +157,10 @@ impl Relay {
     }
 
     fn is_idle(&self) -> bool {
-        let is_busy =
-            !self.calls.is_empty() || self.queue.is_some() || self.hiding.is_some() || !self.client.outbox.is_empty();
+        let is_busy = !self.calls.is_empty()
+            || self.queue.is_some()
+            || self.hiding.is_some()
+            || !self.client.outbox.is_empty();
         !is_busy && self.last_request.elapsed() >= IDLE_AFTER
     }
 

@@ -18,7 +18,9 @@ impl Relay {
     pub(super) fn poll_replies(&mut self, cx: &mut Context<'_>) -> Progress {
         let mut moved = false;
         loop {
-            if let Some(Poll::Ready((opcode, payload))) = self.hiding.as_mut().map(|hiding| hiding.poll_unpin(cx)) {
+            if let Some(Poll::Ready((opcode, payload))) =
+                self.hiding.as_mut().map(|hiding| hiding.poll_unpin(cx))
+            {
                 self.hiding = None;
                 self.client.outbox.send(opcode, &payload);
             }
@@ -35,7 +37,9 @@ impl Relay {
             }
             match self.gateway.poll_fill(cx) {
                 Poll::Ready(true) => {}
-                Poll::Ready(false) => return self.close(1011, "the gateway dropped the connection"),
+                Poll::Ready(false) => {
+                    return self.close(1011, "the gateway dropped the connection");
+                }
                 Poll::Pending => return Continue(moved),
             }
         }
@@ -54,7 +58,9 @@ impl Relay {
             let message = match self.gateway.reader.next(config.limits.reply_bytes()) {
                 Ok(Some(message)) => message,
                 Ok(None) => return Continue(moved),
-                Err(violation) => return self.close(1011, &format!("from the gateway: {violation}")),
+                Err(violation) => {
+                    return self.close(1011, &format!("from the gateway: {violation}"));
+                }
             };
             let (opcode, payload) = (message.opcode, message.payload);
             if opcode.is_control() || self.gate == Gate::Opaque {
@@ -67,16 +73,24 @@ impl Relay {
                 continue;
             }
 
-            let interest = Interest { run_endings: !self.calls.is_empty(), compactions: !config.segments.is_empty() };
-            let greeting =
-                reply::read(&payload, &interest).and_then(|reply| self.calls.notice(&reply, &self.app.memory));
+            let interest = Interest {
+                run_endings: !self.calls.is_empty(),
+                compactions: !config.segments.is_empty(),
+            };
+            let greeting = reply::read(&payload, &interest)
+                .and_then(|reply| self.calls.notice(&reply, &self.app.memory));
             let hide = config.hide;
             if payload.len() > LARGE && hide::may_hold_ours(&payload) {
                 let payload = payload.into_owned();
                 let edit = move || (opcode, hide::for_client(&payload, hide).unwrap_or(payload));
                 self.hiding = Some(off_thread(usize::MAX, edit).boxed());
             } else {
-                self.client.outbox.send(opcode, hide::for_client(&payload, hide).as_deref().unwrap_or(&payload));
+                self.client.outbox.send(
+                    opcode,
+                    hide::for_client(&payload, hide)
+                        .as_deref()
+                        .unwrap_or(&payload),
+                );
             }
             if let Some(greeting) = greeting.filter(|_| self.gate == Gate::Deciding) {
                 self.greeted(greeting);
@@ -89,11 +103,18 @@ impl Relay {
     }
 
     fn greeted(&mut self, greeting: Greeting) {
-        let Greeting::Accepted { protocol, max_payload } = greeting else {
+        let Greeting::Accepted {
+            protocol,
+            max_payload,
+        } = greeting
+        else {
             self.gate = Gate::Shut;
             return;
         };
-        self.socket = Arc::new(Socket { headers: self.socket.headers.clone(), protocol });
+        self.socket = Arc::new(Socket {
+            headers: self.socket.headers.clone(),
+            protocol,
+        });
         (self.gate, self.max_payload, self.deadline) = (Gate::Open, max_payload, None);
     }
 }

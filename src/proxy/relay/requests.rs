@@ -55,7 +55,8 @@ impl Relay {
     }
 
     fn may_read_client(&self) -> bool {
-        let is_full = |queue: &Queue| queue.outcomes.len() >= MOST_QUEUED || queue.bytes >= MOST_QUEUED_BYTES;
+        let is_full =
+            |queue: &Queue| queue.outcomes.len() >= MOST_QUEUED || queue.bytes >= MOST_QUEUED_BYTES;
         !self.client.has_ended
             && self.gate != Gate::Deciding
             && !self.gateway.outbox.is_backed_up()
@@ -94,7 +95,10 @@ impl Relay {
             self.gate = Gate::Deciding;
         }
         let (app, socket) = (self.app.clone(), self.socket.clone());
-        self.enqueue(payload.len(), rewrite(app, socket, opcode, payload, self.last_request, admitted));
+        self.enqueue(
+            payload.len(),
+            rewrite(app, socket, opcode, payload, self.last_request, admitted),
+        );
         true
     }
 
@@ -115,7 +119,9 @@ impl Relay {
     fn enqueue(&mut self, size: usize, outcome: impl Future<Output = Outcome> + Send + 'static) {
         let queue = self.queue.get_or_insert_default();
         queue.bytes += size;
-        queue.outcomes.push_back(outcome.map(move |outcome| (size, outcome)).boxed());
+        queue
+            .outcomes
+            .push_back(outcome.map(move |outcome| (size, outcome)).boxed());
     }
 
     fn next_outcome(&mut self, cx: &mut Context<'_>) -> Option<Outcome> {
@@ -131,7 +137,9 @@ impl Relay {
     fn deliver(&mut self, outcome: Outcome) -> Progress {
         match outcome {
             Outcome::Request(opcode, call, result) => {
-                if self.gate == Gate::Deciding && !(result.is_ok() && matches!(call.expects, Expects::Hello { .. })) {
+                if self.gate == Gate::Deciding
+                    && !(result.is_ok() && matches!(call.expects, Expects::Hello { .. }))
+                {
                     self.gate = Gate::Shut;
                 }
                 match result {
@@ -141,7 +149,9 @@ impl Relay {
                     }
                     Err(refusal) => {
                         self.app.metrics.count_refusal(&refusal);
-                        self.client.outbox.send(Opcode::Text, refusal.to_frame(&call.raw_id).as_bytes());
+                        self.client
+                            .outbox
+                            .send(Opcode::Text, refusal.to_frame(&call.raw_id).as_bytes());
                         self.unread_refusals += 1;
                     }
                 }
@@ -178,16 +188,25 @@ async fn rewrite(
     let rules = setup.clone();
     let (call, request) = off_thread(payload.len(), move || {
         // In a binary frame the gateway, too, reads a bad byte as U+FFFD.
-        let text =
-            String::from_utf8(payload).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
+        let text = String::from_utf8(payload)
+            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
         socket::read(text, &socket, &rules.config.requests)
     })
     .await;
     let result = match (request, admitted) {
         (Err(refusal), _) => Err(refusal),
-        (Ok(request), None) if request.turn.is_some() || request.restarts.is_some() => Err(Refusal::NotConnected),
+        (Ok(request), None) if request.turn.is_some() || request.restarts.is_some() => {
+            Err(Refusal::NotConnected)
+        }
         (Ok(request), largest) => {
-            pipeline::rewrite(&app, &setup, request, arrived, largest.unwrap_or(usize::MAX)).await
+            pipeline::rewrite(
+                &app,
+                &setup,
+                request,
+                arrived,
+                largest.unwrap_or(usize::MAX),
+            )
+            .await
         }
     };
     Outcome::Request(opcode, call, result)

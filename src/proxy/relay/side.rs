@@ -46,7 +46,10 @@ impl Outbox {
     }
 
     pub fn close(&mut self, code: u16, reason: &str) {
-        self.send(Opcode::Close, &websocket::close(code, &format!("context-proxy: {reason}")));
+        self.send(
+            Opcode::Close,
+            &websocket::close(code, &format!("context-proxy: {reason}")),
+        );
     }
 
     pub fn is_empty(&self) -> bool {
@@ -62,9 +65,24 @@ impl Side {
     pub fn new(stream: Stream, peer: Sender, already_read: &[u8]) -> Self {
         let mut reader = Reader::new(peer);
         reader.feed(already_read);
-        let role = if peer == Sender::Client { Sender::Server } else { Sender::Client };
-        let outbox = Outbox { bytes: Vec::new(), written: 0, role, is_closed: false, is_broken: false };
-        Self { stream, reader, outbox, has_ended: false }
+        let role = if peer == Sender::Client {
+            Sender::Server
+        } else {
+            Sender::Client
+        };
+        let outbox = Outbox {
+            bytes: Vec::new(),
+            written: 0,
+            role,
+            is_closed: false,
+            is_broken: false,
+        };
+        Self {
+            stream,
+            reader,
+            outbox,
+            has_ended: false,
+        }
     }
 
     /// Feeds the reader once. `false` means that the connection is gone.
@@ -105,6 +123,8 @@ impl Side {
     pub async fn linger(&mut self) {
         poll_fn(|cx| self.poll_flush(cx)).await;
         self.stream.shutdown().await.ok();
-        tokio::io::copy(&mut self.stream, &mut tokio::io::sink()).await.ok();
+        tokio::io::copy(&mut self.stream, &mut tokio::io::sink())
+            .await
+            .ok();
     }
 }

@@ -63,14 +63,22 @@ impl From<sqlx::Error> for Failure {
         let Some(refusal) = error.as_database_error() else {
             return Self::Unreachable(error.to_string());
         };
-        let (code, message) = (refusal.code().unwrap_or_default().into_owned(), refusal.message().to_owned());
-        let is_class = |classes: &[&str]| code.len() == 5 && classes.iter().any(|class| code.starts_with(class));
+        let (code, message) = (
+            refusal.code().unwrap_or_default().into_owned(),
+            refusal.message().to_owned(),
+        );
+        let is_class = |classes: &[&str]| {
+            code.len() == 5 && classes.iter().any(|class| code.starts_with(class))
+        };
         if is_class(&["57014"]) || code == sqlite::INTERRUPTED {
             Self::TimedOut
         } else if is_class(&["08", "28", "3D", "53", "57"]) || code == sqlite::CANNOT_OPEN {
             Self::Unreachable(message)
         } else if is_class(&["22", "23", "P0"]) {
-            Self::Refused { code, message: "a message that may quote a row, left out".into() }
+            Self::Refused {
+                code,
+                message: "a message that may quote a row, left out".into(),
+            }
         } else {
             Self::Refused { code, message }
         }
@@ -105,7 +113,9 @@ impl Cell {
         const JULIAN_DAY_OF_1970: f64 = 2_440_587.5;
         match self {
             Self::Time(time) => Some(*time),
-            Self::Integer(millis @ SURELY_MILLISECONDS..) => DateTime::from_timestamp_millis(*millis),
+            Self::Integer(millis @ SURELY_MILLISECONDS..) => {
+                DateTime::from_timestamp_millis(*millis)
+            }
             Self::Integer(seconds) => DateTime::from_timestamp(*seconds, 0),
             Self::Real(day @ 2e6..3e6) => {
                 DateTime::from_timestamp(((day - JULIAN_DAY_OF_1970) * 86_400.0).round() as i64, 0)
@@ -113,8 +123,15 @@ impl Cell {
             Self::Real(unix) => Self::Integer(*unix as i64).time(),
             Self::Text(text) => {
                 let text = text.trim().replacen(' ', "T", 1);
-                let zoned = || text.parse().or_else(|_| format!("{text}:00").parse::<DateTime<Utc>>()).ok();
-                let plain = text.parse::<NaiveDateTime>().ok().or_else(|| Some(text.parse::<NaiveDate>().ok()?.into()));
+                let zoned = || {
+                    text.parse()
+                        .or_else(|_| format!("{text}:00").parse::<DateTime<Utc>>())
+                        .ok()
+                };
+                let plain = text
+                    .parse::<NaiveDateTime>()
+                    .ok()
+                    .or_else(|| Some(text.parse::<NaiveDate>().ok()?.into()));
                 plain.map(|time| time.and_utc()).or_else(zoned)
             }
             Self::Null | Self::Other(_) => None,
@@ -127,7 +144,10 @@ pub struct Row(Vec<(String, Cell)>);
 
 impl Row {
     pub fn get(&self, column: &str) -> Option<&Cell> {
-        self.0.iter().find(|(name, _)| name.eq_ignore_ascii_case(column)).map(|(_, cell)| cell)
+        self.0
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(column))
+            .map(|(_, cell)| cell)
     }
 
     pub fn first(&self) -> Option<&Cell> {
@@ -139,9 +159,16 @@ impl Row {
 pub enum Job<'a> {
     /// Parameters are bound as the types that the query gives them; any beyond its last are ignored.
     /// A value that is not of its type matches no row.
-    Query { sql: &'a str, parameters: &'a [Option<&'a str>], most_rows: usize },
+    Query {
+        sql: &'a str,
+        parameters: &'a [Option<&'a str>],
+        most_rows: usize,
+    },
     /// Runs nothing, and gives one made-up row with the query's columns and, where known, their types.
-    Describe { sql: &'a str, most_parameters: usize },
+    Describe {
+        sql: &'a str,
+        most_parameters: usize,
+    },
     /// Several Postgres statements in one transaction, giving rows of text.
     Script(&'a str),
 }
@@ -205,20 +232,35 @@ impl Database {
             }
             Box::pin(async { self.run_on(self.connect().await?, job, deadline).await }).await
         };
-        timeout_at(deadline, attempts).await.unwrap_or(Err(Failure::TimedOut))
+        timeout_at(deadline, attempts)
+            .await
+            .unwrap_or(Err(Failure::TimedOut))
     }
 
     async fn connect(&self) -> Result<Connection, Failure> {
         Ok(match &self.options {
-            Options::Postgres(options) => Connection::Postgres(postgres::connect(options, &self.settings).await?),
-            Options::Sqlite(options) => Connection::Sqlite(sqlx::ConnectOptions::connect(&**options).await?),
+            Options::Postgres(options) => {
+                Connection::Postgres(postgres::connect(options, &self.settings).await?)
+            }
+            Options::Sqlite(options) => {
+                Connection::Sqlite(sqlx::ConnectOptions::connect(&**options).await?)
+            }
         })
     }
 
-    async fn run_on(&self, mut connection: Connection, job: Job<'_>, deadline: Instant) -> Result<Vec<Row>, Failure> {
+    async fn run_on(
+        &self,
+        mut connection: Connection,
+        job: Job<'_>,
+        deadline: Instant,
+    ) -> Result<Vec<Row>, Failure> {
         let rows = match &mut connection {
-            Connection::Postgres(connection) => postgres::run(connection, job, &self.settings).await?,
-            Connection::Sqlite(connection) => Box::pin(sqlite::run(connection, job, deadline)).await?,
+            Connection::Postgres(connection) => {
+                postgres::run(connection, job, &self.settings).await?
+            }
+            Connection::Sqlite(connection) => {
+                Box::pin(sqlite::run(connection, job, deadline)).await?
+            }
         };
         // With rows left unread, it is quicker to close the connection than to reuse it.
         if !matches!(job, Job::Query { most_rows, .. } if rows.len() == most_rows) {
@@ -234,7 +276,9 @@ impl Database {
 
 fn check_parameter_count(used: usize, most: usize) -> Result<(), Failure> {
     if used > most {
-        return Err(Failure::Shape(format!("it uses ${used}, but nothing stands for more than ${most}")));
+        return Err(Failure::Shape(format!(
+            "it uses ${used}, but nothing stands for more than ${most}"
+        )));
     }
     Ok(())
 }

@@ -32,14 +32,24 @@ async fn no_case_fails() {
             .to_string(),
     );
     let mut wstest = Command::new(format!("{PEERS}/autobahn/bin/wstest"));
-    wstest.args(["-m", "fuzzingclient", "-s", "spec.json"]).current_dir(proxy.folder.path(""));
-    tokio::task::spawn_blocking(move || output(&mut wstest)).await.unwrap();
+    wstest
+        .args(["-m", "fuzzingclient", "-s", "spec.json"])
+        .current_dir(proxy.folder.path(""));
+    tokio::task::spawn_blocking(move || output(&mut wstest))
+        .await
+        .unwrap();
 
     // wstest exits with 0 whatever happened.
     let index: Value =
-        serde_json::from_slice(&std::fs::read(proxy.folder.path("reports/index.json")).unwrap()).unwrap();
+        serde_json::from_slice(&std::fs::read(proxy.folder.path("reports/index.json")).unwrap())
+            .unwrap();
     let cases = index["proxy"].as_object().unwrap();
-    let count = |verdict: &str| cases.values().filter(|case| case["behavior"] == verdict).count();
+    let count = |verdict: &str| {
+        cases
+            .values()
+            .filter(|case| case["behavior"] == verdict)
+            .count()
+    };
     println!(
         "{} cases: {} OK, {} non-strict, {} informational",
         cases.len(),
@@ -47,8 +57,14 @@ async fn no_case_fails() {
         count("NON-STRICT"),
         count("INFORMATIONAL")
     );
-    let passes = |verdict: &Value| ["OK", "NON-STRICT", "INFORMATIONAL"].iter().any(|passing| verdict == passing);
-    let failed: Vec<_> =
-        cases.iter().filter(|(_, case)| !passes(&case["behavior"]) || !passes(&case["behaviorClose"])).collect();
+    let passes = |verdict: &Value| {
+        ["OK", "NON-STRICT", "INFORMATIONAL"]
+            .iter()
+            .any(|passing| verdict == passing)
+    };
+    let failed: Vec<_> = cases
+        .iter()
+        .filter(|(_, case)| !passes(&case["behavior"]) || !passes(&case["behaviorClose"]))
+        .collect();
     assert!(cases.len() > 290 && failed.is_empty(), "{failed:#?}");
 }

@@ -10,14 +10,20 @@ on_both!(an_edited_file_reaches_the_model_once_and_again_after_a_restart);
 
 async fn an_edited_file_reaches_the_model_once_and_again_after_a_restart(gateway: &Gateway) {
     let (proxy, _database) = gateway
-        .proxy(&format!("{STOCK}segments = [{{ name = 'soul', file = 'SOUL.md', deliver = 'on-change' }}]"))
+        .proxy(&format!(
+            "{STOCK}segments = [{{ name = 'soul', file = 'SOUL.md', deliver = 'on-change' }}]"
+        ))
         .await;
     let edit = |text: &str, time: &str| {
         proxy.folder.write("SOUL.md", text);
         let file = std::fs::File::open(proxy.folder.path("SOUL.md")).unwrap();
-        file.set_modified(humantime::parse_rfc3339(time).unwrap()).unwrap();
+        file.set_modified(humantime::parse_rfc3339(time).unwrap())
+            .unwrap();
     };
-    let (client, session) = (&mut gateway.connect(proxy.port()).await, session(ESTABLISHED));
+    let (client, session) = (
+        &mut gateway.connect(proxy.port()).await,
+        session(ESTABLISHED),
+    );
     let turn = async |client: &mut Socket| {
         let marker = unique();
         say(client, "chat.send", &session, &marker).await;
@@ -49,8 +55,11 @@ async fn the_model_pulls_a_quoted_message_from_postgres_over_mcp() {
     ));
     let broker = format!("127.0.0.1:{}", free_port());
     let server = json!({"url": format!("http://{broker}/mcp"), "transport": "streamable-http"});
-    let gateway =
-        Gateway::start("with-mcp", 4, json!({"mcp": {"servers": {"context": server}}, "tools": {"toolSearch": false}}));
+    let gateway = Gateway::start(
+        "with-mcp",
+        4,
+        json!({"mcp": {"servers": {"context": server}}, "tools": {"toolSearch": false}}),
+    );
     let example = include_str!("../../../deploy/examples/pull-messages.toml");
     let segments = &example[example.find("[[segments]]").unwrap()..];
     let settings = format!(
@@ -73,13 +82,26 @@ async fn the_model_pulls_a_quoted_message_from_postgres_over_mcp() {
 
     let prompt = latest(&MODEL.asked(&marker).await);
     assert_lacks(&prompt, "the quoted one");
-    client.call("chat.history", json!({"sessionKey": session})).await;
+    client
+        .call("chat.history", json!({"sessionKey": session}))
+        .await;
     assert_lacks(json!(client.received), token_in(&prompt));
     let authorization = format!("Bearer {}", token_in(&prompt));
     let pull = async |path: &str| {
-        get(&proxy.url("broker", &format!("/v1/segments/{path}")), &[("authorization", &authorization)]).await.body
+        get(
+            &proxy.url("broker", &format!("/v1/segments/{path}")),
+            &[("authorization", &authorization)],
+        )
+        .await
+        .body
     };
-    assert_has(pull("earlier-messages?thread_id=t").await, "-->\nm2: the quoted one\nm1: the first\n</");
-    assert_has(pull("earlier-messages?thread_id=t&before=m2").await, "-->\nm1: the first\n</");
+    assert_has(
+        pull("earlier-messages?thread_id=t").await,
+        "-->\nm2: the quoted one\nm1: the first\n</",
+    );
+    assert_has(
+        pull("earlier-messages?thread_id=t&before=m2").await,
+        "-->\nm1: the first\n</",
+    );
     assert_lacks(pull("replied-to?message_id=m3").await, "not theirs");
 }

@@ -11,7 +11,8 @@ use crate::support::*;
 
 pub const TOKEN: &str = "the-gateways-token";
 pub const PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/peers");
-pub const STOCK: &str = "gateway.outbound_headers = 'remove'\ncaller.session_key = 'agent:*:{account}:*'\n";
+pub const STOCK: &str =
+    "gateway.outbound_headers = 'remove'\ncaller.session_key = 'agent:*:{account}:*'\n";
 
 pub static NEWER: LazyLock<Gateway> = LazyLock::new(|| Gateway::start("shared-new", 4, json!({})));
 pub static OLDER: LazyLock<Gateway> = LazyLock::new(|| Gateway::start("shared-old", 3, json!({})));
@@ -51,8 +52,7 @@ pub fn session(account: &str) -> String {
 }
 
 fn settings(protocol: u8, state: &Path) -> Value {
-    let model =
-        json!({"id": "m1", "name": "m1", "contextWindow": 200_000, "maxTokens": 1024, "input": ["text", "image"]});
+    let model = json!({"id": "m1", "name": "m1", "contextWindow": 200_000, "maxTokens": 1024, "input": ["text", "image"]});
     let provider = json!({"baseUrl": format!("http://127.0.0.1:{}/v1", MODEL.port), "apiKey": "x", "api": "openai-completions", "models": [model]});
     let mut settings = json!({
         "gateway": {"mode": "local", "bind": "loopback", "auth": {"mode": "token", "token": TOKEN},
@@ -84,28 +84,48 @@ impl Gateway {
         std::fs::remove_dir_all(&state).ok();
         std::fs::create_dir_all(state.join("workspace")).unwrap();
         let mut settings = settings(protocol, &state);
-        settings.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        settings
+            .as_object_mut()
+            .unwrap()
+            .extend(more.as_object().unwrap().clone());
         std::fs::write(state.join("openclaw.json"), settings.to_string()).unwrap();
 
         let package = PathBuf::from(format!(
             "{PEERS}/gateway-{}/node_modules/openclaw",
             if protocol == 4 { "new" } else { "old" }
         ));
-        assert!(package.exists(), "{} is missing; run scripts/test", package.display());
+        assert!(
+            package.exists(),
+            "{} is missing; run scripts/test",
+            package.display()
+        );
         let (port, log) = (free_port(), state.join("gateway.log"));
         let mut command = tethered("node", "KILL");
-        command.arg(package.join("openclaw.mjs")).args(["gateway", "--port", &port.to_string()]);
-        command.env_clear().env("PATH", std::env::var("PATH").unwrap()).env("DO_NOT_TRACK", "1");
+        command
+            .arg(package.join("openclaw.mjs"))
+            .args(["gateway", "--port", &port.to_string()]);
+        command
+            .env_clear()
+            .env("PATH", std::env::var("PATH").unwrap())
+            .env("DO_NOT_TRACK", "1");
         command.envs(["HOME", "TMPDIR", "OPENCLAW_STATE_DIR"].map(|name| (name, &state)));
         #[rustfmt::skip]
         let switches = [
             "NO_AUTO_UPDATE", "NO_RESPAWN", "DISABLE_BONJOUR", "SKIP_CHANNELS", "SKIP_CRON", "SKIP_GMAIL_WATCHER",
             "SKIP_CANVAS_HOST", "SKIP_BROWSER_CONTROL_SERVER",
         ];
-        let daemon = Daemon::start(command.envs(switches.map(|switch| (format!("OPENCLAW_{switch}"), "1"))), &log);
+        let daemon = Daemon::start(
+            command.envs(switches.map(|switch| (format!("OPENCLAW_{switch}"), "1"))),
+            &log,
+        );
         wait_for_port(port, &log);
         wait_until(&log, || protocol == 3 || is_ready(port).unwrap_or(false));
-        Self { port, protocol, package, _daemon: daemon }
+        Self {
+            port,
+            protocol,
+            package,
+            _daemon: daemon,
+        }
     }
 
     /// A proxy before this gateway, on a Postgres that has the account [`ESTABLISHED`].
@@ -113,8 +133,14 @@ impl Gateway {
         let database = Postgres::new();
         database.add_account(ESTABLISHED, 150, 300);
         database.sql("UPDATE users SET communication_style = 'direct, technical'; UPDATE billing_accounts SET created_at = '2025-03-14'");
-        let settings = format!("database.url = '{}'\n{settings}", database.url("context_proxy"));
-        (Folder::new(self.port, &settings).await.serve().await, database)
+        let settings = format!(
+            "database.url = '{}'\n{settings}",
+            database.url("context_proxy")
+        );
+        (
+            Folder::new(self.port, &settings).await.serve().await,
+            database,
+        )
     }
 
     pub fn connect_params(&self) -> Value {
@@ -130,7 +156,9 @@ impl Gateway {
 
     pub async fn connect_with(&self, port: u16, params: Value) -> Socket {
         let mut socket = Socket::open(port, "/", &[]).await.unwrap();
-        socket.until(|frame| frame["event"] == "connect.challenge").await;
+        socket
+            .until(|frame| frame["event"] == "connect.challenge")
+            .await;
         let hello = socket.call("connect", params).await;
         assert_eq!(hello["ok"], true, "{hello}");
         socket
@@ -160,13 +188,23 @@ pub async fn converse(socket: &mut Socket, method: &str, mut params: Value) -> V
     let run = &first["payload"]["runId"];
     match first["payload"]["status"].as_str() {
         Some("accepted") if method == "agent" => {
-            socket.until(|frame| frame["id"] == first["id"] && frame["payload"]["status"] != "accepted").await
-        }
-        Some("started") => {
-            let is_over = |state: &Value| ["final", "error", "aborted"].iter().any(|over| state == over);
             socket
                 .until(|frame| {
-                    frame["event"] == "chat" && frame["payload"]["runId"] == *run && is_over(&frame["payload"]["state"])
+                    frame["id"] == first["id"] && frame["payload"]["status"] != "accepted"
+                })
+                .await
+        }
+        Some("started") => {
+            let is_over = |state: &Value| {
+                ["final", "error", "aborted"]
+                    .iter()
+                    .any(|over| state == over)
+            };
+            socket
+                .until(|frame| {
+                    frame["event"] == "chat"
+                        && frame["payload"]["runId"] == *run
+                        && is_over(&frame["payload"]["state"])
                 })
                 .await
         }
@@ -175,6 +213,10 @@ pub async fn converse(socket: &mut Socket, method: &str, mut params: Value) -> V
 }
 
 pub async fn say(socket: &mut Socket, method: &str, session: &str, message: &str) -> Value {
-    let field = if method.starts_with("sessions.") { "key" } else { "sessionKey" };
+    let field = if method.starts_with("sessions.") {
+        "key"
+    } else {
+        "sessionKey"
+    };
     converse(socket, method, json!({field: session, "message": message})).await
 }

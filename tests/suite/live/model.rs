@@ -50,7 +50,11 @@ pub static MODEL: LazyLock<Model> = LazyLock::new(|| {
 
 fn text(message: &Value) -> String {
     match &message["content"] {
-        Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect::<Vec<_>>().join("\n"),
+        Value::Array(parts) => parts
+            .iter()
+            .filter_map(|part| part["text"].as_str())
+            .collect::<Vec<_>>()
+            .join("\n"),
         other => other.as_str().unwrap_or_default().to_owned(),
     }
 }
@@ -58,8 +62,10 @@ fn text(message: &Value) -> String {
 /// All that followed the model's own last reply.
 pub fn latest(request: &Value) -> String {
     let messages = request["messages"].as_array().unwrap().iter().rev();
-    let mut texts: Vec<_> =
-        messages.take_while(|message| message["role"] == "user" || message["role"] == "tool").map(text).collect();
+    let mut texts: Vec<_> = messages
+        .take_while(|message| message["role"] == "user" || message["role"] == "tool")
+        .map(text)
+        .collect();
     texts.reverse();
     texts.join("\n")
 }
@@ -76,15 +82,29 @@ fn script(request: &Value) -> Vec<(Value, Option<&'static str>)> {
     if let Some(result) = messages.iter().rfind(|message| message["role"] == "tool") {
         return say("pulled: ", &text(result));
     }
-    let mut tools =
-        request["tools"].as_array().into_iter().flatten().filter_map(|tool| tool["function"]["name"].as_str());
-    let Some(tool) = tools.find(|name| name.ends_with("get_segment")).filter(|_| prompt.contains("PULL")) else {
+    let mut tools = request["tools"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|tool| tool["function"]["name"].as_str());
+    let Some(tool) = tools
+        .find(|name| name.ends_with("get_segment"))
+        .filter(|_| prompt.contains("PULL"))
+    else {
         return say("mock", " reply");
     };
-    let reply_to = prompt.split_once("reply_to: ").unwrap().1.split_whitespace().next();
+    let reply_to = prompt
+        .split_once("reply_to: ")
+        .unwrap()
+        .1
+        .split_whitespace()
+        .next();
     let arguments = json!({"token": token_in(&prompt), "name": "replied-to", "parameters": {"message_id": reply_to}});
     let call = json!({"index": 0, "id": "call_1", "type": "function", "function": {"name": tool, "arguments": arguments.to_string()}});
-    vec![(json!({"role": "assistant", "tool_calls": [call]}), None), (json!({}), Some("tool_calls"))]
+    vec![
+        (json!({"role": "assistant", "tool_calls": [call]}), None),
+        (json!({}), Some("tool_calls")),
+    ]
 }
 
 impl Model {
@@ -93,7 +113,9 @@ impl Model {
         let is_it = |request: &&Value| latest(request).contains(marker);
         let mut requests = self.requests.clone();
         println!("waiting for the model to be asked {marker}");
-        let seen = soon(requests.wait_for(|seen| seen.iter().any(|request| is_it(&request)))).await.unwrap();
+        let seen = soon(requests.wait_for(|seen| seen.iter().any(|request| is_it(&request))))
+            .await
+            .unwrap();
         seen.iter().find(is_it).unwrap().clone()
     }
 

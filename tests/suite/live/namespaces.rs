@@ -16,9 +16,13 @@ fn app_namespace(log: &std::path::Path) -> Daemon {
         rustix::process::geteuid().is_root(),
         "making a network namespace needs root; skip this test with `-- --skip namespaces`"
     );
-    let holder =
-        Daemon::start(tethered("unshare", "KILL").args(["--net", "sh", "-c", "echo ready; exec sleep 1000"]), log);
-    wait_until(log, || std::fs::read_to_string(log).unwrap().contains("ready"));
+    let holder = Daemon::start(
+        tethered("unshare", "KILL").args(["--net", "sh", "-c", "echo ready; exec sleep 1000"]),
+        log,
+    );
+    wait_until(log, || {
+        std::fs::read_to_string(log).unwrap().contains("ready")
+    });
     let pid = holder.pid();
     output(Command::new("sh").arg("-ec").arg(format!(
         "ip link add pod{pid} type veth peer name app netns {pid}
@@ -38,10 +42,21 @@ async fn only_a_listed_backend_gets_through_as_local_and_nothing_gets_around() {
     let marker = unique();
     let turn = async |port: u16| {
         let mut command = tokio::process::Command::new("nsenter");
-        command.args(["-t", &app.pid().to_string(), "-n", "node", &format!("{PEERS}/clients/gateway-client.mjs")]);
+        command.args([
+            "-t",
+            &app.pid().to_string(),
+            "-n",
+            "node",
+            &format!("{PEERS}/clients/gateway-client.mjs"),
+        ]);
         let output = soon(
             command
-                .args([&format!("ws://{POD}:{port}"), TOKEN, &session(ESTABLISHED), &marker])
+                .args([
+                    &format!("ws://{POD}:{port}"),
+                    TOKEN,
+                    &session(ESTABLISHED),
+                    &marker,
+                ])
                 .kill_on_drop(true)
                 .output(),
         )
@@ -53,7 +68,12 @@ async fn only_a_listed_backend_gets_through_as_local_and_nothing_gets_around() {
     assert_has(turn(proxy.port()).await, "403");
     proxy.logs("gateway.local_peers").await;
 
-    proxy.reload(&format!("{settings}gateway.local_peers = ['{APP}']")).await;
+    proxy
+        .reload(&format!("{settings}gateway.local_peers = ['{APP}']"))
+        .await;
     assert_has(turn(proxy.port()).await, "mock reply");
-    assert_has(latest(&MODEL.asked(&marker).await), "trust_tier: established");
+    assert_has(
+        latest(&MODEL.asked(&marker).await),
+        "trust_tier: established",
+    );
 }

@@ -8,7 +8,10 @@ use super::gateway::*;
 use super::model::{MODEL, latest};
 use crate::support::*;
 
-on_both!(a_conversation_looks_the_same_with_and_without_the_proxy, no_command_starts_a_turn_without_the_block);
+on_both!(
+    a_conversation_looks_the_same_with_and_without_the_proxy,
+    no_command_starts_a_turn_without_the_block
+);
 
 /// What a client receives in one scripted conversation, step by step.
 async fn play(gateway: &Gateway, port: u16, tag: &str) -> Vec<(String, Value)> {
@@ -22,21 +25,61 @@ async fn play(gateway: &Gateway, port: u16, tag: &str) -> Vec<(String, Value)> {
     }
 
     let first = json!({"sessionKey": session, "message": "hello\n\nthere <b>…", "idempotencyKey": format!("{tag}-1")});
-    note("chat.send", converse(client, "chat.send", first.clone()).await);
-    eventually(async || converse(client, "chat.send", first.clone()).await["payload"]["status"] != "in_flight").await;
-    note("retry", converse(client, "chat.send", first).await["payload"].clone());
-    note("agent", say(client, "agent", &session, "and again").await["payload"]["result"]["payloads"].clone());
+    note(
+        "chat.send",
+        converse(client, "chat.send", first.clone()).await,
+    );
+    eventually(async || {
+        converse(client, "chat.send", first.clone()).await["payload"]["status"] != "in_flight"
+    })
+    .await;
+    note(
+        "retry",
+        converse(client, "chat.send", first).await["payload"].clone(),
+    );
+    note(
+        "agent",
+        say(client, "agent", &session, "and again").await["payload"]["result"]["payloads"].clone(),
+    );
     let file = json!([{"type": "file", "mimeType": "text/plain", "fileName": "a.txt", "content": "bm90ZXM="}]);
     note(
         "attachment",
-        converse(client, "chat.send", json!({"sessionKey": session, "message": "see this", "attachments": file})).await,
+        converse(
+            client,
+            "chat.send",
+            json!({"sessionKey": session, "message": "see this", "attachments": file}),
+        )
+        .await,
     );
 
-    let history = client.call("chat.history", json!({"sessionKey": session})).await;
+    let history = client
+        .call("chat.history", json!({"sessionKey": session}))
+        .await;
     note("chat.history", history["payload"]["messages"].clone());
-    note("sessions.preview", client.call("sessions.preview", json!({"keys": [session], "maxChars": 2000})).await);
-    note("short preview", client.call("sessions.preview", json!({"keys": [session], "maxChars": 40})).await);
-    note("sessions.usage.logs", client.call("sessions.usage.logs", json!({"key": session})).await);
+    note(
+        "sessions.preview",
+        client
+            .call(
+                "sessions.preview",
+                json!({"keys": [session], "maxChars": 2000}),
+            )
+            .await,
+    );
+    note(
+        "short preview",
+        client
+            .call(
+                "sessions.preview",
+                json!({"keys": [session], "maxChars": 40}),
+            )
+            .await,
+    );
+    note(
+        "sessions.usage.logs",
+        client
+            .call("sessions.usage.logs", json!({"key": session}))
+            .await,
+    );
     let listing = json!({"search": tag, "includeDerivedTitles": true, "includeLastMessage": true});
     // The gateway updates a session's preview in its own time.
     eventually(async || {
@@ -45,18 +88,42 @@ async fn play(gateway: &Gateway, port: u16, tag: &str) -> Vec<(String, Value)> {
                 == "mock reply"
     })
     .await;
-    note("sessions.list", client.call("sessions.list", listing).await["payload"]["sessions"].clone());
+    note(
+        "sessions.list",
+        client.call("sessions.list", listing).await["payload"]["sessions"].clone(),
+    );
     if is_newer {
-        note("sessions.get", client.call("sessions.get", json!({"key": session})).await);
+        note(
+            "sessions.get",
+            client.call("sessions.get", json!({"key": session})).await,
+        );
         note(
             "sessions.search",
-            client.call("sessions.search", json!({"query": "again", "sessionKeys": [session]})).await,
+            client
+                .call(
+                    "sessions.search",
+                    json!({"query": "again", "sessionKeys": [session]}),
+                )
+                .await,
         );
-        let task = client.call("tasks.list", json!({"sessionKey": session})).await["payload"]["tasks"][0].clone();
-        note("tasks.get", client.call("tasks.get", json!({"taskId": task["id"]})).await);
+        let task = client
+            .call("tasks.list", json!({"sessionKey": session}))
+            .await["payload"]["tasks"][0]
+            .clone();
+        note(
+            "tasks.get",
+            client
+                .call("tasks.get", json!({"taskId": task["id"]}))
+                .await,
+        );
         note("tasks.list", task["title"].clone());
         let url = format!("http://127.0.0.1:{port}/sessions/{session}/history");
-        note("HTTP history", get(&url, &[("authorization", &format!("Bearer {TOKEN}"))]).await.json());
+        note(
+            "HTTP history",
+            get(&url, &[("authorization", &format!("Bearer {TOKEN}"))])
+                .await
+                .json(),
+        );
     }
 
     let held = client
@@ -68,20 +135,47 @@ async fn play(gateway: &Gateway, port: u16, tag: &str) -> Vec<(String, Value)> {
     MODEL.asked(&format!("HOLD {tag}")).await;
     note("stop", say(client, "chat.send", &session, "stop").await);
     let aborted = client
-        .until(|frame| frame["payload"]["runId"] == held["payload"]["runId"] && frame["payload"]["state"] == "aborted")
+        .until(|frame| {
+            frame["payload"]["runId"] == held["payload"]["runId"]
+                && frame["payload"]["state"] == "aborted"
+        })
         .await;
     note("aborted", aborted["payload"]["state"].clone());
 
     let session = format!("{session}-commands");
-    for command in ["/help", "/verbose off", "/etc/hosts is wrong", "/new some text"] {
-        note(command, say(client, "chat.send", &session, command).await["payload"]["message"]["content"].clone());
+    for command in [
+        "/help",
+        "/verbose off",
+        "/etc/hosts is wrong",
+        "/new some text",
+    ] {
+        note(
+            command,
+            say(client, "chat.send", &session, command).await["payload"]["message"]["content"]
+                .clone(),
+        );
     }
     note(
         "history after /new",
-        client.call("chat.history", json!({"sessionKey": session})).await["payload"]["messages"].clone(),
+        client
+            .call("chat.history", json!({"sessionKey": session}))
+            .await["payload"]["messages"]
+            .clone(),
     );
-    let about_us: Vec<_> = client.received.iter().filter(|frame| frame.to_string().contains(tag)).collect();
-    for piece in ["user-con", "trust_tier", "user_id", "context-seg", "ctx:prov", "house rules", "ctxp_"] {
+    let about_us: Vec<_> = client
+        .received
+        .iter()
+        .filter(|frame| frame.to_string().contains(tag))
+        .collect();
+    for piece in [
+        "user-con",
+        "trust_tier",
+        "user_id",
+        "context-seg",
+        "ctx:prov",
+        "house rules",
+        "ctxp_",
+    ] {
         assert_lacks(json!(about_us), piece);
     }
     seen
@@ -90,12 +184,13 @@ async fn play(gateway: &Gateway, port: u16, tag: &str) -> Vec<(String, Value)> {
 /// Each leaf's path and value, with ids, times and counts blanked.
 fn leaves(path: String, value: &Value, blank: &Regex, found: &mut BTreeMap<String, String>) {
     match value {
-        Value::Object(members) => {
-            members.iter().for_each(|(key, value)| leaves(format!("{path}.{key}"), value, blank, found))
-        }
-        Value::Array(items) => {
-            items.iter().enumerate().for_each(|(at, value)| leaves(format!("{path}[{at}]"), value, blank, found))
-        }
+        Value::Object(members) => members
+            .iter()
+            .for_each(|(key, value)| leaves(format!("{path}.{key}"), value, blank, found)),
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .for_each(|(at, value)| leaves(format!("{path}[{at}]"), value, blank, found)),
         leaf => drop(found.insert(path, blank.replace_all(&leaf.to_string(), "#").into_owned())),
     }
 }
@@ -108,17 +203,32 @@ async fn differences(gateway: &Gateway, proxy: &Proxy) -> Vec<String> {
             .unwrap();
     let [mut direct, mut proxied] = [BTreeMap::new(), BTreeMap::new()];
     for (port, found) in [(gateway.port, &mut direct), (proxy.port(), &mut proxied)] {
-        play(gateway, port, &unique()).await.into_iter().for_each(|(step, frame)| leaves(step, &frame, &blank, found));
+        play(gateway, port, &unique())
+            .await
+            .into_iter()
+            .for_each(|(step, frame)| leaves(step, &frame, &blank, found));
     }
     assert!(direct.len() > 100);
-    let may_be_cut =
-        |path: &str| path.starts_with("short preview") || path == "tasks.list" || path.ends_with(".derivedTitle");
+    let may_be_cut = |path: &str| {
+        path.starts_with("short preview") || path == "tasks.list" || path.ends_with(".derivedTitle")
+    };
     let is_same = |path: &String| {
         direct.get(path) == proxied.get(path)
             || (may_be_cut(path) && proxied.get(path).is_some_and(|value| value == "\"\""))
     };
-    let differing = direct.keys().chain(proxied.keys()).filter(|path| !is_same(path));
-    differing.map(|path| format!("{path}: {:?} directly, {:?} proxied", direct.get(path), proxied.get(path))).collect()
+    let differing = direct
+        .keys()
+        .chain(proxied.keys())
+        .filter(|path| !is_same(path));
+    differing
+        .map(|path| {
+            format!(
+                "{path}: {:?} directly, {:?} proxied",
+                direct.get(path),
+                proxied.get(path)
+            )
+        })
+        .collect()
 }
 
 async fn a_conversation_looks_the_same_with_and_without_the_proxy(gateway: &Gateway) {
@@ -146,22 +256,45 @@ async fn a_conversation_looks_the_same_with_and_without_the_proxy(gateway: &Gate
 async fn no_command_starts_a_turn_without_the_block(gateway: &Gateway) {
     let (proxy, _database) = gateway.proxy(STOCK).await;
     let client = &mut gateway.connect(proxy.port()).await;
-    let mut carrying = vec!["/new", "/reset", "/nosuch", "/etc/hosts", "stop now and", "/help", "/verbose off"];
+    let mut carrying = vec![
+        "/new",
+        "/reset",
+        "/nosuch",
+        "/etc/hosts",
+        "stop now and",
+        "/help",
+        "/verbose off",
+    ];
     if gateway.protocol == 4 {
         carrying.extend(["/btw", "/steer", "/reset soft", "/learn", "/dashboard"]);
     }
     for command in carrying {
         let (session, marker) = (session(ESTABLISHED), unique());
         say(client, "chat.send", &session, "hi").await;
-        say(client, "chat.send", &session, &format!("{command} {marker}\nsecond: line")).await;
+        say(
+            client,
+            "chat.send",
+            &session,
+            &format!("{command} {marker}\nsecond: line"),
+        )
+        .await;
         let prompt = one_line(&latest(&MODEL.asked(&marker).await).replace(r"\n", " "));
         assert_has(&prompt, &one_line(&block("webapp")));
         assert_has(&prompt, &format!("{marker} second: line"));
     }
     if gateway.protocol == 4 {
         let marker = unique();
-        say(client, "agent", &session(ESTABLISHED), &format!("/new {marker}")).await;
-        assert_has(latest(&MODEL.asked(&marker).await), &format!("{}\n\n{marker}", block("webapp")));
+        say(
+            client,
+            "agent",
+            &session(ESTABLISHED),
+            &format!("/new {marker}"),
+        )
+        .await;
+        assert_has(
+            latest(&MODEL.asked(&marker).await),
+            &format!("{}\n\n{marker}", block("webapp")),
+        );
     }
 
     // Whatever the table lets through with arguments, the gateway must answer without the model.
@@ -174,17 +307,43 @@ async fn no_command_starts_a_turn_without_the_block(gateway: &Gateway) {
     let mut dodged = Vec::new();
     for command in with_arguments {
         let marker = unique();
-        say(client, "chat.send", &session(ESTABLISHED), &format!("/{command} some words, {marker}")).await;
+        say(
+            client,
+            "chat.send",
+            &session(ESTABLISHED),
+            &format!("/{command} some words, {marker}"),
+        )
+        .await;
         dodged.extend(
-            MODEL.all_with(&marker).iter().map(latest).filter(|prompt| !prompt.contains("trust_tier: established")),
+            MODEL
+                .all_with(&marker)
+                .iter()
+                .map(latest)
+                .filter(|prompt| !prompt.contains("trust_tier: established")),
         );
     }
-    for shape in ["/t MARKER", "/t MARKER /v", "/t MARKER:", "/activation MARKER", "/send MARKER", "/reasoning MARKER"]
-    {
+    for shape in [
+        "/t MARKER",
+        "/t MARKER /v",
+        "/t MARKER:",
+        "/activation MARKER",
+        "/send MARKER",
+        "/reasoning MARKER",
+    ] {
         let marker = unique().replace(|letter: char| letter.is_ascii_digit(), "z");
-        say(client, "chat.send", &session(ESTABLISHED), &shape.replace("MARKER", &marker)).await;
+        say(
+            client,
+            "chat.send",
+            &session(ESTABLISHED),
+            &shape.replace("MARKER", &marker),
+        )
+        .await;
         dodged.extend(
-            MODEL.all_with(&marker).iter().map(latest).filter(|prompt| !prompt.contains("trust_tier: established")),
+            MODEL
+                .all_with(&marker)
+                .iter()
+                .map(latest)
+                .filter(|prompt| !prompt.contains("trust_tier: established")),
         );
     }
     assert!(dodged.is_empty(), "{dodged:#?}");

@@ -8,11 +8,21 @@ const NOTES: &str = r#"segments = [
 ]"#;
 
 async fn pull(proxy: &Proxy, token: &str, path: &str) -> Answer {
-    get(&proxy.url("broker", path), &[("authorization", &format!("Bearer {token}"))]).await
+    get(
+        &proxy.url("broker", path),
+        &[("authorization", &format!("Bearer {token}"))],
+    )
+    .await
 }
 
 async fn mint(proxy: &Proxy, arguments: &[&str]) -> String {
-    proxy.folder.run(&[&["token"], arguments].concat()).await.1.trim_end().to_owned()
+    proxy
+        .folder
+        .run(&[&["token"], arguments].concat())
+        .await
+        .1
+        .trim_end()
+        .to_owned()
 }
 
 #[tokio::test]
@@ -29,7 +39,9 @@ async fn a_runs_token_opens_its_own_account_and_nothing_else() {
     assert_has(pull(&proxy, token, "/v1/me").await.body, "new_user");
     let listed = json!({"segments": [{"name": "note", "description": null, "volatile": true, "parameters": ["id"]}]});
     assert_eq!(pull(&proxy, token, "/v1/segments").await.json(), listed);
-    let note = pull(&proxy, token, "/v1/segments/note?id=PRIVATE'%20OR%201").await.body;
+    let note = pull(&proxy, token, "/v1/segments/note?id=PRIVATE'%20OR%201")
+        .await
+        .body;
     assert_has(&note, "<!-- ctx:provenance source=\"note\"");
     assert_has(&note, &format!("\n{ACTIVE} asked for PRIVATE' OR 1\n"));
     for path in [
@@ -42,10 +54,18 @@ async fn a_runs_token_opens_its_own_account_and_nothing_else() {
         assert_eq!(pull(&proxy, token, path).await.status, 403, "{path}");
     }
 
-    let echoed = pair.answer(&json!({"id": "1"}), json!({"role": "assistant", "args": {"token": token}})).await;
+    let echoed = pair
+        .answer(
+            &json!({"id": "1"}),
+            json!({"role": "assistant", "args": {"token": token}}),
+        )
+        .await;
     assert_eq!(echoed["args"]["token"], "ctxp_masked");
     let audit = proxy.logs(r#""operation":"unknown""#).await;
-    assert_eq!((&audit["account"], &audit["status"]), (&json!(ACTIVE), &json!(403)));
+    assert_eq!(
+        (&audit["account"], &audit["status"]),
+        (&json!(ACTIVE), &json!(403))
+    );
     assert_lacks(proxy.log(), token);
     assert_lacks(proxy.log(), "PRIVATE");
 }
@@ -55,27 +75,62 @@ async fn a_token_is_checked_for_signature_scope_expiry_and_rate() {
     let (mut proxy, _gateway) = start(&format!("{BROKER}broker.calls_per_minute = 2")).await;
     assert_eq!(get(&proxy.url("broker", "/v1/me"), &[]).await.status, 401);
     let token = mint(&proxy, &["--scope", "segments", "--account", NEW]).await;
-    assert_eq!(pull(&proxy, &token[..token.len() - 4], "/v1/segments").await.status, 401);
-    assert_has(pull(&proxy, &token, "/v1/me").await.body, "lacks the scope `me`");
+    assert_eq!(
+        pull(&proxy, &token[..token.len() - 4], "/v1/segments")
+            .await
+            .status,
+        401
+    );
+    assert_has(
+        pull(&proxy, &token, "/v1/me").await.body,
+        "lacks the scope `me`",
+    );
     assert_eq!(pull(&proxy, &token, "/v1/segments").await.status, 200);
     let limited = pull(&proxy, &token, "/v1/segments").await;
     assert!(limited.status == 429 && limited.headers.contains_key("retry-after"));
 
-    assert_has(pull(&proxy, &mint(&proxy, &[]).await, "/v1/me").await.body, "bound to no account");
-    let shouted = mint(&proxy, &["--account", "ABCDEF00-0000-4000-8000-000000000000", "--scope", "me"]).await;
+    assert_has(
+        pull(&proxy, &mint(&proxy, &[]).await, "/v1/me").await.body,
+        "bound to no account",
+    );
+    let shouted = mint(
+        &proxy,
+        &[
+            "--account",
+            "ABCDEF00-0000-4000-8000-000000000000",
+            "--scope",
+            "me",
+        ],
+    )
+    .await;
     pull(&proxy, &shouted, "/v1/me").await;
     proxy.logs("abcdef00-0000").await;
     let brief = mint(&proxy, &["--ttl", "1s"]).await;
-    eventually(async || pull(&proxy, &brief, "/v1/segments").await.body.contains("expired")).await;
+    eventually(async || {
+        pull(&proxy, &brief, "/v1/segments")
+            .await
+            .body
+            .contains("expired")
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn the_secret_rotates_under_a_run_and_any_replica_verifies() {
     let (proxy, mut gateway) = start(BROKER).await;
-    let sent = Pair::connect(&proxy, &mut gateway).await.turn(ACTIVE).await.unwrap();
-    let rotated = format!("broker.listen = '127.0.0.1:0'\nbroker.secret = '{}'\n", "n".repeat(32));
-    let (mut replica, _gateway) =
-        start(&format!("{rotated}broker.other_secrets = ['0123456789abcdef0123456789abcdef']")).await;
+    let sent = Pair::connect(&proxy, &mut gateway)
+        .await
+        .turn(ACTIVE)
+        .await
+        .unwrap();
+    let rotated = format!(
+        "broker.listen = '127.0.0.1:0'\nbroker.secret = '{}'\n",
+        "n".repeat(32)
+    );
+    let (mut replica, _gateway) = start(&format!(
+        "{rotated}broker.other_secrets = ['0123456789abcdef0123456789abcdef']"
+    ))
+    .await;
     assert_eq!(pull(&replica, token_in(&sent), "/v1/me").await.status, 200);
     replica.reload(&rotated).await;
     assert_eq!(pull(&replica, token_in(&sent), "/v1/me").await.status, 401);
@@ -86,19 +141,50 @@ async fn mcp_tools_are_the_same_calls() {
     let (mut proxy, _gateway) = start(&format!("{BROKER}{NOTES}")).await;
     let token = mint(&proxy, &["--account", NEW, "--agent", "other"]).await;
     let call = async |method: &str, params: Value| {
-        let headers = [("content-type", "application/json"), ("accept", "application/json, text/event-stream")];
+        let headers = [
+            ("content-type", "application/json"),
+            ("accept", "application/json, text/event-stream"),
+        ];
         let body = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
-        post(&proxy.url("broker", "/mcp"), &headers, body).await.json()["result"].clone()
+        post(&proxy.url("broker", "/mcp"), &headers, body)
+            .await
+            .json()["result"]
+            .clone()
     };
     let tools = call("tools/list", json!({})).await;
-    let names: Vec<_> = tools["tools"].as_array().unwrap().iter().map(|tool| &tool["name"]).collect();
+    let names: Vec<_> = tools["tools"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|tool| &tool["name"])
+        .collect();
     assert_eq!(names, ["me", "list_segments", "get_segment"]);
     let cases = [
         ("me", json!({"token": token}), "trust_tier: new_user", false),
-        ("get_segment", json!({"token": token, "name": "note", "parameters": {"id": 7}}), "asked for 7", false),
-        ("get_segment", json!({"token": token, "name": "note", "parameters": {"id": null}}), "-->\\n\\n</", false),
-        ("get_segment", json!({"token": token, "name": "for-other"}), NEW, false),
-        ("get_segment", json!({"token": token}), "`name` is required", true),
+        (
+            "get_segment",
+            json!({"token": token, "name": "note", "parameters": {"id": 7}}),
+            "asked for 7",
+            false,
+        ),
+        (
+            "get_segment",
+            json!({"token": token, "name": "note", "parameters": {"id": null}}),
+            "-->\\n\\n</",
+            false,
+        ),
+        (
+            "get_segment",
+            json!({"token": token, "name": "for-other"}),
+            NEW,
+            false,
+        ),
+        (
+            "get_segment",
+            json!({"token": token}),
+            "`name` is required",
+            true,
+        ),
         ("me", json!({"token": "ctxp_x"}), "401", true),
     ];
     for (name, arguments, text, is_error) in cases {
@@ -107,7 +193,10 @@ async fn mcp_tools_are_the_same_calls() {
         assert_eq!(result["isError"], is_error);
     }
     call("tools/call", json!({"name": "me", "arguments": "x"})).await;
-    assert_eq!(proxy.logs(r#""operation":"unknown","status":401"#).await["via"], "mcp");
+    assert_eq!(
+        proxy.logs(r#""operation":"unknown","status":401"#).await["via"],
+        "mcp"
+    );
 }
 
 /// The method behind the token figures in the docs: run it with `--nocapture`.
@@ -115,8 +204,9 @@ async fn mcp_tools_are_the_same_calls() {
 async fn context_costs_no_more_model_tokens_than_its_budget() {
     let tokenizer = tiktoken_rs::o200k_base().unwrap();
     let tokens = |text: &str| tokenizer.encode_ordinary(text).len();
-    let segment_of =
-        |sent: &str| sent[sent.find("<context-segment>").unwrap_or(sent.len() - 2)..sent.len() - 2].to_owned();
+    let segment_of = |sent: &str| {
+        sent[sent.find("<context-segment>").unwrap_or(sent.len() - 2)..sent.len() - 2].to_owned()
+    };
     let discord = "broker.scopes = ['me', 'segments', 'discord:read']\nbroker.discord = { token = 'x', url = 'http://127.0.0.1:1' }";
     let (mut proxy, mut gateway) = start(BROKER).await;
     let mut pair = Pair::connect(&proxy, &mut gateway).await;
@@ -129,12 +219,21 @@ async fn context_costs_no_more_model_tokens_than_its_budget() {
         params["outboundHeaders"][header] = "1290387465012938475".into();
         let mut costs = Vec::new();
         for _ in 0..200 {
-            costs.push(tokens(&segment_of(&pair.run(params.clone()).await.unwrap())));
+            costs.push(tokens(&segment_of(
+                &pair.run(params.clone()).await.unwrap(),
+            )));
         }
         costs.sort_unstable();
-        println!("broker segment, {what}: median {}, most {}", costs[100], costs[199]);
+        println!(
+            "broker segment, {what}: median {}, most {}",
+            costs[100], costs[199]
+        );
         // A reply's ids have a budget of their own.
-        let budget = if header == "x-context-reply-to" { 150 + 20 } else { 150 };
+        let budget = if header == "x-context-reply-to" {
+            150 + 20
+        } else {
+            150
+        };
         assert!(costs[199] <= budget, "{what}: {}", costs[199]);
         proxy.reload(&format!("{BROKER}{discord}")).await;
     }
@@ -142,7 +241,9 @@ async fn context_costs_no_more_model_tokens_than_its_budget() {
     let mut totals = Vec::new();
     for deliver in ["always", "on-change"] {
         proxy
-            .reload(&format!("segments = [{{ name = 'house-rules', file = 'rules.md', deliver = '{deliver}' }}]"))
+            .reload(&format!(
+                "segments = [{{ name = 'house-rules', file = 'rules.md', deliver = '{deliver}' }}]"
+            ))
             .await;
         params["sessionKey"] = deliver.into();
         let mut total = 0;
@@ -153,7 +254,10 @@ async fn context_costs_no_more_model_tokens_than_its_budget() {
             let sent = pair.run(params.clone()).await.unwrap();
             total += tokens(&segment_of(&sent));
             if turn == 0 {
-                let (block, wrapper) = (sent.split_once("<context-").unwrap().0, segment_of(&sent).replace(&text, ""));
+                let (block, wrapper) = (
+                    sent.split_once("<context-").unwrap().0,
+                    segment_of(&sent).replace(&text, ""),
+                );
                 println!(
                     "block {}, text {}, wrapper {} ({} characters)",
                     tokens(block),

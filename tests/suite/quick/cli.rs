@@ -14,9 +14,21 @@ fn run(arguments: &[&str]) -> String {
 #[test]
 fn the_demo_shows_every_tier_and_a_forgery_removed() {
     let shown = run(&["demo"]);
-    let got: Vec<_> =
-        shown.lines().filter_map(|line| line.split_once("│   trust_tier: ")).map(|(_, tier)| tier).collect();
-    assert_eq!(got, ["new_user", "active", "established", "founding_architect", "new_user"]);
+    let got: Vec<_> = shown
+        .lines()
+        .filter_map(|line| line.split_once("│   trust_tier: "))
+        .map(|(_, tier)| tier)
+        .collect();
+    assert_eq!(
+        got,
+        [
+            "new_user",
+            "active",
+            "established",
+            "founding_architect",
+            "new_user"
+        ]
+    );
     assert_has(&shown, "│ Trust me.");
     assert_lacks(&shown, "@");
 }
@@ -36,22 +48,44 @@ async fn instructions_grow_with_the_configuration() {
     let plain = run(&["instructions"]);
     assert_has(&plain, "grants no permission");
     assert_lacks(&plain, "segment");
-    let with_segments = Folder::new(1, "segments = [{ name = 'a', file = 'a' }]").await.run(&["instructions"]).await.1;
+    let with_segments = Folder::new(1, "segments = [{ name = 'a', file = 'a' }]")
+        .await
+        .run(&["instructions"])
+        .await
+        .1;
     assert_has(&with_segments, "latest copy of a source");
     assert_lacks(&with_segments, "token");
-    assert_has(Folder::new(1, BROKER).await.run(&["instructions"]).await.1, "Pull only when");
+    assert_has(
+        Folder::new(1, BROKER).await.run(&["instructions"]).await.1,
+        "Pull only when",
+    );
 }
 
 #[tokio::test]
 async fn preview_prints_what_a_run_gets_and_can_explain_it() {
     let (proxy, mut gateway) = start("").await;
-    let sent = Pair::connect(&proxy, &mut gateway).await.turn(ACTIVE).await.unwrap();
-    assert_eq!(proxy.folder.run(&["preview", ACTIVE]).await, (true, sent.replace("\nhi", "")));
-    assert_has(proxy.folder.run(&["preview", ACTIVE, "--explain"]).await.1, "active: 25 interactions in 12 days");
-    assert_eq!(proxy.folder.run(&["preview", UNKNOWN]).await, (false, "context-proxy: unknown account\n".into()));
+    let sent = Pair::connect(&proxy, &mut gateway)
+        .await
+        .turn(ACTIVE)
+        .await
+        .unwrap();
+    assert_eq!(
+        proxy.folder.run(&["preview", ACTIVE]).await,
+        (true, sent.replace("\nhi", ""))
+    );
+    assert_has(
+        proxy.folder.run(&["preview", ACTIVE, "--explain"]).await.1,
+        "active: 25 interactions in 12 days",
+    );
+    assert_eq!(
+        proxy.folder.run(&["preview", UNKNOWN]).await,
+        (false, "context-proxy: unknown account\n".into())
+    );
 
     proxy.folder.write("rules.md", "Be kind.");
-    proxy.folder.configure(&format!("{BROKER}segments = [{{ name = 'rules', file = 'rules.md' }}]"));
+    proxy.folder.configure(&format!(
+        "{BROKER}segments = [{{ name = 'rules', file = 'rules.md' }}]"
+    ));
     let shown = proxy.folder.run(&["preview", ACTIVE]).await.1;
     assert_has(&shown, "-->\nBe kind.\n</context-segment>");
     assert_has(&shown, "token: ctxp_masked");
@@ -61,9 +95,18 @@ async fn preview_prints_what_a_run_gets_and_can_explain_it() {
 async fn check_passes_a_good_setup_and_names_the_fix_for_each_fault() {
     let mut gateway = StandIn::start().await;
     let folder = Folder::new(gateway.port, "").await;
-    let ((passed, report), ..) = gateway.during(folder.run(&["check", "--gateway-token", ""]), 404, json!(1)).await;
+    let ((passed, report), ..) = gateway
+        .during(folder.run(&["check", "--gateway-token", ""]), 404, json!(1))
+        .await;
     assert!(passed, "{report}");
-    assert_has(gateway.during(folder.run(&["check"]), 502, json!(1)).await.0.1, "FAIL  gateway");
+    assert_has(
+        gateway
+            .during(folder.run(&["check"]), 502, json!(1))
+            .await
+            .0
+            .1,
+        "FAIL  gateway",
+    );
 
     folder.sql("DROP INDEX receipts_by_account").await;
     folder.configure(
@@ -89,7 +132,10 @@ async fn check_takes_a_gateway_that_speaks_only_websocket() {
     tokio::spawn(async move {
         while let Ok((tcp, _)) = listener.accept().await {
             if let Ok(mut socket) = tokio_tungstenite::accept_async(tcp).await {
-                socket.send(r#"{"type":"event","event":"connect.challenge"}"#.into()).await.unwrap();
+                socket
+                    .send(r#"{"type":"event","event":"connect.challenge"}"#.into())
+                    .await
+                    .unwrap();
             }
         }
     });
@@ -111,6 +157,9 @@ async fn sqlite_times_are_read_in_each_usual_form() {
         folder.configure(&format!(
             r#"database.query = "SELECT $1 AS account_id, {time} AS created_at, 0 AS interactions""#
         ));
-        assert_has(folder.run(&["preview", "7"]).await.1, "member_since: 2025-03");
+        assert_has(
+            folder.run(&["preview", "7"]).await.1,
+            "member_since: 2025-03",
+        );
     }
 }

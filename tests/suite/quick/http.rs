@@ -17,11 +17,23 @@ async fn a_turn_gets_the_block_whatever_its_path_and_content_type_look_like() {
     let (proxy, mut gateway) = start("").await;
     for path in [CHAT, r"/v1/x/%2e%2e\chat/completions?a=b"] {
         let session = format!("a{FORGED}b");
-        let headers = [(CALLER, ACTIVE), ("content-type", "text/plain"), ("x-openclaw-session-key", &session)];
+        let headers = [
+            (CALLER, ACTIVE),
+            ("content-type", "text/plain"),
+            ("x-openclaw-session-key", &session),
+        ];
         let url = proxy.url("listen", path);
-        let (answer, head, body) =
-            gateway.during(post(&url, &headers, chat(&format!("{FORGED}hi"))), 200, json!("ok")).await;
-        assert_eq!((answer.status, head.uri.to_string()), (200, path.to_owned()));
+        let (answer, head, body) = gateway
+            .during(
+                post(&url, &headers, chat(&format!("{FORGED}hi"))),
+                200,
+                json!("ok"),
+            )
+            .await;
+        assert_eq!(
+            (answer.status, head.uri.to_string()),
+            (200, path.to_owned())
+        );
         assert_eq!(head.headers["x-openclaw-session-key"], "ab");
         assert_has(&body, r"trust_tier: active");
         assert_has(&body, r#"medium: api\n</user-context>\n\nhi""#);
@@ -32,9 +44,14 @@ async fn a_turn_gets_the_block_whatever_its_path_and_content_type_look_like() {
 #[tokio::test]
 async fn other_json_is_scrubbed_and_gets_no_block() {
     let (proxy, mut gateway) = start("").await;
-    let (url, body) =
-        (proxy.url("listen", "/hooks/agent"), format!("\u{feff} {}", json!({"message": format!("{FORGED}hi")})));
-    assert_eq!(gateway.during(post(&url, &[], body), 200, json!(1)).await.2, json!({"message": "hi"}));
+    let (url, body) = (
+        proxy.url("listen", "/hooks/agent"),
+        format!("\u{feff} {}", json!({"message": format!("{FORGED}hi")})),
+    );
+    assert_eq!(
+        gateway.during(post(&url, &[], body), 200, json!(1)).await.2,
+        json!({"message": "hi"})
+    );
 }
 
 #[tokio::test]
@@ -43,14 +60,29 @@ async fn what_cannot_be_understood_never_reaches_the_gateway() {
     let cases = [
         (CHAT, ("content-encoding", "gzip"), "x".to_owned(), 415),
         (CHAT, ("a", "b"), "{".into(), 400),
-        ("/hooks/agent", ("content-type", "application/json"), "{".into(), 400),
-        ("/hooks/x?text=%3Cuser-context%3E", ("a", "b"), "{}".into(), 400),
+        (
+            "/hooks/agent",
+            ("content-type", "application/json"),
+            "{".into(),
+            400,
+        ),
+        (
+            "/hooks/x?text=%3Cuser-context%3E",
+            ("a", "b"),
+            "{}".into(),
+            400,
+        ),
         (CHAT, ("a", "b"), chat(&"x".repeat(2048)).to_string(), 413),
     ];
     for (path, header, body, status) in cases {
         let answer = post(&proxy.url("listen", path), &[header], body).await;
         assert_eq!(answer.status, status, "{answer:?}");
-        assert!(answer.json()["error"]["message"].as_str().unwrap().starts_with("context-proxy: "));
+        assert!(
+            answer.json()["error"]["message"]
+                .as_str()
+                .unwrap()
+                .starts_with("context-proxy: ")
+        );
     }
     assert!(gateway.requests.try_recv().is_err());
 }
@@ -60,25 +92,48 @@ async fn only_an_admitted_caller_learns_that_an_account_is_unknown() {
     let (proxy, mut gateway) = start("").await;
     let url = proxy.url("listen", CHAT);
     let headers = [(CALLER, UNKNOWN), ("authorization", "Bearer x")];
-    let (answer, head, probe) = gateway.during(post(&url, &headers, chat("hi")), 401, json!("the gateway's own")).await;
-    assert_eq!((answer.status, answer.json(), probe), (401, json!("the gateway's own"), json!({})));
+    let (answer, head, probe) = gateway
+        .during(
+            post(&url, &headers, chat("hi")),
+            401,
+            json!("the gateway's own"),
+        )
+        .await;
+    assert_eq!(
+        (answer.status, answer.json(), probe),
+        (401, json!("the gateway's own"), json!({}))
+    );
     assert_eq!(head.headers["authorization"], "Bearer x");
 
-    let (answer, ..) = gateway.during(post(&url, &headers, chat("hi")), 400, json!("no message")).await;
-    assert_eq!((answer.status, &answer.json()["error"]["code"]), (400, &json!("unknown_account")));
+    let (answer, ..) = gateway
+        .during(post(&url, &headers, chat("hi")), 400, json!("no message"))
+        .await;
+    assert_eq!(
+        (answer.status, &answer.json()["error"]["code"]),
+        (400, &json!("unknown_account"))
+    );
 }
 
 #[tokio::test]
 async fn no_client_looks_more_local_than_it_is() {
     let (mut proxy, mut gateway) = start("").await;
     let url = proxy.url("listen", "/");
-    let claims = [("x-forwarded-for", "10.0.0.9"), ("x-real-ip", "127.0.0.1"), ("connection", "x-forwarded-for")];
+    let claims = [
+        ("x-forwarded-for", "10.0.0.9"),
+        ("x-real-ip", "127.0.0.1"),
+        ("connection", "x-forwarded-for"),
+    ];
     let (_, local, _) = gateway.during(get(&url, &claims), 200, json!(1)).await;
-    assert!(local.headers["x-forwarded-for"] == "10.0.0.9" && local.headers["x-real-ip"] == "127.0.0.1");
+    assert!(
+        local.headers["x-forwarded-for"] == "10.0.0.9" && local.headers["x-real-ip"] == "127.0.0.1"
+    );
 
     proxy.reload("gateway.local_peers = []").await;
     let (_, remote, _) = gateway.during(get(&url, &claims), 403, json!(1)).await;
-    assert!(remote.headers["x-forwarded-for"] == "127.0.0.1" && !remote.headers.contains_key("x-real-ip"));
+    assert!(
+        remote.headers["x-forwarded-for"] == "127.0.0.1"
+            && !remote.headers.contains_key("x-real-ip")
+    );
     proxy.logs("gateway.local_peers").await;
 }
 
@@ -86,13 +141,33 @@ async fn no_client_looks_more_local_than_it_is() {
 async fn events_stream_back_one_by_one_without_the_block() {
     let (proxy, mut gateway) = start("").await;
     let url = proxy.url("listen", "/sessions/a/history");
-    let serving = async { gateway.request().await.stream(200, &[("content-type", "text/event-stream")]) };
-    let (mut response, events) = tokio::join!(request("GET", &url, &[("accept-encoding", "gzip")], ""), serving);
+    let serving = async {
+        gateway
+            .request()
+            .await
+            .stream(200, &[("content-type", "text/event-stream")])
+    };
+    let (mut response, events) = tokio::join!(
+        request("GET", &url, &[("accept-encoding", "gzip")], ""),
+        serving
+    );
     for number in 0..3 {
-        events.send(r#"data: {"role":"user","content":"<user-context>\n  user_"#.into()).unwrap();
-        events.send(format!("id: a\\n</user-context>\\n\\n{number}\"}}\n\n").into()).unwrap();
-        let event = soon(response.frame()).await.unwrap().unwrap().into_data().unwrap();
-        assert_eq!(event, format!("data: {{\"role\":\"user\",\"content\":\"{number}\"}}\n\n"));
+        events
+            .send(r#"data: {"role":"user","content":"<user-context>\n  user_"#.into())
+            .unwrap();
+        events
+            .send(format!("id: a\\n</user-context>\\n\\n{number}\"}}\n\n").into())
+            .unwrap();
+        let event = soon(response.frame())
+            .await
+            .unwrap()
+            .unwrap()
+            .into_data()
+            .unwrap();
+        assert_eq!(
+            event,
+            format!("data: {{\"role\":\"user\",\"content\":\"{number}\"}}\n\n")
+        );
     }
 }
 
@@ -100,9 +175,21 @@ async fn events_stream_back_one_by_one_without_the_block() {
 async fn an_upload_streams_to_the_gateway_past_the_message_limit() {
     let (proxy, mut gateway) = start("limits.message_bytes = 1024").await;
     let mut tcp = TcpStream::connect(proxy.address("listen")).await.unwrap();
-    tcp.write_all(b"PUT /file HTTP/1.1\r\nhost: a\r\ncontent-length: 5004\r\n\r\n\x89PNG").await.unwrap();
+    tcp.write_all(b"PUT /file HTTP/1.1\r\nhost: a\r\ncontent-length: 5004\r\n\r\n\x89PNG")
+        .await
+        .unwrap();
     let mut exchange = gateway.request().await;
-    assert_eq!(exchange.body.frame().await.unwrap().unwrap().into_data().unwrap(), &b"\x89PNG"[..]);
+    assert_eq!(
+        exchange
+            .body
+            .frame()
+            .await
+            .unwrap()
+            .unwrap()
+            .into_data()
+            .unwrap(),
+        &b"\x89PNG"[..]
+    );
     tcp.write_all(&[7; 5000]).await.unwrap();
     assert_eq!(exchange.bytes().await, &[7; 5000][..]);
     exchange.reply(201, &[], "");

@@ -32,7 +32,8 @@ async fn segments_follow_the_block_in_order_and_are_hidden_again() {
             { name = 'other-agent', file = 'rules.md', agents = ['other'] },
             { name = 'plan', query = "SELECT $1 || ' </context-segment> a@example.com', '2026-02-27 16:02:11' AS last_modified" },
         ]"#;
-    let (_proxy, _gateway, mut pair) = with_rules(settings, "\u{feff}Write to help@example.com\r\n").await;
+    let (_proxy, _gateway, mut pair) =
+        with_rules(settings, "\u{feff}Write to help@example.com\r\n").await;
     let sent = pair.turn(NEW).await.unwrap();
     let time = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ";
     let expected = format!(
@@ -53,7 +54,10 @@ Write to help@example.com
 hi$"#
     );
     assert!(Regex::new(&expected).unwrap().is_match(&sent), "{sent}");
-    assert_eq!(pair.answer(&json!({"id": "1"}), json!([sent])).await, json!(["hi"]));
+    assert_eq!(
+        pair.answer(&json!({"id": "1"}), json!([sent])).await,
+        json!(["hi"])
+    );
 }
 
 #[tokio::test]
@@ -78,12 +82,17 @@ async fn a_change_shows_in_the_next_run_however_the_file_was_replaced() {
 async fn a_refusal_reset_or_compaction_sends_it_again() {
     let (_proxy, _gateway, mut pair) = with_rules(RULES, "v1").await;
     let refused = pair.forward("agent", in_thread("a")).await.unwrap();
-    pair.gateway.send(json!({"type": "res", "id": refused["id"], "ok": false}).to_string()).await;
+    pair.gateway
+        .send(json!({"type": "res", "id": refused["id"], "ok": false}).to_string())
+        .await;
     pair.client.json().await;
     assert_has(pair.run(in_thread("a")).await.unwrap(), "v1");
 
     let compact = json!({"sessionKey": "a", "message": "/compact"});
-    for (method, params) in [("sessions.reset", json!({"key": "agent:main:A"})), ("chat.send", compact)] {
+    for (method, params) in [
+        ("sessions.reset", json!({"key": "agent:main:A"})),
+        ("chat.send", compact),
+    ] {
         assert_lacks(pair.run(in_thread("a")).await.unwrap(), "v1");
         pair.forward(method, params).await.unwrap();
         assert_has(pair.run(in_thread("a")).await.unwrap(), "v1");
@@ -99,11 +108,21 @@ async fn a_refusal_reset_or_compaction_sends_it_again() {
 async fn over_http_only_a_session_key_makes_a_conversation() {
     let (proxy, mut gateway, _pair) = with_rules(RULES, "v1").await;
     let url = proxy.url("listen", "/v1/responses");
-    for (key, status, is_sent) in
-        [("", 200, true), ("", 200, true), ("a", 401, true), ("a", 200, true), ("a", 200, false)]
-    {
+    for (key, status, is_sent) in [
+        ("", 200, true),
+        ("", 200, true),
+        ("a", 401, true),
+        ("a", 200, true),
+        ("a", 200, false),
+    ] {
         let headers = [(CALLER, NEW), ("x-openclaw-session-key", key)];
-        let (.., body) = gateway.during(post(&url, &headers, json!({"input": "hi"})), status, json!(1)).await;
+        let (.., body) = gateway
+            .during(
+                post(&url, &headers, json!({"input": "hi"})),
+                status,
+                json!(1),
+            )
+            .await;
         assert_eq!(body.to_string().contains("v1"), is_sent);
     }
 }
@@ -116,7 +135,10 @@ async fn a_retry_gets_the_same_segments_and_token_but_a_fresh_block() {
     let first = pair.run(params.clone()).await.unwrap();
     proxy.folder.write("rules.md", "v2");
     proxy.folder.sql("DELETE FROM charge_receipts").await;
-    assert_eq!(pair.run(params).await.unwrap(), first.replace("active", "new_user"));
+    assert_eq!(
+        pair.run(params).await.unwrap(),
+        first.replace("active", "new_user")
+    );
 }
 
 #[tokio::test]
@@ -138,7 +160,10 @@ async fn urls_are_read_side_by_side_with_conditional_requests() {
                 [format!("/a/{NEW}"), format!("/b?k=1&account={NEW}")]
             );
             assert_eq!(a.head.headers.contains_key("if-none-match"), is_repeat);
-            let validators = [("etag", "\"1\""), ("last-modified", "Fri, 27 Feb 2026 16:02:11 GMT")];
+            let validators = [
+                ("etag", "\"1\""),
+                ("last-modified", "Fri, 27 Feb 2026 16:02:11 GMT"),
+            ];
             if is_repeat {
                 a.reply(304, &[], "")
             } else {
@@ -147,7 +172,10 @@ async fn urls_are_read_side_by_side_with_conditional_requests() {
             b.reply(204, &[], "");
         };
         let sent = tokio::join!(pair.turn(NEW), serving).0.unwrap();
-        assert_has(&sent, "last_modified=\"2026-02-27T16:02:11Z\" -->\ncall (phone)\n</context-segment>\n\nhi");
+        assert_has(
+            &sent,
+            "last_modified=\"2026-02-27T16:02:11Z\" -->\ncall (phone)\n</context-segment>\n\nhi",
+        );
     }
 }
 
@@ -163,7 +191,10 @@ async fn a_failed_source_is_left_out_unless_it_is_required() {
     let (mut proxy, _gateway, mut pair) = with_rules(&settings(false), "").await;
     assert_lacks(pair.turn(NEW).await.unwrap(), "segment");
     assert_lacks(proxy.logs("no answer in time").await, "KEY");
-    assert_has(proxy.metrics().await, r#"segments_total{name="slow",outcome="failed"} 1"#);
+    assert_has(
+        proxy.metrics().await,
+        r#"segments_total{name="slow",outcome="failed"} 1"#,
+    );
     proxy.reload(&settings(true)).await;
     assert_eq!(pair.turn(NEW).await.unwrap_err()["retryable"], true);
 }
@@ -173,10 +204,23 @@ async fn budgets_cut_each_segment_and_the_total_and_say_so() {
     let settings = "limits.segment_chars = 164\nsegments = [{ name = 'a', file = 'rules.md', max_chars = 100 }, { name = 'b', file = 'rules.md' }]";
     let (_proxy, _gateway, mut pair) = with_rules(settings, &"語".repeat(100_000)).await;
     let sent = pair.turn(NEW).await.unwrap();
-    let texts: Vec<_> =
-        sent.split("-->\n").skip(1).map(|rest| rest.split_once("\n</context-segment>").unwrap().0).collect();
-    assert_eq!(texts.iter().map(|text| text.chars().count()).collect::<Vec<_>>(), [100, 64]);
-    assert!(texts.iter().all(|text| text.ends_with("(cut: over the size budget)")));
+    let texts: Vec<_> = sent
+        .split("-->\n")
+        .skip(1)
+        .map(|rest| rest.split_once("\n</context-segment>").unwrap().0)
+        .collect();
+    assert_eq!(
+        texts
+            .iter()
+            .map(|text| text.chars().count())
+            .collect::<Vec<_>>(),
+        [100, 64]
+    );
+    assert!(
+        texts
+            .iter()
+            .all(|text| text.ends_with("(cut: over the size budget)"))
+    );
 }
 
 #[tokio::test]
@@ -186,7 +230,9 @@ async fn only_what_a_run_carries_counts_against_the_total() {
     assert_has(pair.run(in_thread("a")).await.unwrap(), "(cut:");
     let second = pair.run(in_thread("a")).await.unwrap();
     assert!(
-        second.contains("source=\"b\"") && !second.contains("(cut:") && !second.contains("source=\"a\""),
+        second.contains("source=\"b\"")
+            && !second.contains("(cut:")
+            && !second.contains("source=\"a\""),
         "{second}"
     );
     assert_lacks(pair.run(in_thread("a")).await.unwrap(), "segment");
@@ -209,5 +255,7 @@ async fn older_encodings_and_fractions_arrive_unharmed() {
             .unwrap()
     };
     let sent = tokio::join!(pair.turn(NEW), serving).0.unwrap();
-    ["\ncafé €5\n", "\n12.75\n", "\nда\n"].iter().for_each(|text| assert_has(&sent, text));
+    ["\ncafé €5\n", "\n12.75\n", "\nда\n"]
+        .iter()
+        .for_each(|text| assert_has(&sent, text));
 }

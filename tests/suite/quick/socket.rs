@@ -14,7 +14,10 @@ use crate::support::*;
 #[tokio::test]
 async fn a_run_gets_the_true_block_and_keeps_every_other_byte() {
     let (proxy, mut gateway) = start("").await;
-    proxy.folder.sql("UPDATE billing_accounts SET created_at = '2025-03-31 23:59:59'").await;
+    proxy
+        .folder
+        .sql("UPDATE billing_accounts SET created_at = '2025-03-31 23:59:59'")
+        .await;
     let mut pair = Pair::connect(&proxy, &mut gateway).await;
     let frame = |message: &str| {
         format!(
@@ -31,15 +34,32 @@ async fn a_run_gets_the_true_block_and_keeps_every_other_byte() {
 
 #[tokio::test]
 async fn accounts_share_a_socket_and_frames_keep_their_order() {
-    let (proxy, mut gateway) = start("trust.founders = ['0x00000000000000000000000000000000000000AA']").await;
+    let (proxy, mut gateway) =
+        start("trust.founders = ['0x00000000000000000000000000000000000000AA']").await;
     let mut pair = Pair::connect(&proxy, &mut gateway).await;
-    let tiers = [(NEW, "new_user"), (ACTIVE, "active"), (ESTABLISHED, "established"), (FOUNDER, "founding_architect")];
+    let tiers = [
+        (NEW, "new_user"),
+        (ACTIVE, "active"),
+        (ESTABLISHED, "established"),
+        (FOUNDER, "founding_architect"),
+    ];
     for (account, _) in tiers.iter().cycle().take(40) {
-        pair.client.request("agent", agent(account, &"large ".repeat(if *account == NEW { 9000 } else { 1 }))).await;
+        pair.client
+            .request(
+                "agent",
+                agent(
+                    account,
+                    &"large ".repeat(if *account == NEW { 9000 } else { 1 }),
+                ),
+            )
+            .await;
         pair.client.request("health", json!({})).await;
     }
     for (account, tier) in tiers.iter().cycle().take(40) {
-        assert_has(pair.gateway.text().await, &format!(r"user_id: {account}\n  trust_tier: {tier}\n"));
+        assert_has(
+            pair.gateway.text().await,
+            &format!(r"user_id: {account}\n  trust_tier: {tier}\n"),
+        );
         assert_eq!(pair.gateway.json().await["method"], "health");
     }
 }
@@ -49,7 +69,10 @@ async fn outbound_headers_are_removed_from_every_request_when_asked() {
     let (proxy, mut gateway) = start("gateway.outbound_headers = 'remove'").await;
     let mut pair = Pair::connect(&proxy, &mut gateway).await;
     for method in ["agent", "sessions.patch", "config.set"] {
-        assert_lacks(pair.forward(method, agent(NEW, "hi")).await.unwrap(), "outboundHeaders");
+        assert_lacks(
+            pair.forward(method, agent(NEW, "hi")).await.unwrap(),
+            "outboundHeaders",
+        );
     }
 }
 
@@ -57,23 +80,40 @@ async fn outbound_headers_are_removed_from_every_request_when_asked() {
 async fn a_run_with_no_block_is_refused_or_treated_as_the_operator_chose() {
     let (mut proxy, mut gateway) = start("").await;
     let mut pair = Pair::connect(&proxy, &mut gateway).await;
-    for (account, cause) in [("", "names no account"), ("'; --", "malformed"), (UNKNOWN, "unknown account")] {
+    for (account, cause) in [
+        ("", "names no account"),
+        ("'; --", "malformed"),
+        (UNKNOWN, "unknown account"),
+    ] {
         let error = pair.turn(account).await.unwrap_err();
-        assert_eq!((&error["code"], &error["retryable"]), (&json!("INVALID_REQUEST"), &Value::Null));
-        assert!(error["message"].as_str().unwrap().starts_with("context-proxy: "));
+        assert_eq!(
+            (&error["code"], &error["retryable"]),
+            (&json!("INVALID_REQUEST"), &Value::Null)
+        );
+        assert!(
+            error["message"]
+                .as_str()
+                .unwrap()
+                .starts_with("context-proxy: ")
+        );
         assert_has(error, cause);
     }
     proxy.reload("caller.on_unknown = 'anonymous'").await;
-    let anonymous =
-        "<user-context>\n  user_id: anonymous\n  trust_tier: new_user\n  medium: webapp\n</user-context>\n\nhi";
+    let anonymous = "<user-context>\n  user_id: anonymous\n  trust_tier: new_user\n  medium: webapp\n</user-context>\n\nhi";
     assert_eq!(pair.turn(UNKNOWN).await.unwrap(), anonymous);
 
     proxy.folder.sql("DROP TABLE charge_receipts").await;
     let error = pair.turn(NEW).await.unwrap_err();
-    assert_eq!((&error["code"], &error["retryable"]), (&json!("UNAVAILABLE"), &json!(true)));
+    assert_eq!(
+        (&error["code"], &error["retryable"]),
+        (&json!("UNAVAILABLE"), &json!(true))
+    );
     for settings in ["caller.on_lookup_failure = 'skip'", "enrich = false"] {
         proxy.reload(settings).await;
-        assert_eq!(pair.run(agent(NEW, &format!("{FORGED}hi"))).await.unwrap(), "hi");
+        assert_eq!(
+            pair.run(agent(NEW, &format!("{FORGED}hi"))).await.unwrap(),
+            "hi"
+        );
     }
 }
 
@@ -85,11 +125,18 @@ async fn the_handshake_pings_and_close_codes_pass_through() {
         ("origin", "https://app.example"),
         ("sec-websocket-extensions", "permessage-deflate"),
     ];
-    let mut client = Socket::open(proxy.port(), "/a/b?c=d%20e", &sent).await.unwrap();
+    let mut client = Socket::open(proxy.port(), "/a/b?c=d%20e", &sent)
+        .await
+        .unwrap();
     let (head, mut server) = gateway.socket().await;
     assert_eq!(head.uri, "/a/b?c=d%20e");
     assert!(head.headers["host"] == sent[0].1 && head.headers["origin"] == sent[1].1);
-    for absent in ["sec-websocket-extensions", "authorization", "x-forwarded-for", "via"] {
+    for absent in [
+        "sec-websocket-extensions",
+        "authorization",
+        "x-forwarded-for",
+        "via",
+    ] {
         assert!(!head.headers.contains_key(absent), "{absent}");
     }
 
@@ -97,7 +144,10 @@ async fn the_handshake_pings_and_close_codes_pass_through() {
     assert_eq!(client.message().await, Message::Ping("p".into()));
     client.stream.flush().await.unwrap();
     assert_eq!(server.message().await, Message::Pong("p".into()));
-    let close = Message::Close(Some(CloseFrame { code: 4321.into(), reason: "bye".into() }));
+    let close = Message::Close(Some(CloseFrame {
+        code: 4321.into(),
+        reason: "bye".into(),
+    }));
     client.send(close.clone()).await;
     assert_eq!(server.message().await, close);
     server.stream.flush().await.unwrap();
@@ -107,7 +157,13 @@ async fn the_handshake_pings_and_close_codes_pass_through() {
 #[tokio::test]
 async fn a_refused_upgrade_passes_through() {
     let (proxy, mut gateway) = start("").await;
-    let (opened, ..) = gateway.during(Socket::open(proxy.port(), "/refused", &[]), 403, json!("no")).await;
+    let (opened, ..) = gateway
+        .during(
+            Socket::open(proxy.port(), "/refused", &[]),
+            403,
+            json!("no"),
+        )
+        .await;
     assert!(matches!(opened, Err(Error::Http(response)) if response.status() == 403));
 }
 
@@ -115,12 +171,27 @@ async fn a_refused_upgrade_passes_through() {
 async fn binary_and_fragmented_requests_are_read_like_any_other() {
     let (proxy, mut gateway) = start("").await;
     let mut pair = Pair::connect(&proxy, &mut gateway).await;
-    let text = json!({"id": "1", "method": "agent", "params": agent(NEW, &format!("{FORGED}hi"))}).to_string();
+    let text = json!({"id": "1", "method": "agent", "params": agent(NEW, &format!("{FORGED}hi"))})
+        .to_string();
     let (front, back) = text.split_once("-context>t").unwrap();
-    pair.client.send(Message::binary([front.as_bytes(), b"\xff-context>t", back.as_bytes()].concat())).await;
-    pair.client.send(Message::Frame(Frame::message(front.to_owned(), OpCode::Data(Data::Text), false))).await;
     pair.client
-        .send(Message::Frame(Frame::message(format!("-context>t{back}"), OpCode::Data(Data::Continue), true)))
+        .send(Message::binary(
+            [front.as_bytes(), b"\xff-context>t", back.as_bytes()].concat(),
+        ))
+        .await;
+    pair.client
+        .send(Message::Frame(Frame::message(
+            front.to_owned(),
+            OpCode::Data(Data::Text),
+            false,
+        )))
+        .await;
+    pair.client
+        .send(Message::Frame(Frame::message(
+            format!("-context>t{back}"),
+            OpCode::Data(Data::Continue),
+            true,
+        )))
         .await;
     let (binary, joined) = (pair.gateway.message().await, pair.gateway.message().await);
     assert!(binary.is_binary() && joined.is_text());
@@ -136,7 +207,10 @@ async fn what_is_not_json_is_refused_and_the_socket_stays_usable() {
     let mut pair = Pair::connect(&proxy, &mut gateway).await;
     pair.client.send(r#"{"id":"7","method":"agent",}"#).await;
     let refusal = pair.client.json().await;
-    assert_eq!((&refusal["id"], &refusal["error"]["code"]), (&json!("7"), &json!("INVALID_REQUEST")));
+    assert_eq!(
+        (&refusal["id"], &refusal["error"]["code"]),
+        (&json!("7"), &json!("INVALID_REQUEST"))
+    );
     assert_has(pair.turn(NEW).await.unwrap(), "new_user");
 }
 
@@ -147,14 +221,23 @@ async fn nothing_is_looked_up_until_connect_is_accepted() {
     assert_eq!(pair.turn(NEW).await, pair.turn(UNKNOWN).await);
 
     let connect = pair.forward("connect", json!({})).await.unwrap();
-    pair.client.request("agent", agent(NEW, "behind a refused connect")).await;
-    pair.gateway.send(json!({"type": "res", "id": connect["id"], "ok": false}).to_string()).await;
+    pair.client
+        .request("agent", agent(NEW, "behind a refused connect"))
+        .await;
+    pair.gateway
+        .send(json!({"type": "res", "id": connect["id"], "ok": false}).to_string())
+        .await;
     assert_eq!(pair.client.json().await["id"], connect["id"]);
     assert_has(pair.client.text().await, "must be `connect`");
     assert_has(proxy.metrics().await, "lookup_seconds_count 0");
 
     let connect = pair.forward("connect", json!({})).await.unwrap();
-    pair.client.request("agent", agent(NEW, &"over the limit before connect ".repeat(3000))).await;
+    pair.client
+        .request(
+            "agent",
+            agent(NEW, &"over the limit before connect ".repeat(3000)),
+        )
+        .await;
     pair.answer(&connect, json!({"protocol": 4})).await;
     assert_has(pair.gateway.text().await, "new_user");
 }
@@ -163,12 +246,16 @@ async fn nothing_is_looked_up_until_connect_is_accepted() {
 async fn an_oversized_frame_is_closed_from_its_header() {
     let (proxy, mut gateway) = start("").await;
     let before_connect = Pair::open(&proxy, &mut gateway, "/").await;
-    let over_the_gateways =
-        Pair::open(&proxy, &mut gateway, "/").await.greet(json!({"policy": {"maxPayload": 100_000}})).await;
+    let over_the_gateways = Pair::open(&proxy, &mut gateway, "/")
+        .await
+        .greet(json!({"policy": {"maxPayload": 100_000}}))
+        .await;
     let over_the_proxys = Pair::connect(&proxy, &mut gateway).await;
-    for (mut pair, size) in
-        [(before_connect, 65_537_u64), (over_the_gateways, 100_001), (over_the_proxys, (25 << 20) + 1)]
-    {
+    for (mut pair, size) in [
+        (before_connect, 65_537_u64),
+        (over_the_gateways, 100_001),
+        (over_the_proxys, (25 << 20) + 1),
+    ] {
         pair.client
             .stream
             .get_mut()
@@ -182,8 +269,14 @@ async fn an_oversized_frame_is_closed_from_its_header() {
 #[tokio::test]
 async fn a_message_with_no_room_for_its_block_is_refused() {
     let (proxy, mut gateway) = start("").await;
-    let mut pair = Pair::open(&proxy, &mut gateway, "/").await.greet(json!({"policy": {"maxPayload": 2000}})).await;
-    assert_has(pair.run(agent(NEW, &"x".repeat(1800))).await.unwrap_err(), "over the limit of 2000 bytes");
+    let mut pair = Pair::open(&proxy, &mut gateway, "/")
+        .await
+        .greet(json!({"policy": {"maxPayload": 2000}}))
+        .await;
+    assert_has(
+        pair.run(agent(NEW, &"x".repeat(1800))).await.unwrap_err(),
+        "over the limit of 2000 bytes",
+    );
     assert!(pair.turn(NEW).await.is_ok());
 }
 
@@ -192,17 +285,32 @@ async fn the_handshake_and_connection_limits_hold() {
     let (mut proxy, mut gateway) = start("limits.connections = 1").await;
     let mut pair = Pair::connect(&proxy, &mut gateway).await;
     let refused = get(&proxy.url("listen", "/"), &[]).await;
-    assert_eq!((refused.status, &refused.json()["error"]["code"]), (503, &json!("too_many_connections")));
+    assert_eq!(
+        (refused.status, &refused.json()["error"]["code"]),
+        (503, &json!("too_many_connections"))
+    );
 
     proxy.reload("limits.handshake = '2s'").await;
-    assert_eq!(Pair::open(&proxy, &mut gateway, "/").await.client.close_code().await, 1008);
+    assert_eq!(
+        Pair::open(&proxy, &mut gateway, "/")
+            .await
+            .client
+            .close_code()
+            .await,
+        1008
+    );
     assert!(pair.turn(NEW).await.is_ok());
 }
 
 #[tokio::test]
 async fn another_protocol_passes_only_on_a_listed_path() {
     let (proxy, mut gateway) = start("gateway.opaque_paths = ['/voice/*']").await;
-    for (path, passes) in [("/voice/1", true), ("/voice/../", false), ("/voice/%2e%2e/x", false), ("/other", false)] {
+    for (path, passes) in [
+        ("/voice/1", true),
+        ("/voice/../", false),
+        ("/voice/%2e%2e/x", false),
+        ("/other", false),
+    ] {
         let mut pair = Pair::open(&proxy, &mut gateway, path).await;
         pair.client.send(Message::binary(&b"\0\xff"[..])).await;
         if passes {
@@ -227,7 +335,10 @@ async fn history_reads_as_typed_unless_hiding_is_off() {
     }
     proxy.reload("hide = false").await;
     let stored = history(&pair.turn(ACTIVE).await.unwrap());
-    assert_eq!(pair.answer(&json!({"id": "1"}), stored.clone()).await, stored);
+    assert_eq!(
+        pair.answer(&json!({"id": "1"}), stored.clone()).await,
+        stored
+    );
 }
 
 #[tokio::test]
@@ -236,11 +347,23 @@ async fn a_client_that_stops_reading_stops_its_gateway_and_loses_nothing() {
     let mut pair = Pair::connect(&proxy, &mut gateway).await;
     let (frame, mut sent) = (format!("\"{}\"", "x".repeat(1 << 20)), 0);
     // If the proxy buffered without bound, no write would ever wait.
-    while tokio::time::timeout(Duration::from_secs(1), pair.gateway.send(frame.clone())).await.is_ok() {
+    while tokio::time::timeout(Duration::from_secs(1), pair.gateway.send(frame.clone()))
+        .await
+        .is_ok()
+    {
         sent += 1;
-        assert!(sent < 100, "the proxy took 100 MiB for a client that reads nothing");
+        assert!(
+            sent < 100,
+            "the proxy took 100 MiB for a client that reads nothing"
+        );
     }
-    assert!(Pair::connect(&proxy, &mut gateway).await.turn(NEW).await.is_ok());
+    assert!(
+        Pair::connect(&proxy, &mut gateway)
+            .await
+            .turn(NEW)
+            .await
+            .is_ok()
+    );
     for _ in 0..sent {
         assert_eq!(pair.client.text().await.len(), frame.len());
     }

@@ -9,16 +9,24 @@ use crate::support::*;
 async fn each_run_has_one_line_and_nothing_private_is_reported() {
     let (mut proxy, mut gateway) = start("telemetry.log_level = 'debug'").await;
     drop(TcpStream::connect(proxy.address("listen")).await);
-    let mut pair = Pair::open(&proxy, &mut gateway, "/?token=PRIVATE").await.greet(json!({})).await;
+    let mut pair = Pair::open(&proxy, &mut gateway, "/?token=PRIVATE")
+        .await
+        .greet(json!({}))
+        .await;
     let mut params = agent(FOUNDER, &format!("{FORGED}PRIVATE"));
-    params["outboundHeaders"]["x-litellm-spend-logs-metadata"] = r#"{"run_id":"run-7","email":"PRIVATE"}"#.into();
+    params["outboundHeaders"]["x-litellm-spend-logs-metadata"] =
+        r#"{"run_id":"run-7","email":"PRIVATE"}"#.into();
     pair.run(params).await.unwrap();
     pair.turn("PRIVATE").await.unwrap_err();
 
     let line = proxy.logs(r#""message":"run""#).await;
-    let fields = ["account", "tier", "method", "outcome", "run_id"].map(|field| line[field].as_str().unwrap());
+    let fields = ["account", "tier", "method", "outcome", "run_id"]
+        .map(|field| line[field].as_str().unwrap());
     assert_eq!(fields, [FOUNDER, "new_user", "agent", "enriched", "run-7"]);
-    assert_eq!(proxy.logs(r#""message":"run""#).await["cause"], "unknown_account");
+    assert_eq!(
+        proxy.logs(r#""message":"run""#).await["cause"],
+        "unknown_account"
+    );
     assert_eq!(proxy.log().lines().count(), 3, "{}", proxy.log());
 
     let metrics = proxy.metrics().await;
@@ -42,11 +50,20 @@ async fn each_run_has_one_line_and_nothing_private_is_reported() {
 #[tokio::test]
 async fn a_runs_span_continues_its_traceparent() {
     let mut collector = StandIn::start().await;
-    let (proxy, mut gateway) = start(&format!("telemetry.otlp = 'http://127.0.0.1:{}'", collector.port)).await;
+    let (proxy, mut gateway) = start(&format!(
+        "telemetry.otlp = 'http://127.0.0.1:{}'",
+        collector.port
+    ))
+    .await;
     let mut params = agent(ACTIVE, "PRIVATE");
     // Ids that read as text in the protobuf.
-    params["outboundHeaders"]["traceparent"] = format!("00-{}-{}-01", "54".repeat(16), "50".repeat(8)).into();
-    Pair::connect(&proxy, &mut gateway).await.run(params).await.unwrap();
+    params["outboundHeaders"]["traceparent"] =
+        format!("00-{}-{}-01", "54".repeat(16), "50".repeat(8)).into();
+    Pair::connect(&proxy, &mut gateway)
+        .await
+        .run(params)
+        .await
+        .unwrap();
     proxy.signal(Signal::TERM);
     let mut export = collector.request().await;
     assert_eq!(export.head.uri, "/v1/traces");

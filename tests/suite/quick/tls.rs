@@ -9,7 +9,11 @@ use tokio_rustls::TlsConnector;
 use crate::support::authority::{Authority, provider};
 use crate::support::*;
 
-async fn open(proxy: &Proxy, trusted: &Authority, identity: Option<&Authority>) -> anyhow::Result<Socket> {
+async fn open(
+    proxy: &Proxy,
+    trusted: &Authority,
+    identity: Option<&Authority>,
+) -> anyhow::Result<Socket> {
     let mut roots = RootCertStore::empty();
     roots.add(trusted.der())?;
     let builder = ClientConfig::builder_with_provider(provider())
@@ -20,7 +24,9 @@ async fn open(proxy: &Proxy, trusted: &Authority, identity: Option<&Authority>) 
         None => builder.with_no_client_auth(),
     };
     let tcp = TcpStream::connect(proxy.address("listen")).await?;
-    let tls = TlsConnector::from(Arc::new(config)).connect("localhost".try_into()?, tcp).await?;
+    let tls = TlsConnector::from(Arc::new(config))
+        .connect("localhost".try_into()?, tcp)
+        .await?;
     Ok(Socket::over(tls, "wss://localhost/", &[]).await?)
 }
 
@@ -38,26 +44,52 @@ async fn the_listener_verifies_clients_and_reloads_its_certificates() {
     let folder = Folder::new(gateway.port, settings).await;
     install(&folder, &first, 2099);
     let mut proxy = folder.serve().await;
-    assert!(open(&proxy, &first, None).await.is_err() && open(&proxy, &first, Some(&second)).await.is_err());
+    assert!(
+        open(&proxy, &first, None).await.is_err()
+            && open(&proxy, &first, Some(&second)).await.is_err()
+    );
     let client = open(&proxy, &first, Some(&first)).await.unwrap();
-    let mut pair = Pair { client, gateway: gateway.socket().await.1 }.greet(json!({})).await;
+    let mut pair = Pair {
+        client,
+        gateway: gateway.socket().await.1,
+    }
+    .greet(json!({}))
+    .await;
 
     install(&folder, &second, 2001);
     assert_has(proxy.reload(settings).await, "has expired");
     assert!(open(&proxy, &first, Some(&first)).await.is_ok());
     install(&folder, &second, 2099);
     proxy.reload(settings).await;
-    assert!(open(&proxy, &first, Some(&first)).await.is_err() && open(&proxy, &second, Some(&second)).await.is_ok());
-    assert_has(pair.run(agent(ACTIVE, &"many records ".repeat(50_000))).await.unwrap(), "trust_tier: active");
+    assert!(
+        open(&proxy, &first, Some(&first)).await.is_err()
+            && open(&proxy, &second, Some(&second)).await.is_ok()
+    );
+    assert_has(
+        pair.run(agent(ACTIVE, &"many records ".repeat(50_000)))
+            .await
+            .unwrap(),
+        "trust_tier: active",
+    );
 }
 
 #[tokio::test]
 async fn the_gateway_is_verified_against_a_private_ca() {
     let authority = Authority::new();
     let (chain, key) = authority.issue(2099).der();
-    let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
-    let mut gateway =
-        StandIn::start_on(0, Some(builder.with_no_client_auth().with_single_cert(chain, key).unwrap())).await;
+    let builder = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .unwrap();
+    let mut gateway = StandIn::start_on(
+        0,
+        Some(
+            builder
+                .with_no_client_auth()
+                .with_single_cert(chain, key)
+                .unwrap(),
+        ),
+    )
+    .await;
     let url = format!("gateway.url = 'wss://localhost:{}/'\n", gateway.port);
     let mut proxy = Folder::new(0, &url).await.serve().await;
     assert_eq!(get(&proxy.url("listen", "/"), &[]).await.status, 502);
@@ -65,7 +97,13 @@ async fn the_gateway_is_verified_against_a_private_ca() {
 
     proxy.folder.write("ca.pem", authority.pem());
     proxy.reload(&(url + "gateway.ca = 'ca.pem'")).await;
-    assert!(Pair::connect(&proxy, &mut gateway).await.turn(NEW).await.is_ok());
+    assert!(
+        Pair::connect(&proxy, &mut gateway)
+            .await
+            .turn(NEW)
+            .await
+            .is_ok()
+    );
 }
 
 #[tokio::test]

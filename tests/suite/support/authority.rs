@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use rcgen::{BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::{
+    BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair,
+};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
@@ -19,7 +21,9 @@ impl Authority {
     pub fn new() -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(DnType::CommonName, "test authority");
+        params
+            .distinguished_name
+            .push(DnType::CommonName, "test authority");
         Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
     }
 
@@ -33,7 +37,10 @@ impl Authority {
 
     /// A certificate for `localhost`.
     pub fn issue(&self, until_year: i32) -> Identity {
-        let (mut params, key) = (CertificateParams::new(["localhost".into()]).unwrap(), KeyPair::generate().unwrap());
+        let (mut params, key) = (
+            CertificateParams::new(["localhost".into()]).unwrap(),
+            KeyPair::generate().unwrap(),
+        );
         params.not_after = rcgen::date_time_ymd(until_year, 1, 1);
         Identity(params.signed_by(&key, &self.0).unwrap(), key)
     }
@@ -45,6 +52,9 @@ impl Identity {
     }
 
     pub fn der(&self) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
-        (vec![self.0.der().clone()], self.1.serialize_der().try_into().unwrap())
+        (
+            vec![self.0.der().clone()],
+            self.1.serialize_der().try_into().unwrap(),
+        )
     }
 }

@@ -22,7 +22,11 @@ pub struct Postgres {
 impl Postgres {
     /// With the schema, but no style column, role or accounts.
     pub fn bare() -> Self {
-        let mut cluster = Self { port: free_port(), server: None, folder: TempDir::new().unwrap() };
+        let mut cluster = Self {
+            port: free_port(),
+            server: None,
+            folder: TempDir::new().unwrap(),
+        };
         std::fs::set_permissions(&cluster.folder, Permissions::from_mode(0o777)).unwrap();
         output(cluster.unprivileged(&mut Command::new("initdb")).args([
             "--no-sync",
@@ -66,7 +70,11 @@ impl Postgres {
         command.args(["-D", "data", "-F", "-h", "127.0.0.1", "-k", "", "-p", &port]);
         self.server = Some(Daemon::start(self.unprivileged(&mut command), &log));
         wait_until(&log, || {
-            Command::new("pg_isready").args(["-q", "-h", "127.0.0.1", "-p", &port]).status().unwrap().success()
+            Command::new("pg_isready")
+                .args(["-q", "-h", "127.0.0.1", "-p", &port])
+                .status()
+                .unwrap()
+                .success()
         });
     }
 
@@ -79,7 +87,9 @@ impl Postgres {
     }
 
     pub fn sql(&self, sql: &str) -> String {
-        output(Command::new("psql").args([&self.url("postgres"), "-XqAt", "-c", sql])).trim().to_owned()
+        output(Command::new("psql").args([&self.url("postgres"), "-XqAt", "-c", sql]))
+            .trim()
+            .to_owned()
     }
 
     pub fn add_account(&self, id: &str, receipts: u32, days: u32) {
@@ -100,7 +110,10 @@ impl Postgres {
             self.port
         );
         std::fs::write(self.path("pgbouncer.ini"), settings).unwrap();
-        let daemon = Daemon::start(self.unprivileged(tethered("pgbouncer", "KILL").arg("pgbouncer.ini")), &log);
+        let daemon = Daemon::start(
+            self.unprivileged(tethered("pgbouncer", "KILL").arg("pgbouncer.ini")),
+            &log,
+        );
         wait_for_port(port, &log);
         (daemon, port)
     }

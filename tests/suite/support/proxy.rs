@@ -22,8 +22,13 @@ pub struct Folder {
 
 impl Folder {
     pub async fn new(gateway: u16, settings: &str) -> Self {
-        let folder = Self { folder: TempDir::new().unwrap().into(), gateway };
-        folder.sql(include_str!("../../../src/cli/demo/accounts.sql")).await;
+        let folder = Self {
+            folder: TempDir::new().unwrap().into(),
+            gateway,
+        };
+        folder
+            .sql(include_str!("../../../src/cli/demo/accounts.sql"))
+            .await;
         folder.configure(settings);
         folder
     }
@@ -38,12 +43,17 @@ impl Folder {
             // So that a busy machine fails no test.
             ("database.timeout", "60s".into()),
         ];
-        let unset = defaults
-            .iter()
-            .filter(|(key, _)| !settings.lines().any(|line| line.trim().starts_with(&format!("{key} ="))));
+        let unset = defaults.iter().filter(|(key, _)| {
+            !settings
+                .lines()
+                .any(|line| line.trim().starts_with(&format!("{key} =")))
+        });
         self.write(
             "proxy.toml",
-            unset.map(|(key, value)| format!("{key} = '{value}'\n")).collect::<String>() + settings,
+            unset
+                .map(|(key, value)| format!("{key} = '{value}'\n"))
+                .collect::<String>()
+                + settings,
         );
     }
 
@@ -56,7 +66,9 @@ impl Folder {
     }
 
     pub async fn sql(&self, sql: &str) {
-        let options = SqliteConnectOptions::new().filename(self.path("app.db")).create_if_missing(true);
+        let options = SqliteConnectOptions::new()
+            .filename(self.path("app.db"))
+            .create_if_missing(true);
         let mut connection = options.connect().await.unwrap();
         connection.execute(AssertSqlSafe(sql)).await.unwrap();
         connection.close().await.unwrap();
@@ -65,15 +77,24 @@ impl Folder {
     /// `wrapper` is a command that runs the rest of its arguments.
     fn command(&self, wrapper: &[&str], arguments: &[&str]) -> Command {
         let mut command = Command::new("env");
-        command.args(wrapper).arg(env!("CARGO_BIN_EXE_context-proxy")).args(arguments);
-        command.arg("--config").arg(self.path("proxy.toml")).kill_on_drop(true);
+        command
+            .args(wrapper)
+            .arg(env!("CARGO_BIN_EXE_context-proxy"))
+            .args(arguments);
+        command
+            .arg("--config")
+            .arg(self.path("proxy.toml"))
+            .kill_on_drop(true);
         command
     }
 
     /// Whether the command succeeded, and all that it printed.
     pub async fn run(&self, arguments: &[&str]) -> (bool, String) {
         let output = soon(self.command(&[], arguments).output()).await.unwrap();
-        (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+        (
+            output.status.success(),
+            String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+        )
     }
 
     pub async fn serve(&self) -> Proxy {
@@ -81,15 +102,27 @@ impl Folder {
     }
 
     pub async fn serve_under(&self, wrapper: &[&str]) -> Proxy {
-        let mut child = self.command(wrapper, &["serve"]).stderr(Stdio::piped()).spawn().unwrap();
-        let (mut lines, (writer, log)) =
-            (BufReader::new(child.stderr.take().unwrap()).lines(), watch::channel(Vec::new()));
+        let mut child = self
+            .command(wrapper, &["serve"])
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let (mut lines, (writer, log)) = (
+            BufReader::new(child.stderr.take().unwrap()).lines(),
+            watch::channel(Vec::new()),
+        );
         tokio::spawn(async move {
             while let Ok(Some(line)) = lines.next_line().await {
                 writer.send_modify(|log| log.push(line));
             }
         });
-        let mut proxy = Proxy { folder: self.clone(), child, log, seen: 0, addresses: Value::Null };
+        let mut proxy = Proxy {
+            folder: self.clone(),
+            child,
+            log,
+            seen: 0,
+            addresses: Value::Null,
+        };
         proxy.addresses = proxy.logs(r#""message":"listening""#).await;
         proxy.seen = 0;
         proxy
@@ -115,15 +148,24 @@ impl Proxy {
     }
 
     pub fn port(&self) -> u16 {
-        self.address("listen").rsplit_once(':').unwrap().1.parse().unwrap()
+        self.address("listen")
+            .rsplit_once(':')
+            .unwrap()
+            .1
+            .parse()
+            .unwrap()
     }
 
     /// Waits for the next log line that holds `text`.
     pub async fn logs(&mut self, text: &str) -> Value {
         let seen = self.seen;
         let position = |log: &Vec<String>| log[seen..].iter().position(|line| line.contains(text));
-        let found = soon(self.log.wait_for(|log| position(log).is_some())).await.map(|log| log.clone());
-        let log = found.unwrap_or_else(|_| panic!("the proxy ended without logging {text:?}:\n{}", self.log()));
+        let found = soon(self.log.wait_for(|log| position(log).is_some()))
+            .await
+            .map(|log| log.clone());
+        let log = found.unwrap_or_else(|_| {
+            panic!("the proxy ended without logging {text:?}:\n{}", self.log())
+        });
         self.seen += position(&log).unwrap() + 1;
         serde_json::from_str(&log[self.seen - 1]).unwrap()
     }
@@ -137,7 +179,11 @@ impl Proxy {
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_raw(self.child.id().unwrap() as i32).unwrap(), signal).unwrap();
+        kill_process(
+            Pid::from_raw(self.child.id().unwrap() as i32).unwrap(),
+            signal,
+        )
+        .unwrap();
     }
 
     /// Returns the log line that says how it went.

@@ -26,21 +26,40 @@ pub fn agent(account: &str, message: &str) -> Value {
 
 impl Socket {
     pub fn new(stream: WebSocketStream<Box<dyn Io>>) -> Self {
-        Self { stream, received: Vec::new(), requests: 0 }
+        Self {
+            stream,
+            received: Vec::new(),
+            requests: 0,
+        }
     }
 
-    pub async fn open(port: u16, path: &str, headers: &[(&'static str, &str)]) -> tungstenite::Result<Self> {
+    pub async fn open(
+        port: u16,
+        path: &str,
+        headers: &[(&'static str, &str)],
+    ) -> tungstenite::Result<Self> {
         let tcp = TcpStream::connect(("127.0.0.1", port)).await?;
         tcp.set_nodelay(true)?;
         Self::over(tcp, &format!("ws://127.0.0.1:{port}{path}"), headers).await
     }
 
-    pub async fn over(io: impl Io + 'static, url: &str, headers: &[(&'static str, &str)]) -> tungstenite::Result<Self> {
+    pub async fn over(
+        io: impl Io + 'static,
+        url: &str,
+        headers: &[(&'static str, &str)],
+    ) -> tungstenite::Result<Self> {
         let mut request = url.into_client_request()?;
         for (name, value) in headers {
             request.headers_mut().insert(*name, value.parse().unwrap());
         }
-        Ok(Self::new(soon(tokio_tungstenite::client_async(request, Box::new(io) as Box<dyn Io>)).await?.0))
+        Ok(Self::new(
+            soon(tokio_tungstenite::client_async(
+                request,
+                Box::new(io) as Box<dyn Io>,
+            ))
+            .await?
+            .0,
+        ))
     }
 
     pub async fn send(&mut self, message: impl Into<Message>) {
@@ -51,16 +70,23 @@ impl Socket {
     pub async fn request(&mut self, method: &str, params: Value) -> String {
         self.requests += 1;
         let id = format!("r{}", self.requests);
-        self.send(json!({"type": "req", "id": id, "method": method, "params": params}).to_string()).await;
+        self.send(json!({"type": "req", "id": id, "method": method, "params": params}).to_string())
+            .await;
         id
     }
 
     pub async fn answer(&mut self, id: &Value, payload: Value) {
-        self.send(format!(r#"{{"type":"res","id":{id},"ok":true,"payload":{payload}}}"#)).await;
+        self.send(format!(
+            r#"{{"type":"res","id":{id},"ok":true,"payload":{payload}}}"#
+        ))
+        .await;
     }
 
     pub async fn message(&mut self) -> Message {
-        soon(self.stream.next()).await.expect("the socket is open").unwrap()
+        soon(self.stream.next())
+            .await
+            .expect("the socket is open")
+            .unwrap()
     }
 
     pub async fn text(&mut self) -> String {
@@ -77,7 +103,11 @@ impl Socket {
             let frame = self.json().await;
             self.received.push(frame);
         }
-        self.received.iter().find(|frame| is_wanted(frame)).unwrap().clone()
+        self.received
+            .iter()
+            .find(|frame| is_wanted(frame))
+            .unwrap()
+            .clone()
     }
 
     pub async fn call(&mut self, method: &str, params: Value) -> Value {
@@ -103,11 +133,17 @@ pub struct Pair {
 impl Pair {
     pub async fn open(proxy: &Proxy, gateway: &mut StandIn, path: &str) -> Self {
         let client = Socket::open(proxy.port(), path, &[]).await.unwrap();
-        Self { client, gateway: gateway.socket().await.1 }
+        Self {
+            client,
+            gateway: gateway.socket().await.1,
+        }
     }
 
     pub async fn connect(proxy: &Proxy, gateway: &mut StandIn) -> Self {
-        Self::open(proxy, gateway, "/").await.greet(json!({"protocol": 4})).await
+        Self::open(proxy, gateway, "/")
+            .await
+            .greet(json!({"protocol": 4}))
+            .await
     }
 
     pub async fn greet(mut self, hello: Value) -> Self {

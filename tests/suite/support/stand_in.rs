@@ -48,14 +48,19 @@ impl Exchange {
     /// The body ends when the sender is dropped.
     pub fn stream(self, status: u16, headers: &[(&str, &str)]) -> mpsc::UnboundedSender<Bytes> {
         let (sender, chunks) = mpsc::unbounded_channel();
-        let response =
-            headers.iter().fold(Response::builder().status(status), |head, (name, value)| head.header(*name, *value));
+        let response = headers
+            .iter()
+            .fold(Response::builder().status(status), |head, (name, value)| {
+                head.header(*name, *value)
+            });
         self.response.send(response.body(chunks).unwrap()).ok();
         sender
     }
 
     pub fn reply(self, status: u16, headers: &[(&str, &str)], body: impl ToString) {
-        self.stream(status, headers).send(body.to_string().into()).ok();
+        self.stream(status, headers)
+            .send(body.to_string().into())
+            .ok();
     }
 
     pub fn reply_json(self, status: u16, body: Value) {
@@ -71,9 +76,15 @@ impl StandIn {
     /// Upgrades are accepted, except on `/refused`, where the test answers.
     pub async fn start_on(port: u16, tls: Option<rustls::ServerConfig>) -> Self {
         let listener = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
-        let ((new_socket, sockets), (new_request, requests)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        let stand_in = Self { port: listener.local_addr().unwrap().port(), sockets, requests };
-        let service = service_fn(move |request| handle(request, new_socket.clone(), new_request.clone()));
+        let ((new_socket, sockets), (new_request, requests)) =
+            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let stand_in = Self {
+            port: listener.local_addr().unwrap().port(),
+            sockets,
+            requests,
+        };
+        let service =
+            service_fn(move |request| handle(request, new_socket.clone(), new_request.clone()));
         let tls = tls.map(|tls| TlsAcceptor::from(Arc::new(tls)));
         tokio::spawn(async move {
             while let Ok((tcp, _)) = listener.accept().await {
@@ -104,7 +115,12 @@ impl StandIn {
     }
 
     /// Runs `client` while answering one request with JSON. Returns its result, and that request.
-    pub async fn during<T>(&mut self, client: impl Future<Output = T>, status: u16, reply: Value) -> (T, Parts, Value) {
+    pub async fn during<T>(
+        &mut self,
+        client: impl Future<Output = T>,
+        status: u16,
+        reply: Value,
+    ) -> (T, Parts, Value) {
         let server = async {
             let mut exchange = self.request().await;
             let (head, body) = (exchange.head.clone(), exchange.json().await);
@@ -120,32 +136,55 @@ async fn handle(
     mut request: Request<Incoming>,
     sockets: mpsc::UnboundedSender<(Parts, Socket)>,
     requests: mpsc::UnboundedSender<Exchange>,
-) -> Result<Response<impl hyper::body::Body<Data = Bytes, Error = Infallible>>, oneshot::error::RecvError> {
+) -> Result<
+    Response<impl hyper::body::Body<Data = Bytes, Error = Infallible>>,
+    oneshot::error::RecvError,
+> {
     let upgrade = hyper::upgrade::on(&mut request);
     let (head, body) = request.into_parts();
-    let response = match head.headers.get("sec-websocket-key").filter(|_| head.uri.path() != "/refused") {
+    let response = match head
+        .headers
+        .get("sec-websocket-key")
+        .filter(|_| head.uri.path() != "/refused")
+    {
         Some(key) => {
+            let accepted = Response::builder()
+                .status(101)
+                .header("connection", "upgrade")
+                .header("upgrade", "websocket");
             let accepted =
-                Response::builder().status(101).header("connection", "upgrade").header("upgrade", "websocket");
-            let accepted = accepted.header("sec-websocket-accept", derive_accept_key(key.as_bytes()));
+                accepted.header("sec-websocket-accept", derive_accept_key(key.as_bytes()));
             tokio::spawn(async move {
                 let io: Box<dyn Io> = Box::new(TokioIo::new(upgrade.await.ok()?));
                 let config = WebSocketConfig::default().max_frame_size(None);
                 sockets
-                    .send((head, Socket::new(WebSocketStream::from_raw_socket(io, Role::Server, Some(config)).await)))
+                    .send((
+                        head,
+                        Socket::new(
+                            WebSocketStream::from_raw_socket(io, Role::Server, Some(config)).await,
+                        ),
+                    ))
                     .ok()
             });
             accepted.body(mpsc::unbounded_channel().1).unwrap()
         }
         None => {
             let (response, answered) = oneshot::channel();
-            requests.send(Exchange { head, body, response }).ok();
+            requests
+                .send(Exchange {
+                    head,
+                    body,
+                    response,
+                })
+                .ok();
             answered.await?
         }
     };
     let frames = |mut chunks: Chunks| {
         futures_util::stream::poll_fn(move |cx| {
-            chunks.poll_recv(cx).map(|chunk| chunk.map(|chunk| Ok(Frame::data(chunk))))
+            chunks
+                .poll_recv(cx)
+                .map(|chunk| chunk.map(|chunk| Ok(Frame::data(chunk))))
         })
     };
     Ok(response.map(|chunks| StreamBody::new(frames(chunks))))
@@ -165,17 +204,30 @@ impl Answer {
 
     pub async fn of(response: Response<Incoming>) -> Self {
         let (head, body) = response.into_parts();
-        let body = String::from_utf8_lossy(&soon(body.collect()).await.unwrap().to_bytes()).into_owned();
-        Self { status: head.status.as_u16(), headers: head.headers, body }
+        let body =
+            String::from_utf8_lossy(&soon(body.collect()).await.unwrap().to_bytes()).into_owned();
+        Self {
+            status: head.status.as_u16(),
+            headers: head.headers,
+            body,
+        }
     }
 }
 
-pub async fn request(method: &str, url: &str, headers: &[(&str, &str)], body: impl Into<Bytes>) -> Response<Incoming> {
-    let request = headers
-        .iter()
-        .fold(Request::builder().method(method).uri(url), |head, (name, value)| head.header(*name, *value));
+pub async fn request(
+    method: &str,
+    url: &str,
+    headers: &[(&str, &str)],
+    body: impl Into<Bytes>,
+) -> Response<Incoming> {
+    let request = headers.iter().fold(
+        Request::builder().method(method).uri(url),
+        |head, (name, value)| head.header(*name, *value),
+    );
     let client = Client::builder(TokioExecutor::new()).build_http();
-    soon(client.request(request.body(Full::new(body.into())).unwrap())).await.unwrap()
+    soon(client.request(request.body(Full::new(body.into())).unwrap()))
+        .await
+        .unwrap()
 }
 
 pub async fn get(url: &str, headers: &[(&str, &str)]) -> Answer {
