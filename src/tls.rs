@@ -14,7 +14,7 @@ use rustls::{CertificateError, ClientConfig, RootCertStore, ServerConfig};
 
 use crate::config;
 
-pub fn server(settings: &config::Tls) -> anyhow::Result<ServerConfig> {
+pub fn server(settings: &config::TlsSettings) -> anyhow::Result<ServerConfig> {
     let chain = certificates(&settings.cert).context("tls.cert")?;
     let key = PrivateKeyDer::from_pem_slice(pem(&settings.key).context("tls.key")?.as_bytes());
     let key = key.ok().with_context(|| {

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
+use axum::Router;
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::IntoResponse;
 use http_body_util::{BodyExt, Limited};
-use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, CACHE_CONTROL, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Request, Response, StatusCode};
@@ -12,25 +15,32 @@ use serde_json::Value;
 use tokio::time::timeout;
 use url::form_urlencoded;
 
+use super::Broker;
 use super::{Answer, Call, Denied, mcp, perform};
-use crate::app::App;
-use crate::proxy::{Body, response};
 
 const LARGEST_BODY: usize = 64 * 1024;
 const JSON: &str = "application/json";
 const TEXT: &str = "text/plain; charset=utf-8";
 
+pub fn router(broker: Arc<Broker>) -> Router {
+    Router::new().fallback(handle).with_state(broker)
+}
+
+fn response(status: StatusCode, kind: &'static str, body: impl Into<Body>) -> Response<Body> {
+    (status, [(hyper::header::CONTENT_TYPE, kind)], body.into()).into_response()
+}
+
 /// In a task of its own, so that a call is finished and audited even if the agent hangs up.
-pub async fn handle(app: Arc<App>, request: Request<Incoming>) -> Response<Body> {
-    tokio::spawn(answer(app, request))
+async fn handle(State(broker): State<Arc<Broker>>, request: Request<Body>) -> Response<Body> {
+    tokio::spawn(answer(broker, request))
         .await
         .unwrap_or_else(|_| response(StatusCode::INTERNAL_SERVER_ERROR, TEXT, ""))
 }
 
-async fn answer(app: Arc<App>, request: Request<Incoming>) -> Response<Body> {
+async fn answer(broker: Arc<Broker>, request: Request<Body>) -> Response<Body> {
     let (head, body) = request.into_parts();
-    let patience = app.setup.load().config.limits.handshake;
-    let body = timeout(patience, Limited::new(body, LARGEST_BODY).collect())
+    let deadline = broker.setup.load().config.limits.handshake;
+    let body = timeout(deadline, Limited::new(body, LARGEST_BODY).collect())
         .await
         .ok()
         .and_then(Result::ok);
@@ -40,12 +50,12 @@ async fn answer(app: Arc<App>, request: Request<Incoming>) -> Response<Body> {
     ));
     let call = match body {
         Ok(body) if head.uri.path() == "/mcp" => {
-            return mcp::handle(app, Request::from_parts(head, body)).await;
+            return mcp::handle(broker, Request::from_parts(head, body)).await;
         }
         Ok(body) => call(&head, &body),
         Err(denied) => Err(denied),
     };
-    let mut response = match perform(&app, "http", token(&head.headers), call).await {
+    let mut response = match perform(&broker, "http", token(&head.headers), call).await {
         Ok(Answer::Text(text)) => response(StatusCode::OK, TEXT, text),
         Ok(Answer::Json(value)) => response(StatusCode::OK, JSON, value.to_string()),
         Ok(nothing @ Answer::Nothing) => response(nothing.status(), TEXT, ""),

@@ -16,13 +16,13 @@ const DISCORD_PER_SECOND: NonZeroU32 = NonZeroU32::new(45).expect("45 is not zer
 /// An operation on a channel, or `None` for all of Discord.
 pub type Route = Option<(&'static str, u64)>;
 
-pub struct Limits {
+pub struct RateLimits {
     tokens: DefaultKeyedRateLimiter<String>,
     discord: DefaultDirectRateLimiter,
     waits: Mutex<HashMap<Route, Instant>>,
 }
 
-impl Limits {
+impl RateLimits {
     pub fn new(calls_per_minute: Option<NonZeroU32>) -> Self {
         Self {
             tokens: RateLimiter::keyed(Quota::per_minute(

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use axum::body::Body;
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
+use http_body_util::Full;
 use hyper::{Method, Request, Response};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
@@ -15,9 +16,8 @@ use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Value, json};
 
+use super::Broker;
 use super::{Answer, Call, Denied, http, perform};
-use crate::app::App;
-use crate::proxy::Body;
 
 struct Route {
     tool: &'static str,
@@ -130,7 +130,7 @@ impl Route {
 
 #[derive(Clone)]
 struct Tools {
-    app: Arc<App>,
+    broker: Arc<Broker>,
     /// From the request's own header, for an agent whose MCP client is given a fixed token.
     fallback_token: Option<String>,
 }
@@ -148,7 +148,7 @@ impl ServerHandler for Tools {
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         let has_discord = self
-            .app
+            .broker
             .setup
             .load()
             .config
@@ -178,7 +178,8 @@ impl ServerHandler for Tools {
             .ok_or(Denied::forbidden("there is no such tool"))
             .and_then(|route| route.call(arguments));
         let text = |text: String| vec![ContentBlock::text(text)];
-        let result = match perform(&self.app, "mcp", token.as_deref().map(str::trim), call).await {
+        let result = match perform(&self.broker, "mcp", token.as_deref().map(str::trim), call).await
+        {
             Ok(Answer::Text(answer)) => CallToolResult::success(text(answer)),
             Ok(Answer::Json(answer)) => CallToolResult::success(text(answer.to_string())),
             Ok(Answer::Nothing) => CallToolResult::success(text("done".into())),
@@ -192,14 +193,14 @@ impl ServerHandler for Tools {
 
 /// Stateless, so that any replica can answer. `Host` is not checked: without a token, a page that
 /// rebinds its name to this address can only list the tools.
-pub async fn handle(app: Arc<App>, request: Request<Bytes>) -> Response<Body> {
+pub async fn handle(broker: Arc<Broker>, request: Request<Bytes>) -> Response<Body> {
     // The MCP library refuses a tool call of the wrong shape by itself, which would leave no audit line.
     let mut message: Value = serde_json::from_slice(request.body()).unwrap_or_default();
     if message["method"] == "tools/call"
         && serde_json::from_value::<CallToolRequestParams>(message["params"].take()).is_err()
     {
         perform(
-            &app,
+            &broker,
             "mcp",
             http::token(request.headers()),
             Err(Denied::forbidden("the tool call is malformed")),
@@ -208,7 +209,7 @@ pub async fn handle(app: Arc<App>, request: Request<Bytes>) -> Response<Body> {
         .ok();
     }
     let tools = Tools {
-        app,
+        broker,
         fallback_token: http::token(request.headers()).map(str::to_owned),
     };
     let config = StreamableHttpServerConfig::default()
@@ -220,8 +221,5 @@ pub async fn handle(app: Arc<App>, request: Request<Bytes>) -> Response<Body> {
         Arc::new(NeverSessionManager::default()),
         config,
     );
-    service
-        .handle(request.map(Full::new))
-        .await
-        .map(|body| body.map_err(std::io::Error::other).boxed_unsync())
+    service.handle(request.map(Full::new)).await.map(Body::new)
 }

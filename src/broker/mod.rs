@@ -8,85 +8,65 @@ mod limits;
 mod mcp;
 mod pull;
 
-use std::net::SocketAddr;
+use std::num::NonZeroU32;
+use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
+use arc_swap::ArcSwap;
+use chrono::Utc;
 use hyper::StatusCode;
 
-use crate::app::{App, Setup};
-use crate::config;
+use crate::config::{self, Config};
 use crate::context::block::AccountId;
-use crate::context::segment::{Provenance, Text};
-use crate::context::token::{self, Grant, Scope};
-use crate::protocol::Turn;
+use crate::context::token::Grant;
+use crate::enrich::Enricher;
+use crate::telemetry::{AUDIT, Telemetry};
 pub use call::Call;
-pub use http::handle;
-pub use limits::Limits;
+pub use http::router;
+use limits::RateLimits;
 
-/// In `outboundHeaders` or HTTP headers: the run's own channel, and the message that it replies to.
-const CHANNEL_HEADER: &str = "x-context-channel-id";
-const REPLY_HEADER: &str = "x-context-reply-to";
+pub struct Broker {
+    setup: ArcSwap<BrokerSetup>,
+    telemetry: Arc<Telemetry>,
+}
 
-/// The segment that gives a run its token. Every word is paid for on every turn.
-pub fn segment(
-    settings: &config::Broker,
-    address: SocketAddr,
-    turn: &Turn,
-    account: &AccountId,
-    now: DateTime<Utc>,
-) -> String {
-    // Ids come from the client, and are about to stand in trusted text.
-    let id = |header| {
-        turn.headers
-            .get(header)
-            .filter(|id| id.len() <= 64 && AccountId::new(id).is_some())
-    };
-    let grant = Grant {
-        serial: rand::random(),
-        expires: now + settings.token_ttl,
-        scopes: settings.scopes.clone(),
-        medium: turn.medium,
-        agent: Some(token::fingerprint(settings.signing_secret(), &turn.agent)),
-        account: Some(account.clone()),
-        channels: id(CHANNEL_HEADER)
-            .and_then(token::snowflake)
-            .into_iter()
-            .collect(),
-    };
-    let has_discord =
-        !grant.channels.is_empty() && grant.scopes.iter().any(|scope| scope.is_discord());
-    let routes = [
-        (grant.scopes.contains(&Scope::Me), " /v1/me"),
-        (grant.scopes.contains(&Scope::Segments), " /v1/segments"),
-        (has_discord, " /discord/api/v10"),
-    ];
-    let routes: String = routes
-        .into_iter()
-        .filter_map(|(is_open, route)| is_open.then_some(route))
-        .collect();
-    let base = settings
-        .url
-        .as_ref()
-        .map_or(format!("http://{address}"), |url| {
-            url.as_str().trim_end_matches('/').into()
+/// What a reload replaces.
+struct BrokerSetup {
+    config: Arc<Config>,
+    enricher: Arc<Enricher>,
+    limits: Arc<RateLimits>,
+}
+
+fn calls_per_minute(config: &Config) -> Option<NonZeroU32> {
+    config.broker.as_ref().map(|broker| broker.calls_per_minute)
+}
+
+impl Broker {
+    pub fn new(config: Arc<Config>, enricher: Arc<Enricher>, telemetry: Arc<Telemetry>) -> Self {
+        let limits = Arc::new(RateLimits::new(calls_per_minute(&config)));
+        let setup = ArcSwap::from_pointee(BrokerSetup {
+            config,
+            enricher,
+            limits,
         });
-    let mut text = format!(
-        "token: {}\nBearer: {base}{routes}",
-        grant.sign(settings.signing_secret())
-    );
-    for (label, value) in [
-        ("reply_to", id(REPLY_HEADER)),
-        ("channel", id(CHANNEL_HEADER)),
-    ] {
-        text.extend(value.map(|value| format!("\n{label}: {value}")));
+        Self { setup, telemetry }
     }
-    Text::trusted(&text).wrapped(&Provenance {
-        source: "broker",
-        injected_at: now,
-        volatile: true,
-        last_modified: None,
-    })
+
+    /// Keeps what has been counted against the rate limits, unless they change.
+    pub fn reload(&self, config: Arc<Config>, enricher: Arc<Enricher>) {
+        let previous = self.setup.load();
+        let rate = calls_per_minute(&config);
+        let limits = if rate == calls_per_minute(&previous.config) {
+            previous.limits.clone()
+        } else {
+            Arc::new(RateLimits::new(rate))
+        };
+        self.setup.store(Arc::new(BrokerSetup {
+            config,
+            enricher,
+            limits,
+        }));
+    }
 }
 
 enum Answer {
@@ -139,20 +119,19 @@ impl Denied {
 
 /// What an admitted call acts with.
 struct Holder<'a> {
-    app: &'a App,
-    setup: &'a Setup,
-    settings: &'a config::Broker,
+    setup: &'a BrokerSetup,
+    settings: &'a config::BrokerSettings,
     grant: &'a Grant,
 }
 
 /// `call` is an error if the request asked for nothing that exists; only a token's holder is told so.
 async fn perform(
-    app: &App,
+    broker: &Broker,
     via: &str,
     token: Option<&str>,
     call: Result<Call, Denied>,
 ) -> Result<Answer, Denied> {
-    let setup = app.setup.load_full();
+    let setup = broker.setup.load_full();
     let operation = call.as_ref().map_or("unknown", Call::name);
     let channel = call.as_ref().ok().and_then(Call::channel);
     let mut holder = None;
@@ -170,7 +149,7 @@ async fn perform(
         let grant = holder.insert(
             grant.map_err(|invalid| Denied::new(StatusCode::UNAUTHORIZED, invalid.to_string()))?,
         );
-        setup.broker_limits.admit_token(token)?;
+        setup.limits.admit_token(token)?;
         let call = call?;
         if !grant.scopes.contains(&call.scope()) {
             return Err(Denied::forbidden(format!(
@@ -179,7 +158,6 @@ async fn perform(
             )));
         }
         let holder = Holder {
-            app,
             setup: &setup,
             settings,
             grant,
@@ -197,8 +175,11 @@ async fn perform(
         .as_ref()
         .map_or_else(|denied| denied.status, Answer::status)
         .as_u16();
-    app.metrics.count_broker_call(operation, status);
-    tracing::info!(
+    broker
+        .telemetry
+        .metrics
+        .count_broker_call(operation, status);
+    tracing::info!(target: AUDIT,
         via,
         operation,
         status,

@@ -8,7 +8,7 @@ use super::{Answer, Denied, Holder};
 use crate::config::{Deliver, Segment, Source};
 use crate::context::block::AccountId;
 use crate::context::token::fingerprint;
-use crate::pipeline;
+use crate::workers::Admission;
 
 fn account<'a>(holder: &Holder<'a>) -> Result<&'a AccountId, Denied> {
     holder
@@ -19,13 +19,11 @@ fn account<'a>(holder: &Holder<'a>) -> Result<&'a AccountId, Denied> {
 }
 
 pub(super) async fn me(holder: &Holder<'_>) -> Result<Answer, Denied> {
-    match pipeline::block(
-        holder.app,
-        holder.setup,
-        account(holder)?,
-        holder.grant.medium,
-    )
-    .await
+    match holder
+        .setup
+        .enricher
+        .block(account(holder)?, holder.grant.medium)
+        .await
     {
         Ok(Some(block)) => Ok(Answer::Text(block.to_string())),
         Ok(None) => Err(Denied::new(
@@ -87,7 +85,12 @@ pub(super) async fn segment(
     } else {
         Some(account(holder)?)
     };
-    match pipeline::read_segment(holder.app, holder.setup, segment, account, &arguments).await {
+    match holder
+        .setup
+        .enricher
+        .read_segment(segment, account, &arguments, Admission::Admitted)
+        .await
+    {
         Some(content) => Ok(Answer::Text(content.wrapped(segment, Utc::now()))),
         None => Err(Denied::new(
             StatusCode::SERVICE_UNAVAILABLE,

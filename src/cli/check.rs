@@ -10,9 +10,9 @@ use crate::config::{self, Config};
 use crate::protocol::reply::{self, Answer, Interest, Reply};
 use crate::proxy::{Gateway, full};
 use crate::sources::accounts::{Accounts, NO_STYLE};
-use crate::sources::database::{Database, Failure};
-use crate::sources::safe;
+use crate::sources::database::Failure;
 use crate::sources::segments::{Segments, UrlAnswered};
+use crate::sources::{Sources, safe};
 use crate::telemetry::hints;
 use crate::tls;
 
@@ -51,11 +51,10 @@ pub async fn run(config: Config, gateway_token: Option<&str>) -> anyhow::Result<
             checked,
         );
     }
-    match Database::new(config.database.clone()) {
-        Ok(database) => {
-            let accounts = Accounts::new(database.into(), config.tiers.enough_interactions());
-            check_database(&mut report, &accounts).await;
-            check_segments(&mut report, &config.segments, &accounts.database).await;
+    match Sources::new(&config) {
+        Ok(sources) => {
+            check_database(&mut report, &sources.accounts).await;
+            check_segments(&mut report, &config.segments, &sources.segments).await;
         }
         Err(error) => drop(report.note::<()>("database", "", Err(error))),
     }
@@ -134,10 +133,10 @@ async fn check_database(report: &mut Report, accounts: &Accounts) {
     report.note("index", "the query needs no full scan", indexed.await);
 }
 
-async fn check_segments(report: &mut Report, segments: &[config::Segment], database: &Database) {
+async fn check_segments(report: &mut Report, segments: &[config::Segment], sources: &Segments) {
     for segment in segments {
         let subject = format!("segment {}", segment.name);
-        match Segments::default().inspect(segment, database).await {
+        match sources.inspect(segment).await {
             Err(error)
                 if matches!(
                     error.downcast_ref(),
@@ -155,24 +154,24 @@ async fn check_segments(report: &mut Report, segments: &[config::Segment], datab
 }
 
 async fn reach_gateway(config: &Config) -> anyhow::Result<Gateway> {
-    let (gateway, patience) = (Gateway::new(&config.gateway)?, config.limits.handshake);
+    let (gateway, timeout) = (Gateway::new(&config.gateway)?, config.limits.handshake);
     let asking = async {
         match gateway
-            .send(Request::get("/").body(full(""))?, patience)
+            .send(Request::get("/").body(full(""))?, timeout)
             .await
         {
             Ok(response) => Ok(response.status()),
             // A server that speaks only WebSocket, as the demo's does, hangs up on that.
             Err(error) => {
                 let opened =
-                    Client::open(gateway.connect(patience).await?, &gateway.authority).await;
+                    Client::open(gateway.connect(timeout).await?, &gateway.authority).await;
                 opened
                     .map(|_| StatusCode::SWITCHING_PROTOCOLS)
                     .map_err(|_| error)
             }
         }
     };
-    let answered = tokio::time::timeout(patience, asking)
+    let answered = tokio::time::timeout(timeout, asking)
         .await
         .context("no answer in time")
         .and_then(|answer| answer);

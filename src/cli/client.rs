@@ -9,7 +9,7 @@ use tokio_tungstenite::WebSocketStream;
 
 use crate::proxy::Stream;
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Client(WebSocketStream<Stream>);
 
@@ -18,7 +18,7 @@ impl Client {
     pub async fn open(stream: Stream, authority: &str) -> anyhow::Result<Self> {
         let upgrade = tokio_tungstenite::client_async(format!("ws://{authority}/"), stream);
         let mut client = Self(
-            tokio::time::timeout(PATIENCE, upgrade)
+            tokio::time::timeout(TIMEOUT, upgrade)
                 .await
                 .context("no answer to the upgrade")??
                 .0,
@@ -67,7 +67,7 @@ impl Client {
                 }
             }
         };
-        tokio::time::timeout(PATIENCE, receiving)
+        tokio::time::timeout(TIMEOUT, receiving)
             .await
             .context("the gateway did not answer in time")?
     }

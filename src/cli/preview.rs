@@ -1,23 +1,20 @@
-//! `preview`: what the agent would be given for an account, from the same pipeline as a run.
+//! `preview`: what the agent would be given for an account, from the same enricher as a run.
 
 use std::sync::Arc;
 
 use anyhow::Context;
 use chrono::Utc;
 use clap::Args;
-use serde_json::json;
 use tokio::time::Instant;
 
 use super::{ConfigFile, account, choice, say};
-use crate::app::App;
 use crate::config::Config;
 use crate::context::block::{AccountId, Medium};
 use crate::context::tier::{Minimum, Tier};
-use crate::pipeline;
-use crate::protocol::json;
-use crate::protocol::socket::{self, Socket};
+use crate::enrich::{Enricher, Question};
 use crate::scrub::hide;
-use crate::sources::safe;
+use crate::telemetry::RunReport;
+use crate::workers::Admission;
 
 #[derive(Args)]
 pub struct Options {
@@ -45,40 +42,42 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     if !std::mem::replace(&mut config.enrich, true) {
         tracing::warn!("enrich is false, so runs get nothing; this is what they would get");
     }
-    let app = Arc::new(App::new(config)?);
-    let setup = app.setup.load_full();
-    if let Some(settings) = &setup.config.safe {
-        match safe::owners(settings).await {
-            Ok(owners) => app.safe_owners.store(owners.into()),
-            Err(error) => tracing::warn!(
-                "the Safe's owners could not be read, so they are not counted: {error:#}"
-            ),
-        }
+    let config = Arc::new(config);
+    let enricher = Enricher::new(config.clone(), Arc::default())?;
+    if let Some(settings) = &config.safe
+        && let Err(error) = enricher.safe_owners().refresh(settings).await
+    {
+        tracing::warn!("the Safe's owners could not be read, so they are not counted: {error:#}");
     }
-    let account = setup
+    let found = enricher
+        .sources()
         .accounts
-        .find(&options.account, setup.accounts.database.deadline())
-        .await?
-        .context("unknown account")?;
+        .find(&options.account, Admission::Admitted)
+        .await?;
+    let account = found.context("unknown account")?;
 
-    let headers = json!({&setup.config.requests.caller.header: options.account.as_str()});
-    let params = json!({"message": ".", "agentId": options.agent, "channel": options.medium.map(Medium::name), "outboundHeaders": headers});
-    let frame = json!({"type": "req", "id": "1", "method": "agent", "params": params}).to_string();
-    let (_, request) = socket::read(frame, &Socket::default(), &setup.config.requests);
-    let forward = pipeline::rewrite(&app, &setup, request?, Instant::now(), usize::MAX).await?;
+    let medium = options.medium.unwrap_or(config.requests.socket_medium);
+    let question = Question::new(
+        Ok(options.account),
+        medium,
+        options.agent.trim().to_lowercase(),
+    );
+    let mut report = RunReport::new("preview", Instant::now());
+    let context = enricher
+        .answer(&question, &mut report)
+        .await?
+        .parts
+        .join("\n\n");
     // With the token masked, the output is safe to paste.
-    let frame = hide::for_client(forward.text.as_bytes(), false)
-        .map_or(Ok(forward.text), String::from_utf8)?;
-    let message = json::skim(&frame)
-        .get("params")
-        .and_then(|params| params.get("message")?.text());
-    say(message.unwrap_or_default().trim_end_matches('.').trim_end())?;
+    let masked = hide::for_client(context.as_bytes(), false);
+    say(&masked.map_or(Ok(context), String::from_utf8)?)?;
     if !options.explain {
         return Ok(());
     }
 
-    let (rules, now) = (&setup.config.tiers, Utc::now());
-    let (member, left_out) = pipeline::derive(&app, &setup, &account, now);
+    let (rules, now) = (&config.tiers, Utc::now());
+    let derived = enricher.derive(&account, now);
+    let (member, left_out) = (derived.member, derived.style_left_out);
     let (count, days) = (account.standing.interactions, account.standing.days(now));
     let at_least = if count == u64::from(rules.enough_interactions()) {
         "at least "

@@ -12,7 +12,7 @@ use super::values::{self, Secret};
 use crate::context::token::{Scope, snowflake};
 
 #[derive(Debug)]
-pub struct Broker {
+pub struct BrokerSettings {
     pub listen: SocketAddr,
     /// Where the agent finds the broker, if not at `listen`.
     pub url: Option<Url>,
@@ -22,10 +22,10 @@ pub struct Broker {
     pub token_ttl: Duration,
     pub scopes: Vec<Scope>,
     pub calls_per_minute: NonZeroU32,
-    pub discord: Option<Discord>,
+    pub discord: Option<DiscordSettings>,
 }
 
-impl Broker {
+impl BrokerSettings {
     pub fn signing_secret(&self) -> &str {
         self.secret.expose()
     }
@@ -39,7 +39,7 @@ impl Broker {
 }
 
 #[derive(Debug)]
-pub struct Discord {
+pub struct DiscordSettings {
     pub token: Secret<String>,
     pub url: Url,
     pub mentionable_bots: Vec<u64>,
@@ -47,7 +47,7 @@ pub struct Discord {
 
 const DEFAULT_CALLS: NonZeroU32 = NonZeroU32::new(60).expect("60 is not zero");
 
-pub fn read(mut table: Table<'_>) -> Option<Broker> {
+pub fn read(mut table: Table<'_>) -> Option<BrokerSettings> {
     if !table.is_written() {
         return None;
     }
@@ -63,7 +63,7 @@ pub fn read(mut table: Table<'_>) -> Option<Broker> {
     if scopes.iter().any(|scope| scope.is_discord()) && !table.has("discord") {
         table.fault("scopes", "a Discord scope needs a [broker.discord] section");
     }
-    Some(Broker {
+    Some(BrokerSettings {
         listen: listen(&mut table, 18702),
         url: table.text("url", values::web_url),
         token_ttl: table
@@ -80,7 +80,7 @@ pub fn read(mut table: Table<'_>) -> Option<Broker> {
     })
 }
 
-fn discord(mut table: Table<'_>) -> Option<Discord> {
+fn discord(mut table: Table<'_>) -> Option<DiscordSettings> {
     if !table.is_written() {
         return None;
     }
@@ -93,7 +93,7 @@ fn discord(mut table: Table<'_>) -> Option<Discord> {
     let url = table
         .text("url", values::web_url)
         .or(Url::parse("https://discord.com/api/v10").ok());
-    Some(Discord {
+    Some(DiscordSettings {
         token: Secret::new(token?),
         url: url?,
         mentionable_bots: bots.unwrap_or_default(),

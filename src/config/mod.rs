@@ -24,7 +24,7 @@ use crate::context::block::AccountId;
 use crate::context::style::WordList;
 use crate::context::tier;
 use crate::protocol;
-pub use broker::{Broker, Discord};
+pub use broker::{BrokerSettings, DiscordSettings};
 use reader::{File, Table};
 pub use segments::{Deliver, Segment, Source};
 pub use values::{Secret, duration};
@@ -35,31 +35,31 @@ pub struct Config {
     pub admin_listen: SocketAddr,
     pub enrich: bool,
     pub hide: bool,
-    pub tls: Option<Tls>,
-    pub gateway: Gateway,
-    pub database: Database,
-    pub requests: protocol::Rules,
+    pub tls: Option<TlsSettings>,
+    pub gateway: GatewaySettings,
+    pub database: DatabaseSettings,
+    pub requests: protocol::RequestRules,
     pub on_unknown: Fallback,
     pub on_lookup_failure: Fallback,
-    pub tiers: tier::Rules,
-    pub safe: Option<Safe>,
+    pub tiers: tier::TierRules,
+    pub safe: Option<SafeSettings>,
     pub block_provenance: bool,
     pub style_words: Option<WordList>,
     pub limits: Limits,
-    pub telemetry: Telemetry,
+    pub telemetry: TelemetrySettings,
     pub segments: Vec<Segment>,
-    pub broker: Option<Broker>,
+    pub broker: Option<BrokerSettings>,
 }
 
 #[derive(Debug)]
-pub struct Tls {
+pub struct TlsSettings {
     pub cert: PathBuf,
     pub key: PathBuf,
     pub client_ca: Option<PathBuf>,
 }
 
 #[derive(Debug)]
-pub struct Gateway {
+pub struct GatewaySettings {
     pub host: String,
     pub port: u16,
     pub is_tls: bool,
@@ -69,7 +69,7 @@ pub struct Gateway {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Database {
+pub struct DatabaseSettings {
     pub url: Secret<String>,
     /// Where relative paths in the URL start.
     pub folder: PathBuf,
@@ -80,7 +80,7 @@ pub struct Database {
     pub queue: usize,
 }
 
-impl Database {
+impl DatabaseSettings {
     /// The built-in schema keeps UUIDs as lower-case text. Of another, nothing is known.
     pub fn stored_form(&self, account: &AccountId) -> AccountId {
         let uuid = Uuid::try_parse(account.as_str())
@@ -100,7 +100,7 @@ pub enum Fallback {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Safe {
+pub struct SafeSettings {
     /// Providers put their API key in it.
     pub rpc: Secret<Url>,
     pub address: Secret<String>,
@@ -126,7 +126,7 @@ impl Limits {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Telemetry {
+pub struct TelemetrySettings {
     /// `None` decides by whether standard error is a terminal.
     pub json_logs: Option<bool>,
     pub level: LevelFilter,

@@ -7,16 +7,18 @@ use tracing::level_filters::LevelFilter;
 
 use super::reader::{Table, filled, one_of};
 use super::{
-    Config, Database, Fallback, Gateway, Limits, Safe, Telemetry, Tls, broker, read_text, segments,
-    values,
+    Config, DatabaseSettings, Fallback, GatewaySettings, Limits, SafeSettings, TelemetrySettings,
+    TlsSettings, broker, read_text, segments, values,
 };
 use crate::context::block::Medium;
 use crate::context::style::WordList;
 use crate::context::tier::{self, Minimum};
 use crate::protocol;
-use crate::protocol::caller::{self, SessionKeyPattern};
+use crate::protocol::caller;
 use crate::protocol::commands::{Commands, Extra};
 use crate::protocol::methods::{self, Kind};
+use crate::protocol::session_key::SessionKeyPattern;
+use crate::scrub::Scrubber;
 
 const FALLBACKS: [(&str, Fallback); 3] = [
     ("reject", Fallback::Reject),
@@ -112,7 +114,7 @@ pub fn listen(table: &mut Table<'_>, port: u16) -> SocketAddr {
         .unwrap_or((Ipv4Addr::LOCALHOST, port).into())
 }
 
-fn tls(mut table: Table<'_>) -> Option<Tls> {
+fn tls(mut table: Table<'_>) -> Option<TlsSettings> {
     if !table.is_written() {
         return None;
     }
@@ -120,14 +122,14 @@ fn tls(mut table: Table<'_>) -> Option<Tls> {
         table.require("cert").path("cert"),
         table.require("key").path("key"),
     );
-    Some(Tls {
+    Some(TlsSettings {
         client_ca: table.path("client_ca"),
         cert: cert?,
         key: key?,
     })
 }
 
-fn gateway(table: &mut Table<'_>) -> Option<Gateway> {
+fn gateway(table: &mut Table<'_>) -> Option<GatewaySettings> {
     let url = table.require("url").text("url", values::gateway_url);
     let loopback = || {
         ["127.0.0.0/8", "::1/128"]
@@ -144,7 +146,7 @@ fn gateway(table: &mut Table<'_>) -> Option<Gateway> {
     });
     let ca = table.path("ca");
     let url = url?;
-    Some(Gateway {
+    Some(GatewaySettings {
         host: url.host_str()?.to_owned(),
         port: url.port_or_known_default()?,
         is_tls: matches!(url.scheme(), "wss" | "https"),
@@ -154,8 +156,8 @@ fn gateway(table: &mut Table<'_>) -> Option<Gateway> {
     })
 }
 
-fn database(mut table: Table<'_>) -> Option<Database> {
-    Some(Database {
+fn database(mut table: Table<'_>) -> Option<DatabaseSettings> {
+    Some(DatabaseSettings {
         folder: table.folder().to_owned(),
         query: table.text("query", |sql| match sql.contains("$1") {
             true => Ok(sql.to_owned()),
@@ -177,7 +179,7 @@ fn requests(
     block: &mut Table<'_>,
     limits: &mut Table<'_>,
     commands: Option<Commands>,
-) -> Option<protocol::Rules> {
+) -> Option<protocol::RequestRules> {
     let verbatim = gateway.list("verbatim_methods", |name| {
         match methods::find(name).map(|method| method.kind) {
             Some(Kind::Turn { .. }) => {
@@ -186,8 +188,8 @@ fn requests(
             _ => filled(name),
         }
     });
-    Some(protocol::Rules {
-        caller: caller::Rules {
+    Some(protocol::RequestRules {
+        caller: caller::CallerRules {
             header: caller
                 .text("header", values::header_name)
                 .unwrap_or("x-litellm-end-user-id".into()),
@@ -207,6 +209,7 @@ fn requests(
         http_medium: block
             .text("http_medium", one_of(&Medium::ALL))
             .unwrap_or(Medium::Api),
+        scrubber: Scrubber::default(),
         commands: commands?,
     })
 }
@@ -226,15 +229,15 @@ fn commands(mut table: Table<'_>) -> Option<Commands> {
         .ok()
 }
 
-fn tiers(trust: &mut Table<'_>) -> tier::Rules {
+fn tiers(trust: &mut Table<'_>) -> tier::TierRules {
     let minimum = |mut table: Table<'_>, default: Minimum| Minimum {
         interactions: table
             .number("interactions", 0, 1_000_000_000)
             .unwrap_or(default.interactions),
         days: table.number("days", 0, 36_500).unwrap_or(default.days),
     };
-    let defaults = tier::Rules::default();
-    tier::Rules {
+    let defaults = tier::TierRules::default();
+    tier::TierRules {
         active: minimum(trust.table("active"), defaults.active),
         established: minimum(trust.table("established"), defaults.established),
         founders: trust
@@ -245,7 +248,7 @@ fn tiers(trust: &mut Table<'_>) -> tier::Rules {
     }
 }
 
-fn safe(mut table: Table<'_>) -> Option<Safe> {
+fn safe(mut table: Table<'_>) -> Option<SafeSettings> {
     if !table.is_written() {
         return None;
     }
@@ -253,7 +256,7 @@ fn safe(mut table: Table<'_>) -> Option<Safe> {
     let address = table
         .require("address")
         .text("address", values::evm_address);
-    Some(Safe {
+    Some(SafeSettings {
         interval: table
             .duration("interval")
             .unwrap_or(Duration::from_secs(300)),
@@ -293,7 +296,7 @@ fn limits(table: &mut Table<'_>) -> Limits {
     }
 }
 
-fn telemetry(mut table: Table<'_>) -> Telemetry {
+fn telemetry(mut table: Table<'_>) -> TelemetrySettings {
     let formats = [("auto", None), ("json", Some(true)), ("text", Some(false))];
     let levels = [
         ("error", LevelFilter::ERROR),
@@ -301,7 +304,7 @@ fn telemetry(mut table: Table<'_>) -> Telemetry {
         ("info", LevelFilter::INFO),
         ("debug", LevelFilter::DEBUG),
     ];
-    Telemetry {
+    TelemetrySettings {
         json_logs: table.text("log_format", one_of(&formats)).flatten(),
         level: table
             .text("log_level", one_of(&levels))

@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{Config, decode_text};
-use crate::laws::{self, for_all};
+use crate::properties::{self, for_all};
 
 fn parse(text: &str) -> anyhow::Result<Config> {
     let environment = |name: &str| match name {
@@ -80,7 +80,7 @@ fn settings_that_contradict_each_other_are_faults() {
         ("tls.cert = 'a.pem'", "tls.key: is required"),
     ];
     for (settings, fault) in cases {
-        let error = laws::config(settings).unwrap_err().to_string();
+        let error = properties::config(settings).unwrap_err().to_string();
         assert!(error.contains(fault), "{error}");
     }
 }
@@ -105,7 +105,7 @@ fn a_file_as_people_save_it_means_the_same() {
             .unwrap()
     };
     assert_eq!(
-        laws::config("limits.drain = '10M'")
+        properties::config("limits.drain = '10M'")
             .unwrap()
             .limits
             .drain
@@ -169,7 +169,7 @@ fn no_text_makes_a_small_parser_panic() {
     for_all(
         r#"(\[{1,2}(segments|trust)\]{1,2}\n|[a-z.]{1,6} ?= ?|["'${}\[\],\n]|ctxp_|0x|[0-9a-f]{1,4}){0,8}"#,
         |text| {
-            laws::small_parsers(text.as_bytes());
+            properties::small_parsers(text.as_bytes());
         },
     );
 }

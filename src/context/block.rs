@@ -4,10 +4,12 @@ use std::fmt;
 
 use chrono::{DateTime, Datelike, Utc};
 
+pub use super::medium::Medium;
 use super::pii;
 use super::segment::Provenance;
 use super::style::Style;
 use super::tier::Tier;
+use crate::markup::BLOCK;
 
 /// The id of a billing account: the only identifier that the proxy adds, logs or signs.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -25,37 +27,6 @@ impl AccountId {
 
     pub fn as_str(&self) -> &str {
         &self.0
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Medium {
-    Webapp,
-    Discord,
-    Whatsapp,
-    Telegram,
-    Api,
-}
-
-impl Medium {
-    /// Broker tokens store a position in this list, so it may only grow at its end.
-    pub const ALL: [(&'static str, Self); 5] = [
-        ("webapp", Self::Webapp),
-        ("discord", Self::Discord),
-        ("whatsapp", Self::Whatsapp),
-        ("telegram", Self::Telegram),
-        ("api", Self::Api),
-    ];
-
-    pub fn named(name: &str) -> Option<Self> {
-        let found = Self::ALL
-            .iter()
-            .find(|(known, _)| known.eq_ignore_ascii_case(name.trim()));
-        found.map(|(_, medium)| *medium)
-    }
-
-    pub fn name(self) -> &'static str {
-        Self::ALL[self as usize].0
     }
 }
 
@@ -105,10 +76,10 @@ impl Block {
 
 impl fmt::Display for Block {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "<user-context>")?;
+        writeln!(f, "<{BLOCK}>")?;
         if let Some(injected_at) = self.injected_at {
             let provenance = Provenance {
-                source: "user-context",
+                source: BLOCK,
                 injected_at,
                 volatile: true,
                 last_modified: None,
@@ -128,6 +99,6 @@ impl fmt::Display for Block {
             }
         }
         writeln!(f, "  medium: {}", self.medium.name())?;
-        write!(f, "</user-context>")
+        write!(f, "</{BLOCK}>")
     }
 }

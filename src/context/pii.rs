@@ -8,8 +8,8 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
+use crate::json::{self, Edit};
 use crate::pattern::fixed;
-use crate::protocol::json::{self, Edit};
 use crate::scrub::glyphs::is_invisible;
 
 /// A word in a script that puts spaces around one.
@@ -159,6 +159,7 @@ impl Reading {
             with: with.into(),
         });
         json::splice(&self.written, edits.collect())
+            .unwrap_or_else(|json::BadSpan| "(withheld)".into())
     }
 }
 

@@ -5,7 +5,8 @@ use std::fmt;
 use chrono::{DateTime, SecondsFormat, Utc};
 
 use super::pii;
-use crate::scrub;
+use crate::markup::{PROVENANCE, SEGMENT};
+use crate::scrub::Scrubber;
 
 /// With this, the wrapper and its comment stay within 200 characters.
 pub const LONGEST_NAME: usize = 32;
@@ -31,7 +32,7 @@ impl fmt::Display for Provenance<'_> {
         let injected_at = stamp(injected_at);
         write!(
             f,
-            r#"<!-- ctx:provenance source="{source}" injected_at="{injected_at}" volatile="{volatile}""#
+            r#"<!-- {PROVENANCE} source="{source}" injected_at="{injected_at}" volatile="{volatile}""#
         )?;
         if let Some(time) = last_modified {
             write!(f, r#" last_modified="{}""#, stamp(time))?;
@@ -46,19 +47,26 @@ pub struct Text(String);
 
 impl Text {
     /// For what the operator or the proxy wrote.
-    pub fn trusted(text: &str) -> Self {
+    pub fn trusted(text: &str, scrubber: &Scrubber) -> Self {
         // No gateway method takes a NUL, and line ends must not make a file look changed.
         let text = text
             .trim_start_matches('\u{feff}')
             .replace("\r\n", "\n")
             .replace('\0', "");
-        let scrubbed = scrub::text(&text).map_or(CUT.into(), |scrubbed| scrubbed.text);
+        let scrubbed = scrubber
+            .text(&text)
+            .map_or(CUT.into(), |scrubbed| scrubbed.text);
         Self(scrubbed.trim().to_owned())
     }
 
+    /// What stands in a segment whose earlier copies no longer hold.
+    pub fn withdrawn() -> Self {
+        Self(WITHDRAWN.to_owned())
+    }
+
     /// For what may quote people. Scrubbing comes first, since it can bring an address together.
-    pub fn masked(text: &str) -> Self {
-        Self::trusted(&pii::mask(&Self::trusted(text).0))
+    pub fn masked(text: &str, scrubber: &Scrubber) -> Self {
+        Self::trusted(&pii::mask(&Self::trusted(text, scrubber).0), scrubber)
     }
 
     /// At most `budget` characters, counting the mark that says so.
@@ -71,7 +79,8 @@ impl Text {
             .chars()
             .take(budget.saturating_sub(CUT.len() + 1))
             .collect();
-        Self::trusted(&format!("{kept}\n{CUT}"))
+        // The cut may leave a reserved name out of a longer one.
+        Self::trusted(&format!("{kept}\n{CUT}"), &Scrubber::default())
     }
 
     pub fn length(&self) -> usize {
@@ -87,9 +96,6 @@ impl Text {
     }
 
     pub fn wrapped(&self, provenance: &Provenance<'_>) -> String {
-        format!(
-            "<context-segment>\n{provenance}\n{}\n</context-segment>",
-            self.0
-        )
+        format!("<{SEGMENT}>\n{provenance}\n{}\n</{SEGMENT}>", self.0)
     }
 }

@@ -11,7 +11,7 @@ use unicode_normalization::char::is_combining_mark;
 
 use super::pii::is_unspaced;
 use crate::pattern::fixed;
-use crate::scrub::{self, glyphs};
+use crate::scrub::{Scrubber, glyphs};
 
 pub const LONGEST: usize = 200;
 
@@ -103,6 +103,7 @@ impl Style {
         stored: &str,
         owners_name: Option<&str>,
         list: Option<&WordList>,
+        scrubber: &Scrubber,
     ) -> Result<Option<Self>, LeftOut> {
         let line = one_line(stored);
         if line.is_empty() {
@@ -117,7 +118,7 @@ impl Style {
             .into_iter()
             .chain((!is_simple).then(|| glyphs::reading(&line)))
             .collect();
-        if scrub::holds_tag(&line) || readings.iter().any(|reading| MARKUP.is_match(reading)) {
+        if scrubber.holds_tag(&line) || readings.iter().any(|reading| MARKUP.is_match(reading)) {
             return Err(LeftOut::Markup);
         }
         if readings.iter().any(|reading| {

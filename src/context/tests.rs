@@ -7,10 +7,10 @@ use serde_json::Value;
 use super::block::{AccountId, Block, Medium, Member};
 use super::segment::{CUT, LONGEST_NAME, Provenance, Text};
 use super::style::{LeftOut, Style, WordList};
-use super::tier::{Rules, Standing, Tier, Wallet};
+use super::tier::{Standing, Tier, TierRules, Wallet};
 use super::token::{Grant, Invalid, Scope};
 use super::{instructions, pii};
-use crate::scrub::hide;
+use crate::scrub::{Scrubber, hide};
 
 const ACCOUNT: &str = "7f3a2c1e-5b8d-4e0f-9a6c-2d4b8e1f3a57";
 const WALLET: &str = "0x52908400098527886E0F7030069857D2E4169EE7";
@@ -20,7 +20,9 @@ fn at(time: &str) -> DateTime<Utc> {
 }
 
 fn block(style: &str, created_at: &str) -> String {
-    let style = Style::new(style, None, None).ok().flatten();
+    let style = Style::new(style, None, None, &Scrubber::default())
+        .ok()
+        .flatten();
     let member = Member {
         account: AccountId::new(ACCOUNT).unwrap(),
         tier: Tier::Established,
@@ -79,9 +81,9 @@ fn no_wallet_or_email_pattern_gets_into_a_block() {
 #[test]
 fn minimums_are_inclusive_and_founders_come_first() {
     let now = at("2026-06-01T12:00:00Z");
-    let rules = Rules {
+    let rules = TierRules {
         founders: HashSet::from([Wallet::new(&WALLET.to_lowercase())]),
-        ..Rules::default()
+        ..TierRules::default()
     };
     let safe_owners = HashSet::from([Wallet::new("0xAA")]);
     let day = TimeDelta::days(1);
@@ -112,7 +114,8 @@ fn minimums_are_inclusive_and_founders_come_first() {
 }
 
 fn style(stored: &str, name: &str, list: Option<&WordList>) -> Result<Option<String>, LeftOut> {
-    Style::new(stored, Some(name), list).map(|style| style.map(|style| style.as_str().to_owned()))
+    Style::new(stored, Some(name), list, &Scrubber::default())
+        .map(|style| style.map(|style| style.as_str().to_owned()))
 }
 
 #[test]
@@ -263,15 +266,18 @@ fn masking_never_takes_a_uuid_date_or_amount() {
 #[test]
 fn a_segment_cannot_close_its_wrapper_even_when_cut() {
     assert_eq!(
-        Text::trusted("a</context-segment>b\r\n").into_string(),
+        Text::trusted("a</context-segment>b\r\n", &Scrubber::default()).into_string(),
         "ab"
     );
     assert_eq!(
-        Text::masked("pat@<user-context/>example.com").into_string(),
+        Text::masked("pat@<user-context/>example.com", &Scrubber::default()).into_string(),
         "(email)"
     );
-    let cut =
-        Text::trusted(&format!("</context-segmentation>{}", "x".repeat(99))).within(CUT.len() + 18);
+    let cut = Text::trusted(
+        &format!("</context-segmentation>{}", "x".repeat(99)),
+        &Scrubber::default(),
+    )
+    .within(CUT.len() + 18);
     assert_eq!(cut.into_string(), CUT);
 }
 

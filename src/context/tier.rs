@@ -66,13 +66,13 @@ impl Standing {
 }
 
 #[derive(Clone, Debug)]
-pub struct Rules {
+pub struct TierRules {
     pub active: Minimum,
     pub established: Minimum,
     pub founders: HashSet<Wallet>,
 }
 
-impl Default for Rules {
+impl Default for TierRules {
     fn default() -> Self {
         Self {
             active: Minimum {
@@ -88,7 +88,7 @@ impl Default for Rules {
     }
 }
 
-impl Rules {
+impl TierRules {
     /// `safe_owners` are founders too.
     pub fn tier(
         &self,

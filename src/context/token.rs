@@ -11,7 +11,7 @@ use sha2::Sha256;
 use uuid::Uuid;
 
 use super::block::{AccountId, Medium};
-use crate::scrub::hide::TOKEN_PREFIX;
+use crate::markup::TOKEN_PREFIX;
 
 const VERSION: u8 = 1;
 /// HMAC-SHA-256, cut to 128 bits as RFC 2104 allows.

@@ -2,44 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use regex::Regex;
-
-use super::json::{self, Node};
 use super::refusal::Refusal;
+use super::session_key::SessionKeyPattern;
 use crate::context::block::AccountId;
+use crate::json::{self, Node};
 
 pub const OUTBOUND_HEADERS: &str = "outboundHeaders";
 
 #[derive(Debug)]
-pub struct Rules {
+pub struct CallerRules {
     /// In lower case.
     pub header: String,
     pub session_key: Option<SessionKeyPattern>,
-}
-
-#[derive(Debug)]
-pub struct SessionKeyPattern(Regex);
-
-impl SessionKeyPattern {
-    /// `*` is any one field between colons, or everything left when it comes last.
-    pub fn new(pattern: &str) -> Result<Self, String> {
-        if pattern.matches("{account}").count() != 1 {
-            return Err("must contain `{account}` once, as in \"agent:*:{account}:*\"".into());
-        }
-        let (fields, rest) = pattern
-            .strip_suffix(":*")
-            .map_or((pattern, ""), |fields| (fields, ":.*"));
-        let fields = regex::escape(fields)
-            .replace(r"\*", "[^:]*")
-            .replace(r"\{account\}", "([^:]+)");
-        Regex::new(&format!("(?is)^{fields}{rest}$"))
-            .map(Self)
-            .map_err(|error| error.to_string())
-    }
-
-    fn account<'a>(&self, session_key: &'a str) -> Option<&'a str> {
-        Some(self.0.captures(json::trim(session_key))?.get(1)?.as_str())
-    }
 }
 
 /// A request's `outboundHeaders` and then its HTTP headers, with names in lower case.
@@ -94,7 +68,7 @@ impl Headers {
     }
 }
 
-impl Rules {
+impl CallerRules {
     pub fn identify(
         &self,
         headers: &Headers,

@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::json;
 use super::methods::Reader;
+use crate::json;
 use crate::pattern::fixed;
 
 /// The first protocol version of the gateways that know the newer commands.

@@ -4,28 +4,29 @@
 
 pub mod caller;
 pub mod commands;
-pub mod json;
 pub mod methods;
 pub mod openai;
 pub mod refusal;
 pub mod reply;
+pub mod session_key;
 pub mod slot;
 pub mod socket;
 
 use std::borrow::Cow;
 
 use crate::context::block::{AccountId, Medium};
-use crate::scrub;
+use crate::json::{self, Edit, Node};
+use crate::scrub::{ScrubError, Scrubber};
 use caller::Headers;
-use json::{Edit, Node};
 use refusal::Refusal;
 use slot::Slot;
 
 /// The settings that reading a request depends on.
 #[derive(Debug)]
-pub struct Rules {
-    pub caller: caller::Rules,
+pub struct RequestRules {
+    pub caller: caller::CallerRules,
     pub commands: commands::Commands,
+    pub scrubber: Scrubber,
     /// Methods whose strings are whole files, and are not scrubbed.
     pub verbatim_methods: Vec<String>,
     pub remove_outbound_headers: bool,
@@ -82,7 +83,7 @@ fn agent_name(asked_for: Option<&str>, session_key: Option<&str>) -> String {
     json::trim(named.unwrap_or("main")).to_lowercase()
 }
 
-impl Rules {
+impl RequestRules {
     fn parse<'a>(&self, text: &'a str) -> Result<Node<'a>, Refusal> {
         let document = json::parse(text).ok_or(Refusal::NotJson)?;
         if document.nests_deeper_than(self.nesting) {
@@ -114,8 +115,8 @@ impl Request {
     }
 
     /// Scrubbing comes before anything is read, because it can change a key or a method's name.
-    fn scrubbed(text: String) -> Result<Self, Refusal> {
-        let scrubbed = scrub::json(&text).map_err(|scrub::Tangled| Refusal::Tangled)?;
+    fn scrubbed(text: String, scrubber: &Scrubber) -> Result<Self, Refusal> {
+        let scrubbed = scrubber.json(&text)?;
         Ok(match scrubbed.text {
             Cow::Owned(clean) => Self {
                 forgeries: scrubbed.removed,
@@ -126,16 +127,15 @@ impl Request {
     }
 
     /// The message to forward. `context` is the block and segments, in order.
-    pub fn finish(self, context: &[String]) -> String {
+    pub fn finish(self, context: &[String]) -> Result<String, Refusal> {
         let mut edits = self.edits;
         if let Some(turn) = self.turn.filter(|_| !context.is_empty()) {
             edits.extend(turn.slot.fill(context));
         }
         if edits.is_empty() {
-            self.text
-        } else {
-            json::splice(&self.text, edits)
+            return Ok(self.text);
         }
+        Ok(json::splice(&self.text, edits).map_err(ScrubError::from)?)
     }
 }
 

@@ -6,11 +6,11 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::caller::{Headers, OUTBOUND_HEADERS};
-use super::json::{self, Node};
 use super::refusal::Refusal;
 use super::slot::Slot;
-use super::{Conversation, Request, Rules, Turn, agent_name};
+use super::{Conversation, Request, RequestRules, Turn, agent_name};
 use crate::context::block::Medium;
+use crate::json::{self, Node};
 
 #[derive(Debug, PartialEq)]
 pub struct Endpoint {
@@ -131,7 +131,7 @@ pub fn read(
     text: String,
     endpoint: Option<&'static Endpoint>,
     headers: &Headers,
-    rules: &Rules,
+    rules: &RequestRules,
 ) -> Result<Request, Refusal> {
     // The gateway trims a body first, and so takes one that starts with a byte-order mark.
     let text = if json::trim(&text).len() == text.trim_ascii().len() {
@@ -140,7 +140,7 @@ pub fn read(
         json::trim(&text).to_owned()
     };
     rules.parse(&text)?;
-    let mut request = Request::scrubbed(text)?;
+    let mut request = Request::scrubbed(text, &rules.scrubber)?;
     let body = json::skim(&request.text);
     request.edits = rules.outbound_header_edits(body);
     let Some(endpoint) = endpoint else {

@@ -4,8 +4,8 @@
 
 use serde_json::json;
 
-use super::json::escape;
-use crate::scrub::MOST_LAYERS;
+use crate::json::escape;
+use crate::scrub::ScrubError;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
@@ -15,8 +15,8 @@ pub enum Refusal {
     Malformed(&'static str),
     #[error("the JSON nests deeper than {limit} levels (limits.nesting)")]
     TooDeep { limit: usize },
-    #[error("the message hides reserved tags or JSON more than {MOST_LAYERS} layers deep")]
-    Tangled,
+    #[error(transparent)]
+    Unscrubbable(#[from] ScrubError),
     #[error("the message, with its context, is over the limit of {limit} bytes")]
     TooLarge { limit: usize },
     #[error("compressed request bodies are not accepted; send it without Content-Encoding")]
@@ -49,7 +49,10 @@ impl Refusal {
         match self {
             Self::NotJson => ("not_json", 400),
             Self::Malformed(_) => ("malformed_request", 400),
-            Self::TooDeep { .. } | Self::Tangled => ("too_deep", 400),
+            Self::TooDeep { .. } | Self::Unscrubbable(ScrubError::TooManyLayers) => {
+                ("too_deep", 400)
+            }
+            Self::Unscrubbable(_) => ("malformed_request", 400),
             Self::TooLarge { .. } => ("too_large", 413),
             Self::Compressed => ("compressed", 415),
             Self::NotConnected => ("not_connected", 400),
@@ -70,6 +73,14 @@ impl Refusal {
 
     pub fn status(&self) -> u16 {
         self.class().1
+    }
+
+    /// Whether the message alone is at fault, so that the refusal says nothing about any account.
+    pub fn is_about_the_message(&self) -> bool {
+        matches!(
+            self,
+            Self::NotJson | Self::Malformed(_) | Self::TooDeep { .. } | Self::Unscrubbable(_)
+        )
     }
 
     pub fn is_retryable(&self) -> bool {

@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 
 use super::Conversation;
-use super::json::{self, Node};
+use crate::json::{self, Node};
+use crate::scrub::hide;
 
 pub enum Reply<'a> {
     Answer(Answer<'a>),
@@ -30,13 +31,18 @@ pub struct Interest {
 static DELTA: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(r#""state":"delta""#));
 
 /// Whether this is a piece of the agent's reply, on its way as it is written.
-pub fn is_streamed(payload: &[u8]) -> bool {
+fn is_streamed(payload: &[u8]) -> bool {
     static ASSISTANT: LazyLock<Finder<'_>> =
         LazyLock::new(|| Finder::new(r#""stream":"assistant""#));
     let head = &payload[..payload.len().min(512)];
     (head.starts_with(br#"{"type":"event","event":"chat","#) && DELTA.find(head).is_some())
         || (head.starts_with(br#"{"type":"event","event":"agent","#)
             && ASSISTANT.find(head).is_some())
+}
+
+/// What a client may see of a gateway's message, if that is not the message itself.
+pub fn for_client(payload: &[u8], hide: bool) -> Option<Vec<u8>> {
+    hide::for_client(payload, hide && !is_streamed(payload))
 }
 
 pub fn read<'a>(payload: &'a [u8], interest: &Interest) -> Option<Reply<'a>> {

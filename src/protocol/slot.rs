@@ -1,6 +1,6 @@
 //! The place in a request where the context goes.
 
-use super::json::{self, Edit, Node};
+use crate::json::{self, Edit, Node};
 
 #[derive(Debug)]
 pub struct Slot {

@@ -4,13 +4,12 @@ use std::borrow::Cow;
 
 use super::caller::{Headers, OUTBOUND_HEADERS};
 use super::commands::{self, Reading};
-use super::json::{self, Node};
 use super::methods::{self, Kind, Method, Reader};
 use super::refusal::Refusal;
 use super::slot::Slot;
-use super::{Conversation, Request, Rules, Turn, agent_name};
+use super::{Conversation, Request, RequestRules, Turn, agent_name};
 use crate::context::block::Medium;
-use crate::scrub;
+use crate::json::{self, Node};
 
 /// What a request depends on besides its own text.
 #[derive(Debug, Default)]
@@ -22,16 +21,17 @@ pub struct Socket {
 }
 
 /// How a request will be answered.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Call {
     /// As written, ready to be put in a refusal.
     pub raw_id: String,
     pub expects: Expects,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Expects {
     /// Nothing that the proxy needs to see.
+    #[default]
     Nothing,
     Hello {
         asked_for_scopes: bool,
@@ -46,7 +46,11 @@ pub enum Expects {
 /// Ids longer than this are not kept while their request is out.
 const LONGEST_ID: usize = 1024;
 
-pub fn read(text: String, socket: &Socket, rules: &Rules) -> (Call, Result<Request, Refusal>) {
+pub fn read(
+    text: String,
+    socket: &Socket,
+    rules: &RequestRules,
+) -> (Call, Result<Request, Refusal>) {
     let [id, method] = json::skim(&text).pick(["id", "method"]);
     let mut call = Call {
         raw_id: raw_id(id),
@@ -66,7 +70,7 @@ fn raw_id(id: Option<Node<'_>>) -> String {
     usable.unwrap_or(r#""invalid""#).to_owned()
 }
 
-fn scrubbed(text: String, is_verbatim: bool, rules: &Rules) -> Result<Request, Refusal> {
+fn scrubbed(text: String, is_verbatim: bool, rules: &RequestRules) -> Result<Request, Refusal> {
     let frame = rules.parse(&text)?;
     if !frame.is_object() {
         return Err(Refusal::Malformed("a request must be a JSON object"));
@@ -74,7 +78,7 @@ fn scrubbed(text: String, is_verbatim: bool, rules: &Rules) -> Result<Request, R
     if is_verbatim {
         Ok(Request::as_it_came(text))
     } else {
-        Request::scrubbed(text)
+        Request::scrubbed(text, &rules.scrubber)
     }
 }
 
@@ -82,7 +86,7 @@ fn classify(
     mut request: Request,
     call: &mut Call,
     socket: &Socket,
-    rules: &Rules,
+    rules: &RequestRules,
 ) -> Result<Request, Refusal> {
     let [id, name, params] = json::skim(&request.text).pick(["id", "method", "params"]);
     let name = match name {
@@ -207,7 +211,12 @@ impl<'a> TurnParams<'a> {
         })
     }
 
-    fn reading(&self, reader: Reader, socket: &Socket, rules: &Rules) -> Result<Reading, Refusal> {
+    fn reading(
+        &self,
+        reader: Reader,
+        socket: &Socket,
+        rules: &RequestRules,
+    ) -> Result<Reading, Refusal> {
         if commands::would_drop_the_block(&self.text, reader, socket.protocol) {
             return Err(Refusal::Malformed(
                 "the message holds the gateway's own \"Current message\" marker",
@@ -218,7 +227,9 @@ impl<'a> TurnParams<'a> {
         }
         let reading = rules.commands.read(&self.text, reader, socket.protocol);
         if matches!(reading, Reading::WithText { one_line: true, .. })
-            && scrub::holds_tag(&commands::without_brackets(&self.text))
+            && rules
+                .scrubber
+                .holds_tag(&commands::without_brackets(&self.text))
         {
             return Err(Refusal::Malformed(
                 "the command's text would form a reserved tag",
@@ -261,7 +272,7 @@ impl<'a> TurnParams<'a> {
         })
     }
 
-    fn turn(&self, slot: Slot, method: &Method, socket: &Socket, rules: &Rules) -> Turn {
+    fn turn(&self, slot: Slot, method: &Method, socket: &Socket, rules: &RequestRules) -> Turn {
         let [channel, agent, idempotency_key] =
             [self.channel, self.agent, self.idempotency_key].map(|node| node.and_then(Node::text));
         let headers = socket.headers.behind(self.outbound_headers);

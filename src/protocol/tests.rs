@@ -5,14 +5,14 @@ use super::caller::Headers;
 use super::openai::{self, Endpoint};
 use super::refusal::Refusal;
 use super::socket::{self, Socket};
-use super::{Request, Rules};
-use crate::laws::{self, for_all, tag_soup};
+use super::{Request, RequestRules};
+use crate::properties::{self, for_all, tag_soup};
 
-fn rules(settings: &str) -> Rules {
-    laws::config(settings).unwrap().requests
+fn rules(settings: &str) -> RequestRules {
+    properties::config(settings).unwrap().requests
 }
 
-fn read(frame: &str, protocol: usize, rules: &Rules) -> Result<Request, Refusal> {
+fn read(frame: &str, protocol: usize, rules: &RequestRules) -> Result<Request, Refusal> {
     socket::read(
         frame.into(),
         &Socket {
@@ -29,14 +29,17 @@ fn frame(method: &str, params: Value) -> String {
 }
 
 fn filled(request: Request) -> Value {
-    serde_json::from_str(&request.finish(&["A\nB".into()])).unwrap()
+    serde_json::from_str(&request.finish(&["A\nB".into()]).unwrap()).unwrap()
 }
 
 #[test]
 fn every_other_byte_of_a_frame_is_kept() {
     let sent = r#" {"method":"x", "params":{"n":1e999,"message":"first","m\u0065ssage" : "\ud800h\u0069"},"m\u0065thod":"agent"} "#;
     assert_eq!(
-        read(sent, 4, &rules("")).unwrap().finish(&["B".into()]),
+        read(sent, 4, &rules(""))
+            .unwrap()
+            .finish(&["B".into()])
+            .unwrap(),
         sent.replace(r#""\ud800"#, r#""B\n\n\ud800"#)
     );
 }
@@ -192,8 +195,11 @@ fn what_cannot_be_understood_is_refused_for_its_cause() {
 
 #[test]
 fn files_and_configuration_are_saved_as_they_are() {
-    let sent = frame("agents.files.set", json!({"content": laws::BLOCK}));
-    assert_eq!(read(&sent, 4, &rules("")).unwrap().finish(&[]), sent);
+    let sent = frame("agents.files.set", json!({"content": properties::BLOCK}));
+    assert_eq!(
+        read(&sent, 4, &rules("")).unwrap().finish(&[]).unwrap(),
+        sent
+    );
     assert_eq!(
         read(&sent, 4, &rules("gateway.verbatim_methods = []"))
             .unwrap()
@@ -393,14 +399,14 @@ fn documents() -> impl Strategy<Value = String> {
 
 #[test]
 fn splicing_agrees_with_a_plain_parse() {
-    for_all(documents(), |source| laws::splicing(&source));
+    for_all(documents(), |source| properties::splicing(&source));
 }
 
 #[test]
 fn any_request_is_forwarded_as_json_with_one_block_and_no_tag() {
     for_all((tag_soup(), documents()), |(message, other)| {
         let message = Value::from(message);
-        laws::requests(&format!(
+        properties::requests(&format!(
             r#"{{"method":"chat.send","params":{{"outboundHeaders":{other},"message":{message}}},"input":{message},"messages":[{{"role":"user","content":[{other}]}}]}}"#
         ));
     });

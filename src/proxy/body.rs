@@ -13,10 +13,11 @@ use hyper::{Response, StatusCode};
 use memchr::memrchr;
 use tokio::time::timeout;
 
-use crate::pipeline::off_thread;
-use crate::protocol::json;
+use crate::json;
 use crate::protocol::refusal::Refusal;
+use crate::protocol::reply;
 use crate::scrub::hide;
+use crate::workers::{Admission, Lane};
 
 pub type Body = UnsyncBoxBody<Bytes, Error>;
 
@@ -49,12 +50,12 @@ pub enum Received {
 }
 
 /// The gateway parses a body as JSON whatever its `Content-Type`, so only its first character can
-/// show that it is something else. `patience` bounds each wait for more of it.
+/// show that it is something else. `idle_timeout` bounds each wait for more of it.
 pub async fn receive(
     mut body: Incoming,
     must_be_json: bool,
     limit: usize,
-    patience: Duration,
+    idle_timeout: Duration,
 ) -> Result<Received, Refusal> {
     let (mut bytes, mut leading_space, mut is_json) = (Vec::new(), 0, must_be_json);
     loop {
@@ -66,7 +67,7 @@ pub async fn receive(
         {
             return Err(Refusal::TooLarge { limit });
         }
-        let frame = match timeout(patience, body.frame()).await {
+        let frame = match timeout(idle_timeout, body.frame()).await {
             Ok(None) => return Ok(Received::Whole(bytes)),
             Ok(Some(Ok(frame))) => frame,
             Ok(Some(Err(_))) | Err(_) => {
@@ -99,10 +100,11 @@ pub async fn hidden_whole(body: Incoming, hide: bool, limit: usize) -> Result<Ve
         .await
         .map_err(Error::other)?
         .to_bytes();
-    Ok(off_thread(bytes.len(), move || {
-        hide::for_client(&bytes, hide).unwrap_or_else(|| bytes.into())
-    })
-    .await)
+    Ok(Lane::Replies(Admission::Admitted)
+        .run(bytes.len(), move || {
+            reply::for_client(&bytes, hide).unwrap_or_else(|| bytes.into())
+        })
+        .await)
 }
 
 /// Server-sent events or JSON lines, likewise. Each line goes on as soon as it is complete.
@@ -137,12 +139,12 @@ pub fn hidden_by_line(body: Incoming, hide: bool, limit: usize) -> Body {
 }
 
 async fn hidden_lines(lines: Vec<u8>, hide: bool) -> Frame<Bytes> {
-    let hidden = off_thread(lines.len(), move || {
+    let hidden = Lane::Replies(Admission::Admitted).run(lines.len(), move || {
         if !hide::may_hold_ours(&lines) {
             return lines;
         }
         let each = lines.split_inclusive(|byte| *byte == b'\n');
-        each.flat_map(|line| hide::for_client(line, hide).unwrap_or_else(|| line.into()))
+        each.flat_map(|line| reply::for_client(line, hide).unwrap_or_else(|| line.into()))
             .collect()
     });
     Frame::data(hidden.await.into())

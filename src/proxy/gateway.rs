@@ -26,7 +26,7 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub fn new(settings: &config::Gateway) -> anyhow::Result<Self> {
+    pub fn new(settings: &config::GatewaySettings) -> anyhow::Result<Self> {
         let tls = settings.is_tls.then(|| {
             let client = tls::client(settings.ca.as_deref()).context("gateway.ca")?;
             let name = ServerName::try_from(settings.host.trim_matches(['[', ']']).to_owned())

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 
 use crate::protocol::caller::Headers;
 use crate::protocol::refusal::Refusal;
-use crate::scrub;
+use crate::scrub::Scrubber;
 
 const HOP_BY_HOP: [&str; 7] = [
     "connection",
@@ -78,19 +78,20 @@ pub fn attribute(headers: &mut HeaderMap, peer: IpAddr, local_peers: &[IpNet]) {
 }
 
 /// A header such as the session key reaches the model too. Returns how many forgeries were removed.
-pub fn scrub(headers: &mut HeaderMap) -> Result<usize, Refusal> {
+pub fn scrub(headers: &mut HeaderMap, scrubber: &Scrubber) -> Result<usize, Refusal> {
     let mut removed = 0;
     for value in headers.values_mut() {
         // Node reads a header as Latin-1, but a plugin may decode it as UTF-8.
         let latin1: String = value.as_bytes().iter().copied().map(char::from).collect();
-        let scrubbed = scrub::text(&latin1).map_err(|scrub::Tangled| Refusal::Tangled)?;
+        let scrubbed = scrubber.text(&latin1)?;
         if scrubbed.removed > 0 {
             let bytes: Vec<u8> = scrubbed.text.chars().map(|letter| letter as u8).collect();
-            *value = HeaderValue::from_bytes(&bytes).map_err(|_| Refusal::Tangled)?;
+            *value = HeaderValue::from_bytes(&bytes)
+                .map_err(|_| Refusal::Malformed("a header holds a reserved tag"))?;
             removed += scrubbed.removed;
         }
         if !value.as_bytes().is_ascii()
-            && scrub::holds_tag(&String::from_utf8_lossy(value.as_bytes()))
+            && scrubber.holds_tag(&String::from_utf8_lossy(value.as_bytes()))
         {
             return Err(Refusal::Malformed("a header holds a reserved tag"));
         }

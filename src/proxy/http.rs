@@ -8,32 +8,30 @@ use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_T
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode, Uri, Version};
 use percent_encoding::percent_decode_str;
-use tokio::time::Instant;
 
 use super::body::{self, Body, Received, full};
+use super::pipeline::{self, Format, Inbound};
 use super::{headers, upgrade};
-use crate::app::{App, Setup};
-use crate::pipeline::{self, off_thread};
-use crate::protocol::json;
 use crate::protocol::openai::{self, Endpoint};
 use crate::protocol::refusal::Refusal;
-use crate::scrub;
+use crate::proxy::{Proxy, ProxySetup};
 use crate::telemetry::hints;
+use crate::workers::Admission;
 
 /// Files that hold nothing of ours, and so may come back compressed.
 const STATIC_FILES: [&str; 6] = [".js", ".mjs", ".css", ".svg", ".wasm", ".html"];
 
 pub async fn handle(
-    app: &Arc<App>,
+    proxy: &Arc<Proxy>,
     peer: IpAddr,
     request: Request<Incoming>,
 ) -> Result<Response<Body>, Refusal> {
-    let setup = app.setup.load_full();
+    let setup = proxy.setup.load_full();
     let (mut head, body) = request.into_parts();
     let is_upgrade = upgrade::is_websocket(&head);
-    let path = prepare(&mut head, peer, app, &setup)?;
+    let path = prepare(&mut head, peer, proxy, &setup)?;
     if is_upgrade {
-        return upgrade::relay(app, &setup, head, &path).await;
+        return upgrade::relay(proxy, &setup, head, &path).await;
     }
     if !STATIC_FILES.iter().any(|ending| path.ends_with(ending)) {
         head.headers.remove(ACCEPT_ENCODING);
@@ -43,7 +41,7 @@ pub async fn handle(
     let response = if body.is_end_stream() {
         send(&setup, head, full("")).await?
     } else {
-        Box::pin(send_with_body(app, &setup, head, body, endpoint)).await?
+        Box::pin(send_with_body(proxy, &setup, head, body, endpoint)).await?
     };
     // All that a turn's response holds is the agent's reply.
     respond(
@@ -56,7 +54,12 @@ pub async fn handle(
 }
 
 /// Makes the request's head fit to forward, and returns its path as the gateway will resolve it.
-fn prepare(head: &mut Parts, peer: IpAddr, app: &App, setup: &Setup) -> Result<String, Refusal> {
+fn prepare(
+    head: &mut Parts,
+    peer: IpAddr,
+    proxy: &Proxy,
+    setup: &ProxySetup,
+) -> Result<String, Refusal> {
     let target = head
         .uri
         .path_and_query()
@@ -65,7 +68,9 @@ fn prepare(head: &mut Parts, peer: IpAddr, app: &App, setup: &Setup) -> Result<S
     let target = target.ok_or(Refusal::Malformed("the request has no path"))?;
     let path =
         openai::resolve_path(target.as_str()).ok_or(Refusal::Malformed("the path is not valid"))?;
-    if scrub::holds_tag(&percent_decode_str(&target.as_str().replace('+', " ")).decode_utf8_lossy())
+    let scrubber = &setup.config.requests.scrubber;
+    if scrubber
+        .holds_tag(&percent_decode_str(&target.as_str().replace('+', " ")).decode_utf8_lossy())
     {
         return Err(Refusal::Malformed("the URL holds a reserved tag"));
     }
@@ -79,15 +84,17 @@ fn prepare(head: &mut Parts, peer: IpAddr, app: &App, setup: &Setup) -> Result<S
     (head.uri, head.version) = (Uri::from(target), Version::HTTP_11);
     headers::remove_hop_by_hop(&mut head.headers);
     headers::attribute(&mut head.headers, peer, &setup.config.gateway.local_peers);
-    app.metrics
+    proxy
+        .telemetry
+        .metrics
         .forgeries
-        .inc_by(headers::scrub(&mut head.headers)? as u64);
+        .inc_by(headers::scrub(&mut head.headers, scrubber)? as u64);
     Ok(path)
 }
 
 async fn send_with_body(
-    app: &Arc<App>,
-    setup: &Arc<Setup>,
+    proxy: &Arc<Proxy>,
+    setup: &Arc<ProxySetup>,
     head: Parts,
     body: Incoming,
     endpoint: Option<&'static Endpoint>,
@@ -104,37 +111,28 @@ async fn send_with_body(
         Received::Whole(bytes) => bytes,
         Received::Other(body) => return send(setup, head, body).await,
     };
-    let arrived = Instant::now();
-    let claims_json = headers::words(&head.headers, CONTENT_TYPE).any(|kind| is_json(&kind));
-    let turn_headers = headers::for_turns(&head.headers, &setup.config.requests.caller.header);
-    let rules = setup.clone();
-    let read = off_thread(bytes.len(), move || {
-        let text = String::from_utf8_lossy(&bytes).into_owned();
-        let is_just_a_file =
-            endpoint.is_none() && !claims_json && json::parse(json::trim(&text)).is_none();
-        if is_just_a_file {
-            Err(bytes)
-        } else {
-            Ok(openai::read(
-                text,
-                endpoint,
-                &turn_headers,
-                &rules.config.requests,
-            ))
-        }
-    });
-    let request = match read.await {
-        Ok(request) => request?,
-        Err(file) => return send_whole(setup, head, file).await,
+    let inbound = Inbound {
+        payload: bytes,
+        format: Format::Body {
+            endpoint,
+            headers: headers::for_turns(&head.headers, &setup.config.requests.caller.header),
+            claims_json: headers::words(&head.headers, CONTENT_TYPE).any(|kind| is_json(&kind)),
+        },
+        admission: Admission::Admitted,
+        largest: limits.message_bytes,
     };
-    match pipeline::rewrite(app, setup, request, arrived, limits.message_bytes).await {
+    match pipeline::process(setup, &proxy.telemetry, inbound)
+        .await
+        .result
+    {
         Ok(forward) => {
-            let response = send_whole(setup, head, forward.text.into_bytes()).await?;
-            if let Some(delivery) = forward.delivery {
-                app.memory.settle(delivery, response.status().is_success());
-            }
+            let response = send_whole(setup, head, forward.payload).await?;
+            forward
+                .settlement
+                .settle(setup.enricher.memory(), response.status().is_success());
             Ok(response)
         }
+        Err(refusal) if refusal.is_about_the_message() => Err(refusal),
         // The refusal could tell a stranger which accounts exist. So the gateway first judges the
         // credential, on a body that cannot start a run, and its own refusal comes before ours.
         Err(refusal) => {
@@ -151,7 +149,7 @@ async fn send_with_body(
 }
 
 async fn send_whole(
-    setup: &Setup,
+    setup: &ProxySetup,
     mut head: Parts,
     body: Vec<u8>,
 ) -> Result<Response<Incoming>, Refusal> {
@@ -159,7 +157,11 @@ async fn send_whole(
     send(setup, head, full(body)).await
 }
 
-pub async fn send(setup: &Setup, head: Parts, body: Body) -> Result<Response<Incoming>, Refusal> {
+pub async fn send(
+    setup: &ProxySetup,
+    head: Parts,
+    body: Body,
+) -> Result<Response<Incoming>, Refusal> {
     let is_attributed = head.headers.keys().any(headers::is_forwarding);
     let sent = setup
         .gateway
@@ -187,7 +189,7 @@ fn is_json(content_type: &str) -> bool {
 
 pub async fn respond(
     response: Response<Incoming>,
-    setup: &Setup,
+    setup: &ProxySetup,
     hide: bool,
     is_head: bool,
 ) -> Result<Response<Body>, Refusal> {
@@ -220,8 +222,8 @@ pub async fn respond(
     Ok(Response::from_parts(head, body))
 }
 
-pub fn refuse(app: &App, refusal: &Refusal) -> Response<Body> {
-    app.metrics.count_refusal(refusal);
+pub fn refuse(proxy: &Proxy, refusal: &Refusal) -> Response<Body> {
+    proxy.telemetry.metrics.count_refusal(refusal);
     let status = StatusCode::from_u16(refusal.status()).unwrap_or(StatusCode::BAD_REQUEST);
     let mut response = body::response(status, "application/json", refusal.to_body());
     if refusal.is_retryable() {

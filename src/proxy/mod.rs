@@ -4,6 +4,7 @@ mod body;
 mod gateway;
 mod headers;
 mod http;
+mod pipeline;
 mod relay;
 mod upgrade;
 
@@ -13,17 +14,23 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until, timeout};
-use tokio_rustls::TlsStream;
+use tokio_rustls::{TlsAcceptor, TlsStream};
 use tokio_util::either::Either;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
-use crate::app::App;
+use crate::config::Config;
+use crate::enrich::Enricher;
 use crate::protocol::refusal::Refusal;
-pub use body::{Body, full, response};
+use crate::telemetry::Telemetry;
+use crate::tls;
+pub use body::{Body, full};
 pub use gateway::Gateway;
 
 /// Boxed, so that a plain socket does not pay for the size of a TLS session.
@@ -32,23 +39,74 @@ pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 /// A connection that has been quiet for less than this may be about to start a turn.
 const IDLE_AFTER: Duration = Duration::from_secs(5);
 
-pub fn accept(app: &Arc<App>, tcp: TcpStream, peer: IpAddr) {
-    if app.connections.len() < app.setup.load().config.limits.connections {
-        app.connections.spawn(serve(app.clone(), tcp, peer, true));
-    } else {
-        // Long enough to say why, and no longer.
-        tokio::spawn(timeout(
-            Duration::from_secs(1),
-            serve(app.clone(), tcp, peer, false),
-        ));
+pub struct Proxy {
+    /// Each request keeps the one that it started with.
+    setup: ArcSwap<ProxySetup>,
+    telemetry: Arc<Telemetry>,
+    shutdown: Shutdown,
+}
+
+/// What a reload replaces.
+pub struct ProxySetup {
+    config: Arc<Config>,
+    enricher: Arc<Enricher>,
+    tls: Option<TlsAcceptor>,
+    gateway: Gateway,
+}
+
+#[derive(Clone, Default)]
+pub struct Shutdown {
+    /// Clients' connections, which a drain waits for.
+    pub connections: TaskTracker,
+    pub draining: CancellationToken,
+    /// Cancelled when the drain's deadline has passed.
+    pub out_of_time: CancellationToken,
+}
+
+impl ProxySetup {
+    pub fn new(config: Arc<Config>, enricher: Arc<Enricher>) -> anyhow::Result<Self> {
+        let tls = config.tls.as_ref().map(tls::server).transpose()?;
+        Ok(Self {
+            tls: tls.map(|server| Arc::new(server).into()),
+            gateway: Gateway::new(&config.gateway)?,
+            config,
+            enricher,
+        })
+    }
+}
+
+impl Proxy {
+    pub fn new(setup: ProxySetup, telemetry: Arc<Telemetry>, shutdown: Shutdown) -> Self {
+        Self {
+            setup: ArcSwap::from_pointee(setup),
+            telemetry,
+            shutdown,
+        }
+    }
+
+    pub fn reload(&self, setup: ProxySetup) {
+        self.setup.store(Arc::new(setup));
+    }
+
+    pub fn accept(self: &Arc<Self>, tcp: TcpStream, peer: IpAddr) {
+        let connections = &self.shutdown.connections;
+        if connections.len() < self.setup.load().config.limits.connections {
+            connections.spawn(serve(self.clone(), tcp, peer, true));
+        } else {
+            // Long enough to say why, and no longer.
+            tokio::spawn(timeout(
+                Duration::from_secs(1),
+                serve(self.clone(), tcp, peer, false),
+            ));
+        }
     }
 }
 
 /// Errors here are clients that left or never spoke HTTP, such as a bare TCP probe, and are not logged.
-async fn serve(app: Arc<App>, tcp: TcpStream, peer: IpAddr, has_room: bool) {
+async fn serve(proxy: Arc<Proxy>, tcp: TcpStream, peer: IpAddr, has_room: bool) {
     let accepted = Instant::now();
     let (tls, handshake) = {
-        let setup = app.setup.load();
+        let setup = proxy.setup.load();
         // The kernel ends a connection whose peer takes nothing, so no write needs a timer.
         #[cfg(target_os = "linux")]
         rustix::net::sockopt::set_tcp_user_timeout(
@@ -68,14 +126,14 @@ async fn serve(app: Arc<App>, tcp: TcpStream, peer: IpAddr, has_room: bool) {
         },
     };
     let service = service_fn(|request| {
-        let app = app.clone();
+        let proxy = proxy.clone();
         Box::pin(async move {
             let handled = if has_room {
-                http::handle(&app, peer, request).await
+                http::handle(&proxy, peer, request).await
             } else {
                 Err(Refusal::Busy)
             };
-            Ok::<_, Infallible>(handled.unwrap_or_else(|refusal| http::refuse(&app, &refusal)))
+            Ok::<_, Infallible>(handled.unwrap_or_else(|refusal| http::refuse(&proxy, &refusal)))
         })
     });
     let mut builder = http1::Builder::new();
@@ -90,12 +148,16 @@ async fn serve(app: Arc<App>, tcp: TcpStream, peer: IpAddr, has_room: bool) {
             .with_upgrades()
     );
     let drained = async {
-        app.draining.cancelled().await;
+        proxy.shutdown.draining.cancelled().await;
         sleep_until(accepted + IDLE_AFTER).await;
     };
     tokio::select! {
         _ = &mut connection => return,
         () = drained => connection.as_mut().graceful_shutdown(),
     }
-    app.out_of_time.run_until_cancelled(connection).await;
+    proxy
+        .shutdown
+        .out_of_time
+        .run_until_cancelled(connection)
+        .await;
 }

@@ -11,8 +11,8 @@ use tokio::time::timeout;
 
 use super::relay::{Relay, Side};
 use super::{Body, Stream, full, headers, http};
-use crate::app::{App, Setup};
 use crate::protocol::refusal::Refusal;
+use crate::proxy::{Proxy, ProxySetup};
 use crate::websocket::Sender;
 
 /// Any other upgrade is ignored, as HTTP allows: it would be a tunnel that nothing inspects.
@@ -22,8 +22,8 @@ pub fn is_websocket(head: &Parts) -> bool {
 }
 
 pub async fn relay(
-    app: &Arc<App>,
-    setup: &Setup,
+    proxy: &Arc<Proxy>,
+    setup: &ProxySetup,
     mut head: Parts,
     resolved_path: &str,
 ) -> Result<Response<Body>, Refusal> {
@@ -67,12 +67,13 @@ pub async fn relay(
     }
 
     let gateway = hyper::upgrade::on(&mut response);
-    let shared = app.clone();
-    app.connections.spawn(async move {
+    let shared = proxy.clone();
+    proxy.shutdown.connections.spawn(async move {
         let client = side(client.await.ok()?, Sender::Client)?;
         let gateway = side(gateway.await.ok()?, Sender::Server)?;
         // A task of its own, so that nothing of the handshake stays allocated with the socket.
         shared
+            .shutdown
             .connections
             .spawn(Relay::new(shared.clone(), client, gateway, turn_headers).run());
         Some(())

@@ -6,8 +6,8 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
 use super::document::relocate;
 use super::tags::{self, Remove};
-use super::{MOST_LAYERS, Tangled};
-use crate::protocol::json::{Edit, Node, Step};
+use super::{MOST_LAYERS, ScrubError};
+use crate::json::{Edit, Node, Step};
 
 /// How images, documents, archives and sound begin. Cutting bytes out of one would break it.
 const BINARY_SIGNATURES: [&[u8]; 9] = [
@@ -39,7 +39,7 @@ struct Holder<'a> {
 }
 
 impl Holder<'_> {
-    fn scrub_into(self, edits: &mut Vec<Edit>) -> Result<(), Tangled> {
+    fn scrub_into(self, edits: &mut Vec<Edit>) -> Result<(), ScrubError> {
         // A chat message's `content` is prose, even if it happens to be base64.
         if self.is_message {
             return Ok(());
@@ -55,7 +55,7 @@ impl Holder<'_> {
     }
 }
 
-pub fn edits(document: Node<'_>) -> Result<Vec<Edit>, Tangled> {
+pub fn edits(document: Node<'_>) -> Result<Vec<Edit>, ScrubError> {
     let mut edits = Vec::new();
     let mut in_messages = false;
     let (mut holders, mut depth) = (Vec::<Holder<'_>>::new(), 0_usize);
@@ -105,7 +105,7 @@ fn holder_at<'h, 'a>(holders: &'h mut Vec<Holder<'a>>, depth: usize) -> &'h mut 
     &mut holders[last]
 }
 
-fn edit(string: Node<'_>, media_types: &str) -> Result<Option<Edit>, Tangled> {
+fn edit(string: Node<'_>, media_types: &str) -> Result<Option<Edit>, ScrubError> {
     let text = string.text().unwrap_or_default();
     let start = match text.find(',') {
         Some(comma) if text.trim_start().starts_with("data:") => comma + 1,
@@ -128,7 +128,7 @@ fn edit(string: Node<'_>, media_types: &str) -> Result<Option<Edit>, Tangled> {
     let mut file = original.clone();
     for encoding in encodings(&original, &declared) {
         let (text, _) = encoding.decode_without_bom_handling(&file);
-        let scrubbed = super::text(&text)?;
+        let scrubbed = super::Scrubber::default().text(&text)?;
         if scrubbed.removed > 0 {
             file = encode(&scrubbed.text, encoding);
         }
@@ -203,7 +203,7 @@ fn encode(text: &str, encoding: &'static Encoding) -> Vec<u8> {
 }
 
 /// Reads the file as UTF-8, with each bad byte as one control character so that offsets hold.
-fn scrub_bytes(mut file: Vec<u8>) -> Result<Vec<u8>, Tangled> {
+fn scrub_bytes(mut file: Vec<u8>) -> Result<Vec<u8>, ScrubError> {
     for layer in 0..MOST_LAYERS {
         let mut text = String::with_capacity(file.len());
         for chunk in file.utf8_chunks() {
@@ -222,5 +222,5 @@ fn scrub_bytes(mut file: Vec<u8>) -> Result<Vec<u8>, Tangled> {
         kept.extend_from_slice(&file[at..]);
         file = kept;
     }
-    Err(Tangled)
+    Err(ScrubError::TooManyLayers)
 }

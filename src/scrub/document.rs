@@ -8,9 +8,9 @@ use regex::Regex;
 
 use super::glyphs::{self, SEAM};
 use super::tags::{self, Remove};
-use super::{MOST_LAYERS, Tangled, attachment};
+use super::{MOST_LAYERS, ScrubError, attachment};
+use crate::json::{self, Edit, Node, Step};
 use crate::pattern::fixed;
-use crate::protocol::json::{self, Edit, Node, Step};
 
 /// One search that most requests fail, and so are never read string by string. A tag needs an opening,
 /// an attachment needs its key, and in JSON only `\u` can spell either in another way, at any depth.
@@ -26,7 +26,7 @@ pub fn may_need_edits(source: &str) -> bool {
 }
 
 /// One pass. It stops at the first kind of finding, so that its edits never overlap.
-pub fn edits(document: Node<'_>, remove: Remove, layer: usize) -> Result<Vec<Edit>, Tangled> {
+pub fn edits(document: Node<'_>, remove: Remove, layer: usize) -> Result<Vec<Edit>, ScrubError> {
     let mut edits = Vec::new();
     // The content parts of one message, and all prose that the gateway may join into one prompt.
     let (mut parts, mut prose) = (Joined::default(), Vec::new());
@@ -84,10 +84,10 @@ pub fn edits(document: Node<'_>, remove: Remove, layer: usize) -> Result<Vec<Edi
     Ok(edits)
 }
 
-fn inner_edits(text: &str, remove: Remove, layer: usize) -> Result<Vec<Edit>, Tangled> {
+fn inner_edits(text: &str, remove: Remove, layer: usize) -> Result<Vec<Edit>, ScrubError> {
     let could_be_json = text.trim_ascii_start().starts_with(['{', '[', '"']);
     match could_be_json.then(|| json::parse(text)).flatten() {
-        Some(_) if layer == MOST_LAYERS => Err(Tangled),
+        Some(_) if layer == MOST_LAYERS => Err(ScrubError::TooManyLayers),
         Some(inner) => {
             let mut edits = edits(inner, remove, layer + 1)?;
             edits.sort_by_key(|edit| edit.span.start);

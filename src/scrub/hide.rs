@@ -9,12 +9,9 @@ use memchr::memmem::Finder;
 use regex::{Regex, bytes};
 
 use super::document::relocate;
+use crate::json::{self, Edit, Node, Step};
+use crate::markup::TOKEN_PREFIX;
 use crate::pattern::fixed;
-use crate::protocol::json::{self, Edit, Node, Step};
-use crate::protocol::reply;
-
-/// What every broker token starts with, so that it can be masked without being verified.
-pub const TOKEN_PREFIX: &str = "ctxp_";
 
 /// Members that hold the agent's words, or an operator's file, and are never touched.
 const NOT_OURS: [&str; 11] = [
@@ -59,7 +56,7 @@ pub fn may_hold_ours(payload: &[u8]) -> bool {
 /// What a client may see of a JSON message, if that is not the message itself. Broker tokens are
 /// masked even when `hide` is off.
 pub fn for_client(payload: &[u8], hide: bool) -> Option<Vec<u8>> {
-    if !hide || reply::is_streamed(payload) {
+    if !hide {
         return mask_tokens(payload);
     }
     if !may_hold_ours(payload) {
@@ -146,7 +143,10 @@ fn without_context(payload: &[u8]) -> Option<Vec<u8>> {
             Step::Key(_) => {}
         }
     }
-    (!edits.is_empty()).then(|| json::splice(&source, edits).into_bytes())
+    if edits.is_empty() {
+        return None;
+    }
+    json::splice(&source, edits).ok().map(String::into_bytes)
 }
 
 /// The title that the gateway would have made from the user's own words.
@@ -155,7 +155,8 @@ fn title_from(prompt: &str) -> String {
     let words = json::splice(
         prompt,
         added_spans(prompt).into_iter().map(Edit::remove).collect(),
-    );
+    )
+    .unwrap_or_default();
     let line = words
         .split_whitespace()
         .take(LONGEST)

@@ -4,15 +4,25 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::hide;
-use crate::laws::{self, BLOCK, for_all, tag_soup};
-use crate::protocol::json;
+use crate::json;
+use crate::properties::{self, BLOCK, for_all, tag_soup};
 
 fn kept(text: &str) -> String {
-    super::text(text).unwrap().text.into_owned()
+    super::Scrubber::default()
+        .text(text)
+        .unwrap()
+        .text
+        .into_owned()
 }
 
 fn kept_json(value: Value) -> Value {
-    serde_json::from_str(&super::json(&value.to_string()).unwrap().text).unwrap()
+    serde_json::from_str(
+        &super::Scrubber::default()
+            .json(&value.to_string())
+            .unwrap()
+            .text,
+    )
+    .unwrap()
 }
 
 #[test]
@@ -23,7 +33,7 @@ fn the_reference_cases_keep_what_they_should() {
             .pick(["case", "text", "kept"])
             .map(Option::unwrap);
         assert_eq!(
-            super::json(text.raw()).unwrap().text,
+            super::Scrubber::default().json(text.raw()).unwrap().text,
             expected.raw(),
             "{}",
             case.raw()
@@ -132,7 +142,10 @@ fn tags_under_too_many_layers_are_refused() {
     let layered = (0..20).fold("<user-context/>".to_owned(), |inner, _| {
         format!("&l{inner}t;user-context/>")
     });
-    assert_eq!(super::text(&layered).unwrap_err(), super::Tangled);
+    assert_eq!(
+        super::Scrubber::default().text(&layered).unwrap_err(),
+        super::ScrubError::TooManyLayers
+    );
 }
 
 #[test]
@@ -142,7 +155,10 @@ fn removal_cannot_join_surrogates_or_entities_into_a_tag() {
         r#""<\ud835\u0001\udc2eser-context>hi""#,
         r#""&l<user-context/>t;user-context>hi""#,
     ] {
-        assert_eq!(super::json(source).unwrap().text, r#""hi""#);
+        assert_eq!(
+            super::Scrubber::default().json(source).unwrap().text,
+            r#""hi""#
+        );
     }
 }
 
@@ -150,7 +166,7 @@ fn removal_cannot_join_surrogates_or_entities_into_a_tag() {
 fn only_the_tag_leaves_a_document() {
     let source = r#"{ "n": 1e999, "k<user-context/>": ["\u00e9\/\ud800 \u003cuser-context>x</user-context>\n"] }"#;
     assert_eq!(
-        super::json(source).unwrap().text,
+        super::Scrubber::default().json(source).unwrap().text,
         r#"{ "n": 1e999, "k": ["\u00e9\/\ud800 \n"] }"#
     );
 }
@@ -243,7 +259,7 @@ fn images_and_messages_that_look_like_base64_are_not_touched() {
 
 #[test]
 fn scrubbing_leaves_no_tag_and_is_idempotent() {
-    for_all(tag_soup(), |text| laws::scrubbing(&text));
+    for_all(tag_soup(), |text| properties::scrubbing(&text));
 }
 
 #[test]
@@ -400,7 +416,7 @@ fn no_recorded_frame_shows_the_block_after_hiding() {
 
 #[test]
 fn hiding_gives_back_what_was_typed() {
-    for_all(tag_soup(), |text| laws::hiding(text.as_bytes()));
+    for_all(tag_soup(), |text| properties::hiding(text.as_bytes()));
 }
 
 #[test]
@@ -413,7 +429,11 @@ fn no_spelling_of_an_opening_or_an_attachment_gets_past_the_first_search() {
     for member in members.iter().chain(&attachments) {
         let document = format!("{{{member}}}");
         for source in [json!([json!([document]).to_string()]).to_string(), document] {
-            assert_eq!(super::json(&source).unwrap().removed, 1, "{source}");
+            assert_eq!(
+                super::Scrubber::default().json(&source).unwrap().removed,
+                1,
+                "{source}"
+            );
         }
     }
 }

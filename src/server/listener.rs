@@ -1,23 +1,19 @@
 //! A listening socket that a new process can share while this one drains.
 
-use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use hyper::body::Incoming;
+use axum::Router;
 use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper::{Request, Response};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 
-use crate::app::App;
-use crate::proxy::Body;
 use crate::telemetry::hints;
 
 /// For the admin and broker listeners, so that they cannot use up the descriptors that clients need.
@@ -90,31 +86,20 @@ impl Listener {
     }
 
     /// Answers plain HTTP for as long as the process lives.
-    pub async fn serve<F>(self, app: Arc<App>, handle: fn(Arc<App>, Request<Incoming>) -> F)
-    where
-        F: Future<Output = Response<Body>> + Send + 'static,
-    {
-        let places = Arc::new(Semaphore::new(MOST_SIDE_CONNECTIONS));
+    pub async fn serve(self, router: Router, header_timeout: Duration) {
+        let permits = Arc::new(Semaphore::new(MOST_SIDE_CONNECTIONS));
         let accepted = |tcp: TcpStream, _| {
-            let Ok(place) = places.clone().try_acquire_owned() else {
+            let Ok(permit) = permits.clone().try_acquire_owned() else {
                 return;
             };
-            let mut builder = http1::Builder::new();
-            builder
-                .timer(TokioTimer::new())
-                .header_read_timeout(app.setup.load().config.limits.handshake);
-            let app = app.clone();
-            let service = service_fn(move |request| {
-                let response = handle(app.clone(), request);
-                async { Ok::<_, Infallible>(response.await) }
-            });
             tcp.set_nodelay(true).ok();
+            let connection = http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(header_timeout)
+                .serve_connection(TokioIo::new(tcp), TowerToHyperService::new(router.clone()));
             tokio::spawn(async move {
-                builder
-                    .serve_connection(TokioIo::new(tcp), service)
-                    .await
-                    .ok();
-                drop(place);
+                connection.await.ok();
+                drop(permit);
             });
         };
         self.accept_until(std::future::pending(), accepted).await;

@@ -1,9 +1,7 @@
-//! A proxy's life: listening, reloading on SIGHUP, and draining on SIGTERM.
+//! A proxy's life: building its parts, listening, reloading on SIGHUP, and draining on SIGTERM.
 
-mod admin;
 mod listener;
 mod reload;
-mod safe;
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -11,23 +9,35 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::Notify;
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use crate::app::App;
-use crate::config::Config;
-use crate::telemetry::Traces;
-use crate::{broker, proxy};
+use crate::admin;
+use crate::broker::{self, Broker};
+use crate::config::{Config, SafeSettings};
+use crate::enrich::Enricher;
+use crate::proxy::{Proxy, ProxySetup, Shutdown};
+use crate::telemetry::{Telemetry, Traces};
 use listener::Listener;
 
 pub struct Server {
-    app: Arc<App>,
     pub address: SocketAddr,
+    parts: Parts,
+    shutdown: Shutdown,
     accepting: JoinHandle<()>,
-    safe_changed: Arc<Notify>,
     hangup: Signal,
     stop: [Signal; 2],
+}
+
+/// What a reload gives new settings to.
+struct Parts {
+    config: Arc<Config>,
+    enricher: Arc<Enricher>,
+    proxy: Arc<Proxy>,
+    broker: Arc<Broker>,
+    safe: watch::Sender<Option<SafeSettings>>,
+    telemetry: Arc<Telemetry>,
 }
 
 impl Server {
@@ -38,58 +48,76 @@ impl Server {
             signal(SignalKind::interrupt())?,
         ];
         listener::raise_file_limit();
-        let traces = config
-            .telemetry
-            .otlp
-            .as_ref()
-            .map(|collector| Traces::start(collector.expose()))
+        let config = Arc::new(config);
+        let collector = config.telemetry.otlp.as_ref();
+        let traces = collector
+            .map(|url| Traces::start(url.expose()))
             .transpose()?;
-        let mut app = App {
+        let telemetry = Arc::new(Telemetry {
             traces,
-            ..App::new(config)?
-        };
-        let setup = app.setup.load_full();
-        let config = &setup.config;
-        reload::inspect(&setup, None).await?;
+            ..Telemetry::default()
+        });
+        let enricher = Enricher::new(config.clone(), telemetry.clone())?;
+        reload::inspect(&config, &enricher, None).await?;
 
-        let clients = Listener::bind("listen", config.listen)?;
-        let admin = Listener::bind("admin.listen", config.admin_listen)?;
-        let broker = config
+        let broker_listener = config
             .broker
             .as_ref()
             .map(|broker| Listener::bind("broker.listen", broker.listen))
             .transpose()?;
+        let broker_address = broker_listener.as_ref().map(|listener| listener.address);
+        let enricher = Arc::new(enricher.with_broker_at(broker_address));
+        let shutdown = Shutdown::default();
+        let setup = ProxySetup::new(config.clone(), enricher.clone())?;
+        let proxy = Arc::new(Proxy::new(setup, telemetry.clone(), shutdown.clone()));
+        let broker = Arc::new(Broker::new(
+            config.clone(),
+            enricher.clone(),
+            telemetry.clone(),
+        ));
+
+        let clients = Listener::bind("listen", config.listen)?;
+        let admin_listener = Listener::bind("admin.listen", config.admin_listen)?;
         let address = clients.address;
-        app.broker_address = broker.as_ref().map(|broker| broker.address);
-        let app = Arc::new(app);
         tracing::info!(
             listen = %address,
-            admin = %admin.address,
-            broker = app.broker_address.map(|address| address.to_string()),
-            gateway = setup.gateway.authority,
+            admin = %admin_listener.address,
+            broker = broker_address.map(|address| address.to_string()),
+            gateway = format!("{}:{}", config.gateway.host, config.gateway.port),
             "listening"
         );
 
-        // These two serve on through a drain: probes must see it, and runs in flight use the broker.
-        tokio::spawn(admin.serve(app.clone(), admin::handle));
-        if let Some(broker) = broker {
-            tokio::spawn(broker.serve(app.clone(), broker::handle));
+        // These serve on through a drain: probes must see it, and runs in flight use the broker.
+        let header_timeout = config.limits.handshake;
+        let admin_routes = admin::router(telemetry.clone(), shutdown.draining.clone());
+        tokio::spawn(admin_listener.serve(admin_routes, header_timeout));
+        if let Some(listener) = broker_listener {
+            tokio::spawn(listener.serve(broker::router(broker.clone()), header_timeout));
         }
-        let safe_changed = Arc::new(Notify::new());
-        tokio::spawn(safe::keep_fresh(app.clone(), safe_changed.clone()));
-        let shared = app.clone();
-        let accepting = tokio::spawn(async move {
-            clients
-                .accept_until(shared.draining.cancelled(), |tcp, peer| {
-                    proxy::accept(&shared, tcp, peer.ip())
-                })
-                .await;
-        });
+        let (safe, safe_settings) = watch::channel(config.safe.clone());
+        let safe_owners = enricher.safe_owners().clone();
+        tokio::spawn(safe_owners.keep_fresh(safe_settings, telemetry.clone()));
+        let accepting = tokio::spawn(clients.accept_until(
+            shutdown.draining.clone().cancelled_owned(),
+            {
+                let proxy = proxy.clone();
+                move |tcp, peer| proxy.accept(tcp, peer.ip())
+            },
+        ));
+
+        let parts = Parts {
+            config,
+            enricher,
+            proxy,
+            broker,
+            safe,
+            telemetry,
+        };
         Ok(Self {
-            app,
             address,
+            parts,
+            shutdown,
             accepting,
-            safe_changed,
             hangup,
             stop,
         })
@@ -99,30 +127,34 @@ impl Server {
     pub async fn run(mut self, config_path: &Path) {
         loop {
             tokio::select! {
-                _ = self.hangup.recv() => reload::reload(&self.app, config_path, &self.safe_changed).await,
+                _ = self.hangup.recv() => self.parts.reload(config_path).await,
                 () = either(&mut self.stop) => break,
             }
         }
-        let app = &self.app;
-        tracing::info!(connections = app.connections.len(), "draining");
-        app.draining.cancel();
+        let Shutdown {
+            connections,
+            draining,
+            out_of_time,
+        } = self.shutdown;
+        tracing::info!(connections = connections.len(), "draining");
+        draining.cancel();
         self.accepting.await.ok();
-        app.connections.close();
+        connections.close();
         tokio::select! {
-            _ = timeout(app.setup.load().config.limits.drain, app.connections.wait()) => {}
+            _ = timeout(self.parts.config.limits.drain, connections.wait()) => {}
             () = either(&mut self.stop) => {}
         }
-        if !app.connections.is_empty() {
+        if !connections.is_empty() {
             tracing::warn!(
-                connections = app.connections.len(),
+                connections = connections.len(),
                 "the drain is over; closing what is still open"
             );
-            app.out_of_time.cancel();
-            timeout(Duration::from_secs(1), app.connections.wait())
+            out_of_time.cancel();
+            timeout(Duration::from_secs(1), connections.wait())
                 .await
                 .ok();
         }
-        if let Some(traces) = &app.traces {
+        if let Some(traces) = &self.parts.telemetry.traces {
             traces.flush().await;
         }
         tracing::info!("stopped");

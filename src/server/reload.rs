@@ -4,17 +4,22 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::ensure;
-use tokio::sync::Notify;
 
-use crate::app::{App, Setup};
+use super::Parts;
 use crate::config::{Config, Source};
+use crate::enrich::Enricher;
+use crate::proxy::ProxySetup;
 use crate::sources::database::Failure;
 use crate::tls;
 
 /// Fails on what only a change of configuration can mend, and on what would break a `working` setup.
 /// Other faults may pass by themselves, and are logged.
-pub async fn inspect(setup: &Setup, working: Option<&Setup>) -> anyhow::Result<()> {
-    let config = &setup.config;
+pub(super) async fn inspect(
+    config: &Config,
+    enricher: &Enricher,
+    working: Option<&Parts>,
+) -> anyhow::Result<()> {
+    let sources = enricher.sources();
     for warning in config.warnings() {
         tracing::warn!("{warning}");
     }
@@ -32,14 +37,15 @@ pub async fn inspect(setup: &Setup, working: Option<&Setup>) -> anyhow::Result<(
     if !config.enrich {
         return Ok(());
     }
-    if let Err(failure) = setup.accounts.inspect().await {
+    if let Err(failure) = sources.accounts.inspect().await {
         ensure!(
             !matches!(failure, Failure::Shape(_)) && !failure.is_about_syntax(),
             "database.query: {failure}"
         );
         if let Some(working) = working {
             ensure!(
-                working.config.enrich && working.accounts.inspect().await.is_err(),
+                working.config.enrich
+                    && working.enricher.sources().accounts.inspect().await.is_err(),
                 "database: {failure}"
             );
         }
@@ -51,11 +57,7 @@ pub async fn inspect(setup: &Setup, working: Option<&Setup>) -> anyhow::Result<(
         .iter()
         .filter(|segment| !matches!(segment.source, Source::Url(_)))
     {
-        let Err(error) = setup
-            .segments
-            .inspect(segment, &setup.accounts.database)
-            .await
-        else {
+        let Err(error) = sources.segments.inspect(segment).await else {
             continue;
         };
         let error = format!("{error:#}");
@@ -75,53 +77,59 @@ pub async fn inspect(setup: &Setup, working: Option<&Setup>) -> anyhow::Result<(
     Ok(())
 }
 
-async fn fails_already(setup: &Setup, name: &str) -> bool {
-    match setup
-        .config
-        .segments
-        .iter()
-        .find(|segment| segment.required && segment.name == name)
-    {
-        Some(segment) => setup
+async fn fails_already(working: &Parts, name: &str) -> bool {
+    let mut segments = working.config.segments.iter();
+    match segments.find(|segment| segment.required && segment.name == name) {
+        Some(segment) => working
+            .enricher
+            .sources()
             .segments
-            .inspect(segment, &setup.accounts.database)
+            .inspect(segment)
             .await
             .is_err(),
         None => false,
     }
 }
 
-pub async fn reload(app: &App, path: &Path, safe_changed: &Notify) {
-    let previous = app.setup.load_full();
-    let built = async {
+impl Parts {
+    pub(super) async fn reload(&mut self, path: &Path) {
+        match self.apply(path).await {
+            Ok(()) => {
+                self.telemetry.metrics.count_reload("ok");
+                tracing::info!("reloaded");
+            }
+            Err(error) => {
+                self.telemetry.metrics.count_reload("failed");
+                tracing::error!(
+                    error = format!("{error:#}"),
+                    "the reload failed, and nothing has changed"
+                );
+            }
+        }
+    }
+
+    /// All that can fail comes before any part is changed.
+    async fn apply(&mut self, path: &Path) -> anyhow::Result<()> {
         let mut config = Config::load(path)?;
-        for setting in keep_until_restart(&mut config, &previous.config) {
+        for setting in keep_until_restart(&mut config, &self.config) {
             tracing::warn!(
                 setting,
                 "this setting changed, but needs a restart to take effect"
             );
         }
-        let setup = Setup::new(config, Some(&previous))?;
-        inspect(&setup, Some(&previous)).await?;
-        anyhow::Ok(setup)
-    };
-    match built.await {
-        Ok(setup) => {
-            let is_another_safe = setup.config.safe != previous.config.safe;
-            app.setup.store(Arc::new(setup));
-            if is_another_safe {
-                safe_changed.notify_one();
-            }
-            app.metrics.count_reload("ok");
-            tracing::info!("reloaded");
+        let config = Arc::new(config);
+        let enricher = Arc::new(self.enricher.reloaded(config.clone())?);
+        let setup = ProxySetup::new(config.clone(), enricher.clone())?;
+        inspect(&config, &enricher, Some(self)).await?;
+
+        self.proxy.reload(setup);
+        self.broker.reload(config.clone(), enricher.clone());
+        if config.safe != self.config.safe {
+            self.safe.send_replace(config.safe.clone());
         }
-        Err(error) => {
-            app.metrics.count_reload("failed");
-            tracing::error!(
-                error = format!("{error:#}"),
-                "the reload failed, and nothing has changed"
-            );
-        }
+        self.config = config;
+        self.enricher = enricher;
+        Ok(())
     }
 }
 

@@ -6,22 +6,15 @@ use arc_swap::ArcSwapOption;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
 
-use super::database::{Cell, Database, Failure, Job, Row};
+use super::database::{Database, Failure, Job};
 use super::indexes;
 use super::row_security::Tables;
+use crate::context::account::Account;
 use crate::context::block::AccountId;
-use crate::context::tier::{Standing, Wallet};
+use crate::context::{Facts, Value};
+use crate::workers::Admission;
 
 pub const NO_STYLE: &str = "users.communication_style is absent, or it or users.name is not granted, so blocks have no style; style.sql and role.sql in deploy/postgres mend that";
-
-/// Not `Debug`: it holds the owner's name.
-pub struct Account {
-    pub id: AccountId,
-    pub standing: Standing,
-    pub style: Option<String>,
-    /// Read only so that a style which gives it away can be left out.
-    pub owners_name: Option<String>,
-}
 
 /// The query, as fitted to this database.
 pub struct Plan {
@@ -31,7 +24,7 @@ pub struct Plan {
 }
 
 pub struct Accounts {
-    pub database: Arc<Database>,
+    database: Arc<Database>,
     /// Where counting may stop.
     enough: String,
     plan: ArcSwapOption<Plan>,
@@ -64,8 +57,9 @@ impl Accounts {
     pub async fn find(
         &self,
         claimed: &AccountId,
-        deadline: Instant,
+        _: Admission,
     ) -> Result<Option<Account>, Failure> {
+        let deadline = self.database.deadline();
         let id = self.database.settings.stored_form(claimed);
         let id = Some(id.as_str());
         let mut plan = self.plan(deadline).await?;
@@ -87,13 +81,16 @@ impl Accounts {
         };
         // Hidden rows look like no account, no owner or no receipts. Only then is it worth asking.
         let could_be_hidden = row.is_none_or(|row| {
-            row.get("owner").or(row.get("wallet")) == Some(&Cell::Null)
-                || matches!(row.get("interactions"), Some(Cell::Integer(0) | Cell::Null))
+            row.get("owner").or(row.get("wallet")) == Some(&Value::Null)
+                || matches!(
+                    row.get("interactions"),
+                    Some(Value::Integer(0) | Value::Null)
+                )
         });
         if could_be_hidden {
             Box::pin(plan.tables.ensure_visible(&self.database, deadline)).await?;
         }
-        row.map(account).transpose()
+        row.map(Account::new).transpose().map_err(Failure::Shape)
     }
 
     async fn select(
@@ -101,7 +98,7 @@ impl Accounts {
         sql: &str,
         id: Option<&str>,
         deadline: Instant,
-    ) -> Result<Vec<Row>, Failure> {
+    ) -> Result<Vec<Facts>, Failure> {
         let parameters = &[id, Some(&self.enough)];
         self.database
             .run(
@@ -201,26 +198,26 @@ impl Accounts {
     }
 }
 
-fn check_columns(described: &Row) -> Result<(), Failure> {
-    type Fits = fn(&Cell) -> bool;
-    let is_text: Fits = |cell| matches!(cell, Cell::Text(_));
+fn check_columns(described: &Facts) -> Result<(), Failure> {
+    type Fits = fn(&Value) -> bool;
+    let is_text: Fits = |cell| matches!(cell, Value::Text(_));
     let columns: [(&str, bool, Fits, &str); 6] = [
         (
             "account_id",
             true,
-            |cell| matches!(cell, Cell::Text(_) | Cell::Integer(_)),
+            |cell| matches!(cell, Value::Text(_) | Value::Integer(_)),
             "text, a UUID or an integer",
         ),
         (
             "created_at",
             true,
-            |cell| matches!(cell, Cell::Time(_)),
+            |cell| matches!(cell, Value::Time(_)),
             "a timestamp or a date",
         ),
         (
             "interactions",
             true,
-            |cell| matches!(cell, Cell::Integer(_)),
+            |cell| matches!(cell, Value::Integer(_)),
             "an integer (cast it with ::bigint)",
         ),
         ("wallet", false, is_text, "text"),
@@ -232,7 +229,7 @@ fn check_columns(described: &Row) -> Result<(), Failure> {
         .filter_map(
             |(name, required, fits, expected)| match described.get(name) {
                 None if required => Some(format!("it has no column `{name}`")),
-                Some(cell) if *cell != Cell::Null && !fits(cell) => {
+                Some(cell) if *cell != Value::Null && !fits(cell) => {
                     Some(format!("`{name}` must be {expected}"))
                 }
                 _ => None,
@@ -244,29 +241,4 @@ fn check_columns(described: &Row) -> Result<(), Failure> {
     } else {
         Err(Failure::Shape(faults.join("; ")))
     }
-}
-
-fn account(row: &Row) -> Result<Account, Failure> {
-    let text = |column| row.get(column).and_then(Cell::text);
-    let wrong = |what: &str| Failure::Shape(what.to_owned());
-    let id = text("account_id").as_deref().and_then(AccountId::new);
-    let interactions = match row.get("interactions") {
-        Some(Cell::Null) => 0,
-        _ => text("interactions")
-            .and_then(|count| count.parse().ok())
-            .ok_or_else(|| wrong("`interactions` is not a count"))?,
-    };
-    Ok(Account {
-        id: id.ok_or_else(|| wrong("`account_id` is not an opaque id"))?,
-        standing: Standing {
-            wallet: text("wallet").as_deref().map(Wallet::new),
-            created_at: row
-                .get("created_at")
-                .and_then(Cell::time)
-                .ok_or_else(|| wrong("`created_at` is not a time"))?,
-            interactions,
-        },
-        style: text("style"),
-        owners_name: text("name"),
-    })
 }

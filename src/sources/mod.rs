@@ -6,4 +6,26 @@ mod indexes;
 mod row_security;
 pub mod safe;
 pub mod segments;
-pub mod web;
+
+use std::sync::Arc;
+
+use crate::config::Config;
+use accounts::Accounts;
+use database::Database;
+use segments::Segments;
+
+pub struct Sources {
+    pub accounts: Accounts,
+    pub segments: Segments,
+}
+
+impl Sources {
+    /// Connects to nothing yet, so that the proxy starts while a source is down.
+    pub fn new(config: &Config) -> anyhow::Result<Self> {
+        let database = Arc::new(Database::new(config.database.clone())?);
+        Ok(Self {
+            accounts: Accounts::new(database.clone(), config.tiers.enough_interactions()),
+            segments: Segments::new(database, config.requests.scrubber.clone()),
+        })
+    }
+}

@@ -2,7 +2,8 @@
 
 use tokio::time::Instant;
 
-use super::database::{Database, Failure, Job, Row};
+use super::database::{Database, Failure, Job};
+use crate::context::Facts;
 
 /// Tables under row-level security with no policy that plainly shows their reader every row, and
 /// views over such tables. A view reads as its owner, unless it is a `security_invoker`.
@@ -31,7 +32,7 @@ const IN_DOUBT: &str = "
 /// The tables and views that a query reads, one name a line, quoted by the server.
 pub struct Tables(String);
 
-fn names(rows: &[Row]) -> Vec<String> {
+fn names(rows: &[Facts]) -> Vec<String> {
     rows.iter().filter_map(|row| row.first()?.text()).collect()
 }
 

@@ -7,17 +7,17 @@ use anyhow::{Context, ensure};
 use hyper::Method;
 use serde_json::{Value, json};
 
-use super::web;
-use crate::config::Safe;
+use crate::config::SafeSettings;
 use crate::context::tier::Wallet;
+use crate::web;
 
 /// The selector of `getOwners()`.
 const GET_OWNERS: &str = "0xa0e67e2b";
 
-pub async fn owners(safe: &Safe) -> anyhow::Result<HashSet<Wallet>> {
+pub async fn owners(safe: &SafeSettings) -> anyhow::Result<HashSet<Wallet>> {
     let call = json!({"jsonrpc": "2.0", "id": 1, "method": "eth_call",
         "params": [{"to": safe.address.expose(), "data": GET_OWNERS}, "latest"]});
-    let request = web::with_json(web::request(Method::POST, safe.rpc.expose()), &call)?;
+    let request = web::request(Method::POST, safe.rpc.expose()).json(&call);
     let response = web::send(request, Duration::from_secs(10)).await?;
     ensure!(
         response.status().is_success(),

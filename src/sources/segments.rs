@@ -4,10 +4,9 @@ use std::fs::File;
 use std::io::Read;
 use std::num::NonZeroUsize;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, bail, ensure};
-use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use hyper::header::{ETAG, HeaderValue, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED};
 use hyper::{Method, StatusCode};
@@ -15,11 +14,14 @@ use lru::LruCache;
 use tokio::time::Instant;
 use url::{Url, form_urlencoded};
 
-use super::database::{Cell, Database, Failure, Job};
-use super::web;
+use super::database::{Database, Failure, Job};
 use crate::config::{self, Segment, Source};
+use crate::context::Value;
 use crate::context::block::AccountId;
 use crate::context::segment::{CUT, Provenance, Text};
+use crate::scrub::Scrubber;
+use crate::web;
+use crate::workers::Admission;
 
 const MOST_ROWS: usize = 1000;
 const REMEMBERED_PAGES: NonZeroUsize = NonZeroUsize::new(1024).expect("1024 is not zero");
@@ -51,31 +53,36 @@ struct Page {
 }
 
 pub struct Segments {
+    database: Arc<Database>,
+    scrubber: Scrubber,
     pages: Mutex<LruCache<(String, AccountId), Page>>,
 }
 
-impl Default for Segments {
-    fn default() -> Self {
+impl Segments {
+    pub fn new(database: Arc<Database>, scrubber: Scrubber) -> Self {
         Self {
+            database,
+            scrubber,
             pages: Mutex::new(LruCache::sparse(REMEMBERED_PAGES)),
         }
     }
-}
 
-impl Segments {
     /// A source that needs an account is empty without one. `arguments` match the segment's parameters.
     pub async fn read(
         &self,
         segment: &Segment,
         account: Option<&AccountId>,
         arguments: &[Option<&str>],
-        database: &Database,
+        _: Admission,
     ) -> anyhow::Result<Content> {
+        let database = &self.database;
         let deadline = Instant::now() + segment.timeout;
         match (&segment.source, account) {
             (Source::File(path), _) => {
                 let (path, max_chars) = (path.clone(), segment.max_chars);
-                let reading = tokio::task::spawn_blocking(move || read_file(&path, max_chars));
+                let scrubber = self.scrubber.clone();
+                let reading =
+                    tokio::task::spawn_blocking(move || read_file(&path, max_chars, &scrubber));
                 tokio::time::timeout_at(deadline, reading)
                     .await
                     .context("the file was not read in time")??
@@ -105,7 +112,7 @@ impl Segments {
                     .filter_map(|row| row.get("last_modified")?.time())
                     .max();
                 Ok(Content {
-                    text: masked(&lines.join("\n"), segment.max_chars),
+                    text: masked(&lines.join("\n"), segment.max_chars, &self.scrubber),
                     last_modified,
                 })
             }
@@ -117,7 +124,8 @@ impl Segments {
     }
 
     /// Finds what would fail for every account.
-    pub async fn inspect(&self, segment: &Segment, database: &Database) -> anyhow::Result<()> {
+    pub async fn inspect(&self, segment: &Segment) -> anyhow::Result<()> {
+        let database = &self.database;
         let nobody = AccountId::new("00000000-0000-0000-0000-000000000000");
         if let Source::Query { sql, parameters } = &segment.source {
             let job = Job::Describe {
@@ -137,7 +145,7 @@ impl Segments {
             segment,
             nobody.as_ref(),
             &vec![None; segment.parameters().len()],
-            database,
+            Admission::Admitted,
         )
         .await
         .map(drop)
@@ -169,7 +177,7 @@ impl Segments {
             }) => request = request.header(IF_MODIFIED_SINCE, time),
             _ => {}
         }
-        let response = web::send(request.body(Bytes::new())?, segment.timeout).await?;
+        let response = web::send(request, segment.timeout).await?;
         match (response.status(), known) {
             (StatusCode::NOT_MODIFIED, Some(page)) => return Ok(page.content),
             (status, _) if status.is_success() => {}
@@ -180,7 +188,7 @@ impl Segments {
         let time = last_modified
             .as_ref()
             .and_then(|time| DateTime::parse_from_rfc2822(time.to_str().ok()?).ok());
-        let text = masked(&web::text(&response), segment.max_chars);
+        let text = masked(&web::text(&response), segment.max_chars, &self.scrubber);
         let content = Content {
             text,
             last_modified: time.map(|time| time.to_utc()),
@@ -209,9 +217,9 @@ impl Segments {
 #[error("the URL answered {0}")]
 pub struct UrlAnswered(pub StatusCode);
 
-fn check_text(first_column: Option<&Cell>) -> Result<(), Failure> {
+fn check_text(first_column: Option<&Value>) -> Result<(), Failure> {
     match first_column {
-        Some(Cell::Text(_) | Cell::Integer(_) | Cell::Real(_) | Cell::Null) => Ok(()),
+        Some(Value::Text(_) | Value::Integer(_) | Value::Real(_) | Value::Null) => Ok(()),
         _ => Err(Failure::Shape(
             "its first column must be text; cast it with ::text".into(),
         )),
@@ -223,14 +231,14 @@ fn bytes_for(max_chars: usize) -> usize {
     4 * max_chars + 4096
 }
 
-fn masked(text: &str, max_chars: usize) -> Text {
+fn masked(text: &str, max_chars: usize, scrubber: &Scrubber) -> Text {
     let end = text.floor_char_boundary(bytes_for(max_chars));
     let mark = if end < text.len() { CUT } else { "" };
-    Text::masked(&format!("{}\n{mark}", &text[..end])).within(max_chars)
+    Text::masked(&format!("{}\n{mark}", &text[..end]), scrubber).within(max_chars)
 }
 
 /// Opened by name every time, so that a rename or a swapped symlink shows at once.
-fn read_file(path: &Path, max_chars: usize) -> anyhow::Result<Content> {
+fn read_file(path: &Path, max_chars: usize, scrubber: &Scrubber) -> anyhow::Result<Content> {
     let cannot_read = || format!("cannot read {}", path.display());
     ensure!(
         path.metadata().with_context(cannot_read)?.is_file(),
@@ -248,7 +256,11 @@ fn read_file(path: &Path, max_chars: usize) -> anyhow::Result<Content> {
     } else {
         ""
     };
-    let text = Text::trusted(&format!("{}\n{mark}", config::decode_text(&bytes))).within(max_chars);
+    let text = Text::trusted(
+        &format!("{}\n{mark}", config::decode_text(&bytes)),
+        scrubber,
+    )
+    .within(max_chars);
     let since_epoch = metadata
         .modified()
         .ok()

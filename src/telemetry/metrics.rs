@@ -35,8 +35,8 @@ fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, 
     metric
 }
 
-impl Metrics {
-    pub fn new() -> Self {
+impl Default for Metrics {
+    fn default() -> Self {
         let mut registry = Registry::with_prefix("context_proxy");
         let all = &mut registry;
         // From 100 µs to 3.3 s.
@@ -142,7 +142,9 @@ impl Metrics {
         }
         metrics
     }
+}
 
+impl Metrics {
     pub fn count_run(&self, outcome: &'static str, tier: &'static str) {
         self.runs
             .get_or_create(&[("outcome", outcome), ("tier", tier)])

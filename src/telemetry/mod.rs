@@ -17,10 +17,19 @@ use tracing_subscriber::{Layer, fmt};
 
 use crate::config;
 pub use metrics::Metrics;
-pub use run::{Outcome, Run};
+pub use run::{Outcome, RunReport};
 pub use traces::Traces;
 
-pub fn start_logging(settings: &config::Telemetry) {
+/// The `target` of a log line that audits a call, so that losing one is counted apart.
+pub const AUDIT: &str = concat!(env!("CARGO_CRATE_NAME"), "::audit");
+
+#[derive(Default)]
+pub struct Telemetry {
+    pub metrics: Metrics,
+    pub traces: Option<Traces>,
+}
+
+pub fn start_logging(settings: &config::TelemetrySettings) {
     // Libraries log requests, parameters and URLs, so only this crate's lines are let through.
     let filter = Targets::new()
         .with_default(LevelFilter::OFF)

@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::app::App;
+use super::Telemetry;
 use crate::context::block::AccountId;
 use crate::context::tier::Tier;
-use crate::protocol::Turn;
 use crate::protocol::refusal::Refusal;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,7 +32,7 @@ impl Outcome {
     }
 }
 
-pub struct Run {
+pub struct RunReport {
     pub method: &'static str,
     pub arrived: Instant,
     pub outcome: Outcome,
@@ -44,38 +43,41 @@ pub struct Run {
     pub detail: Option<String>,
     pub run_id: Option<String>,
     pub traceparent: Option<String>,
-    forgeries: usize,
+    pub forgeries: usize,
 }
 
-impl Run {
-    pub fn new(turn: &Turn, forgeries: usize, arrived: Instant) -> Self {
+impl RunReport {
+    pub fn new(method: &'static str, arrived: Instant) -> Self {
         Self {
-            method: turn.method,
+            method,
             arrived,
             outcome: Outcome::Passed,
             account: None,
             tier: None,
             cause: None,
             detail: None,
-            run_id: turn.headers.run_id(),
-            traceparent: turn.headers.get("traceparent").map(str::to_owned),
-            forgeries,
+            run_id: None,
+            traceparent: None,
+            forgeries: 0,
         }
     }
 
     /// Reports from a task of its own, which runs once the caller has forwarded the run.
-    pub fn report(mut self, app: &Arc<App>, refusal: Option<&Refusal>) {
+    pub fn send(mut self, telemetry: &Arc<Telemetry>, refusal: Option<&Refusal>) {
         if let Some(refusal) = refusal {
-            (self.outcome, self.cause) = (Outcome::Refused, Some(refusal.cause()));
+            self.outcome = Outcome::Refused;
+            self.cause = Some(refusal.cause());
         }
-        let (app, added) = (app.clone(), self.arrived.elapsed());
-        tokio::spawn(async move { self.write(&app, added) });
+        let added = self.arrived.elapsed();
+        let telemetry = telemetry.clone();
+        tokio::spawn(async move { self.write(&telemetry, added) });
     }
 
-    fn write(&self, app: &App, added: Duration) {
-        app.metrics
+    fn write(&self, telemetry: &Telemetry, added: Duration) {
+        telemetry
+            .metrics
             .count_run(self.outcome.name(), self.tier.map_or("none", Tier::name));
-        app.metrics.added_seconds.observe(added.as_secs_f64());
+        telemetry.metrics.added_seconds.observe(added.as_secs_f64());
         tracing::info!(
             account = self.account.as_ref().map(AccountId::as_str),
             tier = self.tier.map(Tier::name),
@@ -88,7 +90,7 @@ impl Run {
             added_us = added.as_micros() as u64,
             "run"
         );
-        if let Some(traces) = &app.traces {
+        if let Some(traces) = &telemetry.traces {
             traces.record(self, added);
         }
     }

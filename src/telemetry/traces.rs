@@ -16,9 +16,9 @@ use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 use tokio::runtime::Handle;
 use url::Url;
 
-use super::{Outcome, Run, hints};
+use super::{Outcome, RunReport, hints};
 use crate::context::tier::Tier;
-use crate::sources::web;
+use crate::web;
 
 const NAME: &str = "context-proxy";
 const EXPORT_FAILED: &str = "traces could not be exported; check telemetry.otlp";
@@ -50,7 +50,7 @@ impl Traces {
         })
     }
 
-    pub fn record(&self, run: &Run, lasted: Duration) {
+    pub fn record(&self, run: &RunReport, lasted: Duration) {
         let carrier: HashMap<_, _> = run
             .traceparent
             .iter()
@@ -102,6 +102,11 @@ struct OnRuntime(Handle);
 #[async_trait::async_trait]
 impl HttpClient for OnRuntime {
     async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
+        let (head, body) = request.into_parts();
+        let url = Url::parse(&head.uri.to_string())?;
+        let request = web::request(head.method, &url)
+            .headers(head.headers)
+            .body(body);
         let response = self
             .0
             .spawn(web::send(request, Duration::from_secs(10)))

@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
 use super::{Opcode, Reader, Sender, Violation, write};
-use crate::laws::{self, for_all};
+use crate::properties::{self, for_all};
 
 fn first(bytes: &[u8], limit: usize) -> Result<Option<Vec<u8>>, Violation> {
     let mut reader = Reader::new(Sender::Server);
@@ -61,6 +61,6 @@ fn reads_can_be_cut_anywhere() {
     let frame = (header, "[a-zé]{0,9}")
         .prop_map(|(first, text)| [&[first, text.len() as u8], text.as_bytes()].concat());
     for_all(prop::collection::vec(frame, 0..6), |frames| {
-        laws::framing(&frames.concat())
+        properties::framing(&frames.concat())
     });
 }

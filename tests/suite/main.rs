@@ -13,6 +13,7 @@ mod quick {
     mod cli;
     mod discord;
     mod http;
+    mod layers;
     mod lifecycle;
     mod segments;
     mod socket;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::broker::Denied;
 use crate::context::token::{Scope, snowflake};
-use crate::scrub::hide::TOKEN_PREFIX;
+use crate::markup::TOKEN_PREFIX;
 
 pub enum Action {
     Message(u64),

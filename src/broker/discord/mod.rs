@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::{Answer, Denied, Holder};
 use crate::config;
 use crate::context::segment::Text;
-use crate::sources::web;
+use crate::web;
 pub use action::Action;
 use redact::Redactor;
 
@@ -51,11 +51,13 @@ pub(super) async fn act(
         id: channel,
         operation: action.name(),
     };
+    let scrubber = &holder.setup.config.requests.scrubber;
     let redacted = |found: Value| {
         Answer::Json(
             Redactor::new(
                 holder.settings.signing_secret(),
                 &settings.mentionable_bots,
+                scrubber,
                 &found,
             )
             .messages(&found),
@@ -102,7 +104,7 @@ pub(super) async fn act(
                 .send(Method::PATCH, &[], &[], Some(json!({"name": name})))
                 .await?;
             Ok(Answer::Json(
-                json!({"id": channel.to_string(), "type": kind, "name": Text::masked(&name).into_string()}),
+                json!({"id": channel.to_string(), "type": kind, "name": Text::masked(&name, scrubber).into_string()}),
             ))
         }
         Action::React { message, emoji } => {
@@ -121,7 +123,7 @@ pub(super) async fn act(
 
 struct Channel<'a> {
     holder: &'a Holder<'a>,
-    settings: &'a config::Discord,
+    settings: &'a config::DiscordSettings,
     id: u64,
     operation: &'static str,
 }
@@ -136,7 +138,7 @@ impl Channel<'_> {
     ) -> Result<Value, Denied> {
         self.holder
             .setup
-            .broker_limits
+            .limits
             .admit_to_discord(Some((self.operation, self.id)))?;
         let mut url = self.settings.url.clone();
         if let Ok(mut steps) = url.path_segments_mut() {
@@ -154,13 +156,11 @@ impl Channel<'_> {
             format!("Bot {}", self.settings.token.expose()),
         );
         let request = match body {
-            Some(body) => web::with_json(request, &body),
-            None if method == Method::PUT => request
-                .header(hyper::header::CONTENT_LENGTH, 0)
-                .body(Bytes::new()),
-            None => request.body(Bytes::new()),
+            Some(body) => request.json(&body),
+            None if method == Method::PUT => request.header(hyper::header::CONTENT_LENGTH, 0),
+            None => request,
         };
-        let sent = async { web::send(request?, Duration::from_secs(10)).await }.await;
+        let sent = web::send(request, Duration::from_secs(10)).await;
         self.read(&sent.map_err(|error| {
             Denied::new(
                 StatusCode::BAD_GATEWAY,
@@ -189,7 +189,7 @@ impl Channel<'_> {
                 let seconds = body["retry_after"].as_f64().or_else(header).unwrap_or(1.0);
                 let wait =
                     Duration::try_from_secs_f64(seconds.min(LONGEST_WAIT)).unwrap_or_default();
-                self.holder.setup.broker_limits.hold_back(
+                self.holder.setup.limits.hold_back(
                     (body["global"] != true).then_some((self.operation, self.id)),
                     wait,
                 );

@@ -10,6 +10,7 @@ use crate::context::pii::is_unspaced;
 use crate::context::segment::Text;
 use crate::context::token::{pseudonym, snowflake};
 use crate::pattern::fixed;
+use crate::scrub::Scrubber;
 
 /// Never taken for a name, or anyone could change what others said by calling themselves "Not".
 #[rustfmt::skip]
@@ -21,6 +22,7 @@ const PLAIN_WORDS: [&str; 48] = [
 
 pub struct Redactor<'a> {
     secret: &'a str,
+    scrubber: &'a Scrubber,
     /// These keep their ids, which the agent needs in order to mention them.
     bots: &'a [u64],
     /// The names and ids of the people in this response, in lower case, each with the person's id.
@@ -29,7 +31,7 @@ pub struct Redactor<'a> {
 }
 
 impl<'a> Redactor<'a> {
-    pub fn new(secret: &'a str, bots: &'a [u64], response: &Value) -> Self {
+    pub fn new(secret: &'a str, bots: &'a [u64], scrubber: &'a Scrubber, response: &Value) -> Self {
         let mut people = HashMap::new();
         collect_people(response, &mut people);
         let mut names: Vec<_> = people.keys().collect();
@@ -38,6 +40,7 @@ impl<'a> Redactor<'a> {
         let pattern = format!(r"(?i)(?<kept>\x00[^\x00]*\x00)|{}", names.join("|"));
         Self {
             secret,
+            scrubber,
             bots,
             any_of_them: Regex::new(pattern.trim_end_matches('|')).ok(),
             people,
@@ -99,7 +102,7 @@ impl<'a> Redactor<'a> {
             let pattern = r"(?i)<@!?(?<user>[0-9]+)>|(?:https?://|\b)(?:(?:cdn|media|images-ext-[0-9])\.discordapp\.(?:com|net)|(?:\w+\.)?discord(?:app)?\.com/users)/\S*";
             fixed(Regex::new(pattern))
         });
-        let masked = Text::masked(content).into_string();
+        let masked = Text::masked(content, self.scrubber).into_string();
         // NULs, which `Text` has none of, fence what is written here off from the names' pattern.
         let marked = MARKUP.replace_all(&masked, |found: &Captures<'_>| match found.name("user") {
             Some(user) if self.is_allowed_bot(user.as_str()) => format!("\0{}\0", &found[0]),
@@ -120,7 +123,7 @@ impl<'a> Redactor<'a> {
                 None => "(name)".into(),
             }
         });
-        Text::trusted(&renamed).into_string()
+        Text::trusted(&renamed, self.scrubber).into_string()
     }
 }
 

@@ -1,9 +1,10 @@
 //! The requests on one socket whose outcome matters: `connect`, resets, and runs in flight.
 
-use crate::pipeline::{Delivery, Forward, Memory};
+use crate::enrich::Memory;
+use crate::json;
 use crate::protocol::reply::{Answer, Reply};
 use crate::protocol::socket::{Call, Expects};
-use crate::protocol::{Conversation, json};
+use crate::proxy::pipeline::Settlement;
 use crate::telemetry::hints;
 
 /// Past this the oldest is forgotten, which at worst sends a segment again or shortens a drain.
@@ -19,8 +20,7 @@ struct Waiting {
     expects: Expects,
     /// Set once the gateway has said that the run started.
     run: Option<String>,
-    delivery: Option<Delivery>,
-    restarts: Option<Conversation>,
+    settlement: Settlement,
 }
 
 #[derive(Default)]
@@ -31,25 +31,18 @@ fn id_of(node: json::Node<'_>) -> String {
 }
 
 impl Calls {
-    pub fn add(&mut self, call: Call, forward: Forward) {
+    pub fn add(&mut self, call: Call, settlement: Settlement) {
         if call.expects == Expects::Nothing {
             return;
         }
         if self.0.len() == MOST_CALLS {
             self.0.remove(0);
         }
-        let (
-            id,
-            Forward {
-                delivery, restarts, ..
-            },
-        ) = (id_of(json::skim(&call.raw_id)), forward);
         self.0.push(Waiting {
-            id,
+            id: id_of(json::skim(&call.raw_id)),
             expects: call.expects,
             run: None,
-            delivery,
-            restarts,
+            settlement,
         });
     }
 
@@ -66,7 +59,7 @@ impl Calls {
                 };
                 self.finish(is_its, !failed, memory);
             }
-            Reply::Compacted(conversation) => memory.doubt(conversation),
+            Reply::Compacted(conversation) => memory.invalidate(conversation),
         }
         None
     }
@@ -87,9 +80,7 @@ impl Calls {
         };
         if answer.ok && has_started {
             call.run = run.map(Into::into);
-            if let Some(delivery) = call.delivery {
-                memory.settle(delivery, true);
-            }
+            call.settlement.settle(memory, true);
             return None;
         }
         // Repeats of a run on this socket are answered once, with the first.
@@ -122,13 +113,7 @@ impl Calls {
 
     fn finish(&mut self, is_over: impl Fn(&Waiting) -> bool, succeeded: bool, memory: &Memory) {
         for call in self.0.extract_if(.., |call| is_over(call)) {
-            if let Some(delivery) = call.delivery {
-                memory.settle(delivery, succeeded);
-            }
-            // Again, since a turn may have slipped in while the gateway was at it.
-            if let Some(conversation) = call.restarts {
-                memory.doubt(&conversation);
-            }
+            call.settlement.settle(memory, succeeded);
         }
         if self.0.is_empty() {
             self.0 = Vec::new();

@@ -19,9 +19,9 @@ use futures_util::future::{BoxFuture, join};
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use super::IDLE_AFTER;
-use crate::app::App;
 use crate::protocol::caller::Headers;
 use crate::protocol::socket::Socket;
+use crate::proxy::Proxy;
 use crate::websocket::Opcode;
 use calls::Calls;
 use requests::Queue;
@@ -42,7 +42,7 @@ enum Gate {
 }
 
 pub struct Relay {
-    app: Arc<App>,
+    proxy: Arc<Proxy>,
     client: Side,
     gateway: Side,
     gate: Gate,
@@ -65,8 +65,13 @@ type Progress = ControlFlow<(), bool>;
 
 impl Relay {
     /// `headers` is `None` on a path that carries another protocol.
-    pub fn new(app: Arc<App>, client: Side, gateway: Side, headers: Option<Headers>) -> Box<Self> {
-        let handshake = app.setup.load().config.limits.handshake;
+    pub fn new(
+        proxy: Arc<Proxy>,
+        client: Side,
+        gateway: Side,
+        headers: Option<Headers>,
+    ) -> Box<Self> {
+        let handshake = proxy.setup.load().config.limits.handshake;
         Box::new(Self {
             client,
             gateway,
@@ -86,22 +91,23 @@ impl Relay {
             hiding: None,
             calls: Calls::default(),
             last_request: Instant::now(),
-            app,
+            proxy,
         })
     }
 
     /// The later stages are boxed so that they take no room in the task of an idle socket.
     pub async fn run(mut self: Box<Self>) {
-        let app = self.app.clone();
-        app.metrics.open_sockets.inc();
-        let mut draining = pin!(app.draining.cancelled());
+        let proxy = self.proxy.clone();
+        proxy.telemetry.metrics.open_sockets.inc();
+        let mut draining = pin!(proxy.shutdown.draining.cancelled());
         let mut is_watching = false;
         let must_drain = poll_fn(|cx| {
             if self.poll(cx).is_ready() {
                 return Poll::Ready(false);
             }
             // Polling the token takes locks. Once is enough for it to wake this task.
-            if std::mem::replace(&mut is_watching, true) && !app.draining.is_cancelled() {
+            if std::mem::replace(&mut is_watching, true) && !proxy.shutdown.draining.is_cancelled()
+            {
                 return Poll::Pending;
             }
             draining.as_mut().poll(cx).map(|()| true)
@@ -109,7 +115,7 @@ impl Relay {
         if must_drain.await {
             Box::pin(self.drain()).await;
         }
-        app.metrics.open_sockets.dec();
+        proxy.telemetry.metrics.open_sockets.dec();
         Box::pin(timeout(
             CLOSING,
             join(self.client.linger(), self.gateway.linger()),
@@ -144,8 +150,8 @@ impl Relay {
     }
 
     async fn drain(&mut self) {
-        let app = self.app.clone();
-        while !self.is_idle() && !app.out_of_time.is_cancelled() {
+        let proxy = self.proxy.clone();
+        while !self.is_idle() && !proxy.shutdown.out_of_time.is_cancelled() {
             if timeout(Duration::from_millis(100), poll_fn(|cx| self.poll(cx)))
                 .await
                 .is_ok()

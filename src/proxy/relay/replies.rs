@@ -8,11 +8,11 @@ use futures_util::FutureExt;
 
 use super::calls::Greeting;
 use super::{Gate, Progress, Relay};
-use crate::pipeline::{LARGE, off_thread};
 use crate::protocol::reply::{self, Interest};
 use crate::protocol::socket::Socket;
 use crate::scrub::hide;
 use crate::websocket::Opcode;
+use crate::workers::{Admission, Lane, SMALL};
 
 impl Relay {
     pub(super) fn poll_replies(&mut self, cx: &mut Context<'_>) -> Progress {
@@ -51,7 +51,7 @@ impl Relay {
 
     /// Handles the messages that have been read. It has moved if one of them calls for a new poll.
     fn pass_on_replies(&mut self) -> Progress {
-        let setup = self.app.setup.load();
+        let setup = self.proxy.setup.load();
         let config = &setup.config;
         let mut moved = false;
         loop {
@@ -78,16 +78,17 @@ impl Relay {
                 compactions: !config.segments.is_empty(),
             };
             let greeting = reply::read(&payload, &interest)
-                .and_then(|reply| self.calls.notice(&reply, &self.app.memory));
+                .and_then(|reply| self.calls.notice(&reply, setup.enricher.memory()));
             let hide = config.hide;
-            if payload.len() > LARGE && hide::may_hold_ours(&payload) {
+            if payload.len() > SMALL && hide::may_hold_ours(&payload) {
                 let payload = payload.into_owned();
-                let edit = move || (opcode, hide::for_client(&payload, hide).unwrap_or(payload));
-                self.hiding = Some(off_thread(usize::MAX, edit).boxed());
+                let size = payload.len();
+                let edit = move || (opcode, reply::for_client(&payload, hide).unwrap_or(payload));
+                self.hiding = Some(Lane::Replies(Admission::Admitted).run(size, edit).boxed());
             } else {
                 self.client.outbox.send(
                     opcode,
-                    hide::for_client(&payload, hide)
+                    reply::for_client(&payload, hide)
                         .as_deref()
                         .unwrap_or(&payload),
                 );

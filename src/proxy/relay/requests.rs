@@ -11,11 +11,12 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::time::Instant;
 
 use super::{Gate, Progress, Relay};
-use crate::app::App;
-use crate::pipeline::{self, Forward, off_thread};
 use crate::protocol::refusal::Refusal;
-use crate::protocol::socket::{self, Call, Expects, Socket};
+use crate::protocol::socket::{Call, Expects};
+use crate::proxy::Proxy;
+use crate::proxy::pipeline::{self, Format, Forward, Inbound};
 use crate::websocket::{Opcode, Violation};
+use crate::workers::Admission;
 
 /// Past any of these the client is not read, which is what bounds its memory.
 const MOST_QUEUED: usize = 256;
@@ -90,20 +91,27 @@ impl Relay {
             self.enqueue(payload.len(), ready(Outcome::Unread(opcode, payload)));
             return true;
         }
-        let admitted = (self.gate == Gate::Open).then_some(self.max_payload);
-        if admitted.is_none() {
+        let admission = if self.gate == Gate::Open {
+            Admission::Admitted
+        } else {
+            Admission::Stranger
+        };
+        if admission == Admission::Stranger {
             self.gate = Gate::Deciding;
         }
-        let (app, socket) = (self.app.clone(), self.socket.clone());
-        self.enqueue(
-            payload.len(),
-            rewrite(app, socket, opcode, payload, self.last_request, admitted),
-        );
+        let size = payload.len();
+        let inbound = Inbound {
+            payload,
+            format: Format::Frame(self.socket.clone()),
+            admission,
+            largest: self.max_payload,
+        };
+        self.enqueue(size, process(self.proxy.clone(), opcode, inbound));
         true
     }
 
     fn size_limit(&self) -> usize {
-        let limits = &self.app.setup.load().config.limits;
+        let limits = &self.proxy.setup.load().config.limits;
         match self.gate {
             Gate::Shut | Gate::Deciding => limits.connect_bytes,
             Gate::Open | Gate::Opaque => limits.message_bytes.min(self.max_payload),
@@ -144,11 +152,11 @@ impl Relay {
                 }
                 match result {
                     Ok(forward) => {
-                        self.gateway.outbox.send(opcode, forward.text.as_bytes());
-                        self.calls.add(call, forward);
+                        self.gateway.outbox.send(opcode, &forward.payload);
+                        self.calls.add(call, forward.settlement);
                     }
                     Err(refusal) => {
-                        self.app.metrics.count_refusal(&refusal);
+                        self.proxy.telemetry.metrics.count_refusal(&refusal);
                         self.client
                             .outbox
                             .send(Opcode::Text, refusal.to_frame(&call.raw_id).as_bytes());
@@ -164,7 +172,10 @@ impl Relay {
             }
             Outcome::Violation(violation) => {
                 if let Violation::TooLarge { limit } = violation {
-                    self.app.metrics.count_refusal(&Refusal::TooLarge { limit });
+                    self.proxy
+                        .telemetry
+                        .metrics
+                        .count_refusal(&Refusal::TooLarge { limit });
                 }
                 return self.close(violation.close_code(), &violation.to_string());
             }
@@ -175,39 +186,7 @@ impl Relay {
     }
 }
 
-/// `admitted` holds the gateway's size limit, once it has accepted `connect`.
-async fn rewrite(
-    app: Arc<App>,
-    socket: Arc<Socket>,
-    opcode: Opcode,
-    payload: Vec<u8>,
-    arrived: Instant,
-    admitted: Option<usize>,
-) -> Outcome {
-    let setup = app.setup.load_full();
-    let rules = setup.clone();
-    let (call, request) = off_thread(payload.len(), move || {
-        // In a binary frame the gateway, too, reads a bad byte as U+FFFD.
-        let text = String::from_utf8(payload)
-            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
-        socket::read(text, &socket, &rules.config.requests)
-    })
-    .await;
-    let result = match (request, admitted) {
-        (Err(refusal), _) => Err(refusal),
-        (Ok(request), None) if request.turn.is_some() || request.restarts.is_some() => {
-            Err(Refusal::NotConnected)
-        }
-        (Ok(request), largest) => {
-            pipeline::rewrite(
-                &app,
-                &setup,
-                request,
-                arrived,
-                largest.unwrap_or(usize::MAX),
-            )
-            .await
-        }
-    };
-    Outcome::Request(opcode, call, result)
+async fn process(proxy: Arc<Proxy>, opcode: Opcode, inbound: Inbound) -> Outcome {
+    let processed = pipeline::process(&proxy.setup.load_full(), &proxy.telemetry, inbound).await;
+    Outcome::Request(opcode, processed.call, processed.result)
 }

@@ -8,13 +8,13 @@ mod sqlite;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, Utc};
 use sqlx::postgres::{PgConnectOptions, PgConnection};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
 use crate::config;
+use crate::context::{Facts, Value};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Failure {
@@ -85,76 +85,6 @@ impl From<sqlx::Error> for Failure {
     }
 }
 
-#[derive(Clone, PartialEq)]
-pub enum Cell {
-    Null,
-    Text(String),
-    Integer(i64),
-    Real(f64),
-    Time(DateTime<Utc>),
-    /// The name of a type that the proxy does not read.
-    Other(String),
-}
-
-impl Cell {
-    pub fn text(&self) -> Option<String> {
-        match self {
-            Self::Text(text) => Some(text.clone()),
-            Self::Integer(number) => Some(number.to_string()),
-            Self::Real(number) => Some(number.to_string()),
-            Self::Null | Self::Time(_) | Self::Other(_) => None,
-        }
-    }
-
-    /// SQLite has no type for time, so text, Unix times and Julian days are read too. No zone means UTC.
-    pub fn time(&self) -> Option<DateTime<Utc>> {
-        // As seconds this is the year 5138, and as milliseconds 1973.
-        const SURELY_MILLISECONDS: i64 = 100_000_000_000;
-        const JULIAN_DAY_OF_1970: f64 = 2_440_587.5;
-        match self {
-            Self::Time(time) => Some(*time),
-            Self::Integer(millis @ SURELY_MILLISECONDS..) => {
-                DateTime::from_timestamp_millis(*millis)
-            }
-            Self::Integer(seconds) => DateTime::from_timestamp(*seconds, 0),
-            Self::Real(day @ 2e6..3e6) => {
-                DateTime::from_timestamp(((day - JULIAN_DAY_OF_1970) * 86_400.0).round() as i64, 0)
-            }
-            Self::Real(unix) => Self::Integer(*unix as i64).time(),
-            Self::Text(text) => {
-                let text = text.trim().replacen(' ', "T", 1);
-                let zoned = || {
-                    text.parse()
-                        .or_else(|_| format!("{text}:00").parse::<DateTime<Utc>>())
-                        .ok()
-                };
-                let plain = text
-                    .parse::<NaiveDateTime>()
-                    .ok()
-                    .or_else(|| Some(text.parse::<NaiveDate>().ok()?.into()));
-                plain.map(|time| time.and_utc()).or_else(zoned)
-            }
-            Self::Null | Self::Other(_) => None,
-        }
-    }
-}
-
-/// Not `Debug`: a row holds PII.
-pub struct Row(Vec<(String, Cell)>);
-
-impl Row {
-    pub fn get(&self, column: &str) -> Option<&Cell> {
-        self.0
-            .iter()
-            .find(|(name, _)| name.eq_ignore_ascii_case(column))
-            .map(|(_, cell)| cell)
-    }
-
-    pub fn first(&self) -> Option<&Cell> {
-        self.0.first().map(|(_, cell)| cell)
-    }
-}
-
 #[derive(Clone, Copy)]
 pub enum Job<'a> {
     /// Parameters are bound as the types that the query gives them; any beyond its last are ignored.
@@ -184,7 +114,7 @@ enum Connection {
 }
 
 pub struct Database {
-    pub settings: config::Database,
+    pub settings: config::DatabaseSettings,
     options: Options,
     /// One for each query that is running or waiting.
     places: Semaphore,
@@ -195,7 +125,7 @@ pub struct Database {
 
 impl Database {
     /// Connects to nothing yet, so that the proxy starts while the database is down.
-    pub fn new(settings: config::Database) -> anyhow::Result<Self> {
+    pub fn new(settings: config::DatabaseSettings) -> anyhow::Result<Self> {
         let options = if settings.url.expose().starts_with("sqlite:") {
             Options::Sqlite(sqlite::options(&settings)?.into())
         } else {
@@ -218,7 +148,7 @@ impl Database {
         Instant::now() + self.settings.timeout
     }
 
-    pub async fn run(&self, job: Job<'_>, deadline: Instant) -> Result<Vec<Row>, Failure> {
+    pub async fn run(&self, job: Job<'_>, deadline: Instant) -> Result<Vec<Facts>, Failure> {
         let _place = self.places.try_acquire().map_err(|_| Failure::Overloaded)?;
         let attempts = async {
             let _turn = self.turns.acquire().await;
@@ -253,7 +183,7 @@ impl Database {
         mut connection: Connection,
         job: Job<'_>,
         deadline: Instant,
-    ) -> Result<Vec<Row>, Failure> {
+    ) -> Result<Vec<Facts>, Failure> {
         let rows = match &mut connection {
             Connection::Postgres(connection) => {
                 postgres::run(connection, job, &self.settings).await?

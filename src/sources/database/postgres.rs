@@ -14,10 +14,10 @@ use sqlx::{
 use url::Url;
 use uuid::Uuid;
 
-use super::{Cell, Failure, Job, Row, check_parameter_count};
+use super::{Facts, Failure, Job, Value, check_parameter_count};
 use crate::config;
 
-pub fn options(settings: &config::Database) -> anyhow::Result<PgConnectOptions> {
+pub fn options(settings: &config::DatabaseSettings) -> anyhow::Result<PgConnectOptions> {
     let mut url = Url::parse(settings.url.expose())?;
     let pairs: Vec<_> = url.query_pairs().into_owned().collect();
     url.set_query(None);
@@ -63,7 +63,7 @@ pub fn options(settings: &config::Database) -> anyhow::Result<PgConnectOptions> 
 }
 
 /// The server enforces the timeout too, and stops a query as soon as its connection closes.
-fn limits(settings: &config::Database, scope: &str) -> String {
+fn limits(settings: &config::DatabaseSettings, scope: &str) -> String {
     format!(
         "SET {scope} statement_timeout = {}; SET {scope} TimeZone = 'UTC'",
         settings.timeout.as_millis().min(i32::MAX as u128)
@@ -72,7 +72,7 @@ fn limits(settings: &config::Database, scope: &str) -> String {
 
 pub async fn connect(
     options: &PgConnectOptions,
-    settings: &config::Database,
+    settings: &config::DatabaseSettings,
 ) -> Result<PgConnection, Failure> {
     let mut connection = options.connect().await?;
     if !settings.behind_pooler {
@@ -93,8 +93,8 @@ pub async fn connect(
 pub async fn run(
     connection: &mut PgConnection,
     job: Job<'_>,
-    settings: &config::Database,
-) -> Result<Vec<Row>, Failure> {
+    settings: &config::DatabaseSettings,
+) -> Result<Vec<Facts>, Failure> {
     if !settings.behind_pooler {
         return perform(connection, job).await;
     }
@@ -111,7 +111,7 @@ pub async fn run(
     Ok(rows)
 }
 
-async fn perform(connection: &mut PgConnection, job: Job<'_>) -> Result<Vec<Row>, Failure> {
+async fn perform(connection: &mut PgConnection, job: Job<'_>) -> Result<Vec<Facts>, Failure> {
     let sql = match job {
         Job::Query { sql, .. } | Job::Describe { sql, .. } => AssertSqlSafe(sql).into_sql_str(),
         Job::Script(script) => {
@@ -148,7 +148,7 @@ async fn perform(connection: &mut PgConnection, job: Job<'_>) -> Result<Vec<Row>
             .columns()
             .iter()
             .map(|column| (column.name().to_owned(), sample(column.type_info())));
-        return Ok(vec![Row(columns.collect())]);
+        return Ok(vec![Facts(columns.collect())]);
     };
     let mut query = statement.query();
     for (kind, value) in types.iter().zip(parameters) {
@@ -197,48 +197,48 @@ fn is_text(kind: &PgTypeInfo) -> bool {
         || matches!(kind.kind(), PgTypeKind::Enum(_))
 }
 
-fn sample(kind: &PgTypeInfo) -> Cell {
+fn sample(kind: &PgTypeInfo) -> Value {
     match kind.name() {
-        "INT2" | "INT4" | "INT8" => Cell::Integer(0),
-        "TIMESTAMPTZ" | "TIMESTAMP" | "DATE" => Cell::Time(DateTime::UNIX_EPOCH),
-        name if name == "UUID" || is_text(kind) => Cell::Text(String::new()),
-        other => Cell::Other(other.to_owned()),
+        "INT2" | "INT4" | "INT8" => Value::Integer(0),
+        "TIMESTAMPTZ" | "TIMESTAMP" | "DATE" => Value::Time(DateTime::UNIX_EPOCH),
+        name if name == "UUID" || is_text(kind) => Value::Text(String::new()),
+        other => Value::Other(other.to_owned()),
     }
 }
 
-fn row(found: &PgRow) -> Result<Row, Failure> {
+fn row(found: &PgRow) -> Result<Facts, Failure> {
     let cells = found
         .columns()
         .iter()
         .map(|column| Ok((column.name().to_owned(), cell(found, column.ordinal())?)));
     cells
         .collect::<Result<_, sqlx::Error>>()
-        .map(Row)
+        .map(Facts)
         .map_err(|_| Failure::Shape("a column could not be decoded".into()))
 }
 
-fn cell(row: &PgRow, at: usize) -> sqlx::Result<Cell> {
+fn cell(row: &PgRow, at: usize) -> sqlx::Result<Value> {
     // Times are read as the integers they are sent as, since `infinity` fits no calendar type.
     let since_2000 = |micros: i64| {
         let time = micros
             .checked_add(946_684_800_000_000)
             .and_then(DateTime::from_timestamp_micros);
-        time.map_or(Cell::Null, Cell::Time)
+        time.map_or(Value::Null, Value::Time)
     };
     if row.try_get_raw(at)?.is_null() {
-        return Ok(Cell::Null);
+        return Ok(Value::Null);
     }
     let kind = row.column(at).type_info();
     Ok(match kind.name() {
-        "INT2" => Cell::Integer(row.try_get::<i16, _>(at)?.into()),
-        "INT4" => Cell::Integer(row.try_get::<i32, _>(at)?.into()),
-        "INT8" => Cell::Integer(row.try_get(at)?),
+        "INT2" => Value::Integer(row.try_get::<i16, _>(at)?.into()),
+        "INT4" => Value::Integer(row.try_get::<i32, _>(at)?.into()),
+        "INT8" => Value::Integer(row.try_get(at)?),
         "TIMESTAMPTZ" | "TIMESTAMP" => since_2000(row.try_get_unchecked(at)?),
         "DATE" => since_2000(
             i64::from(row.try_get_unchecked::<i32, _>(at)?).saturating_mul(86_400_000_000),
         ),
-        "UUID" => Cell::Text(row.try_get::<Uuid, _>(at)?.to_string()),
-        _ if is_text(kind) => Cell::Text(row.try_get_unchecked(at)?),
-        other => Cell::Other(other.to_owned()),
+        "UUID" => Value::Text(row.try_get::<Uuid, _>(at)?.to_string()),
+        _ if is_text(kind) => Value::Text(row.try_get_unchecked(at)?),
+        other => Value::Other(other.to_owned()),
     })
 }

@@ -9,14 +9,14 @@ use sqlx::{
 };
 use tokio::time::Instant;
 
-use super::{Cell, Failure, Job, Row, check_parameter_count};
+use super::{Facts, Failure, Job, Value, check_parameter_count};
 use crate::config;
 
 pub const GENERIC_ERROR: &str = "1";
 pub const INTERRUPTED: &str = "9";
 pub const CANNOT_OPEN: &str = "14";
 
-pub fn options(settings: &config::Database) -> anyhow::Result<SqliteConnectOptions> {
+pub fn options(settings: &config::DatabaseSettings) -> anyhow::Result<SqliteConnectOptions> {
     let options: SqliteConnectOptions = settings
         .url
         .expose()
@@ -36,7 +36,7 @@ pub async fn run(
     connection: &mut SqliteConnection,
     job: Job<'_>,
     deadline: Instant,
-) -> Result<Vec<Row>, Failure> {
+) -> Result<Vec<Facts>, Failure> {
     const STEPS_BETWEEN_CHECKS: i32 = 10_000;
     let deadline = deadline.into_std();
     connection
@@ -77,11 +77,13 @@ pub async fn run(
                     .unwrap_or(0),
                 most_parameters,
             )?;
-            Ok(vec![Row(statement
-                .columns()
-                .iter()
-                .map(|column| (column.name().to_owned(), Cell::Null))
-                .collect())])
+            Ok(vec![Facts(
+                statement
+                    .columns()
+                    .iter()
+                    .map(|column| (column.name().to_owned(), Value::Null))
+                    .collect(),
+            )])
         }
         Job::Script(script) => Ok(connection
             .fetch_all(AssertSqlSafe(script))
@@ -92,23 +94,23 @@ pub async fn run(
     }
 }
 
-fn row(found: &SqliteRow) -> Row {
+fn row(found: &SqliteRow) -> Facts {
     let cells = found.columns().iter().map(|column| {
         (
             column.name().to_owned(),
-            cell(found, column.ordinal()).unwrap_or(Cell::Other("unreadable".into())),
+            cell(found, column.ordinal()).unwrap_or(Value::Other("unreadable".into())),
         )
     });
-    Row(cells.collect())
+    Facts(cells.collect())
 }
 
-fn cell(row: &SqliteRow, at: usize) -> sqlx::Result<Cell> {
+fn cell(row: &SqliteRow, at: usize) -> sqlx::Result<Value> {
     let value = row.try_get_raw(at)?;
     Ok(match value.type_info().name() {
-        _ if value.is_null() => Cell::Null,
-        "TEXT" => Cell::Text(row.try_get_unchecked(at)?),
-        "INTEGER" => Cell::Integer(row.try_get_unchecked(at)?),
-        "REAL" => Cell::Real(row.try_get_unchecked(at)?),
-        other => Cell::Other(other.to_owned()),
+        _ if value.is_null() => Value::Null,
+        "TEXT" => Value::Text(row.try_get_unchecked(at)?),
+        "INTEGER" => Value::Integer(row.try_get_unchecked(at)?),
+        "REAL" => Value::Real(row.try_get_unchecked(at)?),
+        other => Value::Other(other.to_owned()),
     })
 }

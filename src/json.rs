@@ -349,19 +349,24 @@ impl Edit {
     }
 }
 
+/// An edit overlaps another, runs backwards, or starts or ends outside the text's characters.
+#[derive(Debug, PartialEq)]
+pub struct BadSpan;
+
 /// Applies edits that do not overlap.
-pub fn splice(source: &str, mut edits: Vec<Edit>) -> String {
-    edits.sort_by_key(|edit| edit.span.start);
+pub fn splice(source: &str, mut edits: Vec<Edit>) -> Result<String, BadSpan> {
+    edits.sort_by_key(|edit| (edit.span.start, edit.span.end));
     let added: usize = edits.iter().map(|edit| edit.with.len()).sum();
     let mut spliced = String::with_capacity(source.len() + added);
     let mut at = 0;
     for edit in edits {
-        spliced.push_str(source.get(at..edit.span.start).unwrap_or_default());
+        source.get(edit.span.clone()).ok_or(BadSpan)?;
+        spliced.push_str(source.get(at..edit.span.start).ok_or(BadSpan)?);
         spliced.push_str(&edit.with);
-        at = at.max(edit.span.end);
+        at = edit.span.end;
     }
-    spliced.push_str(source.get(at..).unwrap_or_default());
-    spliced
+    spliced.push_str(source.get(at..).ok_or(BadSpan)?);
+    Ok(spliced)
 }
 
 /// JavaScript's `trim`, which differs from Rust's on U+0085 and U+FEFF.

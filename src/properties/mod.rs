@@ -1,5 +1,5 @@
 //! What must hold for any input at all. Property tests and fuzz targets both call these, and each
-//! panics if a law is broken.
+//! panics if a property is broken.
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -13,12 +13,12 @@ use crate::config::Config;
 use crate::context::segment::Text;
 use crate::context::style::Style;
 use crate::context::token::Grant;
+use crate::json::{self, Node};
 use crate::protocol::caller::Headers;
-use crate::protocol::json::{self, Node};
 use crate::protocol::openai::{self, Endpoint};
 use crate::protocol::reply::{self, Interest};
 use crate::protocol::socket::{self, Socket};
-use crate::scrub::{self, hide};
+use crate::scrub::{Scrubber, hide};
 use crate::sources::safe;
 use crate::websocket::{self, Opcode, Reader, Sender, Violation};
 
@@ -56,13 +56,13 @@ fn strings(value: &Value) -> Vec<&str> {
 
 /// Scrubbing only deletes, leaves no tag, and has nothing to do a second time. So do its users.
 pub fn scrubbing(text: &str) {
-    if let Ok(scrubbed) = scrub::text(text) {
+    if let Ok(scrubbed) = Scrubber::default().text(text) {
         assert!(
             !has_plain_tag(&scrubbed.text),
             "a tag is left in {:?}",
             scrubbed.text
         );
-        assert_eq!(scrub::text(&scrubbed.text).unwrap().removed, 0);
+        assert_eq!(Scrubber::default().text(&scrubbed.text).unwrap().removed, 0);
         let mut original = text.chars();
         assert!(
             scrubbed
@@ -71,9 +71,9 @@ pub fn scrubbing(text: &str) {
                 .all(|kept| original.any(|letter| letter == kept))
         );
     }
-    let segment = Text::masked(text).within(64);
+    let segment = Text::masked(text, &Scrubber::default()).within(64);
     assert!(segment.length() <= 64 && !has_plain_tag(&segment.into_string()));
-    if let Ok(Some(style)) = Style::new(text, Some("Pat Example"), None) {
+    if let Ok(Some(style)) = Style::new(text, Some("Pat Example"), None, &Scrubber::default()) {
         assert!(!style.as_str().contains(['\n', '\r']) && !has_plain_tag(style.as_str()));
     }
 }
@@ -108,7 +108,8 @@ pub fn splicing(source: &str) {
     if let Some(members) = value.as_object_mut() {
         members.remove("a");
         assert_eq!(
-            serde_json::from_str::<Value>(&json::splice(source, node.without("a"))).unwrap(),
+            serde_json::from_str::<Value>(&json::splice(source, node.without("a")).unwrap())
+                .unwrap(),
             value
         );
     }
@@ -142,7 +143,7 @@ pub fn requests(source: &str) {
     });
     for request in on_sockets.into_iter().chain(over_http).flatten() {
         let is_turn = request.turn.is_some();
-        let forwarded = request.finish(&["@BLOCK@".into()]);
+        let forwarded = request.finish(&["@BLOCK@".into()]).unwrap();
         assert!(json::parse(&forwarded).is_some(), "not JSON: {forwarded}");
         if let Ok(value) = serde_json::from_str::<Value>(&forwarded) {
             let strings = strings(&value);
@@ -172,12 +173,12 @@ pub fn hiding(bytes: &[u8]) {
         assert!(!is_json(bytes) || is_json(&hidden));
     }
     let text = String::from_utf8_lossy(bytes);
-    let Ok(typed) = scrub::text(&text) else {
+    let Ok(typed) = Scrubber::default().text(&text) else {
         return;
     };
     // `<con…` right after a block is taken for a segment that was cut short.
     let passes_for_a_cut = typed.text.starts_with("<c") && typed.text.ends_with(['.', '…']);
-    if !typed.text.contains(hide::TOKEN_PREFIX) && !passes_for_a_cut {
+    if !typed.text.contains(crate::markup::TOKEN_PREFIX) && !passes_for_a_cut {
         let stored =
             serde_json::json!({"role": "user", "content": format!("{BLOCK}\n\n{}", typed.text)})
                 .to_string();
@@ -256,9 +257,9 @@ pub fn small_parsers(bytes: &[u8]) {
     }
 }
 
-/// Runs a law on 2,000 inputs, the same ones every time.
+/// Runs a property on 2,000 inputs, the same ones every time.
 #[cfg(test)]
-pub(crate) fn for_all<S: proptest::strategy::Strategy>(inputs: S, law: impl Fn(S::Value)) {
+pub(crate) fn for_all<S: proptest::strategy::Strategy>(inputs: S, property: impl Fn(S::Value)) {
     use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
     let config = Config {
         cases: 2000,
@@ -268,7 +269,7 @@ pub(crate) fn for_all<S: proptest::strategy::Strategy>(inputs: S, law: impl Fn(S
     let mut runner =
         TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
     let checked = runner.run(&inputs, |input| {
-        law(input);
+        property(input);
         Ok(())
     });
     checked.unwrap();

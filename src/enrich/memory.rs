@@ -9,10 +9,11 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use chrono::{DateTime, TimeDelta, Utc};
 use lru::LruCache;
 
+use super::Question;
 use crate::config::{Deliver, Segment};
 use crate::context::block::AccountId;
-use crate::context::segment::{Text, WITHDRAWN};
-use crate::protocol::{Conversation, Turn};
+use crate::context::segment::Text;
+use crate::protocol::Conversation;
 use crate::sources::segments::Content;
 
 const CONVERSATIONS: NonZeroUsize = NonZeroUsize::new(50_000).expect("it is not zero");
@@ -32,13 +33,13 @@ fn digest(value: impl Hash) -> u64 {
 pub struct RunKey(u64);
 
 impl RunKey {
-    pub fn new(turn: &Turn, account: Option<&AccountId>) -> Option<Self> {
-        let key = turn.idempotency_key.as_ref()?;
+    pub fn new(question: &Question, account: Option<&AccountId>) -> Option<Self> {
+        let key = question.idempotency_key.as_ref()?;
         Some(Self(digest((
             key,
             account,
-            &turn.conversation,
-            &turn.agent,
+            &question.conversation,
+            &question.agent,
         ))))
     }
 }
@@ -83,7 +84,7 @@ struct Sent {
 
 impl Sent {
     /// No run is numbered 0, so no late answer can confirm it again.
-    fn doubt(&mut self) {
+    fn invalidate(&mut self) {
         (self.run, self.confirmed) = (0, false);
     }
 }
@@ -118,7 +119,7 @@ impl Memory {
     /// Picks the offers that the conversation needs, in order, and puts `last` after them.
     pub fn choose(
         &self,
-        turn: &Turn,
+        question: &Question,
         key: Option<RunKey>,
         Offers {
             list: offers,
@@ -134,7 +135,10 @@ impl Memory {
             return added;
         }
         state.runs += 1;
-        let conversation = turn.conversation.as_ref().filter(|_| !offers.is_empty());
+        let conversation = question
+            .conversation
+            .as_ref()
+            .filter(|_| !offers.is_empty());
         let delivery = conversation.map(|conversation| Delivery {
             conversation: digest(conversation),
             run: state.runs,
@@ -153,7 +157,10 @@ impl Memory {
 
         let (mut segments, mut slots) = (Vec::new(), Vec::new());
         for (segment, mut content) in offers {
-            let (slot, whole) = (digest((&turn.agent, &segment.name)), digest(&content.text));
+            let (slot, whole) = (
+                digest((&question.agent, &segment.name)),
+                digest(&content.text),
+            );
             content.text = content.text.within(budget);
             let (held, text) = (copies.get(&slot), digest(&content.text));
             let is_current =
@@ -162,7 +169,7 @@ impl Memory {
                 if held.is_none() || is_current.is_some() {
                     continue;
                 }
-                content.text = Text::trusted(WITHDRAWN);
+                content.text = Text::withdrawn();
                 "withdrawn"
             } else if segment.deliver == Deliver::OnChange
                 && is_current.is_some_and(|copy| {
@@ -217,14 +224,14 @@ impl Memory {
     }
 
     /// The conversation may have lost its copies, or may still have some that need withdrawing.
-    pub fn doubt(&self, conversation: &Conversation) {
+    pub fn invalidate(&self, conversation: &Conversation) {
         let mut state = self.state();
         state
             .conversations
             .peek_mut(&digest(conversation))
             .into_iter()
             .flat_map(HashMap::values_mut)
-            .for_each(Sent::doubt);
+            .for_each(Sent::invalidate);
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -245,7 +252,7 @@ impl State {
                 .flatten();
             copies
                 .filter(|(slot, copy)| added.slots.contains(slot) && copy.run != run)
-                .for_each(|(_, copy)| copy.doubt());
+                .for_each(|(_, copy)| copy.invalidate());
         }
         Some(added)
     }

@@ -1,12 +1,14 @@
 use chrono::{DateTime, TimeDelta};
-use serde_json::json;
 
+use super::Question;
 use super::memory::{Added, Memory, Offers, RunKey};
 use crate::config::Config;
+use crate::context::block::Medium;
 use crate::context::segment::{Text, WITHDRAWN};
-use crate::laws;
+use crate::properties;
 use crate::protocol::Conversation;
-use crate::protocol::socket::{self, Socket};
+use crate::protocol::refusal::Refusal;
+use crate::scrub::Scrubber;
 use crate::sources::segments::Content;
 
 struct Conversations {
@@ -16,9 +18,10 @@ struct Conversations {
 
 impl Conversations {
     fn new() -> Self {
-        let config =
-            laws::config("segments = [{ name = 'rules', file = 'x', deliver = 'on-change' }]")
-                .unwrap();
+        let config = properties::config(
+            "segments = [{ name = 'rules', file = 'x', deliver = 'on-change' }]",
+        )
+        .unwrap();
         Self {
             config,
             memory: Memory::default(),
@@ -26,14 +29,18 @@ impl Conversations {
     }
 
     fn offer(&self, session: &str, key: Option<&str>, text: &str, minute: i64) -> Added {
-        let frame = json!({"method": "agent", "params": {"message": "hi", "sessionKey": session, "idempotencyKey": key}});
-        let turn = socket::read(frame.to_string(), &Socket::default(), &self.config.requests)
-            .1
-            .unwrap()
-            .turn
-            .unwrap();
+        let agent = if session.starts_with("agent:other:") {
+            "other"
+        } else {
+            "main"
+        };
+        let turn = Question {
+            conversation: Conversation::new(session),
+            idempotency_key: key.map(str::to_owned),
+            ..Question::new(Err(Refusal::UnknownAccount), Medium::Api, agent.into())
+        };
         let content = Content {
-            text: Text::trusted(text),
+            text: Text::trusted(text, &Scrubber::default()),
             last_modified: None,
         };
         let offers = Offers {
@@ -92,7 +99,7 @@ fn a_conversation_is_known_by_any_spelling_of_its_key_and_by_its_agent() {
     assert!(all.run("agent:main:Thread", "v1", 0).is_some());
     assert!(all.run(" thread", "v1", 0).is_none());
     assert!(all.run("agent:other:thread", "v1", 0).is_some());
-    all.memory.doubt(&Conversation::new("THREAD").unwrap());
+    all.memory.invalidate(&Conversation::new("THREAD").unwrap());
     assert!(all.run("agent:main:thread", "v1", 0).is_some());
     assert!(all.run("", "v1", 0).is_some() && all.run("", "v1", 0).is_some());
 }
@@ -105,7 +112,7 @@ fn any_doubt_about_a_delivery_sends_it_again() {
     assert!(all.run("unanswered", "v1", 0).is_some());
 
     let overtaken = all.offer("reset", None, "v1", 0);
-    all.memory.doubt(&Conversation::new("reset").unwrap());
+    all.memory.invalidate(&Conversation::new("reset").unwrap());
     all.memory.settle(overtaken.delivery.unwrap(), true);
     assert!(all.run("reset", "v1", 0).is_some());
 
@@ -117,7 +124,8 @@ fn any_doubt_about_a_delivery_sends_it_again() {
     );
     assert!(all.run("retried", "v2", 0).is_some());
 
-    all.memory.doubt(&Conversation::new("retried").unwrap());
+    all.memory
+        .invalidate(&Conversation::new("retried").unwrap());
     assert_eq!(all.run("retried", "", 0).unwrap(), WITHDRAWN);
 }
 

@@ -1,0 +1,178 @@
+//! The enricher: for this caller, medium, agent and conversation, what context?
+//!
+//! Every door asks it that question. It knows no frame, offset or socket.
+
+mod derive;
+mod identify;
+mod memory;
+mod safe;
+mod segments;
+mod token;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use chrono::Utc;
+
+use crate::config::Config;
+use crate::context::block::{AccountId, Block, Medium};
+use crate::protocol::Conversation;
+use crate::protocol::refusal::Refusal;
+use crate::sources::Sources;
+use crate::sources::database::Failure;
+use crate::telemetry::{Outcome, RunReport, Telemetry};
+use crate::workers::Admission;
+use identify::Identity;
+pub use memory::{Delivery, Memory};
+pub use safe::SafeOwners;
+
+/// What a door knows about a run.
+pub struct Question {
+    pub caller: Result<AccountId, Refusal>,
+    pub admission: Admission,
+    pub medium: Medium,
+    pub agent: String,
+    pub conversation: Option<Conversation>,
+    /// Attempts with the same key get the same segments.
+    pub idempotency_key: Option<String>,
+    /// The run's own channel and the message that it replies to, for the broker's segment.
+    pub channel: Option<String>,
+    pub reply_to: Option<String>,
+}
+
+impl Question {
+    /// A run outside any conversation, from a door that has admitted its caller.
+    pub fn new(caller: Result<AccountId, Refusal>, medium: Medium, agent: String) -> Self {
+        Self {
+            caller,
+            admission: Admission::Admitted,
+            medium,
+            agent,
+            conversation: None,
+            idempotency_key: None,
+            channel: None,
+            reply_to: None,
+        }
+    }
+}
+
+/// What the agent is to be given. The default is nothing.
+#[derive(Default)]
+pub struct Context {
+    /// The block, and then each segment.
+    pub parts: Vec<String>,
+    /// To be settled once the gateway has taken or refused the run.
+    pub delivery: Option<Delivery>,
+}
+
+pub struct Enricher {
+    config: Arc<Config>,
+    sources: Sources,
+    /// Where the broker really listens, which `broker.listen` does not say if its port is 0.
+    broker_address: Option<SocketAddr>,
+    // These outlast a reload.
+    memory: Arc<Memory>,
+    safe_owners: Arc<SafeOwners>,
+    telemetry: Arc<Telemetry>,
+}
+
+impl Enricher {
+    pub fn new(config: Arc<Config>, telemetry: Arc<Telemetry>) -> anyhow::Result<Self> {
+        Ok(Self {
+            sources: Sources::new(&config)?,
+            config,
+            broker_address: None,
+            memory: Arc::default(),
+            safe_owners: Arc::default(),
+            telemetry,
+        })
+    }
+
+    pub fn with_broker_at(self, broker_address: Option<SocketAddr>) -> Self {
+        Self {
+            broker_address,
+            ..self
+        }
+    }
+
+    /// An enricher with new settings and new connections, which remembers what this one does.
+    pub fn reloaded(&self, config: Arc<Config>) -> anyhow::Result<Self> {
+        Ok(Self {
+            sources: Sources::new(&config)?,
+            config,
+            broker_address: self.broker_address,
+            memory: self.memory.clone(),
+            safe_owners: self.safe_owners.clone(),
+            telemetry: self.telemetry.clone(),
+        })
+    }
+
+    pub fn sources(&self) -> &Sources {
+        &self.sources
+    }
+
+    pub fn memory(&self) -> &Arc<Memory> {
+        &self.memory
+    }
+
+    pub fn safe_owners(&self) -> &Arc<SafeOwners> {
+        &self.safe_owners
+    }
+
+    /// The context of one run. What happened on the way is noted in `report`.
+    pub async fn answer(
+        &self,
+        question: &Question,
+        report: &mut RunReport,
+    ) -> Result<Context, Refusal> {
+        let config = &self.config;
+        if !config.enrich {
+            return Ok(Context::default());
+        }
+        let (member, outcome) = match self.identify(question, report).await? {
+            Identity::Member(member) => (Some(member), Outcome::Enriched),
+            Identity::Anonymous => (None, Outcome::Anonymous),
+            Identity::Skipped => {
+                report.outcome = Outcome::Skipped;
+                return Ok(Context::default());
+            }
+        };
+        let mut block = Block {
+            member,
+            medium: question.medium,
+            injected_at: None,
+        };
+        report.outcome = outcome;
+        report.account = block.account().cloned();
+        report.tier = Some(block.tier());
+        if config.segments.is_empty() && config.broker.is_none() && !config.block_provenance {
+            return Ok(Context {
+                parts: vec![block.to_string()],
+                delivery: None,
+            });
+        }
+
+        let added = Box::pin(self.segments(question, block.account())).await?;
+        block.injected_at = config.block_provenance.then_some(added.injected_at);
+        let mut parts = vec![block.to_string()];
+        parts.extend(added.segments);
+        Ok(Context {
+            parts,
+            delivery: added.delivery,
+        })
+    }
+
+    /// A fresh block outside any run. `None` is an unknown account.
+    pub async fn block(&self, id: &AccountId, medium: Medium) -> Result<Option<Block>, Failure> {
+        let now = Utc::now();
+        let account = self.sources.accounts.find(id, Admission::Admitted).await?;
+        Ok(account.map(|account| Block {
+            member: Some(self.derive(&account, now).member),
+            medium,
+            injected_at: self.config.block_provenance.then_some(now),
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,71 @@
+//! The segment that gives a run its broker token. Every word of it is paid for on every turn.
+
+use chrono::{DateTime, Utc};
+
+use super::{Enricher, Question};
+use crate::config::BrokerSettings;
+use crate::context::block::AccountId;
+use crate::context::segment::{Provenance, Text};
+use crate::context::token::{self, Grant, Scope};
+
+impl Enricher {
+    pub(super) fn broker_segment(
+        &self,
+        settings: &BrokerSettings,
+        question: &Question,
+        account: &AccountId,
+        now: DateTime<Utc>,
+    ) -> String {
+        let channel = plain_id(&question.channel);
+        let grant = Grant {
+            serial: rand::random(),
+            expires: now + settings.token_ttl,
+            scopes: settings.scopes.clone(),
+            medium: question.medium,
+            agent: Some(token::fingerprint(
+                settings.signing_secret(),
+                &question.agent,
+            )),
+            account: Some(account.clone()),
+            channels: channel.and_then(token::snowflake).into_iter().collect(),
+        };
+        let base = match &settings.url {
+            Some(url) => url.as_str().trim_end_matches('/').to_owned(),
+            None => format!("http://{}", self.broker_address.unwrap_or(settings.listen)),
+        };
+        let token = grant.sign(settings.signing_secret());
+        let mut text = format!("token: {token}\nBearer: {base}{}", open_routes(&grant));
+        for (label, id) in [
+            ("reply_to", plain_id(&question.reply_to)),
+            ("channel", channel),
+        ] {
+            text.extend(id.map(|id| format!("\n{label}: {id}")));
+        }
+        Text::trusted(&text, &self.config.requests.scrubber).wrapped(&Provenance {
+            source: "broker",
+            injected_at: now,
+            volatile: true,
+            last_modified: None,
+        })
+    }
+}
+
+/// Ids come from the client, and are about to stand in trusted text.
+fn plain_id(id: &Option<String>) -> Option<&str> {
+    id.as_deref()
+        .filter(|id| id.len() <= 64 && AccountId::new(id).is_some())
+}
+
+fn open_routes(grant: &Grant) -> String {
+    let has_discord =
+        !grant.channels.is_empty() && grant.scopes.iter().any(|scope| scope.is_discord());
+    let routes = [
+        (grant.scopes.contains(&Scope::Me), " /v1/me"),
+        (grant.scopes.contains(&Scope::Segments), " /v1/segments"),
+        (has_discord, " /discord/api/v10"),
+    ];
+    routes
+        .into_iter()
+        .filter_map(|(is_open, route)| is_open.then_some(route))
+        .collect()
+}

@@ -1,0 +1,24 @@
+//! The names in what the proxy writes. Whatever writes, finds or hides them takes them from here.
+
+/// The reserved tags: only the proxy writes them.
+pub const BLOCK: &str = "user-context";
+pub const SEGMENT: &str = "context-segment";
+pub const PROVENANCE: &str = "ctx:provenance";
+
+pub const USER_ID: &str = "user_id";
+pub const TRUST_TIER: &str = "trust_tier";
+pub const MEMBER_SINCE: &str = "member_since";
+pub const COMMUNICATION_STYLE: &str = "communication_style";
+pub const MEDIUM: &str = "medium";
+
+/// The block's built-in fields, in order.
+pub const FIELDS: [&str; 5] = [
+    USER_ID,
+    TRUST_TIER,
+    MEMBER_SINCE,
+    COMMUNICATION_STYLE,
+    MEDIUM,
+];
+
+/// What every broker token starts with, so that it can be masked without being verified.
+pub const TOKEN_PREFIX: &str = "ctxp_";

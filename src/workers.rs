@@ -1,0 +1,65 @@
+//! Moves work on large messages off the thread that serves the sockets.
+//!
+//! Each kind of work has workers of its own, so that none can take those that another needs.
+
+use tokio::sync::Semaphore;
+
+/// Work on up to this many bytes is done in place, where it takes less than a hand-over would.
+pub const SMALL: usize = 16 * 1024;
+/// Work on more than this is kept apart, so that an ordinary message never queues behind it.
+pub const HUGE: usize = 1024 * 1024;
+
+/// Whether the gateway has accepted a caller's credential.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Admission {
+    Admitted,
+    Stranger,
+}
+
+#[derive(Clone, Copy)]
+pub enum Lane {
+    /// Reading a request, or a source for it.
+    Requests(Admission),
+    /// Hiding what the proxy added.
+    Replies(Admission),
+}
+
+impl Lane {
+    fn workers(self, size: usize) -> &'static Semaphore {
+        static REQUESTS: Semaphore = Semaphore::const_new(2);
+        static HUGE_REQUESTS: Semaphore = Semaphore::const_new(1);
+        static REPLIES: Semaphore = Semaphore::const_new(2);
+        static HUGE_REPLIES: Semaphore = Semaphore::const_new(1);
+        static STRANGERS: Semaphore = Semaphore::const_new(1);
+        match self {
+            Self::Requests(Admission::Stranger) | Self::Replies(Admission::Stranger) => &STRANGERS,
+            Self::Requests(_) if size > HUGE => &HUGE_REQUESTS,
+            Self::Requests(_) => &REQUESTS,
+            Self::Replies(_) if size > HUGE => &HUGE_REPLIES,
+            Self::Replies(_) => &REPLIES,
+        }
+    }
+
+    /// Does `work` on `size` bytes. If the future is dropped before a worker is free, it is not done.
+    pub async fn run<T: Send + 'static>(
+        self,
+        size: usize,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        if size <= SMALL {
+            return work();
+        }
+        let permit = self.workers(size).acquire().await;
+        let working = tokio::task::spawn_blocking(move || {
+            let result = work();
+            drop(permit);
+            result
+        });
+        match working.await {
+            Ok(result) => result,
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            // The runtime is shutting down, and is about to drop this task.
+            Err(_) => std::future::pending().await,
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The source keeps its layers: no module imports from its own row or one above it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use regex::Regex;
+
+/// From the top down, as in docs/architecture.md.
+const LAYERS: &[&[&str]] = &[
+    &["properties"],
+    &["cli"],
+    &["server"],
+    &["plugin"],
+    &["proxy", "broker", "admin"],
+    &["enrich"],
+    &["sources"],
+    &["telemetry"],
+    &["web"],
+    &["tls"],
+    &["config"],
+    &["protocol"],
+    &["context"],
+    &["scrub"],
+    &["json", "websocket", "workers"],
+    &["markup", "pattern", "work"],
+];
+
+fn sources(path: &Path) -> Vec<PathBuf> {
+    if path.is_dir() {
+        let entries = fs::read_dir(path).unwrap();
+        return entries
+            .flat_map(|entry| sources(&entry.unwrap().path()))
+            .collect();
+    }
+    let name = path.file_name().unwrap().to_str().unwrap();
+    let is_test = name.ends_with("tests.rs") || path.parent().unwrap().ends_with("tests");
+    Vec::from_iter((name.ends_with(".rs") && !is_test).then(|| path.to_owned()))
+}
+
+fn layer(module: &str) -> usize {
+    let found = LAYERS.iter().position(|row| row.contains(&module));
+    found.unwrap_or_else(|| panic!("give the module `{module}` a layer"))
+}
+
+/// The top-level modules that a file names, in `crate::a` and in `crate::{a, b::{…}}`.
+fn imports(source: &str) -> Vec<String> {
+    let inner_group = Regex::new(r"(\w)::\{[^{}]*\}").unwrap();
+    let hidden = source.replace("crate::{", "crate::(");
+    let flat = inner_group.replace_all(&hidden, "$1");
+    let paths = Regex::new(r"crate::(?:(\w+)|\(([^}]*)\})").unwrap();
+    let lists = paths
+        .captures_iter(&flat)
+        .map(|found| found.extract::<1>().1[0]);
+    let names = lists
+        .flat_map(|list| list.split(','))
+        .map(|path| path.trim().split("::").next().unwrap());
+    names
+        .filter(|name| !name.is_empty())
+        .map(str::to_owned)
+        .collect()
+}
+
+#[test]
+fn no_module_imports_from_its_own_row_or_above() {
+    assert_eq!(
+        imports("use crate::{a::{x, y}, b}; crate::c::z()"),
+        ["a", "b", "c"]
+    );
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    for file in sources(&root) {
+        let top = file.strip_prefix(&root).unwrap().iter().next().unwrap();
+        let module = top.to_str().unwrap().trim_end_matches(".rs");
+        if module == "lib" || module == "main" {
+            continue;
+        }
+        let source = fs::read_to_string(&file).unwrap();
+        let without_tests = source.split("#[cfg(test)]\nmod tests {").next().unwrap();
+        for import in imports(without_tests) {
+            assert!(
+                import == module || layer(&import) > layer(module),
+                "{} imports {import}",
+                file.display()
+            );
+        }
+    }
+}
