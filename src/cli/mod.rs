@@ -3,6 +3,7 @@
 mod check;
 mod client;
 mod demo;
+mod instructions;
 mod preview;
 
 use std::io::{ErrorKind, Write, stdout};
@@ -17,7 +18,6 @@ use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
 
 use crate::config::{self, Config};
 use crate::context::block::{AccountId, Medium};
-use crate::context::instructions;
 use crate::context::token::{self, Grant, Scope};
 use crate::server::Server;
 use crate::telemetry;
@@ -57,7 +57,7 @@ enum Command {
     Preview(preview::Options),
     /// Print the text for the agent's SOUL.md
     Instructions {
-        /// Add the rules for this configuration's segments and broker
+        /// The configuration whose tiers, fields, segments and broker it describes [default: proxy.toml, if there is one]
         #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
         config: Option<PathBuf>,
     },
@@ -161,17 +161,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
             check::run(Config::load(&file.config)?, token).await
         }
         Command::Preview(options) => preview::run(options).await,
-        Command::Instructions { config } => {
-            let config = config.as_deref().map(Config::load).transpose()?;
-            let has_segments = config
-                .as_ref()
-                .is_some_and(|config| !config.segments.is_empty());
-            say(instructions::text(
-                has_segments,
-                config.is_some_and(|config| config.broker.is_some()),
-            )
-            .trim_end())
-        }
+        Command::Instructions { config } => instructions::run(config.as_deref()),
         Command::Token(options) => say(&mint(options)?),
         Command::Completions { shell } => {
             let mut script = Vec::new();

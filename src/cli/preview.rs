@@ -10,7 +10,8 @@ use tokio::time::Instant;
 use super::{ConfigFile, account, choice, say};
 use crate::config::Config;
 use crate::context::block::{AccountId, Medium};
-use crate::context::tier::{Minimum, Tier};
+use crate::context::tier::{Condition, Standing};
+use crate::context::{BlockRules, Derived};
 use crate::enrich::{Enricher, Question};
 use crate::scrub::hide;
 use crate::telemetry::RunReport;
@@ -23,7 +24,7 @@ pub struct Options {
     account: AccountId,
     #[command(flatten)]
     file: ConfigFile,
-    /// Also explain the tier, with figures that the agent never sees
+    /// Also explain the tier and any missing line, with figures that the agent never sees
     #[arg(long)]
     explain: bool,
     /// The agent that the run is for
@@ -71,43 +72,77 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     // With the token masked, the output is safe to paste.
     let masked = hide::for_client(context.as_bytes(), false);
     say(&masked.map_or(Ok(context), String::from_utf8)?)?;
-    if !options.explain {
-        return Ok(());
+    if options.explain {
+        let derived = enricher.derive(&account, Utc::now());
+        say(&format!(
+            "\n{}",
+            explanation(&config.block, &derived).join("\n")
+        ))?;
     }
+    Ok(())
+}
 
-    let (rules, now) = (&config.tiers, Utc::now());
-    let derived = enricher.derive(&account, now);
-    let (member, left_out) = (derived.member, derived.style_left_out);
-    let (count, days) = (account.standing.interactions, account.standing.days(now));
-    let at_least = if count == u64::from(rules.enough_interactions()) {
-        "at least "
-    } else {
+/// Why the account has its tier, and why a line is missing. It quotes no stored text.
+fn explanation(rules: &BlockRules, derived: &Derived) -> Vec<String> {
+    let standing = &derived.standing;
+    let figures = figures(standing, rules.count_limit());
+    let mut lines = vec![format!("The tier is {}{figures}.", derived.profile.tier)];
+    let tiers = &rules.tiers.ranked;
+    let widths = tiers.iter().map(|tier| tier.name.as_str().chars().count());
+    let width = widths.max().unwrap_or(0);
+    for tier in tiers {
+        let needs = tier.conditions.iter().map(|each| needed(each, standing));
+        let needs = needs.collect::<Vec<_>>().join(" and ");
+        lines.push(format!("  {:width$}  needs {needs}", tier.name.as_str()));
+    }
+    if let Some(reason) = derived.style_left_out {
+        lines.push(format!("The style is left out: {}.", reason.name()));
+    }
+    for name in &derived.outside_kind {
+        lines.push(format!(
+            "The value of {name} is outside its kind, and is not used."
+        ));
+    }
+    for name in rules.fields.iter().map(|field| &field.name) {
+        let is_shown = derived
+            .profile
+            .fields
+            .iter()
+            .any(|line| line.name() == name);
+        let name = name.as_str();
+        if !is_shown && !derived.outside_kind.iter().any(|other| other == name) {
+            lines.push(format!("The value of {name} is null, so it has no line."));
+        }
+    }
+    lines
+}
+
+fn figures(standing: &Standing, count_limit: u32) -> String {
+    // With a limit of zero, nothing was counted.
+    let counted = standing.interactions.filter(|_| count_limit > 0);
+    let interactions = counted.map(|count| {
+        let has_stopped = count == u64::from(count_limit);
+        let at_least = if has_stopped { "at least " } else { "" };
+        format!("{at_least}{count} interactions")
+    });
+    match (interactions, standing.days) {
+        (Some(interactions), Some(days)) => format!(": {interactions} in {days} days"),
+        (Some(interactions), None) => format!(": {interactions}"),
+        (None, Some(days)) => format!(": the account is {days} days old"),
+        (None, None) => String::new(),
+    }
+}
+
+fn needed(condition: &Condition, standing: &Standing) -> String {
+    let not = if standing.meets(condition) {
         ""
+    } else {
+        " not"
     };
-    let needs = |minimum: Minimum| {
-        format!(
-            "{} interactions and {} days",
-            minimum.interactions, minimum.days
-        )
-    };
-    let is_founder = member.tier == Tier::FoundingArchitect;
-    say(&format!(
-        "\nThe tier is {}: {at_least}{count} interactions in {days} days.",
-        member.tier.name()
-    ))?;
-    say(&format!(
-        "  founding_architect  needs a founder's wallet, which the owner {}",
-        if is_founder { "has" } else { "has not" }
-    ))?;
-    say(&format!(
-        "  established         needs {}",
-        needs(rules.established)
-    ))?;
-    say(&format!(
-        "  active              needs {}",
-        needs(rules.active)
-    ))?;
-    left_out.map_or(Ok(()), |reason| {
-        say(&format!("The style is left out: {}.", reason.name()))
-    })
+    match condition {
+        Condition::Founder => format!("a founder's wallet, which the owner has{not}"),
+        Condition::Flag(column) => format!("{column} to be true, which it is{not}"),
+        Condition::Interactions(least) => format!("{least} interactions"),
+        Condition::Days(least) => format!("{least} days"),
+    }
 }

@@ -1,14 +1,19 @@
 //! `proxy.toml`: its settings, their defaults and their checks. `docs/configuration.md` explains each.
 
+mod block;
 mod broker;
+mod fields;
+mod outline;
 mod reader;
 mod sections;
 mod segments;
+mod tiers;
 mod values;
 
 use std::cell::RefCell;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
@@ -20,11 +25,11 @@ use tracing::level_filters::LevelFilter;
 use url::Url;
 use uuid::Uuid;
 
+use crate::context::BlockRules;
 use crate::context::block::AccountId;
-use crate::context::style::WordList;
-use crate::context::tier;
 use crate::protocol;
 pub use broker::{BrokerSettings, DiscordSettings};
+pub use outline::Outline;
 use reader::{File, Table};
 pub use segments::{Deliver, Segment, Source};
 pub use values::{Secret, duration};
@@ -41,10 +46,9 @@ pub struct Config {
     pub requests: protocol::RequestRules,
     pub on_unknown: Fallback,
     pub on_lookup_failure: Fallback,
-    pub tiers: tier::TierRules,
+    pub block: Arc<BlockRules>,
     pub safe: Option<SafeSettings>,
     pub block_provenance: bool,
-    pub style_words: Option<WordList>,
     pub limits: Limits,
     pub telemetry: TelemetrySettings,
     pub segments: Vec<Segment>,
@@ -135,13 +139,13 @@ pub struct TelemetrySettings {
 
 impl Config {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
-        let text = read_text(path).with_context(|| format!("cannot read {}", path.display()))?;
-        Self::parse(&text, path, &|name| std::env::var(name).ok())
+        Self::parse(&read_settings(path)?, path, &variable)
     }
 
     /// What is allowed but risky.
     pub fn warnings(&self) -> impl Iterator<Item = &'static str> {
         let is_public = |address: SocketAddr| !address.ip().is_loopback();
+        let tiers = &self.block.tiers;
         let warnings = [
             (
                 is_public(self.listen) && self.tls.is_none(),
@@ -152,6 +156,10 @@ impl Config {
                     .as_ref()
                     .is_some_and(|broker| is_public(broker.listen)),
                 "`broker.listen` is not on loopback, and the broker speaks plain HTTP",
+            ),
+            (
+                (tiers.has_founders() || self.safe.is_some()) && !tiers.has_founder_tier(),
+                "[trust] names founders, but no tier has `founder = true`",
             ),
             (
                 !self.hide,
@@ -168,42 +176,60 @@ impl Config {
         path: &Path,
         environment: &dyn Fn(&str) -> Option<String>,
     ) -> anyhow::Result<Self> {
-        // A lone CR ends lines in some old editors' files; TOML allows it nowhere.
-        let mut text = text.replace("\r\n", "\n").replace('\r', "\n");
-        // Text copied from a web page may have no-break spaces around its `=`.
-        if DeTable::parse(&text).is_err() {
-            text = text.replace('\u{a0}', " ");
-        }
-        let text = &text;
-        let folder = path.parent().unwrap_or(Path::new(""));
-        let file = File {
-            text,
-            folder,
-            environment,
-            faults: RefCell::default(),
-        };
-        let (entries, syntax_errors) = DeTable::parse_recoverable(text);
-        for error in &syntax_errors {
-            file.fault(
-                error.span().map_or(0, |span| span.start),
-                format!("not valid TOML: {}", error.message()),
-            );
-        }
-        let broken_lines: Vec<usize> = file.faults.borrow().iter().map(|(line, _)| *line).collect();
-        let config = sections::read(Table::root(&file, entries.get_ref()));
+        parse(text, path, environment, sections::read)
+    }
+}
 
-        let mut faults = file.faults.take();
-        faults.sort_by_key(|(line, _)| *line);
-        // On a line that did not parse, anything after the first fault only echoes it.
-        faults.dedup_by(|later, first| later.0 == first.0 && broken_lines.contains(&later.0));
-        match config {
-            Some(config) if faults.is_empty() => Ok(config),
-            _ => {
-                let lines = faults
-                    .iter()
-                    .map(|(line, message)| format!("\n  {}:{line}: {message}", path.display()));
-                bail!("the configuration is wrong:{}", lines.collect::<String>())
-            }
+fn read_settings(path: &Path) -> anyhow::Result<String> {
+    read_text(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+/// What `read` takes from the file, or every fault that it met.
+fn parse<T>(
+    text: &str,
+    path: &Path,
+    environment: &dyn Fn(&str) -> Option<String>,
+    read: fn(Table<'_>) -> Option<T>,
+) -> anyhow::Result<T> {
+    // A lone CR ends lines in some old editors' files; TOML allows it nowhere.
+    let mut text = text.replace("\r\n", "\n").replace('\r', "\n");
+    // Text copied from a web page may have no-break spaces around its `=`.
+    if DeTable::parse(&text).is_err() {
+        text = text.replace('\u{a0}', " ");
+    }
+    let text = &text;
+    let folder = path.parent().unwrap_or(Path::new(""));
+    let file = File {
+        text,
+        folder,
+        environment,
+        faults: RefCell::default(),
+    };
+    let (entries, syntax_errors) = DeTable::parse_recoverable(text);
+    for error in &syntax_errors {
+        file.fault(
+            error.span().map_or(0, |span| span.start),
+            format!("not valid TOML: {}", error.message()),
+        );
+    }
+    let broken_lines: Vec<usize> = file.faults.borrow().iter().map(|(line, _)| *line).collect();
+    let config = read(Table::root(&file, entries.get_ref()));
+
+    let mut faults = file.faults.take();
+    faults.sort_by_key(|(line, _)| *line);
+    // On a line that did not parse, anything after the first fault only echoes it.
+    faults.dedup_by(|later, first| later.0 == first.0 && broken_lines.contains(&later.0));
+    match config {
+        Some(config) if faults.is_empty() => Ok(config),
+        _ => {
+            let lines = faults
+                .iter()
+                .map(|(line, message)| format!("\n  {}:{line}: {message}", path.display()));
+            bail!("the configuration is wrong:{}", lines.collect::<String>())
         }
     }
 }

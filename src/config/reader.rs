@@ -205,16 +205,45 @@ impl<'a> Table<'a> {
         T: TryFrom<i64> + PartialOrd + Display,
     {
         let file = self.file;
-        self.value(key, |value| {
-            let number = match value.as_integer() {
-                Some(integer) => i64::from_str_radix(integer.as_str(), integer.radix()).ok(),
-                None => Self::string_or_empty(file, value)?.parse().ok(),
-            };
-            let in_range = number
-                .and_then(|number| T::try_from(number).ok())
-                .filter(|number| least <= *number && *number <= most);
-            in_range.ok_or(format!("must be a whole number from {least} to {most}"))
-        })
+        self.value(key, |value| Self::whole_number(file, value, &least, &most))
+    }
+
+    /// A table of numbers whose keys are the operator's own, as in `{ few = 1, many = 10 }`.
+    pub fn numbers<K>(
+        &mut self,
+        key: &'static str,
+        parse_key: impl Fn(&str) -> Result<K, String>,
+    ) -> Option<Vec<(K, u32)>> {
+        let Some(entries) = self.take(key)?.get_ref().as_table() else {
+            self.fault(key, "must be a table, as in { few = 1, many = 10 }");
+            return None;
+        };
+        let entries = entries.iter().filter_map(|(name, value)| {
+            self.convert(key, value, |value| {
+                let name = parse_key(name.get_ref()).map_err(|fault| format!("a key {fault}"))?;
+                Ok((name, Self::whole_number(self.file, value, &0, &u32::MAX)?))
+            })
+        });
+        Some(entries.collect())
+    }
+
+    fn whole_number<T>(
+        file: &File<'_>,
+        value: &DeValue<'_>,
+        least: &T,
+        most: &T,
+    ) -> Result<T, String>
+    where
+        T: TryFrom<i64> + PartialOrd + Display,
+    {
+        let number = match value.as_integer() {
+            Some(integer) => i64::from_str_radix(integer.as_str(), integer.radix()).ok(),
+            None => Self::string_or_empty(file, value)?.parse().ok(),
+        };
+        let in_range = number
+            .and_then(|number| T::try_from(number).ok())
+            .filter(|number| least <= number && number <= most);
+        in_range.ok_or(format!("must be a whole number from {least} to {most}"))
     }
 
     pub fn duration(&mut self, key: &'static str) -> Option<Duration> {
@@ -228,6 +257,11 @@ impl<'a> Table<'a> {
     pub fn path(&mut self, key: &'static str) -> Option<PathBuf> {
         let folder = self.folder();
         self.text(key, |path| Ok(folder.join(path)))
+    }
+
+    /// Ends the reading with no fault for the keys that nobody asked for.
+    pub fn skip_the_rest(mut self) {
+        self.entries = None;
     }
 
     pub fn folder(&self) -> &'a Path {

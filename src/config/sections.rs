@@ -1,6 +1,7 @@
 //! Reads each section of `proxy.toml`. A setting's default stands beside its name.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tracing::level_filters::LevelFilter;
@@ -8,11 +9,9 @@ use tracing::level_filters::LevelFilter;
 use super::reader::{Table, filled, one_of};
 use super::{
     Config, DatabaseSettings, Fallback, GatewaySettings, Limits, SafeSettings, TelemetrySettings,
-    TlsSettings, broker, read_text, segments, values,
+    TlsSettings, broker, segments, values,
 };
 use crate::context::block::Medium;
-use crate::context::style::WordList;
-use crate::context::tier::{self, Minimum};
 use crate::protocol;
 use crate::protocol::caller;
 use crate::protocol::commands::{Commands, Extra};
@@ -40,6 +39,7 @@ pub fn read(mut root: Table<'_>) -> Option<Config> {
     let mut limits_table = root.table("limits");
     let mut trust = root.table("trust");
     let mut admin = root.table("admin");
+    let block_rules = super::block::read(&mut root, &mut trust, &mut block);
     let gateway = gateway(&mut gateway_table);
     let database = database(root.table("database"));
     let commands = commands(root.table("commands"));
@@ -49,6 +49,7 @@ pub fn read(mut root: Table<'_>) -> Option<Config> {
         &mut block,
         &mut limits_table,
         commands,
+        block_rules.scrubber(),
     );
     let broker = broker::read(root.table("broker"));
     let admin_listen = self::listen(&mut admin, 18701);
@@ -94,10 +95,9 @@ pub fn read(mut root: Table<'_>) -> Option<Config> {
         on_unknown,
         on_lookup_failure,
         tls: tls(root.table("tls")),
-        tiers: tiers(&mut trust),
+        block: Arc::new(block_rules),
         safe: safe(trust.table("safe")),
         block_provenance: block.flag("provenance").unwrap_or(false),
-        style_words: style_words(&mut block),
         limits: limits(&mut limits_table),
         telemetry: telemetry(root.table("telemetry")),
         segments: segments::read(root.tables("segments"), root.has("broker")),
@@ -179,6 +179,7 @@ fn requests(
     block: &mut Table<'_>,
     limits: &mut Table<'_>,
     commands: Option<Commands>,
+    scrubber: Scrubber,
 ) -> Option<protocol::RequestRules> {
     let verbatim = gateway.list("verbatim_methods", |name| {
         match methods::find(name).map(|method| method.kind) {
@@ -209,7 +210,7 @@ fn requests(
         http_medium: block
             .text("http_medium", one_of(&Medium::ALL))
             .unwrap_or(Medium::Api),
-        scrubber: Scrubber::default(),
+        scrubber,
         commands: commands?,
     })
 }
@@ -229,25 +230,6 @@ fn commands(mut table: Table<'_>) -> Option<Commands> {
         .ok()
 }
 
-fn tiers(trust: &mut Table<'_>) -> tier::TierRules {
-    let minimum = |mut table: Table<'_>, default: Minimum| Minimum {
-        interactions: table
-            .number("interactions", 0, 1_000_000_000)
-            .unwrap_or(default.interactions),
-        days: table.number("days", 0, 36_500).unwrap_or(default.days),
-    };
-    let defaults = tier::TierRules::default();
-    tier::TierRules {
-        active: minimum(trust.table("active"), defaults.active),
-        established: minimum(trust.table("established"), defaults.established),
-        founders: trust
-            .list("founders", values::wallet)
-            .into_iter()
-            .flatten()
-            .collect(),
-    }
-}
-
 fn safe(mut table: Table<'_>) -> Option<SafeSettings> {
     if !table.is_written() {
         return None;
@@ -262,16 +244,6 @@ fn safe(mut table: Table<'_>) -> Option<SafeSettings> {
             .unwrap_or(Duration::from_secs(300)),
         rpc: rpc?,
         address: address?,
-    })
-}
-
-fn style_words(block: &mut Table<'_>) -> Option<WordList> {
-    let folder = block.folder();
-    block.text("style_words", |choice| match choice {
-        "built-in" => Ok(WordList::new(WordList::BUILT_IN)),
-        path => read_text(&folder.join(path))
-            .map(|words| WordList::new(&words))
-            .map_err(|error| format!("must be \"built-in\" or a file of words: {error}")),
     })
 }
 

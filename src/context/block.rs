@@ -2,16 +2,17 @@
 
 use std::fmt;
 
-use chrono::{DateTime, Datelike, Utc};
+use chrono::{DateTime, Utc};
 
+use super::field::{FieldLine, Month};
+use super::label::Label;
 pub use super::medium::Medium;
 use super::pii;
 use super::segment::Provenance;
 use super::style::Style;
-use super::tier::Tier;
-use crate::markup::BLOCK;
+use crate::markup::{BLOCK, COMMUNICATION_STYLE, MEDIUM, MEMBER_SINCE, TRUST_TIER, USER_ID};
 
-/// The id of a billing account: the only identifier that the proxy adds, logs or signs.
+/// The id of an account: the only identifier that the proxy adds, logs or signs.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct AccountId(String);
 
@@ -21,8 +22,8 @@ impl AccountId {
     /// `None` for what could break out of a line, and for an email or a wallet.
     pub fn new(text: &str) -> Option<Self> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:|".contains(&byte);
-        let fits = (1..=Self::LONGEST).contains(&text.len()) && text.bytes().all(is_plain);
-        (fits && !pii::is_hex_wallet(text)).then(|| Self(text.to_owned()))
+        let is_opaque = (1..=Self::LONGEST).contains(&text.len()) && text.bytes().all(is_plain);
+        (is_opaque && !pii::is_hex_wallet(text)).then(|| Self(text.to_owned()))
     }
 
     pub fn as_str(&self) -> &str {
@@ -30,33 +31,20 @@ impl AccountId {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Month {
-    year: i32,
-    month: u32,
-}
-
-impl From<DateTime<Utc>> for Month {
-    fn from(time: DateTime<Utc>) -> Self {
-        Self {
-            year: time.year(),
-            month: time.month(),
-        }
-    }
-}
-
+/// All that the agent is told about a caller.
 #[derive(Clone, Debug)]
-pub struct Member {
-    pub account: AccountId,
-    pub tier: Tier,
-    pub since: Month,
+pub struct Profile {
+    /// `None` is an anonymous caller.
+    pub account: Option<AccountId>,
+    pub tier: Label,
+    pub since: Option<Month>,
     pub style: Option<Style>,
+    pub fields: Vec<FieldLine>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Block {
-    /// `None` is an anonymous caller.
-    pub member: Option<Member>,
+    pub profile: Profile,
     pub medium: Medium,
     /// Set when the operator wants the provenance comment on the block too.
     pub injected_at: Option<DateTime<Utc>>,
@@ -64,13 +52,7 @@ pub struct Block {
 
 impl Block {
     pub fn account(&self) -> Option<&AccountId> {
-        self.member.as_ref().map(|member| &member.account)
-    }
-
-    pub fn tier(&self) -> Tier {
-        self.member
-            .as_ref()
-            .map_or(Tier::NewUser, |member| member.tier)
+        self.profile.account.as_ref()
     }
 }
 
@@ -86,19 +68,20 @@ impl fmt::Display for Block {
             };
             writeln!(f, "{provenance}")?;
         }
-        writeln!(
-            f,
-            "  user_id: {}",
-            self.account().map_or("anonymous", AccountId::as_str)
-        )?;
-        writeln!(f, "  trust_tier: {}", self.tier().name())?;
-        if let Some(Member { since, style, .. }) = &self.member {
-            writeln!(f, "  member_since: {:04}-{:02}", since.year, since.month)?;
-            if let Some(style) = style {
-                writeln!(f, "  communication_style: {}", style.as_str())?;
-            }
+        let profile = &self.profile;
+        let id = self.account().map_or("anonymous", AccountId::as_str);
+        writeln!(f, "  {USER_ID}: {id}")?;
+        writeln!(f, "  {TRUST_TIER}: {}", profile.tier)?;
+        if let Some(since) = profile.since {
+            writeln!(f, "  {MEMBER_SINCE}: {since}")?;
         }
-        writeln!(f, "  medium: {}", self.medium.name())?;
+        if let Some(style) = &profile.style {
+            writeln!(f, "  {COMMUNICATION_STYLE}: {}", style.as_str())?;
+        }
+        writeln!(f, "  {MEDIUM}: {}", self.medium.name())?;
+        for line in &profile.fields {
+            writeln!(f, "  {line}")?;
+        }
         write!(f, "</{BLOCK}>")
     }
 }

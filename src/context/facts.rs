@@ -2,9 +2,13 @@
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime, Utc};
 
+/// Only tests can print one: it may be PII.
 #[derive(Clone, PartialEq)]
+#[cfg_attr(test, derive(Debug))]
 pub enum Value {
     Null,
+    #[cfg_attr(not(test), expect(dead_code, reason = "no source reads a boolean yet"))]
+    Boolean(bool),
     Text(String),
     Integer(i64),
     Real(f64),
@@ -16,11 +20,27 @@ pub enum Value {
 impl Value {
     pub fn text(&self) -> Option<String> {
         match self {
+            Self::Boolean(flag) => Some(flag.to_string()),
             Self::Text(text) => Some(text.clone()),
             Self::Integer(number) => Some(number.to_string()),
             Self::Real(number) => Some(number.to_string()),
             Self::Null | Self::Time(_) | Self::Other(_) => None,
         }
+    }
+
+    /// SQLite and MySQL keep a boolean as 0 or 1, and some apps keep it as a word.
+    pub fn flag(&self) -> Option<bool> {
+        match self.text()?.trim().to_ascii_lowercase().as_str() {
+            "true" | "t" | "yes" | "y" | "1" => Some(true),
+            "false" | "f" | "no" | "n" | "0" => Some(false),
+            _ => None,
+        }
+    }
+
+    /// A decimal arrives as text.
+    pub fn number(&self) -> Option<f64> {
+        let number: f64 = self.text()?.trim().parse().ok()?;
+        number.is_finite().then_some(number)
     }
 
     /// SQLite has no type for time, so text, Unix times and Julian days are read too. No zone means UTC.
@@ -51,7 +71,7 @@ impl Value {
                     .or_else(|| Some(text.parse::<NaiveDate>().ok()?.into()));
                 plain.map(|time| time.and_utc()).or_else(zoned)
             }
-            Self::Null | Self::Other(_) => None,
+            Self::Null | Self::Boolean(_) | Self::Other(_) => None,
         }
     }
 }

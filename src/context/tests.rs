@@ -4,12 +4,14 @@ use chrono::{DateTime, TimeDelta, Utc};
 use regex::Regex;
 use serde_json::Value;
 
-use super::block::{AccountId, Block, Medium, Member};
+use super::account::Account;
+use super::block::{AccountId, Block, Medium};
+use super::instructions::{Instructions, Placement};
 use super::segment::{CUT, LONGEST_NAME, Provenance, Text};
-use super::style::{LeftOut, Style, WordList};
-use super::tier::{Standing, Tier, TierRules, Wallet};
+use super::style::{LeftOut, StyleRules, WordList};
+use super::tier::{Tiers, Wallet};
 use super::token::{Grant, Invalid, Scope};
-use super::{instructions, pii};
+use super::{BlockRules, Facts, pii};
 use crate::scrub::{Scrubber, hide};
 
 const ACCOUNT: &str = "7f3a2c1e-5b8d-4e0f-9a6c-2d4b8e1f3a57";
@@ -19,18 +21,28 @@ fn at(time: &str) -> DateTime<Utc> {
     time.parse().unwrap()
 }
 
+fn facts(columns: &[(&str, &str)]) -> Facts {
+    let columns = [("account_id", ACCOUNT)]
+        .into_iter()
+        .chain(columns.iter().copied());
+    Facts(
+        columns
+            .map(|(name, text)| (name.to_owned(), super::Value::Text(text.to_owned())))
+            .collect(),
+    )
+}
+
 fn block(style: &str, created_at: &str) -> String {
-    let style = Style::new(style, None, None, &Scrubber::default())
-        .ok()
-        .flatten();
-    let member = Member {
-        account: AccountId::new(ACCOUNT).unwrap(),
-        tier: Tier::Established,
-        since: at(created_at).into(),
-        style,
-    };
+    let rules = BlockRules::default();
+    let facts = facts(&[
+        ("style", style),
+        ("created_at", created_at),
+        ("interactions", "100"),
+    ]);
+    let account = Account::new(facts, &rules).unwrap();
+    let derived = rules.derive(&account, &HashSet::new(), at("2026-06-01T12:00:00Z"));
     Block {
-        member: Some(member),
+        profile: derived.profile,
         medium: Medium::Webapp,
         injected_at: None,
     }
@@ -52,7 +64,7 @@ fn the_block_has_every_required_field_in_order() {
 fn an_anonymous_block_has_three_fields() {
     assert_eq!(
         Block {
-            member: None,
+            profile: BlockRules::default().anonymous(),
             medium: Medium::Api,
             injected_at: None
         }
@@ -81,32 +93,35 @@ fn no_wallet_or_email_pattern_gets_into_a_block() {
 #[test]
 fn minimums_are_inclusive_and_founders_come_first() {
     let now = at("2026-06-01T12:00:00Z");
-    let rules = TierRules {
-        founders: HashSet::from([Wallet::new(&WALLET.to_lowercase())]),
-        ..TierRules::default()
-    };
+    let mut rules = BlockRules::default();
+    rules
+        .tiers
+        .founders
+        .insert(Wallet::new(&WALLET.to_lowercase()));
     let safe_owners = HashSet::from([Wallet::new("0xAA")]);
     let day = TimeDelta::days(1);
     let cases = [
-        (None, 10, day * 7, Tier::Active),
-        (None, 9, day * 7, Tier::NewUser),
-        (None, 10, day * 7 - TimeDelta::seconds(1), Tier::NewUser),
-        (None, 100, day * 30, Tier::Established),
-        (None, 99, day * 30, Tier::Active),
-        (None, 100, day * 29, Tier::Active),
-        (None, 1000, -day, Tier::NewUser),
-        (Some(WALLET), 0, TimeDelta::zero(), Tier::FoundingArchitect),
-        (Some("0xaa"), 0, TimeDelta::zero(), Tier::FoundingArchitect),
-        (Some("0xbb"), 0, TimeDelta::zero(), Tier::NewUser),
+        (None, 10, day * 7, "active"),
+        (None, 9, day * 7, "new_user"),
+        (None, 10, day * 7 - TimeDelta::seconds(1), "new_user"),
+        (None, 100, day * 30, "established"),
+        (None, 99, day * 30, "active"),
+        (None, 100, day * 29, "active"),
+        (None, 1000, -day, "new_user"),
+        (Some(WALLET), 0, TimeDelta::zero(), "founding_architect"),
+        (Some("0xaa"), 0, TimeDelta::zero(), "founding_architect"),
+        (Some("0xbb"), 0, TimeDelta::zero(), "new_user"),
     ];
     for (wallet, interactions, age, tier) in cases {
-        let standing = Standing {
-            wallet: wallet.map(Wallet::new),
-            created_at: now - age,
-            interactions,
-        };
+        let facts = facts(&[
+            ("wallet", wallet.unwrap_or_default()),
+            ("created_at", &(now - age).to_rfc3339()),
+            ("interactions", &interactions.to_string()),
+        ]);
+        let account = Account::new(facts, &rules).unwrap();
+        let derived = rules.derive(&account, &safe_owners, now);
         assert_eq!(
-            rules.tier(&standing, &safe_owners, now),
+            derived.profile.tier.as_str(),
             tier,
             "{interactions} in {age}"
         );
@@ -114,8 +129,8 @@ fn minimums_are_inclusive_and_founders_come_first() {
 }
 
 fn style(stored: &str, name: &str, list: Option<&WordList>) -> Result<Option<String>, LeftOut> {
-    Style::new(stored, Some(name), list, &Scrubber::default())
-        .map(|style| style.map(|style| style.as_str().to_owned()))
+    let style = StyleRules::new(&Tiers::default(), &[], list.cloned()).check(stored, name)?;
+    Ok(style.map(|style| style.as_str().to_owned()))
 }
 
 #[test]
@@ -301,7 +316,13 @@ fn tag_and_wrapper_take_at_most_200_characters() {
 
 #[test]
 fn the_instructions_are_not_mistaken_for_a_block() {
-    let text = serde_json::json!([instructions::text(true, true)]).to_string();
+    let instructions = Instructions {
+        rules: &BlockRules::default(),
+        placement: Placement::Message,
+        segments: true,
+        broker: true,
+    };
+    let text = serde_json::json!([instructions.to_string()]).to_string();
     assert_eq!(hide::for_client(text.as_bytes(), true), None);
 }
 

@@ -6,12 +6,12 @@ use tokio::time::Instant;
 use super::{Enricher, Question};
 use crate::config::Fallback;
 use crate::context::account::Account;
-use crate::context::block::Member;
+use crate::context::block::Profile;
 use crate::protocol::refusal::Refusal;
 use crate::telemetry::RunReport;
 
 pub enum Identity {
-    Member(Member),
+    Member(Profile),
     Anonymous,
     /// The run goes on with no block.
     Skipped,
@@ -26,8 +26,7 @@ impl Enricher {
         let refusal = match self.look_up(question, report).await {
             Ok(account) => {
                 let derived = self.derive(&account, Utc::now());
-                derived.count(&self.telemetry.metrics);
-                return Ok(Identity::Member(derived.member));
+                return Ok(Identity::Member(derived.profile));
             }
             Err(refusal) => refusal,
         };

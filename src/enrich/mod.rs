@@ -129,22 +129,22 @@ impl Enricher {
         if !config.enrich {
             return Ok(Context::default());
         }
-        let (member, outcome) = match self.identify(question, report).await? {
-            Identity::Member(member) => (Some(member), Outcome::Enriched),
-            Identity::Anonymous => (None, Outcome::Anonymous),
+        let (profile, outcome) = match self.identify(question, report).await? {
+            Identity::Member(profile) => (profile, Outcome::Enriched),
+            Identity::Anonymous => (config.block.anonymous(), Outcome::Anonymous),
             Identity::Skipped => {
                 report.outcome = Outcome::Skipped;
                 return Ok(Context::default());
             }
         };
         let mut block = Block {
-            member,
+            profile,
             medium: question.medium,
             injected_at: None,
         };
         report.outcome = outcome;
         report.account = block.account().cloned();
-        report.tier = Some(block.tier());
+        report.tier = Some(block.profile.tier.clone());
         if config.segments.is_empty() && config.broker.is_none() && !config.block_provenance {
             return Ok(Context {
                 parts: vec![block.to_string()],
@@ -167,7 +167,7 @@ impl Enricher {
         let now = Utc::now();
         let account = self.sources.accounts.find(id, Admission::Admitted).await?;
         Ok(account.map(|account| Block {
-            member: Some(self.derive(&account, now).member),
+            profile: self.derive(&account, now).profile,
             medium,
             injected_at: self.config.block_provenance.then_some(now),
         }))

@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use crate::broker::Call;
 use crate::config::Config;
+use crate::context::BlockRules;
 use crate::context::segment::Text;
-use crate::context::style::Style;
 use crate::context::token::Grant;
 use crate::json::{self, Node};
 use crate::protocol::caller::Headers;
@@ -73,7 +73,8 @@ pub fn scrubbing(text: &str) {
     }
     let segment = Text::masked(text, &Scrubber::default()).within(64);
     assert!(segment.length() <= 64 && !has_plain_tag(&segment.into_string()));
-    if let Ok(Some(style)) = Style::new(text, Some("Pat Example"), None, &Scrubber::default()) {
+    static RULES: LazyLock<BlockRules> = LazyLock::new(BlockRules::default);
+    if let Ok(Some(style)) = RULES.style.check(text, "Pat Example") {
         assert!(!style.as_str().contains(['\n', '\r']) && !has_plain_tag(style.as_str()));
     }
 }

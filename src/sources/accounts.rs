@@ -11,7 +11,8 @@ use super::indexes;
 use super::row_security::Tables;
 use crate::context::account::Account;
 use crate::context::block::AccountId;
-use crate::context::{Facts, Value};
+use crate::context::column::Column;
+use crate::context::{BlockRules, Facts, Value};
 use crate::workers::Admission;
 
 pub const NO_STYLE: &str = "users.communication_style is absent, or it or users.name is not granted, so blocks have no style; style.sql and role.sql in deploy/postgres mend that";
@@ -25,6 +26,7 @@ pub struct Plan {
 
 pub struct Accounts {
     database: Arc<Database>,
+    rules: Arc<BlockRules>,
     /// Where counting may stop.
     enough: String,
     plan: ArcSwapOption<Plan>,
@@ -45,10 +47,11 @@ fn default_query(enough: &str, optional_columns: &str) -> String {
 }
 
 impl Accounts {
-    pub fn new(database: Arc<Database>, enough_interactions: u32) -> Self {
+    pub fn new(database: Arc<Database>, rules: Arc<BlockRules>) -> Self {
         Self {
             database,
-            enough: enough_interactions.to_string(),
+            enough: rules.count_limit().to_string(),
+            rules,
             plan: ArcSwapOption::empty(),
             planning: Mutex::default(),
         }
@@ -69,7 +72,7 @@ impl Accounts {
             plan = self.plan(deadline).await?;
             rows = self.select(&plan.sql, id, deadline).await;
         }
-        let rows = rows?;
+        let mut rows = rows?;
         let row = match rows.as_slice() {
             [] => None,
             [row] => Some(row),
@@ -90,7 +93,8 @@ impl Accounts {
         if could_be_hidden {
             Box::pin(plan.tables.ensure_visible(&self.database, deadline)).await?;
         }
-        row.map(Account::new).transpose().map_err(Failure::Shape)
+        let account = rows.pop().map(|facts| Account::new(facts, &self.rules));
+        account.transpose().map_err(Failure::Shape)
     }
 
     async fn select(
@@ -143,7 +147,9 @@ impl Accounts {
                         deadline,
                     )
                     .await?;
-                described.iter().try_for_each(check_columns)?;
+                described
+                    .iter()
+                    .try_for_each(|row| check_columns(row, &self.rules))?;
                 self.select(sql, None, deadline).await?;
                 (sql.clone(), false)
             }
@@ -198,44 +204,19 @@ impl Accounts {
     }
 }
 
-fn check_columns(described: &Facts) -> Result<(), Failure> {
-    type Fits = fn(&Value) -> bool;
-    let is_text: Fits = |cell| matches!(cell, Value::Text(_));
-    let columns: [(&str, bool, Fits, &str); 6] = [
-        (
-            "account_id",
-            true,
-            |cell| matches!(cell, Value::Text(_) | Value::Integer(_)),
-            "text, a UUID or an integer",
-        ),
-        (
-            "created_at",
-            true,
-            |cell| matches!(cell, Value::Time(_)),
-            "a timestamp or a date",
-        ),
-        (
-            "interactions",
-            true,
-            |cell| matches!(cell, Value::Integer(_)),
-            "an integer (cast it with ::bigint)",
-        ),
-        ("wallet", false, is_text, "text"),
-        ("style", false, is_text, "text"),
-        ("name", false, is_text, "text"),
-    ];
-    let faults: Vec<String> = columns
-        .into_iter()
-        .filter_map(
-            |(name, required, fits, expected)| match described.get(name) {
-                None if required => Some(format!("it has no column `{name}`")),
-                Some(cell) if *cell != Value::Null && !fits(cell) => {
-                    Some(format!("`{name}` must be {expected}"))
-                }
-                _ => None,
-            },
-        )
-        .collect();
+fn check_columns(described: &Facts, rules: &BlockRules) -> Result<(), Failure> {
+    let fault = |Column {
+                     name,
+                     required,
+                     sort,
+                 }| match described.get(name) {
+        None if required => Some(format!("it has no column `{name}`")),
+        Some(sample) if !sort.admits(sample) => {
+            Some(format!("`{name}` must be {}", sort.expected()))
+        }
+        _ => None,
+    };
+    let faults: Vec<String> = rules.columns().into_iter().filter_map(fault).collect();
     if faults.is_empty() {
         Ok(())
     } else {

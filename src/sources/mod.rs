@@ -24,7 +24,7 @@ impl Sources {
     pub fn new(config: &Config) -> anyhow::Result<Self> {
         let database = Arc::new(Database::new(config.database.clone())?);
         Ok(Self {
-            accounts: Accounts::new(database.clone(), config.tiers.enough_interactions()),
+            accounts: Accounts::new(database.clone(), config.block.clone()),
             segments: Segments::new(database, config.requests.scrubber.clone()),
         })
     }

@@ -14,9 +14,10 @@ type Counters<const N: usize, Value = &'static str> = Family<[(&'static str, Val
 
 pub struct Metrics {
     registry: Registry,
-    runs: Counters<2>,
+    runs: Counters<2, String>,
     refusals: Counters<1>,
     styles_left_out: Counters<1>,
+    fields_left_out: Counters<1, String>,
     segments: Counters<2, String>,
     broker_calls: Counters<2, String>,
     reloads: Counters<1>,
@@ -58,6 +59,12 @@ impl Default for Metrics {
                 all,
                 "styles_left_out",
                 "Styles kept out of a block, by reason",
+                Family::default(),
+            ),
+            fields_left_out: register(
+                all,
+                "fields_left_out",
+                "Stored values that were outside their field's kind, by field",
                 Family::default(),
             ),
             segments: register(
@@ -145,9 +152,9 @@ impl Default for Metrics {
 }
 
 impl Metrics {
-    pub fn count_run(&self, outcome: &'static str, tier: &'static str) {
+    pub fn count_run(&self, outcome: &str, tier: &str) {
         self.runs
-            .get_or_create(&[("outcome", outcome), ("tier", tier)])
+            .get_or_create(&[("outcome", outcome.into()), ("tier", tier.into())])
             .inc();
     }
 
@@ -160,6 +167,12 @@ impl Metrics {
     pub fn count_style_left_out(&self, reason: LeftOut) {
         self.styles_left_out
             .get_or_create(&[("reason", reason.name())])
+            .inc();
+    }
+
+    pub fn count_field_left_out(&self, field: &str) {
+        self.fields_left_out
+            .get_or_create(&[("field", field.into())])
             .inc();
     }
 

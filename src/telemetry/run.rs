@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::Telemetry;
 use crate::context::block::AccountId;
-use crate::context::tier::Tier;
+use crate::context::label::Label;
 use crate::protocol::refusal::Refusal;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,7 +38,7 @@ pub struct RunReport {
     pub outcome: Outcome,
     /// Only an id that the database returned. One that it does not know could be anything.
     pub account: Option<AccountId>,
-    pub tier: Option<Tier>,
+    pub tier: Option<Label>,
     pub cause: Option<&'static str>,
     pub detail: Option<String>,
     pub run_id: Option<String>,
@@ -74,13 +74,14 @@ impl RunReport {
     }
 
     fn write(&self, telemetry: &Telemetry, added: Duration) {
-        telemetry
-            .metrics
-            .count_run(self.outcome.name(), self.tier.map_or("none", Tier::name));
+        telemetry.metrics.count_run(
+            self.outcome.name(),
+            self.tier.as_ref().map_or("none", Label::as_str),
+        );
         telemetry.metrics.added_seconds.observe(added.as_secs_f64());
         tracing::info!(
             account = self.account.as_ref().map(AccountId::as_str),
-            tier = self.tier.map(Tier::name),
+            tier = self.tier.as_ref().map(Label::as_str),
             method = self.method,
             outcome = self.outcome.name(),
             cause = self.cause,

@@ -17,7 +17,7 @@ use tokio::runtime::Handle;
 use url::Url;
 
 use super::{Outcome, RunReport, hints};
-use crate::context::tier::Tier;
+use crate::context::label::Label;
 use crate::web;
 
 const NAME: &str = "context-proxy";
@@ -60,7 +60,7 @@ impl Traces {
             ("context_proxy.method", Some(run.method)),
             ("context_proxy.outcome", Some(run.outcome.name())),
             ("context_proxy.cause", run.cause),
-            ("context_proxy.tier", run.tier.map(Tier::name)),
+            ("context_proxy.tier", run.tier.as_ref().map(Label::as_str)),
             (
                 "context_proxy.account",
                 run.account.as_ref().map(|account| account.as_str()),
