@@ -1,32 +1,37 @@
-//! The broker: lets the agent pull context with its run's token. HTTP and MCP are two spellings of
-//! the same calls, and both pass through [`perform`], which checks, acts and audits.
+//! The broker: lets the agent pull context. HTTP, MCP and the plugin's tools are spellings of the same
+//! [`Operation`]s, and all pass through [`Broker::perform`], which checks, acts and audits.
 
-mod call;
+mod answer;
 mod discord;
 mod http;
 mod limits;
 mod mcp;
+mod operation;
 mod pull;
+pub mod tools;
 
-use std::num::NonZeroU32;
 use std::sync::Arc;
-use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use chrono::Utc;
 use hyper::StatusCode;
+use serde_json::Value;
 
-use crate::config::{self, Config};
+use crate::config::{BrokerSettings, Config};
 use crate::context::block::AccountId;
 use crate::context::token::Grant;
 use crate::enrich::Enricher;
 use crate::telemetry::{AUDIT, Telemetry};
-pub use call::Call;
+use answer::{Answer, Denied};
+use discord::DiscordLimits;
 pub use http::router;
-use limits::RateLimits;
+use limits::CallLimits;
+use operation::Operation;
+use tools::ToolResult;
 
 pub struct Broker {
     setup: ArcSwap<BrokerSetup>,
+    discord_limits: DiscordLimits,
     telemetry: Arc<Telemetry>,
 }
 
@@ -34,174 +39,187 @@ pub struct Broker {
 struct BrokerSetup {
     config: Arc<Config>,
     enricher: Arc<Enricher>,
-    limits: Arc<RateLimits>,
+    limits: Arc<CallLimits>,
 }
 
-fn calls_per_minute(config: &Config) -> Option<NonZeroU32> {
-    config.broker.as_ref().map(|broker| broker.calls_per_minute)
+enum Credential {
+    /// As the agent sent it.
+    Token(Option<String>),
+    /// From a door that already knows the run.
+    Grant(Holder),
+}
+
+/// Whoever makes a call.
+struct Holder {
+    grant: Grant,
+    /// Calls with the same key share `broker.calls_per_minute`.
+    rate_key: String,
+}
+
+/// What an allowed operation acts with.
+struct Access<'a> {
+    setup: &'a BrokerSetup,
+    settings: &'a BrokerSettings,
+    grant: &'a Grant,
 }
 
 impl Broker {
     pub fn new(config: Arc<Config>, enricher: Arc<Enricher>, telemetry: Arc<Telemetry>) -> Self {
-        let limits = Arc::new(RateLimits::new(calls_per_minute(&config)));
-        let setup = ArcSwap::from_pointee(BrokerSetup {
-            config,
-            enricher,
-            limits,
-        });
-        Self { setup, telemetry }
+        let limits = Arc::new(CallLimits::new(&config));
+        Self {
+            setup: ArcSwap::from_pointee(BrokerSetup {
+                config,
+                enricher,
+                limits,
+            }),
+            discord_limits: DiscordLimits::default(),
+            telemetry,
+        }
     }
 
-    /// Keeps what has been counted against the rate limits, unless they change.
+    /// Keeps what has been counted against the rate limit, unless it changes.
     pub fn reload(&self, config: Arc<Config>, enricher: Arc<Enricher>) {
-        let previous = self.setup.load();
-        let rate = calls_per_minute(&config);
-        let limits = if rate == calls_per_minute(&previous.config) {
-            previous.limits.clone()
-        } else {
-            Arc::new(RateLimits::new(rate))
-        };
+        let limits = self.setup.load().limits.clone().reloaded(&config);
         self.setup.store(Arc::new(BrokerSetup {
             config,
             enricher,
             limits,
         }));
     }
-}
 
-enum Answer {
-    Text(String),
-    Json(serde_json::Value),
-    Nothing,
-}
-
-/// A refusal, with a reason that the agent can act on. It never repeats what was sent.
-#[derive(Debug)]
-pub struct Denied {
-    status: StatusCode,
-    reason: String,
-    /// Discord's own error code, where the refusal is Discord's.
-    code: u64,
-    retry_after: Option<Duration>,
-}
-
-impl Denied {
-    fn new(status: StatusCode, reason: impl Into<String>) -> Self {
-        Self {
-            status,
-            reason: reason.into(),
-            code: 0,
-            retry_after: None,
-        }
+    /// Calls one of the [`tools::TOOLS`] for a run that the plugin has identified, which needs no token.
+    #[allow(dead_code)]
+    pub async fn call_tool(
+        self: &Arc<Self>,
+        grant: Grant,
+        rate_key: String,
+        name: &str,
+        arguments: Value,
+    ) -> ToolResult {
+        let credential = Credential::Grant(Holder { grant, rate_key });
+        let operation = tools::operation(name, arguments);
+        self.perform("plugin", credential, operation).await.into()
     }
 
-    fn forbidden(reason: impl Into<String>) -> Self {
-        Self::new(StatusCode::FORBIDDEN, reason)
+    fn config(&self) -> Arc<Config> {
+        self.setup.load().config.clone()
     }
 
-    fn wait(retry_after: Duration, reason: &str) -> Self {
-        Self {
-            retry_after: Some(retry_after),
-            ..Self::new(StatusCode::TOO_MANY_REQUESTS, reason)
-        }
+    /// `operation` is an error if the request asked for nothing that exists. Only a holder is told so.
+    async fn perform(
+        self: &Arc<Self>,
+        via: &'static str,
+        credential: Credential,
+        operation: Result<Operation, Denied>,
+    ) -> Result<Answer, Denied> {
+        // In a task of its own, so that a call is finished and audited even if the agent hangs up.
+        let broker = self.clone();
+        let task = tokio::spawn(async move {
+            let mut audit = Audit::new(via, operation.as_ref().ok());
+            let result = broker.attempt(credential, operation, &mut audit).await;
+            audit.record(&result, &broker.telemetry);
+            result
+        });
+        let failed = |_| Denied::new(StatusCode::INTERNAL_SERVER_ERROR, "the call failed");
+        task.await.map_err(failed)?
     }
 
-    /// In Discord's shape, which scripts written for it already read.
-    fn to_json(&self) -> serde_json::Value {
-        let mut body = serde_json::json!({"message": format!("context-proxy: {}", self.reason), "code": self.code});
-        if let Some(wait) = self.retry_after {
-            body["retry_after"] = wait.as_secs_f64().into();
-            body["global"] = false.into();
+    async fn attempt(
+        &self,
+        credential: Credential,
+        operation: Result<Operation, Denied>,
+        audit: &mut Audit,
+    ) -> Result<Answer, Denied> {
+        let setup = self.setup.load_full();
+        let settings = setup.config.broker.as_ref();
+        let settings = settings.ok_or(Denied::forbidden("the broker has been turned off"))?;
+        let Holder { grant, rate_key } = credential.verify(settings)?;
+        audit.account = grant.account.clone();
+        audit.serial = Some(grant.serial);
+        setup.limits.admit(rate_key)?;
+        let operation = operation?;
+        let scope = operation.scope();
+        if !grant.scopes.contains(&scope) {
+            let reason = format!("the token lacks the scope `{}`", scope.name());
+            return Err(Denied::forbidden(reason));
         }
-        body
-    }
-}
 
-/// What an admitted call acts with.
-struct Holder<'a> {
-    setup: &'a BrokerSetup,
-    settings: &'a config::BrokerSettings,
-    grant: &'a Grant,
-}
-
-/// `call` is an error if the request asked for nothing that exists; only a token's holder is told so.
-async fn perform(
-    broker: &Broker,
-    via: &str,
-    token: Option<&str>,
-    call: Result<Call, Denied>,
-) -> Result<Answer, Denied> {
-    let setup = broker.setup.load_full();
-    let operation = call.as_ref().map_or("unknown", Call::name);
-    let channel = call.as_ref().ok().and_then(Call::channel);
-    let mut holder = None;
-    let result = async {
-        let settings = setup
-            .config
-            .broker
-            .as_ref()
-            .ok_or(Denied::forbidden("the broker has been turned off"))?;
-        let token = token.ok_or(Denied::new(
-            StatusCode::UNAUTHORIZED,
-            "send the token from the broker segment",
-        ))?;
-        let grant = Grant::verify(token, settings.all_secrets(), Utc::now());
-        let grant = holder.insert(
-            grant.map_err(|invalid| Denied::new(StatusCode::UNAUTHORIZED, invalid.to_string()))?,
-        );
-        setup.limits.admit_token(token)?;
-        let call = call?;
-        if !grant.scopes.contains(&call.scope()) {
-            return Err(Denied::forbidden(format!(
-                "the token lacks the scope `{}`",
-                call.scope().name()
-            )));
-        }
-        let holder = Holder {
+        let access = Access {
             setup: &setup,
             settings,
-            grant,
+            grant: &grant,
         };
-        match call {
-            Call::Me => pull::me(&holder).await,
-            Call::Segments => Ok(pull::list(&holder)),
-            Call::Segment { name, arguments } => pull::segment(&holder, &name, &arguments).await,
-            Call::Discord { channel, action } => discord::act(&holder, channel, action).await,
+        match operation {
+            Operation::Me => pull::me(&access).await,
+            Operation::ListSegments => Ok(pull::list(&access)),
+            Operation::GetSegment { name, parameters } => {
+                pull::segment(&access, &name, &parameters).await
+            }
+            Operation::Discord { channel, action } => {
+                discord::act(&access, &self.discord_limits, channel, action).await
+            }
         }
     }
-    .await;
-
-    let status = result
-        .as_ref()
-        .map_or_else(|denied| denied.status, Answer::status)
-        .as_u16();
-    broker
-        .telemetry
-        .metrics
-        .count_broker_call(operation, status);
-    tracing::info!(target: AUDIT,
-        via,
-        operation,
-        status,
-        outcome = if result.is_ok() { "allowed" } else { "refused" },
-        account = holder
-            .as_ref()
-            .and_then(|grant| grant.account.as_ref())
-            .map(AccountId::as_str),
-        serial = holder.as_ref().map(|grant| grant.serial),
-        channel = channel.map(|channel| channel.to_string()),
-        reason = result.as_ref().err().map(|denied| &denied.reason),
-        "broker audit"
-    );
-    result
 }
 
-impl Answer {
-    fn status(&self) -> StatusCode {
-        if matches!(self, Self::Nothing) {
-            StatusCode::NO_CONTENT
-        } else {
-            StatusCode::OK
+impl Credential {
+    fn verify(self, settings: &BrokerSettings) -> Result<Holder, Denied> {
+        let unauthorized = |reason: &str| Denied::new(StatusCode::UNAUTHORIZED, reason);
+        let token = match self {
+            Self::Grant(holder) => return Ok(holder),
+            Self::Token(None) => {
+                return Err(unauthorized("send the token from the broker segment"));
+            }
+            Self::Token(Some(token)) => token,
+        };
+        match Grant::verify(&token, settings.all_secrets(), Utc::now()) {
+            Ok(grant) => Ok(Holder {
+                grant,
+                rate_key: token,
+            }),
+            Err(invalid) => Err(unauthorized(&invalid.to_string())),
         }
+    }
+}
+
+/// What is recorded of a call. It has no room for a token or any content.
+struct Audit {
+    via: &'static str,
+    operation: &'static str,
+    channel: Option<u64>,
+    account: Option<AccountId>,
+    serial: Option<u16>,
+}
+
+impl Audit {
+    fn new(via: &'static str, operation: Option<&Operation>) -> Self {
+        Self {
+            via,
+            operation: operation.map_or("unknown", Operation::name),
+            channel: operation.and_then(Operation::channel),
+            account: None,
+            serial: None,
+        }
+    }
+
+    fn record(self, result: &Result<Answer, Denied>, telemetry: &Telemetry) {
+        let (status, outcome, reason) = match result {
+            Ok(answer) => (answer.status(), "allowed", None),
+            Err(denied) => (denied.status, "refused", Some(&denied.reason)),
+        };
+        let status = status.as_u16();
+        telemetry.metrics.count_broker_call(self.operation, status);
+        tracing::info!(
+            target: AUDIT,
+            via = self.via,
+            operation = self.operation,
+            status,
+            outcome,
+            account = self.account.as_ref().map(AccountId::as_str),
+            serial = self.serial,
+            channel = self.channel.map(|channel| channel.to_string()),
+            reason,
+            "broker audit"
+        );
     }
 }

@@ -8,13 +8,13 @@ use chrono::DateTime;
 use regex::Regex;
 use serde_json::Value;
 
-use crate::broker::Call;
+use crate::broker::tools;
 use crate::config::Config;
 use crate::context::BlockRules;
 use crate::context::segment::Text;
 use crate::context::token::Grant;
 use crate::json::{self, Node};
-use crate::protocol::caller::Headers;
+use crate::protocol::headers::Headers;
 use crate::protocol::openai::{self, Endpoint};
 use crate::protocol::reply::{self, Interest};
 use crate::protocol::socket::{self, Socket};
@@ -242,19 +242,8 @@ pub fn small_parsers(bytes: &[u8]) {
             Ok(grant)
         );
     }
-    if let [method, path, query, body] = *text.splitn(4, ' ').collect::<Vec<_>>()
-        && let Ok(method) = method.parse()
-    {
-        let query = url::form_urlencoded::parse(query.as_bytes())
-            .into_owned()
-            .collect();
-        Call::parse(
-            &method,
-            &path.split('/').collect::<Vec<_>>(),
-            query,
-            &serde_json::from_str(body).unwrap_or_default(),
-        )
-        .ok();
+    if let Some((tool, arguments)) = text.split_once(' ') {
+        tools::operation(tool, serde_json::from_str(arguments).unwrap_or_default()).ok();
     }
 }
 

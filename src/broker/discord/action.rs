@@ -1,11 +1,14 @@
-//! The five things that may be done in a Discord channel, parsed from Discord's own request shapes.
+//! The five things that may be done in a Discord channel, each checked as it is made.
 
-use hyper::Method;
 use serde_json::{Value, json};
 
 use crate::broker::Denied;
 use crate::context::token::{Scope, snowflake};
 use crate::markup::TOKEN_PREFIX;
+
+/// The types of `message_reference`.
+const REPLY: u8 = 0;
+pub const FORWARD: u8 = 1;
 
 pub enum Action {
     Message(u64),
@@ -22,51 +25,40 @@ pub enum Action {
 }
 
 impl Action {
-    pub fn parse(
-        method: &Method,
-        channel: u64,
-        path: &[&str],
-        query: &[(String, String)],
-        body: &Value,
-    ) -> Result<Self, Denied> {
-        let (action, fields): (_, &[&str]) = match (method, path) {
-            (&Method::GET, ["messages"]) => (Self::History(history(query)?), &[]),
-            (&Method::GET, ["messages", message]) => (Self::Message(id(message)?), &[]),
-            (&Method::POST, ["messages"]) => {
-                let reference = reference(&body["message_reference"], channel)?;
-                let is_forward = reference
-                    .as_ref()
-                    .is_some_and(|reference| reference["type"] == 1);
-                let content = if is_forward && body["content"].is_null() {
-                    String::new()
-                } else {
-                    text(body, "content", 2000)?
-                };
-                // Scripts often send `allowed_mentions`. It is taken and then replaced.
-                (
-                    Self::Send { content, reference },
-                    &["content", "message_reference", "allowed_mentions"],
-                )
-            }
-            (&Method::PATCH, []) => (Self::Retitle(text(body, "name", 100)?), &["name"]),
-            (&Method::PUT, ["messages", message, "reactions", name, "@me"]) => (
-                Self::React {
-                    message: id(message)?,
-                    emoji: emoji(name)?,
-                },
-                &[],
-            ),
-            _ => {
-                return Err(Denied::forbidden(
-                    "not allowed; you may fetch a message or history, send a message, retitle a thread, or add a reaction",
-                ));
-            }
+    pub fn message(message: &str) -> Result<Self, Denied> {
+        id(message).map(Self::Message)
+    }
+
+    pub fn history(query: &[(String, String)]) -> Result<Self, Denied> {
+        history_query(query).map(Self::History)
+    }
+
+    pub fn send(channel: u64, body: &Value) -> Result<Self, Denied> {
+        let reference = reference(&body["message_reference"], channel)?;
+        let is_forward = reference
+            .as_ref()
+            .is_some_and(|reference| reference["type"] == FORWARD);
+        let content = if is_forward && body["content"].is_null() {
+            String::new()
+        } else {
+            text(body, "content", 2000)?
         };
-        only(body, fields)?;
-        if !query.is_empty() && !matches!(action, Self::History(_)) {
-            return Err(Denied::forbidden("this request takes no query"));
-        }
-        Ok(action)
+        // Scripts often send `allowed_mentions`. It is taken and then replaced.
+        only(body, &["content", "message_reference", "allowed_mentions"])?;
+        Ok(Self::Send { content, reference })
+    }
+
+    pub fn retitle(body: &Value) -> Result<Self, Denied> {
+        let name = text(body, "name", 100)?;
+        only(body, &["name"])?;
+        Ok(Self::Retitle(name))
+    }
+
+    pub fn react(message: &str, name: &str) -> Result<Self, Denied> {
+        Ok(Self::React {
+            message: id(message)?,
+            emoji: emoji(name)?,
+        })
     }
 
     pub fn name(&self) -> &'static str {
@@ -122,7 +114,7 @@ fn text(body: &Value, field: &str, longest: usize) -> Result<String, Denied> {
     Ok(text.to_owned())
 }
 
-fn history(query: &[(String, String)]) -> Result<Vec<(&'static str, u64)>, Denied> {
+fn history_query(query: &[(String, String)]) -> Result<Vec<(&'static str, u64)>, Denied> {
     let wrong = || {
         Denied::forbidden(
             "history takes `limit` from 1 to 100, and one of `before`, `after` and `around`",
@@ -165,7 +157,7 @@ fn reference(given: &Value, channel: u64) -> Result<Option<Value>, Denied> {
         ));
     }
     Ok(Some(json!({
-        "type": u8::from(given["type"] == 1),
+        "type": if given["type"] == FORWARD { FORWARD } else { REPLY },
         "message_id": id_in(&given["message_id"])?.to_string(),
         "channel_id": channel.to_string(),
         "fail_if_not_exists": given["fail_if_not_exists"] != false,

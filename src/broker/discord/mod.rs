@@ -1,215 +1,106 @@
-//! Calls Discord for a token's holder. Each request is built afresh from an [`Action`], so nothing of
-//! the agent's own request is passed on, and the bot's token never leaves.
+//! Acts in a Discord channel for a grant's holder. Each request is built afresh from an [`Action`], so
+//! nothing of the agent's own request is passed on, and the bot's token never leaves.
 
 mod action;
+mod client;
+mod limits;
 mod redact;
+mod text;
 
-use std::time::Duration;
-
-use bytes::Bytes;
-use hyper::header::{AUTHORIZATION, RETRY_AFTER, USER_AGENT};
-use hyper::{Method, Response, StatusCode};
+use hyper::Method;
 use serde_json::{Value, json};
 
-use super::{Answer, Denied, Holder};
-use crate::config;
+use super::{Access, Answer, Denied};
 use crate::context::segment::Text;
-use crate::web;
 pub use action::Action;
+use client::ChannelClient;
+pub use limits::DiscordLimits;
 use redact::Redactor;
 
-const AGENT: &str = concat!(
-    "DiscordBot (",
-    env!("CARGO_PKG_NAME"),
-    ", ",
-    env!("CARGO_PKG_VERSION"),
-    ")"
-);
 /// Announcement, public and private threads.
 const THREAD_TYPES: [u64; 3] = [10, 11, 12];
-const LONGEST_WAIT: f64 = 86_400.0;
+/// Discord's limit on `allowed_mentions.users`.
+const MOST_MENTIONS: usize = 100;
 
 pub(super) async fn act(
-    holder: &Holder<'_>,
+    access: &Access<'_>,
+    limits: &DiscordLimits,
     channel: u64,
     action: Action,
 ) -> Result<Answer, Denied> {
-    let settings = holder
-        .settings
-        .discord
-        .as_ref()
-        .ok_or(Denied::forbidden("Discord is not configured"))?;
-    if !holder.grant.channels.contains(&channel) {
-        return Err(Denied::forbidden(format!(
-            "the token opens only these channels: {:?}",
-            holder.grant.channels
-        )));
+    let settings = access.settings.discord.as_ref();
+    let settings = settings.ok_or(Denied::forbidden("Discord is not configured"))?;
+    let channels = &access.grant.channels;
+    if !channels.contains(&channel) {
+        let reason = format!("the token opens only these channels: {channels:?}");
+        return Err(Denied::forbidden(reason));
     }
-    let discord = Channel {
-        holder,
+    let client = ChannelClient {
         settings,
-        id: channel,
+        limits,
+        channel,
         operation: action.name(),
     };
-    let scrubber = &holder.setup.config.requests.scrubber;
-    let redacted = |found: Value| {
-        Answer::Json(
-            Redactor::new(
-                holder.settings.signing_secret(),
-                &settings.mentionable_bots,
-                scrubber,
-                &found,
-            )
-            .messages(&found),
-        )
-    };
-    match action {
-        Action::Message(id) => discord
-            .send(Method::GET, &["messages", &id.to_string()], &[], None)
-            .await
-            .map(redacted),
-        Action::History(query) => discord
-            .send(Method::GET, &["messages"], &query, None)
-            .await
-            .map(redacted),
+    let bots = &settings.mentionable_bots;
+    let scrubber = &access.setup.config.requests.scrubber;
+    let messages = match action {
+        Action::Message(id) => {
+            let path = ["messages", &id.to_string()];
+            client.send(client.request(Method::GET, &path, &[])).await?
+        }
+        Action::History(query) => {
+            let request = client.request(Method::GET, &["messages"], &query);
+            client.send(request).await?
+        }
         Action::Send { content, reference } => {
-            let is_mentioned = |bot: &&u64| {
-                content.contains(&format!("<@{bot}>")) || content.contains(&format!("<@!{bot}>"))
-            };
-            let users: Vec<_> = settings
-                .mentionable_bots
-                .iter()
-                .filter(is_mentioned)
-                .map(u64::to_string)
-                .take(100)
-                .collect();
-            let mut body = json!({"content": content, "allowed_mentions": {"parse": [], "users": users, "replied_user": false}});
-            if let Some(reference) = reference {
-                body["message_reference"] = reference;
-            }
-            discord
-                .send(Method::POST, &["messages"], &[], Some(body))
-                .await
-                .map(redacted)
+            let request = client.request(Method::POST, &["messages"], &[]);
+            let body = new_message(&content, reference, bots);
+            client.send(request.json(&body)).await?
         }
         Action::Retitle(name) => {
-            // The same route renames ordinary channels, and only Discord knows which this is.
-            let kind = discord.send(Method::GET, &[], &[], None).await?["type"].as_u64();
-            if !kind.is_some_and(|kind| THREAD_TYPES.contains(&kind)) {
-                return Err(Denied::forbidden(
-                    "only a thread can be retitled, and this channel is not one",
-                ));
-            }
-            discord
-                .send(Method::PATCH, &[], &[], Some(json!({"name": name})))
-                .await?;
-            Ok(Answer::Json(
-                json!({"id": channel.to_string(), "type": kind, "name": Text::masked(&name, scrubber).into_string()}),
-            ))
+            let kind = retitle(&client, &name).await?;
+            let name = Text::masked(&name, scrubber).into_string();
+            let thread = json!({"id": channel.to_string(), "type": kind, "name": name});
+            return Ok(Answer::Json(thread));
         }
         Action::React { message, emoji } => {
-            discord
-                .send(
-                    Method::PUT,
-                    &["messages", &message.to_string(), "reactions", &emoji, "@me"],
-                    &[],
-                    None,
-                )
-                .await?;
-            Ok(Answer::Nothing)
+            let path = ["messages", &message.to_string(), "reactions", &emoji, "@me"];
+            let request = client.request(Method::PUT, &path, &[]);
+            client.send(request.header("content-length", 0)).await?;
+            return Ok(Answer::Nothing);
         }
-    }
+    };
+    let redactor = Redactor::new(access.settings.signing_secret(), bots, scrubber, &messages);
+    Ok(Answer::Json(redactor.messages(&messages)))
 }
 
-struct Channel<'a> {
-    holder: &'a Holder<'a>,
-    settings: &'a config::DiscordSettings,
-    id: u64,
-    operation: &'static str,
+/// Of all that the text mentions, only the allowed bots are pinged.
+fn new_message(content: &str, reference: Option<Value>, bots: &[u64]) -> Value {
+    let is_mentioned = |bot: &&u64| {
+        content.contains(&format!("<@{bot}>")) || content.contains(&format!("<@!{bot}>"))
+    };
+    let mentioned = bots.iter().filter(is_mentioned).take(MOST_MENTIONS);
+    let users: Vec<_> = mentioned.map(u64::to_string).collect();
+    let mut body = json!({
+        "content": content,
+        "allowed_mentions": {"parse": [], "users": users, "replied_user": false},
+    });
+    if let Some(reference) = reference {
+        body["message_reference"] = reference;
+    }
+    body
 }
 
-impl Channel<'_> {
-    async fn send(
-        &self,
-        method: Method,
-        path: &[&str],
-        query: &[(&str, u64)],
-        body: Option<Value>,
-    ) -> Result<Value, Denied> {
-        self.holder
-            .setup
-            .limits
-            .admit_to_discord(Some((self.operation, self.id)))?;
-        let mut url = self.settings.url.clone();
-        if let Ok(mut steps) = url.path_segments_mut() {
-            steps
-                .pop_if_empty()
-                .extend(["channels", &self.id.to_string()])
-                .extend(path);
-        }
-        for (name, value) in query {
-            url.query_pairs_mut().append_pair(name, &value.to_string());
-        }
-        let mut request = web::request(method.clone(), &url).header(USER_AGENT, AGENT);
-        request = request.header(
-            AUTHORIZATION,
-            format!("Bot {}", self.settings.token.expose()),
-        );
-        let request = match body {
-            Some(body) => request.json(&body),
-            None if method == Method::PUT => request.header(hyper::header::CONTENT_LENGTH, 0),
-            None => request,
-        };
-        let sent = web::send(request, Duration::from_secs(10)).await;
-        self.read(&sent.map_err(|error| {
-            Denied::new(
-                StatusCode::BAD_GATEWAY,
-                format!("Discord cannot be reached: {error:#}"),
-            )
-        })?)
-    }
-
-    fn read(&self, response: &Response<Bytes>) -> Result<Value, Denied> {
-        let body: Option<Value> = serde_json::from_slice(response.body()).ok();
-        let failed = |reason: String| Err(Denied::new(StatusCode::BAD_GATEWAY, reason));
-        match (response.status(), body) {
-            (StatusCode::NO_CONTENT, _) => Ok(Value::Null),
-            (status, Some(body)) if status.is_success() => Ok(body),
-            (StatusCode::TOO_MANY_REQUESTS, body) => {
-                let body = body.unwrap_or_default();
-                let header = || {
-                    response
-                        .headers()
-                        .get(RETRY_AFTER)?
-                        .to_str()
-                        .ok()?
-                        .parse()
-                        .ok()
-                };
-                let seconds = body["retry_after"].as_f64().or_else(header).unwrap_or(1.0);
-                let wait =
-                    Duration::try_from_secs_f64(seconds.min(LONGEST_WAIT)).unwrap_or_default();
-                self.holder.setup.limits.hold_back(
-                    (body["global"] != true).then_some((self.operation, self.id)),
-                    wait,
-                );
-                Err(Denied::wait(wait, "Discord has asked for a wait"))
-            }
-            // Passed on as it is, a 401 would look like a fault of the agent's own token.
-            (StatusCode::UNAUTHORIZED, _) => {
-                failed("Discord rejects the bot's token (broker.discord.token)".into())
-            }
-            (status, body) if status.is_client_error() => {
-                let code = body.and_then(|body| body["code"].as_u64()).unwrap_or(0);
-                Err(Denied {
-                    code,
-                    ..Denied::new(
-                        status,
-                        format!("Discord answered {status}, with error code {code}"),
-                    )
-                })
-            }
-            (status, _) => failed(format!("Discord answered {status} with nothing usable")),
-        }
-    }
+/// Returns the thread's type.
+async fn retitle(client: &ChannelClient<'_>, name: &str) -> Result<u64, Denied> {
+    // The same route renames ordinary channels, and only Discord knows which this is.
+    let channel = client.send(client.request(Method::GET, &[], &[])).await?;
+    let kind = channel["type"].as_u64();
+    let kind = kind.filter(|kind| THREAD_TYPES.contains(kind));
+    let kind = kind.ok_or(Denied::forbidden(
+        "only a thread can be retitled, and this channel is not one",
+    ))?;
+    let request = client.request(Method::PATCH, &[], &[]);
+    client.send(request.json(&json!({"name": name}))).await?;
+    Ok(kind)
 }

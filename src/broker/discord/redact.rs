@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 use regex::{Captures, Match, Regex};
 use serde_json::{Value, json};
 
+use super::action::FORWARD;
+use super::text;
 use crate::context::pii::is_unspaced;
 use crate::context::segment::Text;
 use crate::context::token::{pseudonym, snowflake};
@@ -59,7 +61,11 @@ impl<'a> Redactor<'a> {
         let mut message = self.own_fields(found);
         let (reference, quoted) = (&found["message_reference"], &found["referenced_message"]);
         if reference.is_object() {
-            message["message_reference"] = json!({"message_id": id(&reference["message_id"]), "channel_id": id(&reference["channel_id"])});
+            message["message_reference"] = json!({
+                "type": u8::from(reference["type"] == FORWARD),
+                "message_id": id(&reference["message_id"]),
+                "channel_id": id(&reference["channel_id"]),
+            });
         }
         if quoted.is_object() && quoted["channel_id"] == found["channel_id"] {
             message["referenced_message"] = self.own_fields(quoted);
@@ -88,7 +94,7 @@ impl<'a> Redactor<'a> {
                 "username": pseudonym(self.secret, author),
                 "bot": found["author"]["bot"] == true,
             },
-            "content": self.text(found["content"].as_str().unwrap_or_default()),
+            "content": self.text(&text::of(found)),
             "attachments": attachments.collect::<Vec<_>>(),
         })
     }
@@ -149,19 +155,17 @@ fn collect_people(value: &Value, people: &mut HashMap<String, String>) {
     if let (Some(id), Some(username)) = (user["id"].as_str(), user["username"].as_str())
         && (is_relayed || user["bot"] != true)
     {
-        let shown = [
-            user["global_name"].as_str(),
-            user["member"]["nick"].as_str(),
-            is_relayed.then_some(username),
-        ];
+        let shown = [user["global_name"].as_str(), is_relayed.then_some(username)];
         let words = shown
             .into_iter()
             .flatten()
             .flat_map(|name| name.split(|letter: char| !letter.is_alphanumeric()));
-        let names = words.chain([username, id]).map(str::to_lowercase);
-        let names =
-            names.filter(|name| name.chars().count() >= 2 && !PLAIN_WORDS.contains(&name.as_str()));
+        let names = words.chain([username, id]).filter_map(maskable);
         people.extend(names.map(|name| (name, id.to_owned())));
+    }
+    // These have no id, so each name stands for itself.
+    for name in text::embed_authors(value).filter_map(maskable) {
+        people.entry(name.clone()).or_insert(name);
     }
     match value {
         Value::Array(items) => items.iter().for_each(|item| collect_people(item, people)),
@@ -170,4 +174,10 @@ fn collect_people(value: &Value, people: &mut HashMap<String, String>) {
             .for_each(|field| collect_people(field, people)),
         _ => {}
     }
+}
+
+/// The name in lower case, unless it is too short or too common to be replaced.
+fn maskable(name: &str) -> Option<String> {
+    let name = name.to_lowercase();
+    (name.chars().count() >= 2 && !PLAIN_WORDS.contains(&name.as_str())).then_some(name)
 }

@@ -1,0 +1,64 @@
+//! What an operation gives back: an answer, or the reason why there is none.
+
+use std::time::Duration;
+
+use hyper::StatusCode;
+use serde_json::{Value, json};
+
+pub enum Answer {
+    Text(String),
+    Json(Value),
+    Nothing,
+}
+
+impl Answer {
+    pub fn status(&self) -> StatusCode {
+        match self {
+            Self::Text(_) | Self::Json(_) => StatusCode::OK,
+            Self::Nothing => StatusCode::NO_CONTENT,
+        }
+    }
+}
+
+/// A refusal, with a reason that the agent can act on. It never repeats what was sent.
+#[derive(Debug)]
+pub struct Denied {
+    pub status: StatusCode,
+    pub reason: String,
+    /// Discord's own error code, where the refusal is Discord's.
+    pub code: u64,
+    pub retry_after: Option<Duration>,
+}
+
+impl Denied {
+    pub fn new(status: StatusCode, reason: impl Into<String>) -> Self {
+        Self {
+            status,
+            reason: reason.into(),
+            code: 0,
+            retry_after: None,
+        }
+    }
+
+    pub fn forbidden(reason: impl Into<String>) -> Self {
+        Self::new(StatusCode::FORBIDDEN, reason)
+    }
+
+    pub fn wait(retry_after: Duration, reason: &str) -> Self {
+        Self {
+            retry_after: Some(retry_after),
+            ..Self::new(StatusCode::TOO_MANY_REQUESTS, reason)
+        }
+    }
+
+    /// In Discord's shape, which scripts written for it already read.
+    pub fn to_json(&self) -> Value {
+        let message = format!("context-proxy: {}", self.reason);
+        let mut body = json!({"message": message, "code": self.code});
+        if let Some(wait) = self.retry_after {
+            body["retry_after"] = wait.as_secs_f64().into();
+            body["global"] = false.into();
+        }
+        body
+    }
+}
