@@ -142,11 +142,15 @@ impl<'a> Node<'a> {
 
     /// Edits that take every member named `name` out of an object, with its comma.
     pub fn without(self, name: &str) -> Vec<Edit> {
+        self.without_any(|key| key == name)
+    }
+
+    pub fn without_any(self, is_unwanted: impl Fn(&str) -> bool) -> Vec<Edit> {
         let mut edits = Vec::new();
         let mut members = self.members().peekable();
         let (mut kept_one, mut previous_end) = (false, self.start);
         while let Some((key, value)) = members.next() {
-            if !key.is(name) {
+            if !is_unwanted(&key.text().unwrap_or_default()) {
                 kept_one = true;
             } else if kept_one {
                 edits.push(Edit::remove(previous_end..value.end));

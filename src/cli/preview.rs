@@ -13,6 +13,7 @@ use crate::context::block::{AccountId, Medium};
 use crate::context::tier::{Condition, Standing};
 use crate::context::{BlockRules, Derived};
 use crate::enrich::{Enricher, Question};
+use crate::protocol::caller::Caller;
 use crate::scrub::hide;
 use crate::telemetry::RunReport;
 use crate::workers::Admission;
@@ -59,7 +60,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 
     let medium = options.medium.unwrap_or(config.requests.socket_medium);
     let question = Question::new(
-        Ok(options.account),
+        Ok(Caller::Known(options.account)),
         medium,
         options.agent.trim().to_lowercase(),
     );

@@ -51,12 +51,12 @@ pub fn read(mut table: Table<'_>) -> Option<BrokerSettings> {
     if !table.is_written() {
         return None;
     }
-    let secret = |text: &str| match text.len() {
-        32.. => Ok(Secret::new(text.to_owned())),
-        _ => Err("must be 32 bytes or more; `openssl rand -hex 32` makes one".to_owned()),
-    };
-    let signing = table.require("secret").text("secret", secret);
-    let others = table.list("other_secrets", secret).unwrap_or_default();
+    let signing = table
+        .require("secret")
+        .text("secret", values::signing_secret);
+    let others = table
+        .list("other_secrets", values::signing_secret)
+        .unwrap_or_default();
     let scopes = table
         .list("scopes", one_of(&Scope::ALL))
         .unwrap_or(vec![Scope::Me, Scope::Segments]);

@@ -2,6 +2,7 @@
 
 mod block;
 mod broker;
+mod caller;
 mod fields;
 mod outline;
 mod reader;
@@ -29,6 +30,7 @@ use crate::context::BlockRules;
 use crate::context::block::AccountId;
 use crate::protocol;
 pub use broker::{BrokerSettings, DiscordSettings};
+pub use caller::{JwtKeys, JwtSettings, ResolveBy, ResolveSettings};
 pub use outline::Outline;
 use reader::{File, Table};
 pub use segments::{Deliver, Segment, Source};
@@ -44,6 +46,8 @@ pub struct Config {
     pub gateway: GatewaySettings,
     pub database: DatabaseSettings,
     pub requests: protocol::RequestRules,
+    pub jwt: Option<JwtSettings>,
+    pub resolve: Option<ResolveSettings>,
     pub on_unknown: Fallback,
     pub on_lookup_failure: Fallback,
     pub block: Arc<BlockRules>,

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
+use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -187,6 +188,44 @@ impl<'a> Table<'a> {
         };
         let parse = |item| self.convert(key, item, |item| parse(&Self::string(self.file, item)?));
         Some(items.iter().filter_map(parse).collect())
+    }
+
+    /// A list, which may be written as its only item.
+    pub fn one_or_list<T>(
+        &mut self,
+        key: &'static str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Option<Vec<T>> {
+        if self
+            .peek(key)
+            .is_some_and(|value| value.get_ref().is_array())
+        {
+            return self.list(key, parse);
+        }
+        self.text(key, parse).map(|item| vec![item])
+    }
+
+    /// A table of HTTP headers. Their values are never printed.
+    pub fn headers(&mut self, key: &'static str) -> HeaderMap {
+        let file = self.file;
+        let headers = self.value(key, |value| {
+            let entries = value
+                .as_table()
+                .ok_or("must be a table, as in { authorization = \"…\" }")?;
+            let mut headers = HeaderMap::new();
+            for (name, value) in entries {
+                let name = HeaderName::from_str(name.get_ref())
+                    .map_err(|_| "has a key that is not a header's name")?;
+                let text = Self::string(file, value.get_ref())
+                    .map_err(|fault| format!("{name} {fault}"))?;
+                let mut value = HeaderValue::from_str(&text)
+                    .map_err(|_| format!("{name} must be one line of text"))?;
+                value.set_sensitive(true);
+                headers.insert(name, value);
+            }
+            Ok(headers)
+        });
+        headers.unwrap_or_default()
     }
 
     pub fn flag(&mut self, key: &'static str) -> Option<bool> {

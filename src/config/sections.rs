@@ -9,14 +9,13 @@ use tracing::level_filters::LevelFilter;
 use super::reader::{Table, filled, one_of};
 use super::{
     Config, DatabaseSettings, Fallback, GatewaySettings, Limits, SafeSettings, TelemetrySettings,
-    TlsSettings, broker, segments, values,
+    TlsSettings, broker, caller, segments, values,
 };
 use crate::context::block::Medium;
 use crate::protocol;
-use crate::protocol::caller;
+use crate::protocol::caller::CallerRules;
 use crate::protocol::commands::{Commands, Extra};
 use crate::protocol::methods::{self, Kind};
-use crate::protocol::session_key::SessionKeyPattern;
 use crate::scrub::Scrubber;
 
 const FALLBACKS: [(&str, Fallback); 3] = [
@@ -43,9 +42,10 @@ pub fn read(mut root: Table<'_>) -> Option<Config> {
     let gateway = gateway(&mut gateway_table);
     let database = database(root.table("database"));
     let commands = commands(root.table("commands"));
+    let jwt = caller::jwt(caller.table("jwt"));
     let requests = requests(
         &mut gateway_table,
-        &mut caller,
+        caller::rules(&mut caller, jwt.as_ref()),
         &mut block,
         &mut limits_table,
         commands,
@@ -92,6 +92,8 @@ pub fn read(mut root: Table<'_>) -> Option<Config> {
         admin_listen,
         enrich,
         hide,
+        jwt,
+        resolve: caller::resolve(caller.table("resolve")),
         on_unknown,
         on_lookup_failure,
         tls: tls(root.table("tls")),
@@ -175,7 +177,7 @@ fn database(mut table: Table<'_>) -> Option<DatabaseSettings> {
 
 fn requests(
     gateway: &mut Table<'_>,
-    caller: &mut Table<'_>,
+    caller: CallerRules,
     block: &mut Table<'_>,
     limits: &mut Table<'_>,
     commands: Option<Commands>,
@@ -190,12 +192,7 @@ fn requests(
         }
     });
     Some(protocol::RequestRules {
-        caller: caller::CallerRules {
-            header: caller
-                .text("header", values::header_name)
-                .unwrap_or("x-litellm-end-user-id".into()),
-            session_key: caller.text("session_key", SessionKeyPattern::new),
-        },
+        caller,
         verbatim_methods: verbatim.unwrap_or(methods::VERBATIM.map(String::from).into()),
         remove_outbound_headers: gateway
             .text(

@@ -58,6 +58,13 @@ pub fn header_name(text: &str) -> Result<String, String> {
     parsed::<HeaderName>("an HTTP header's name")(text).map(|name| name.to_string())
 }
 
+pub fn signing_secret(text: &str) -> Result<Secret<String>, String> {
+    match text.len() {
+        32.. => Ok(Secret(text.to_owned())),
+        _ => Err("must be 32 bytes or more; `openssl rand -hex 32` makes one".to_owned()),
+    }
+}
+
 pub fn web_url(text: &str) -> Result<Url, String> {
     let url = Url::parse(text)
         .ok()

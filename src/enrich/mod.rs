@@ -14,12 +14,14 @@ use std::sync::Arc;
 
 use chrono::Utc;
 
-use crate::config::Config;
+use crate::config::{Config, Fallback};
 use crate::context::block::{AccountId, Block, Medium};
 use crate::protocol::Conversation;
+use crate::protocol::caller::Caller;
 use crate::protocol::refusal::Refusal;
 use crate::sources::Sources;
 use crate::sources::database::Failure;
+use crate::sources::jwt::JwtVerifier;
 use crate::telemetry::{Outcome, RunReport, Telemetry};
 use crate::workers::Admission;
 use identify::Identity;
@@ -28,7 +30,9 @@ pub use safe::SafeOwners;
 
 /// What a door knows about a run.
 pub struct Question {
-    pub caller: Result<AccountId, Refusal>,
+    pub caller: Result<Caller, Refusal>,
+    /// In place of `caller.on_unknown`.
+    pub on_unknown: Option<Fallback>,
     pub admission: Admission,
     pub medium: Medium,
     pub agent: String,
@@ -42,9 +46,10 @@ pub struct Question {
 
 impl Question {
     /// A run outside any conversation, from a door that has admitted its caller.
-    pub fn new(caller: Result<AccountId, Refusal>, medium: Medium, agent: String) -> Self {
+    pub fn new(caller: Result<Caller, Refusal>, medium: Medium, agent: String) -> Self {
         Self {
             caller,
+            on_unknown: None,
             admission: Admission::Admitted,
             medium,
             agent,
@@ -68,6 +73,7 @@ pub struct Context {
 pub struct Enricher {
     config: Arc<Config>,
     sources: Sources,
+    jwt: Option<JwtVerifier>,
     /// Where the broker really listens, which `broker.listen` does not say if its port is 0.
     broker_address: Option<SocketAddr>,
     // These outlast a reload.
@@ -80,6 +86,7 @@ impl Enricher {
     pub fn new(config: Arc<Config>, telemetry: Arc<Telemetry>) -> anyhow::Result<Self> {
         Ok(Self {
             sources: Sources::new(&config)?,
+            jwt: JwtVerifier::configured(&config, None)?,
             config,
             broker_address: None,
             memory: Arc::default(),
@@ -99,6 +106,7 @@ impl Enricher {
     pub fn reloaded(&self, config: Arc<Config>) -> anyhow::Result<Self> {
         Ok(Self {
             sources: Sources::new(&config)?,
+            jwt: JwtVerifier::configured(&config, self.jwt())?,
             config,
             broker_address: self.broker_address,
             memory: self.memory.clone(),
@@ -109,6 +117,10 @@ impl Enricher {
 
     pub fn sources(&self) -> &Sources {
         &self.sources
+    }
+
+    pub fn jwt(&self) -> Option<&JwtVerifier> {
+        self.jwt.as_ref()
     }
 
     pub fn memory(&self) -> &Arc<Memory> {

@@ -4,6 +4,7 @@
 
 pub mod caller;
 pub mod commands;
+pub mod headers;
 pub mod methods;
 pub mod openai;
 pub mod refusal;
@@ -14,10 +15,11 @@ pub mod socket;
 
 use std::borrow::Cow;
 
-use crate::context::block::{AccountId, Medium};
+use crate::context::block::Medium;
 use crate::json::{self, Edit, Node};
 use crate::scrub::{ScrubError, Scrubber};
-use caller::Headers;
+use caller::Caller;
+use headers::Headers;
 use refusal::Refusal;
 use slot::Slot;
 
@@ -52,7 +54,7 @@ pub struct Request {
 pub struct Turn {
     pub method: &'static str,
     pub slot: Slot,
-    pub caller: Result<AccountId, Refusal>,
+    pub caller: Result<Caller, Refusal>,
     pub medium: Medium,
     pub agent: String,
     pub conversation: Option<Conversation>,
@@ -96,9 +98,9 @@ impl RequestRules {
 
     fn outbound_header_edits(&self, holder: Node<'_>) -> Vec<Edit> {
         if self.remove_outbound_headers {
-            holder.without(caller::OUTBOUND_HEADERS)
+            holder.without(headers::OUTBOUND_HEADERS)
         } else {
-            Vec::new()
+            self.caller.token_removals(holder)
         }
     }
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::caller::{Headers, OUTBOUND_HEADERS};
+use super::headers::{Headers, OUTBOUND_HEADERS};
 use super::refusal::Refusal;
 use super::slot::Slot;
 use super::{Conversation, Request, RequestRules, Turn, agent_name};
@@ -146,8 +146,9 @@ pub fn read(
     let Some(endpoint) = endpoint else {
         return Ok(request);
     };
-    request.turn = endpoint.slot(body)?.map(|slot| {
-        let [outbound, channel, model] = body.pick([OUTBOUND_HEADERS, "channel", "model"]);
+    if let Some(slot) = endpoint.slot(body)? {
+        let [outbound, channel, model, user] =
+            body.pick([OUTBOUND_HEADERS, "channel", "model", "user"]);
         let session_key = headers.get("x-openclaw-session-key");
         let channel = channel
             .and_then(Node::text)
@@ -159,11 +160,11 @@ pub fn read(
         let agent = headers
             .get("x-openclaw-agent-id")
             .or(in_model.filter(|agent| *agent != "default"));
-        let all_headers = headers.behind(outbound);
-        Turn {
+        let all_headers = rules.caller.headers(headers, outbound)?;
+        request.turn = Some(Turn {
             method: endpoint.path,
             slot,
-            caller: rules.caller.identify(&all_headers, session_key),
+            caller: rules.caller.read(&all_headers, session_key, user),
             medium: channel
                 .as_deref()
                 .and_then(Medium::named)
@@ -172,7 +173,7 @@ pub fn read(
             conversation: session_key.and_then(Conversation::new),
             idempotency_key: headers.get("idempotency-key").map(str::to_owned),
             headers: all_headers,
-        }
-    });
+        });
+    }
     Ok(request)
 }

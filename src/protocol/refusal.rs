@@ -23,16 +23,25 @@ pub enum Refusal {
     Compressed,
     #[error("the first request on a socket must be `connect`")]
     NotConnected,
-    #[error("the request names no account; send the {header} header")]
-    NoAccount { header: String },
+    #[error("the request names no account; send {expected}")]
+    NoAccount { expected: String },
+    #[error("the caller's token is refused: {0}")]
+    BadToken(&'static str),
     #[error(
         "the account id is malformed; it takes up to 128 letters, digits and `-_.:|`, and is never a wallet"
     )]
     MalformedAccount,
-    #[error("the request names two different accounts in its headers or session key")]
+    #[error(
+        "the request names two different accounts in its headers, token, `user` or session key"
+    )]
     ConflictingAccounts,
     #[error("unknown account")]
     UnknownAccount,
+    #[error(
+        "unknown account; its id came from a session key, which the gateway lower-cases. If ids have capitals, \
+         send a header too, or see \"Session keys\" in docs/callers.md"
+    )]
+    UnknownInLowerCase,
     #[error("the account look-up failed: {0}")]
     LookupFailed(String),
     #[error("the required segment `{0}` could not be read")]
@@ -59,7 +68,8 @@ impl Refusal {
             Self::NoAccount { .. } => ("no_account", 400),
             Self::MalformedAccount => ("malformed_account", 400),
             Self::ConflictingAccounts => ("conflicting_accounts", 400),
-            Self::UnknownAccount => ("unknown_account", 400),
+            Self::UnknownAccount | Self::UnknownInLowerCase => ("unknown_account", 400),
+            Self::BadToken(_) => ("bad_token", 401),
             Self::LookupFailed(_) => ("lookup_failed", 503),
             Self::SegmentFailed(_) => ("segment_failed", 503),
             Self::Busy => ("too_many_connections", 503),

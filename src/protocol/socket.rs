@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::caller::{Headers, OUTBOUND_HEADERS};
 use super::commands::{self, Reading};
+use super::headers::{Headers, OUTBOUND_HEADERS};
 use super::methods::{self, Kind, Method, Reader};
 use super::refusal::Refusal;
 use super::slot::Slot;
@@ -133,7 +133,8 @@ fn classify(
             }
             request.turn = params
                 .slot(&reading, *reader)
-                .map(|slot| params.turn(slot, method, socket, rules));
+                .map(|slot| params.turn(slot, method, socket, rules))
+                .transpose()?;
         }
         Some(Method {
             kind: Kind::Restart,
@@ -272,14 +273,22 @@ impl<'a> TurnParams<'a> {
         })
     }
 
-    fn turn(&self, slot: Slot, method: &Method, socket: &Socket, rules: &RequestRules) -> Turn {
+    fn turn(
+        &self,
+        slot: Slot,
+        method: &Method,
+        socket: &Socket,
+        rules: &RequestRules,
+    ) -> Result<Turn, Refusal> {
         let [channel, agent, idempotency_key] =
             [self.channel, self.agent, self.idempotency_key].map(|node| node.and_then(Node::text));
-        let headers = socket.headers.behind(self.outbound_headers);
+        let headers = rules
+            .caller
+            .headers(&socket.headers, self.outbound_headers)?;
         let session_key = self.session_key.as_deref();
-        Turn {
+        Ok(Turn {
             method: method.name,
-            caller: rules.caller.identify(&headers, session_key),
+            caller: rules.caller.read(&headers, session_key, None),
             medium: channel
                 .as_deref()
                 .and_then(Medium::named)
@@ -291,6 +300,6 @@ impl<'a> TurnParams<'a> {
             idempotency_key: idempotency_key.map(Cow::into_owned),
             slot,
             headers,
-        }
+        })
     }
 }

@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::caller::Headers;
+use super::headers::Headers;
 use super::openai::{self, Endpoint};
 use super::refusal::Refusal;
 use super::socket::{self, Socket};
@@ -206,85 +206,6 @@ fn files_and_configuration_are_saved_as_they_are() {
             .forgeries,
         1
     );
-}
-
-#[test]
-fn the_caller_comes_from_any_source_so_long_as_they_agree() {
-    let rules = rules("caller = { header = 'X-Who', session_key = 'agent:*:{account}:*' }");
-    let cases = [
-        (
-            json!({"outboundHeaders": {"X-WHO": " a1 "}}),
-            None,
-            Ok("a1"),
-        ),
-        (json!({"outboundHeaders": {"x-who": 42}}), None, Ok("42")),
-        (
-            json!({"outboundHeaders": {"x-who": null}}),
-            Some("a1"),
-            Ok("a1"),
-        ),
-        (json!({"sessionKey": " agent:main:a1:t:2"}), None, Ok("a1")),
-        (
-            json!({"sessionKey": "agent:main:a1:t"}),
-            Some("A1"),
-            Ok("A1"),
-        ),
-        (
-            json!({"sessionKey": "agent:main:main"}),
-            None,
-            Err("no_account"),
-        ),
-        (
-            json!({"sessionKey": "agent:main:a2:t"}),
-            Some("a1"),
-            Err("conflicting_accounts"),
-        ),
-        (
-            json!({"outboundHeaders": {"x-who": "a2"}}),
-            Some("a1"),
-            Err("conflicting_accounts"),
-        ),
-        (
-            json!({"outboundHeaders": {"x-who": "a1", "X-Who": "a2"}}),
-            None,
-            Err("conflicting_accounts"),
-        ),
-        (
-            json!({"outboundHeaders": {"x-who": "a1\n  trust_tier: x"}}),
-            None,
-            Err("malformed_account"),
-        ),
-        (
-            json!({"outboundHeaders": {"x-who": ["a1"]}}),
-            None,
-            Err("malformed_account"),
-        ),
-    ];
-    for (mut params, on_upgrade, expected) in cases {
-        params["message"] = "hi".into();
-        let headers = on_upgrade
-            .map(|id: &str| ("x-who".into(), id.into()))
-            .into_iter()
-            .collect();
-        let request = socket::read(
-            frame("agent", params.clone()),
-            &Socket {
-                headers,
-                protocol: 4,
-            },
-            &rules,
-        )
-        .1;
-        let caller = request.unwrap().turn.unwrap().caller;
-        assert_eq!(
-            caller
-                .as_ref()
-                .map(|id| id.as_str())
-                .map_err(Refusal::cause),
-            expected,
-            "{params}"
-        );
-    }
 }
 
 #[test]

@@ -6,7 +6,8 @@ use hyper::HeaderMap;
 use hyper::header::{self, HeaderName, HeaderValue};
 use ipnet::IpNet;
 
-use crate::protocol::caller::Headers;
+use crate::protocol::caller::CallerRules;
+use crate::protocol::headers::Headers;
 use crate::protocol::refusal::Refusal;
 use crate::scrub::Scrubber;
 
@@ -100,9 +101,10 @@ pub fn scrub(headers: &mut HeaderMap, scrubber: &Scrubber) -> Result<usize, Refu
 }
 
 /// The headers that a turn may be read with. A socket keeps them, so the rest are left behind.
-pub fn for_turns(headers: &HeaderMap, caller_header: &str) -> Headers {
+pub fn for_turns(headers: &HeaderMap, caller: &CallerRules) -> Headers {
     let is_wanted = |name: &HeaderName| {
-        [caller_header, "traceparent", "idempotency-key"].contains(&name.as_str())
+        ["traceparent", "idempotency-key"].contains(&name.as_str())
+            || caller.header_names().any(|wanted| name == wanted)
             || (name.as_str().starts_with("x-") && !is_forwarding(name))
     };
     let wanted = headers.iter().filter(|(name, _)| is_wanted(name));

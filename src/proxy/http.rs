@@ -115,7 +115,7 @@ async fn send_with_body(
         payload: bytes,
         format: Format::Body {
             endpoint,
-            headers: headers::for_turns(&head.headers, &setup.config.requests.caller.header),
+            headers: headers::for_turns(&head.headers, &setup.config.requests.caller),
             claims_json: headers::words(&head.headers, CONTENT_TYPE).any(|kind| is_json(&kind)),
         },
         admission: Admission::Admitted,
@@ -159,9 +159,13 @@ async fn send_whole(
 
 pub async fn send(
     setup: &ProxySetup,
-    head: Parts,
+    mut head: Parts,
     body: Body,
 ) -> Result<Response<Incoming>, Refusal> {
+    // A caller's JWT may be a credential for the app, and is for the proxy alone.
+    if let Some(name) = &setup.config.requests.caller.token_header {
+        head.headers.remove(name);
+    }
     let is_attributed = head.headers.keys().any(headers::is_forwarding);
     let sent = setup
         .gateway

@@ -7,17 +7,13 @@ use tokio::time::Instant;
 use super::ProxySetup;
 use crate::enrich::{Context, Delivery, Memory, Question};
 use crate::json;
-use crate::protocol::caller::Headers;
+use crate::protocol::headers::{CHANNEL_HEADER, Headers, REPLY_HEADER};
 use crate::protocol::openai::{self, Endpoint};
 use crate::protocol::refusal::Refusal;
 use crate::protocol::socket::{self, Call, Socket};
 use crate::protocol::{Conversation, Request, RequestRules, Turn};
 use crate::telemetry::{RunReport, Telemetry};
 use crate::workers::{Admission, Lane};
-
-/// In `outboundHeaders` or HTTP headers: the run's own channel, and the message that it replies to.
-const CHANNEL_HEADER: &str = "x-context-channel-id";
-const REPLY_HEADER: &str = "x-context-reply-to";
 
 /// A client's message, as it came.
 pub struct Inbound {

@@ -40,8 +40,8 @@ pub async fn relay(
                     None => resolved_path == listed,
                 }
             });
-    let turn_headers = (!is_opaque)
-        .then(|| headers::for_turns(&head.headers, &setup.config.requests.caller.header));
+    let turn_headers =
+        (!is_opaque).then(|| headers::for_turns(&head.headers, &setup.config.requests.caller));
 
     // An extension could compress frames past the scrubber.
     head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);

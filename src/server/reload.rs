@@ -10,6 +10,7 @@ use crate::config::{Config, Source};
 use crate::enrich::Enricher;
 use crate::proxy::ProxySetup;
 use crate::sources::database::Failure;
+use crate::sources::jwt::JwtVerifier;
 use crate::tls;
 
 /// Fails on what only a change of configuration can mend, and on what would break a `working` setup.
@@ -51,6 +52,7 @@ pub(super) async fn inspect(
         }
         tracing::error!(error = %failure, "look-ups will fail until this is mended");
     }
+    inspect_callers(enricher, working.map(|working| &*working.enricher)).await?;
     // A URL cannot be tried without making up an account, which is left to `check`.
     for segment in config
         .segments
@@ -72,6 +74,38 @@ pub(super) async fn inspect(
             segment = segment.name,
             error,
             "a segment cannot be read yet"
+        );
+    }
+    Ok(())
+}
+
+async fn inspect_callers(enricher: &Enricher, working: Option<&Enricher>) -> anyhow::Result<()> {
+    if let Some(resolver) = &enricher.sources().resolver
+        && let Err(failure) = resolver.inspect().await
+    {
+        ensure!(
+            !matches!(failure, Failure::Shape(_)) && !failure.is_about_syntax(),
+            "caller.resolve.query: {failure}"
+        );
+        if let Some(working) = working {
+            let was_failing = match &working.sources().resolver {
+                Some(previous) => previous.inspect().await.is_err(),
+                None => false,
+            };
+            ensure!(was_failing, "caller.resolve.query: {failure}");
+        }
+        tracing::error!(error = %failure, "caller.resolve will fail until this is mended");
+    }
+    if let Some(verifier) = enricher.jwt()
+        && let Err(error) = verifier.inspect().await
+    {
+        let error = format!("{error:#}");
+        let was_working =
+            working.is_some_and(|working| working.jwt().is_none_or(JwtVerifier::has_keys));
+        ensure!(!was_working, "caller.jwt.jwks: {error}");
+        tracing::error!(
+            error,
+            "tokens will be refused until caller.jwt.jwks has keys"
         );
     }
     Ok(())

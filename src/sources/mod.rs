@@ -3,6 +3,9 @@
 pub mod accounts;
 pub mod database;
 mod indexes;
+mod jwks;
+pub mod jwt;
+pub mod resolve;
 mod row_security;
 pub mod safe;
 pub mod segments;
@@ -12,10 +15,12 @@ use std::sync::Arc;
 use crate::config::Config;
 use accounts::Accounts;
 use database::Database;
+use resolve::Resolver;
 use segments::Segments;
 
 pub struct Sources {
     pub accounts: Accounts,
+    pub resolver: Option<Resolver>,
     pub segments: Segments,
 }
 
@@ -25,6 +30,10 @@ impl Sources {
         let database = Arc::new(Database::new(config.database.clone())?);
         Ok(Self {
             accounts: Accounts::new(database.clone(), config.block.clone()),
+            resolver: config
+                .resolve
+                .clone()
+                .map(|settings| Resolver::new(settings, database.clone())),
             segments: Segments::new(database, config.requests.scrubber.clone()),
         })
     }

@@ -10,6 +10,7 @@ mod support;
 
 mod quick {
     mod broker;
+    mod callers;
     mod cli;
     mod discord;
     mod http;

@@ -19,7 +19,7 @@ use futures_util::future::{BoxFuture, join};
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use super::IDLE_AFTER;
-use crate::protocol::caller::Headers;
+use crate::protocol::headers::Headers;
 use crate::protocol::socket::Socket;
 use crate::proxy::Proxy;
 use crate::websocket::Opcode;

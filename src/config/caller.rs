@@ -1,0 +1,157 @@
+//! Reads `[caller]`: where a request names its caller, and how that name becomes an account.
+
+use std::time::Duration;
+
+use hyper::HeaderMap;
+use url::Url;
+
+use super::reader::{Table, filled};
+use super::values::{self, Secret};
+use crate::protocol::caller::{CallerRules, ClaimSource};
+use crate::protocol::session_key::SessionKeyPattern;
+
+const DEFAULT_HEADER: &str = "x-litellm-end-user-id";
+
+#[derive(Clone, Debug)]
+pub struct JwtSettings {
+    pub header: String,
+    pub keys: JwtKeys,
+    pub issuer: Option<String>,
+    /// With none, a token that names an audience is refused.
+    pub audience: Option<String>,
+    pub claim: String,
+}
+
+#[derive(Clone, Debug)]
+pub enum JwtKeys {
+    Secret(Secret<String>),
+    Jwks { url: Secret<Url>, refresh: Duration },
+}
+
+#[derive(Clone, Debug)]
+pub struct ResolveSettings {
+    pub by: ResolveBy,
+    /// In lower case. `None` is all of them.
+    sources: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug)]
+pub enum ResolveBy {
+    Query(String),
+    Url {
+        /// Holds `{key}`, and may hold `{source}`.
+        template: Secret<String>,
+        headers: Secret<HeaderMap>,
+        timeout: Duration,
+    },
+}
+
+impl ResolveSettings {
+    pub fn covers(&self, source: &ClaimSource) -> bool {
+        let is_listed = |listed: &Vec<String>| listed.iter().any(|name| name == source.name());
+        self.sources.as_ref().is_none_or(is_listed)
+    }
+}
+
+pub fn rules(table: &mut Table<'_>, jwt: Option<&JwtSettings>) -> CallerRules {
+    let token_header = jwt.map(|jwt| jwt.header.clone());
+    let headers = match table.one_or_list("header", values::header_name) {
+        Some(headers) => headers,
+        // Beside a JWT, only a header that the operator has named is held against it.
+        None if jwt.is_some() => Vec::new(),
+        None => vec![DEFAULT_HEADER.to_owned()],
+    };
+    if headers
+        .iter()
+        .any(|name| Some(name) == token_header.as_ref())
+    {
+        table.fault("header", "must not list the header that carries the JWT");
+    }
+    CallerRules {
+        headers,
+        openai_user: table.flag("openai_user").unwrap_or(false),
+        session_key: table.text("session_key", SessionKeyPattern::new),
+        token_header,
+    }
+}
+
+pub fn jwt(mut table: Table<'_>) -> Option<JwtSettings> {
+    if !table.is_written() {
+        return None;
+    }
+    let header = table.text("header", values::header_name);
+    let issuer = table.text("issuer", filled);
+    let audience = table.text("audience", filled);
+    let claim = table.text("claim", filled);
+    Some(JwtSettings {
+        keys: jwt_keys(&mut table)?,
+        header: header.unwrap_or("x-user-token".into()),
+        issuer,
+        audience,
+        claim: claim.unwrap_or("sub".into()),
+    })
+}
+
+fn jwt_keys(table: &mut Table<'_>) -> Option<JwtKeys> {
+    if table.has("jwks") == table.has("secret") {
+        table.fault("jwks", "exactly one of `jwks` and `secret` is required");
+    }
+    if table.has("jwks") {
+        // A provider may sign for all of its customers with the same keys.
+        table.require("issuer");
+    } else if table.has("refresh") {
+        table.fault("refresh", "applies only to `jwks`");
+    }
+    let secret = table.text("secret", values::signing_secret);
+    let url = table.text("jwks", values::secret_url);
+    let refresh = table.duration("refresh");
+    let refresh = refresh.unwrap_or(Duration::from_secs(300));
+    let jwks = url.map(|url| JwtKeys::Jwks { url, refresh });
+    jwks.or(secret.map(JwtKeys::Secret))
+}
+
+pub fn resolve(mut table: Table<'_>) -> Option<ResolveSettings> {
+    if !table.is_written() {
+        return None;
+    }
+    if table.has("query") == table.has("url") {
+        table.fault("query", "exactly one of `query` and `url` is required");
+    }
+    for key in ["headers", "timeout"] {
+        if table.has(key) && !table.has("url") {
+            table.fault(key, "applies only to `url`");
+        }
+    }
+    let sources = table.list("sources", |name| filled(&name.to_lowercase()));
+    let query = table.text("query", resolving_query);
+    let headers = Secret::new(table.headers("headers"));
+    let timeout = table.duration("timeout").unwrap_or(Duration::from_secs(2));
+    let url = table
+        .text("url", resolving_url)
+        .map(|template| ResolveBy::Url {
+            template,
+            headers,
+            timeout,
+        });
+    let by = query.or(url)?;
+    Some(ResolveSettings { by, sources })
+}
+
+fn resolving_query(sql: &str) -> Result<ResolveBy, String> {
+    if !sql.contains("$1") {
+        return Err("must use $1, which stands for the key".into());
+    }
+    Ok(ResolveBy::Query(sql.to_owned()))
+}
+
+fn resolving_url(template: &str) -> Result<Secret<String>, String> {
+    let url = values::web_url(template)?;
+    let has_fixed_host = url.host_str().is_some_and(|host| !host.contains('{'));
+    let sent = template.split('#').next().unwrap_or_default();
+    if !has_fixed_host || !sent.contains("{key}") {
+        return Err(
+            "must have `{key}` in its path or query, and no placeholder in its host".into(),
+        );
+    }
+    Ok(Secret::new(template.to_owned()))
+}
