@@ -171,6 +171,7 @@ impl<'a> Node<'a> {
             loop {
                 let start = at;
                 at += 1;
+                crate::work::count(1);
                 match bytes.get(start)? {
                     b'{' | b'[' => return Some(Step::Open { key: key.take() }),
                     b'}' | b']' => return Some(Step::Close),

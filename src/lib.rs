@@ -29,6 +29,7 @@ mod pattern;
 mod protocol;
 mod scrub;
 mod websocket;
+mod work;
 
 #[cfg(any(test, feature = "fuzz"))]
 #[doc(hidden)]

@@ -97,6 +97,7 @@ pub fn splicing(source: &str) {
         }
     }
     let skimmed = json::skim(source);
+    crate::work::assert_linear(source.len(), 4, || skimmed.walk().count());
     assert!(
         skimmed.walk().count() + skimmed.members().count() + skimmed.items().count()
             <= 2 * source.len()
