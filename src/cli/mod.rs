@@ -125,13 +125,14 @@ pub fn main() -> ExitCode {
     // blocking pool. More threads would add hand-overs and no capacity that the gateway could use.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        .max_blocking_threads(16)
+        .max_blocking_threads(64)
         .build();
     let result = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
         let result = runtime.block_on(run(command));
         runtime.shutdown_background();
         result
     });
+    telemetry::flush_logs();
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

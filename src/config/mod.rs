@@ -119,9 +119,11 @@ pub struct SafeSettings {
 pub struct Limits {
     pub message_bytes: usize,
     pub connect_bytes: usize,
+    pub buffered_bytes: usize,
     pub segment_chars: usize,
     pub connections: usize,
     pub handshake: Duration,
+    pub upload: Duration,
     pub stall: Duration,
     pub drain: Duration,
 }

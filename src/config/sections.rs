@@ -252,6 +252,9 @@ fn limits(table: &mut Table<'_>) -> Limits {
         connect_bytes: table
             .number("connect_bytes", KIB, 16 * MIB)
             .unwrap_or(64 * KIB),
+        buffered_bytes: table
+            .number("buffered_bytes", MIB, usize::MAX / 2)
+            .unwrap_or(256 * MIB),
         segment_chars: table
             .number("segment_chars", 64, 1_000_000)
             .unwrap_or(20_000),
@@ -259,6 +262,8 @@ fn limits(table: &mut Table<'_>) -> Limits {
         handshake: table
             .duration("handshake")
             .unwrap_or(Duration::from_secs(15)),
+        // Enough for the largest message at 2 Mbit/s.
+        upload: table.duration("upload").unwrap_or(Duration::from_secs(120)),
         stall: table.duration("stall").unwrap_or(Duration::from_secs(120)),
         // A run lasts up to ten minutes.
         drain: table.duration("drain").unwrap_or(Duration::from_secs(610)),

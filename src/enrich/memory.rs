@@ -4,12 +4,13 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::num::NonZeroUsize;
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use chrono::{DateTime, TimeDelta, Utc};
 use lru::LruCache;
 
 use super::Question;
+use super::order::{Order, Position};
 use crate::config::{Deliver, Segment};
 use crate::context::block::AccountId;
 use crate::context::segment::Text;
@@ -58,11 +59,21 @@ pub struct Added {
     pub delivery: Option<Delivery>,
     /// The slots of the conversation that these segments fill.
     slots: Vec<u64>,
+    token: Option<RunToken>,
+}
+
+/// The segment with a run's broker token.
+#[derive(Clone)]
+pub struct RunToken {
+    pub segment: String,
+    /// From then on it has too little time left to give to a run.
+    pub renew_at: DateTime<Utc>,
 }
 
 impl Added {
     fn bytes(&self) -> usize {
-        const OVERHEAD: usize = 256;
+        // Room for a token too, which is added later.
+        const OVERHEAD: usize = 640;
         OVERHEAD + self.segments.iter().map(String::len).sum::<usize>()
     }
 }
@@ -96,27 +107,47 @@ struct State {
     runs: u64,
 }
 
-pub struct Memory(Mutex<State>);
+pub struct Memory {
+    state: Mutex<State>,
+    order: Arc<Order>,
+}
 
 impl Default for Memory {
     fn default() -> Self {
-        let (conversations, retries) = (LruCache::sparse(CONVERSATIONS), LruCache::unbounded());
-        Self(Mutex::new(State {
-            conversations,
-            retries,
+        let state = State {
+            conversations: LruCache::sparse(CONVERSATIONS),
+            retries: LruCache::unbounded(),
             retry_bytes: 0,
             runs: 0,
-        }))
+        };
+        Self {
+            state: Mutex::new(state),
+            order: Arc::default(),
+        }
     }
 }
 
 impl Memory {
+    pub fn line_up(&self, conversation: &Conversation) -> Position {
+        self.order.join(digest(conversation))
+    }
+
+    /// The token of an earlier attempt at the same run while it is still good, and else `fresh`.
+    pub fn token(&self, key: Option<RunKey>, fresh: RunToken, now: DateTime<Utc>) -> String {
+        let mut state = self.state();
+        let Some(attempt) = key.and_then(|key| state.retries.peek_mut(&key)) else {
+            return fresh.segment;
+        };
+        attempt.token.take_if(|token| now >= token.renew_at);
+        attempt.token.get_or_insert(fresh).segment.clone()
+    }
+
     /// What an earlier attempt at the same run was given.
     pub fn repeat(&self, key: RunKey, now: DateTime<Utc>) -> Option<Added> {
         self.state().repeat(key, now)
     }
 
-    /// Picks the offers that the conversation needs, in order, and puts `last` after them.
+    /// Picks the offers that the conversation needs, in order.
     pub fn choose(
         &self,
         question: &Question,
@@ -125,7 +156,6 @@ impl Memory {
             list: offers,
             mut budget,
         }: Offers<'_>,
-        last: Option<String>,
         now: DateTime<Utc>,
         count: impl Fn(&str, &'static str),
     ) -> Added {
@@ -197,12 +227,12 @@ impl Memory {
             slots.push(slot);
             segments.push(content.wrapped(segment, now));
         }
-        segments.extend(last);
         let added = Added {
             segments,
             injected_at: now,
             delivery,
             slots,
+            token: None,
         };
         if let Some(key) = key {
             state.keep_for_retry(key, added.clone());
@@ -235,7 +265,7 @@ impl Memory {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -5,6 +5,7 @@
 mod derive;
 mod identify;
 mod memory;
+mod order;
 mod safe;
 mod segments;
 mod token;
@@ -26,6 +27,7 @@ use crate::telemetry::{Outcome, RunReport, Telemetry};
 use crate::workers::Admission;
 use identify::Identity;
 pub use memory::{Delivery, Memory};
+pub use order::Position;
 pub use safe::SafeOwners;
 
 /// What a door knows about a run.
@@ -68,6 +70,8 @@ pub struct Context {
     pub parts: Vec<String>,
     /// To be settled once the gateway has taken or refused the run.
     pub delivery: Option<Delivery>,
+    /// To be kept until the run has been forwarded.
+    pub position: Option<Position>,
 }
 
 pub struct Enricher {
@@ -141,6 +145,7 @@ impl Enricher {
         if !config.enrich {
             return Ok(Context::default());
         }
+        let mut position = self.line_up(question);
         let (profile, outcome) = match self.identify(question, report).await? {
             Identity::Member(profile) => (profile, Outcome::Enriched),
             Identity::Anonymous => (config.block.anonymous(), Outcome::Anonymous),
@@ -160,17 +165,18 @@ impl Enricher {
         if config.segments.is_empty() && config.broker.is_none() && !config.block_provenance {
             return Ok(Context {
                 parts: vec![block.to_string()],
-                delivery: None,
+                ..Context::default()
             });
         }
 
-        let added = Box::pin(self.segments(question, block.account())).await?;
+        let added = Box::pin(self.segments(question, block.account(), position.as_mut())).await?;
         block.injected_at = config.block_provenance.then_some(added.injected_at);
         let mut parts = vec![block.to_string()];
         parts.extend(added.segments);
         Ok(Context {
             parts,
             delivery: added.delivery,
+            position,
         })
     }
 

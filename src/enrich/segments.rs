@@ -4,6 +4,7 @@ use chrono::Utc;
 use futures_util::future::join_all;
 
 use super::memory::{Added, Offers, RunKey};
+use super::order::Position;
 use super::{Enricher, Question};
 use crate::config::{Deliver, Segment};
 use crate::context::block::AccountId;
@@ -12,22 +13,39 @@ use crate::sources::segments::Content;
 use crate::workers::Admission;
 
 impl Enricher {
+    /// A stranger takes no position, so that none can hold up another's conversation.
+    pub(super) fn line_up(&self, question: &Question) -> Option<Position> {
+        let is_ordered =
+            !self.config.segments.is_empty() && question.admission == Admission::Admitted;
+        let conversation = question.conversation.as_ref().filter(|_| is_ordered)?;
+        Some(self.memory.line_up(conversation))
+    }
+
     pub(super) async fn segments(
         &self,
         question: &Question,
         account: Option<&AccountId>,
+        position: Option<&mut Position>,
     ) -> Result<Added, Refusal> {
-        let key = RunKey::new(question, account);
-        if let Some(added) = key.and_then(|key| self.memory.repeat(key, Utc::now())) {
-            return Ok(added);
+        if let Some(position) = position {
+            position.wait_until_first().await;
         }
-        let offers = self.offers(question, account).await?;
-        let now = Utc::now();
-        let broker = self.config.broker.as_ref().zip(account);
-        let token =
-            broker.map(|(settings, account)| self.broker_segment(settings, question, account, now));
-        let count = |name: &str, outcome| self.telemetry.metrics.count_segment(name, outcome);
-        Ok(self.memory.choose(question, key, offers, token, now, count))
+        let key = RunKey::new(question, account);
+        let mut added = match key.and_then(|key| self.memory.repeat(key, Utc::now())) {
+            Some(added) => added,
+            None => {
+                let offers = self.offers(question, account).await?;
+                let count =
+                    |name: &str, outcome| self.telemetry.metrics.count_segment(name, outcome);
+                self.memory.choose(question, key, offers, Utc::now(), count)
+            }
+        };
+        if let Some((settings, account)) = self.config.broker.as_ref().zip(account) {
+            let now = Utc::now();
+            let fresh = self.run_token(settings, question, account, now);
+            added.segments.push(self.memory.token(key, fresh, now));
+        }
+        Ok(added)
     }
 
     /// Reads, side by side, every segment that is pushed to this run.

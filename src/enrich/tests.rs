@@ -48,14 +48,8 @@ impl Conversations {
             budget: 1000,
         };
         let now = DateTime::UNIX_EPOCH + TimeDelta::minutes(minute);
-        self.memory.choose(
-            &turn,
-            RunKey::new(&turn, None),
-            offers,
-            None,
-            now,
-            |_, _| (),
-        )
+        self.memory
+            .choose(&turn, RunKey::new(&turn, None), offers, now, |_, _| ())
     }
 
     /// The text that a run accepted by the gateway carried.

@@ -1,7 +1,8 @@
 //! The segment that gives a run its broker token. Every word of it is paid for on every turn.
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, SubsecRound, Utc};
 
+use super::memory::RunToken;
 use super::{Enricher, Question};
 use crate::config::BrokerSettings;
 use crate::context::block::AccountId;
@@ -9,13 +10,13 @@ use crate::context::segment::{Provenance, Text};
 use crate::context::token::{self, Grant, Scope};
 
 impl Enricher {
-    pub(super) fn broker_segment(
+    pub(super) fn run_token(
         &self,
         settings: &BrokerSettings,
         question: &Question,
         account: &AccountId,
         now: DateTime<Utc>,
-    ) -> String {
+    ) -> RunToken {
         let channel = plain_id(&question.channel);
         let grant = Grant {
             serial: rand::random(),
@@ -41,12 +42,15 @@ impl Enricher {
         ] {
             text.extend(id.map(|id| format!("\n{label}: {id}")));
         }
-        Text::trusted(&text, &self.config.requests.scrubber).wrapped(&Provenance {
+        let segment = Text::trusted(&text, &self.config.requests.scrubber).wrapped(&Provenance {
             source: "broker",
             injected_at: now,
             volatile: true,
             last_modified: None,
-        })
+        });
+        // A token holds its expiry in whole seconds. A retry leaves the run a tenth of its life.
+        let renew_at = grant.expires.trunc_subsecs(0) - settings.token_ttl / 10;
+        RunToken { segment, renew_at }
     }
 }
 

@@ -48,6 +48,8 @@ pub enum Refusal {
     SegmentFailed(String),
     #[error("the proxy is at its limit of connections (limits.connections)")]
     Busy,
+    #[error("the proxy has no room for another large message now (limits.buffered_bytes)")]
+    OutOfMemory,
     #[error("the gateway cannot be reached")]
     GatewayDown,
 }
@@ -73,6 +75,7 @@ impl Refusal {
             Self::LookupFailed(_) => ("lookup_failed", 503),
             Self::SegmentFailed(_) => ("segment_failed", 503),
             Self::Busy => ("too_many_connections", 503),
+            Self::OutOfMemory => ("out_of_memory", 503),
             Self::GatewayDown => ("gateway_down", 502),
         }
     }

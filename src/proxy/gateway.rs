@@ -16,6 +16,7 @@ use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
+use super::connection::{HTTP_BUFFER, set_stall_timeout};
 use super::{Body, Stream};
 use crate::{config, tls};
 
@@ -23,6 +24,7 @@ pub struct Gateway {
     /// `host:port`.
     pub authority: String,
     tls: Option<(TlsConnector, ServerName<'static>)>,
+    stall: Option<Duration>,
 }
 
 impl Gateway {
@@ -36,13 +38,24 @@ impl Gateway {
         Ok(Self {
             authority: format!("{}:{}", settings.host, settings.port),
             tls: tls.transpose()?,
+            stall: None,
         })
+    }
+
+    pub fn with_stall_timeout(self, stall: Duration) -> Self {
+        Self {
+            stall: Some(stall),
+            ..self
+        }
     }
 
     pub async fn connect(&self, timeout: Duration) -> anyhow::Result<Stream> {
         let connecting = async {
             let tcp = TcpStream::connect(&self.authority).await?;
             tcp.set_nodelay(true)?;
+            if let Some(stall) = self.stall {
+                set_stall_timeout(&tcp, stall);
+            }
             Ok(match &self.tls {
                 Some((connector, name)) => Stream::Right(Box::new(
                     Box::pin(connector.connect(name.clone(), tcp)).await?.into(),
@@ -66,6 +79,7 @@ impl Gateway {
         }
         let stream = TokioIo::new(self.connect(timeout).await?);
         let (mut sender, connection) = http1::Builder::new()
+            .max_buf_size(2 * HTTP_BUFFER)
             .preserve_header_case(true)
             .handshake(stream)
             .await?;

@@ -117,3 +117,8 @@ pub fn for_turns(headers: &HeaderMap, caller: &CallerRules) -> Headers {
         })
         .collect()
 }
+
+pub fn is_json(content_type: &str) -> bool {
+    let essence = content_type.split(';').next().unwrap_or_default().trim();
+    essence == "application/json" || essence.ends_with("+json")
+}

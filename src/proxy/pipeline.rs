@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::ProxySetup;
-use crate::enrich::{Context, Delivery, Memory, Question};
+use crate::enrich::{Context, Delivery, Enricher, Memory, Position, Question};
 use crate::json;
 use crate::protocol::headers::{CHANNEL_HEADER, Headers, REPLY_HEADER};
 use crate::protocol::openai::{self, Endpoint};
@@ -17,6 +17,7 @@ use crate::workers::{Admission, Lane};
 
 /// A client's message, as it came.
 pub struct Inbound {
+    pub connection: u64,
     pub payload: Vec<u8>,
     pub format: Format,
     pub admission: Admission,
@@ -44,6 +45,22 @@ pub struct Processed {
 pub struct Forward {
     pub payload: Vec<u8>,
     pub settlement: Settlement,
+    /// To be kept until the message is on its way.
+    pub position: Option<Position>,
+}
+
+impl Forward {
+    fn plain(payload: Vec<u8>, restarts: Option<Conversation>) -> Self {
+        let settlement = Settlement {
+            delivery: None,
+            restarts,
+        };
+        Self {
+            payload,
+            settlement,
+            position: None,
+        }
+    }
 }
 
 /// What is still to be recorded once the gateway has answered a request.
@@ -71,84 +88,118 @@ enum Content {
     File(Vec<u8>),
 }
 
+/// One message's way through the pipeline.
+struct Passage<'a> {
+    enricher: &'a Enricher,
+    telemetry: &'a Arc<Telemetry>,
+    connection: u64,
+    admission: Admission,
+    largest: usize,
+    arrived: Instant,
+}
+
 pub async fn process(
     setup: &ProxySetup,
     telemetry: &Arc<Telemetry>,
     inbound: Inbound,
 ) -> Processed {
     let Inbound {
+        connection,
         payload,
         format,
         admission,
         largest,
     } = inbound;
-    let arrived = Instant::now();
-    let size = payload.len();
-    let lane = Lane::Requests(admission);
+    let passage = Passage {
+        enricher: &setup.enricher,
+        telemetry,
+        connection,
+        admission,
+        largest,
+        arrived: Instant::now(),
+    };
+    let bytes = payload.len();
     let config = setup.config.clone();
-    let (call, content) = lane
-        .run(size, move || {
-            read(payload, &format, admission, &config.requests)
-        })
-        .await;
+    let reading = move || read(payload, &format, admission, &config.requests);
+    let (call, content) = Lane::Requests(admission).run(bytes, reading).await;
+    let result = match content {
+        Ok(Content::Request(request)) => passage.rewrite(request).await,
+        Ok(Content::File(payload)) => Ok(Forward::plain(payload, None)),
+        Err(refusal) => Err(refusal),
+    };
+    let cause = result.as_ref().err().map(Refusal::cause);
+    tracing::debug!(
+        connection,
+        bytes,
+        cause,
+        "a message went through the pipeline"
+    );
+    Processed { call, result }
+}
 
-    let result = async {
-        let mut request = match content? {
-            Content::Request(request) => request,
-            Content::File(payload) => {
-                return Ok(Forward {
-                    payload,
-                    settlement: Settlement::default(),
-                });
-            }
-        };
-        telemetry.metrics.forgeries.inc_by(request.forgeries as u64);
+impl Passage<'_> {
+    async fn rewrite(&self, mut request: Box<Request>) -> Result<Forward, Refusal> {
+        self.telemetry
+            .metrics
+            .forgeries
+            .inc_by(request.forgeries as u64);
         let restarts = request.restarts.take();
         if let Some(conversation) = &restarts {
-            setup.enricher.memory().invalidate(conversation);
+            self.enricher.memory().invalidate(conversation);
         }
         let Some(turn) = &request.turn else {
-            let payload = lane
-                .run(size, move || request.finish(&[]))
-                .await?
-                .into_bytes();
-            let settlement = Settlement {
-                delivery: None,
-                restarts,
-            };
-            return Ok(Forward {
-                payload,
-                settlement,
-            });
+            let payload = self.place(request, Vec::new()).await?;
+            return Ok(Forward::plain(payload, restarts));
         };
+        let question = question(turn, self.admission);
+        let mut report = self.report(turn, request.forgeries);
+        let result = self.enrich(request, &question, &mut report).await;
+        report.send(self.telemetry, result.as_ref().err());
+        result
+    }
 
-        let question = question(turn, admission);
-        let mut report = report(turn, request.forgeries, arrived);
-        let enriched = async {
-            let Context { parts, delivery } = setup.enricher.answer(&question, &mut report).await?;
-            let payload = lane
-                .run(size, move || request.finish(&parts))
-                .await?
-                .into_bytes();
-            if payload.len() > largest {
-                return Err(Refusal::TooLarge { limit: largest });
-            }
-            let settlement = Settlement {
-                delivery,
-                restarts: None,
-            };
-            Ok(Forward {
-                payload,
-                settlement,
-            })
+    async fn enrich(
+        &self,
+        request: Box<Request>,
+        question: &Question,
+        report: &mut RunReport,
+    ) -> Result<Forward, Refusal> {
+        let Context {
+            parts,
+            delivery,
+            position,
+        } = self.enricher.answer(question, report).await?;
+        let payload = self.place(request, parts).await?;
+        if payload.len() > self.largest {
+            return Err(Refusal::TooLarge {
+                limit: self.largest,
+            });
+        }
+        let settlement = Settlement {
+            delivery,
+            restarts: None,
         };
-        let enriched = enriched.await;
-        report.send(telemetry, enriched.as_ref().err());
-        enriched
-    };
-    Processed {
-        result: result.await,
-        call,
+        Ok(Forward {
+            payload,
+            settlement,
+            position,
+        })
+    }
+
+    async fn place(&self, request: Box<Request>, parts: Vec<String>) -> Result<Vec<u8>, Refusal> {
+        let size = request.text.len();
+        let placed = Lane::Requests(self.admission).run(size, move || request.finish(&parts));
+        Ok(placed.await?.into_bytes())
+    }
+
+    fn report(&self, turn: &Turn, forgeries: usize) -> RunReport {
+        RunReport {
+            connection: Some(self.connection),
+            run_id: turn.headers.run_id(),
+            traceparent: turn.headers.get("traceparent").map(str::to_owned),
+            forgeries,
+            ..RunReport::new(turn.method, self.arrived)
+        }
     }
 }
 
@@ -217,14 +268,5 @@ fn question(turn: &Turn, admission: Admission) -> Question {
         channel: header(CHANNEL_HEADER),
         reply_to: header(REPLY_HEADER),
         ..Question::new(turn.caller.clone(), turn.medium, turn.agent.clone())
-    }
-}
-
-fn report(turn: &Turn, forgeries: usize, arrived: Instant) -> RunReport {
-    RunReport {
-        run_id: turn.headers.run_id(),
-        traceparent: turn.headers.get("traceparent").map(str::to_owned),
-        forgeries,
-        ..RunReport::new(turn.method, arrived)
     }
 }

@@ -9,28 +9,31 @@ use hyper::{Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::time::timeout;
 
-use super::relay::{Relay, Side};
+use super::relay::{Peer, Relay, Side};
+use super::response::Responder;
 use super::{Body, Stream, full, headers, http};
 use crate::protocol::refusal::Refusal;
 use crate::proxy::{Proxy, ProxySetup};
-use crate::websocket::Sender;
+use crate::workers::Admission;
 
 /// Any other upgrade is ignored, as HTTP allows: it would be a tunnel that nothing inspects.
 pub fn is_websocket(head: &Parts) -> bool {
-    head.extensions.get::<OnUpgrade>().is_some()
-        && headers::words(&head.headers, UPGRADE).any(|word| word == "websocket")
+    headers::words(&head.headers, UPGRADE).any(|word| word == "websocket")
 }
 
 pub async fn relay(
     proxy: &Arc<Proxy>,
     setup: &ProxySetup,
+    connection: u64,
     mut head: Parts,
     resolved_path: &str,
 ) -> Result<Response<Body>, Refusal> {
     let client = head
         .extensions
         .remove::<OnUpgrade>()
-        .ok_or(Refusal::Malformed("the connection cannot be upgraded"))?;
+        .ok_or(Refusal::Malformed(
+            "a WebSocket upgrade needs HTTP/1.1; in nginx, set `proxy_http_version 1.1`",
+        ))?;
     // Both readings of the path must agree, or a listed path could stand in for the gateway's own.
     let is_opaque =
         head.uri.path() == resolved_path
@@ -58,7 +61,13 @@ pub async fn relay(
     let mut response =
         answered.map_err(|_| http::gateway_failed("no answer to an upgrade in time".into()))??;
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-        return http::respond(response, setup, setup.config.hide, false).await;
+        let responder = Responder {
+            budget: &proxy.budget,
+            config: &setup.config,
+            admission: Admission::Stranger,
+            hide: setup.config.hide,
+        };
+        return responder.pass_on(response).await;
     }
     if response.headers().contains_key(SEC_WEBSOCKET_EXTENSIONS) {
         return Err(http::gateway_failed(
@@ -69,19 +78,19 @@ pub async fn relay(
     let gateway = hyper::upgrade::on(&mut response);
     let shared = proxy.clone();
     proxy.shutdown.connections.spawn(async move {
-        let client = side(client.await.ok()?, Sender::Client)?;
-        let gateway = side(gateway.await.ok()?, Sender::Server)?;
+        let client = side(client.await.ok()?, Peer::Client)?;
+        let gateway = side(gateway.await.ok()?, Peer::Gateway)?;
         // A task of its own, so that nothing of the handshake stays allocated with the socket.
         shared
             .shutdown
             .connections
-            .spawn(Relay::new(shared.clone(), client, gateway, turn_headers).run());
+            .spawn(Relay::new(shared.clone(), connection, client, gateway, turn_headers).run());
         Some(())
     });
     Ok(response.map(|_| full("")))
 }
 
-fn side(upgraded: Upgraded, peer: Sender) -> Option<Side> {
+fn side(upgraded: Upgraded, peer: Peer) -> Option<Side<Stream>> {
     let parts = upgraded.downcast::<TokioIo<Stream>>().ok()?;
     Some(Side::new(parts.io.into_inner(), peer, &parts.read_buf))
 }

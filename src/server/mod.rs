@@ -50,9 +50,7 @@ impl Server {
         listener::raise_file_limit();
         let config = Arc::new(config);
         let collector = config.telemetry.otlp.as_ref();
-        let traces = collector
-            .map(|url| Traces::start(url.expose()))
-            .transpose()?;
+        let traces = Traces::start(collector.map(|url| url.expose()))?;
         let telemetry = Arc::new(Telemetry {
             traces,
             ..Telemetry::default()

@@ -1,7 +1,6 @@
 //! Log lines as JSON. tracing-subscriber's own go piece by piece through `fmt`, at several times the
 //! cost, and every run has one.
 
-use std::io::{Write, stderr};
 use std::time::SystemTime;
 
 use serde::Serializer as _;
@@ -11,12 +10,15 @@ use tracing_serde::SerdeMapVisitor;
 use tracing_subscriber::Layer;
 use tracing_subscriber::layer::Context;
 
+use super::AUDIT;
+use super::log_queue::LOG;
+
 pub struct JsonLines;
 
 impl<S: Subscriber> Layer<S> for JsonLines {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         if let Ok(line) = line(event) {
-            stderr().write_all(&line).ok();
+            LOG.push(&line, event.metadata().target() == AUDIT);
         }
     }
 }

@@ -7,6 +7,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
+use super::log_queue::LOG;
 use crate::context::style::LeftOut;
 use crate::protocol::refusal::Refusal;
 
@@ -21,11 +22,13 @@ pub struct Metrics {
     segments: Counters<2, String>,
     broker_calls: Counters<2, String>,
     reloads: Counters<1>,
+    sockets_ended: Counters<2>,
     pub forgeries: Counter,
     pub lookup_failures: Counter,
     pub lookup_seconds: Histogram,
     pub added_seconds: Histogram,
     pub open_sockets: Gauge,
+    pub buffered_bytes: Gauge,
     pub safe_failures: Counter,
     pub safe_owners: Gauge,
     pub safe_read_at: Gauge,
@@ -42,7 +45,31 @@ impl Default for Metrics {
         let all = &mut registry;
         // From 100 µs to 3.3 s.
         let seconds = || Histogram::new(exponential_buckets(0.0001, 2.0, 16));
+        register(
+            all,
+            "log_lines_lost",
+            "Log lines that could not be written",
+            LOG.lost_lines.clone(),
+        );
+        register(
+            all,
+            "audit_lines_lost",
+            "Those of them that audited a broker call",
+            LOG.lost_audit_lines.clone(),
+        );
         let metrics = Self {
+            sockets_ended: register(
+                all,
+                "sockets_ended",
+                "WebSockets that ended, by side and reason",
+                Family::default(),
+            ),
+            buffered_bytes: register(
+                all,
+                "buffered_bytes",
+                "Large messages held in memory",
+                Gauge::default(),
+            ),
             runs: register(
                 all,
                 "runs",
@@ -144,6 +171,7 @@ impl Default for Metrics {
             "segment_failed",
             "gateway_down",
             "too_many_connections",
+            "out_of_memory",
         ] {
             metrics.refusals.get_or_create_owned(&[("cause", cause)]);
         }
@@ -188,6 +216,12 @@ impl Metrics {
                 ("operation", operation.into()),
                 ("status", status.to_string()),
             ])
+            .inc();
+    }
+
+    pub fn count_socket_ending(&self, side: &'static str, reason: &'static str) {
+        self.sockets_ended
+            .get_or_create(&[("side", side), ("reason", reason)])
             .inc();
     }
 

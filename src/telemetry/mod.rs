@@ -3,6 +3,7 @@
 
 pub mod hints;
 mod json_lines;
+mod log_queue;
 mod metrics;
 mod run;
 mod traces;
@@ -16,6 +17,7 @@ use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, fmt};
 
 use crate::config;
+use log_queue::{LOG, LogWriter};
 pub use metrics::Metrics;
 pub use run::{Outcome, RunReport};
 pub use traces::Traces;
@@ -38,7 +40,7 @@ pub fn start_logging(settings: &config::TelemetrySettings) {
         json_lines::JsonLines.boxed()
     } else {
         let text = fmt::layer()
-            .with_writer(stderr)
+            .with_writer(LogWriter::default())
             .with_target(false)
             .log_internal_errors(false);
         text.with_ansi(stderr().is_terminal()).boxed()
@@ -47,4 +49,9 @@ pub fn start_logging(settings: &config::TelemetrySettings) {
         .with(lines)
         .with(filter)
         .init();
+    std::thread::spawn(|| LOG.write_for_ever());
+}
+
+pub fn flush_logs() {
+    LOG.flush();
 }

@@ -33,6 +33,7 @@ impl Outcome {
 }
 
 pub struct RunReport {
+    pub connection: Option<u64>,
     pub method: &'static str,
     pub arrived: Instant,
     pub outcome: Outcome,
@@ -49,6 +50,7 @@ pub struct RunReport {
 impl RunReport {
     pub fn new(method: &'static str, arrived: Instant) -> Self {
         Self {
+            connection: None,
             method,
             arrived,
             outcome: Outcome::Passed,
@@ -88,6 +90,7 @@ impl RunReport {
             error = self.detail,
             run_id = self.run_id,
             forgeries = (self.forgeries > 0).then_some(self.forgeries),
+            connection = self.connection,
             added_us = added.as_micros() as u64,
             "run"
         );

@@ -9,7 +9,10 @@ use opentelemetry::KeyValue;
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{Span, SpanKind, Status, Tracer, TracerProvider};
 use opentelemetry_http::{HttpClient, HttpError};
-use opentelemetry_otlp::{SpanExporter, WithExportConfig, WithHttpConfig};
+use opentelemetry_otlp::{
+    OTEL_EXPORTER_OTLP_ENDPOINT, OTEL_EXPORTER_OTLP_TRACES_ENDPOINT, SpanExporter,
+    WithExportConfig, WithHttpConfig,
+};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
@@ -21,7 +24,8 @@ use crate::context::label::Label;
 use crate::web;
 
 const NAME: &str = "context-proxy";
-const EXPORT_FAILED: &str = "traces could not be exported; check telemetry.otlp";
+const EXPORT_FAILED: &str =
+    "traces could not be exported; check telemetry.otlp or OTEL_EXPORTER_OTLP_*";
 
 pub struct Traces {
     provider: SdkTracerProvider,
@@ -29,25 +33,39 @@ pub struct Traces {
 }
 
 impl Traces {
-    pub fn start(collector: &Url) -> anyhow::Result<Self> {
-        let mut endpoint = collector.clone();
-        if !endpoint.path().ends_with("/v1/traces") {
-            endpoint.set_path(&format!(
-                "{}/v1/traces",
-                collector.path().trim_end_matches('/')
-            ));
-        }
-        let exporter = SpanExporter::builder()
+    /// `None` if neither the setting nor OpenTelemetry's own variables name a collector.
+    pub fn start(collector: Option<&Url>) -> anyhow::Result<Option<Self>> {
+        let is_set = |name: &str| std::env::var(name).is_ok_and(|value| !value.is_empty());
+        let mut exporter = SpanExporter::builder()
             .with_http()
             .with_http_client(OnRuntime(Handle::current()));
+        match collector {
+            Some(collector) => exporter = exporter.with_endpoint(traces_endpoint(collector)),
+            // The exporter reads these, and the variables for its headers, by itself.
+            None if is_set(OTEL_EXPORTER_OTLP_ENDPOINT)
+                || is_set(OTEL_EXPORTER_OTLP_TRACES_ENDPOINT) => {}
+            None => return Ok(None),
+        }
+        let mut resource = Resource::builder();
+        if !is_set("OTEL_SERVICE_NAME") {
+            resource = resource.with_service_name(NAME);
+        }
+        // A variable meant for another program, such as one for gRPC, must not stop the proxy.
+        let exporter = match exporter.build() {
+            Err(error) if collector.is_none() => {
+                hints::log(EXPORT_FAILED, Some(error.to_string()));
+                return Ok(None);
+            }
+            built => built?,
+        };
         let provider = SdkTracerProvider::builder()
-            .with_batch_exporter(exporter.with_endpoint(endpoint).build()?)
-            .with_resource(Resource::builder().with_service_name(NAME).build())
+            .with_batch_exporter(exporter)
+            .with_resource(resource.build())
             .build();
-        Ok(Self {
+        Ok(Some(Self {
             tracer: provider.tracer(NAME),
             provider,
-        })
+        }))
     }
 
     pub fn record(&self, run: &RunReport, lasted: Duration) {
@@ -93,6 +111,15 @@ impl Traces {
             .await
             .ok();
     }
+}
+
+fn traces_endpoint(collector: &Url) -> Url {
+    let mut endpoint = collector.clone();
+    let base = collector.path().trim_end_matches('/');
+    if !base.ends_with("/v1/traces") {
+        endpoint.set_path(&format!("{base}/v1/traces"));
+    }
+    endpoint
 }
 
 /// The exporter has a thread of its own with no reactor, so its requests go to the proxy's runtime.

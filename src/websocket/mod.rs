@@ -7,7 +7,7 @@ mod frame;
 mod reader;
 
 pub use frame::{Opcode, Sender, close, write};
-pub use reader::{Reader, Violation};
+pub use reader::{Message, Reader, Violation};
 
 #[cfg(test)]
 mod tests;

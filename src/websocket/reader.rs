@@ -1,6 +1,7 @@
 //! Turns a stream of bytes into whole, valid messages.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use super::frame::{Header, Opcode, Sender, apply_mask};
 
@@ -31,6 +32,19 @@ pub struct Message<'a> {
     pub payload: Cow<'a, [u8]>,
 }
 
+/// The next frame, as its header announces it.
+pub struct Upcoming {
+    pub is_control: bool,
+    pub is_final: bool,
+    /// The size of its message, up to this frame's end.
+    pub size: usize,
+    /// Whether all of the frame has been fed.
+    pub is_here: bool,
+}
+
+/// A payload larger than this takes the buffer with it, and is not copied.
+const WORTH_TAKING: usize = 16 * 1024;
+
 #[derive(Debug)]
 pub struct Reader {
     sender: Sender,
@@ -54,8 +68,32 @@ impl Reader {
         self.buffer.extend_from_slice(bytes);
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.buffer.is_empty()
+    /// `None` until the next frame's header has been fed.
+    pub fn peek(&mut self) -> Result<Option<Upcoming>, Violation> {
+        let unread = &self.buffer[self.taken..];
+        let upcoming = Header::parse(unread, self.sender)?.map(|header| {
+            let size = usize::try_from(header.payload_size).unwrap_or(usize::MAX);
+            let is_control = header.opcode.is_control();
+            let earlier = if is_control { 0 } else { self.fragments_size() };
+            Upcoming {
+                is_control,
+                is_final: header.is_final,
+                size: size.saturating_add(earlier),
+                is_here: unread.len() - header.size >= size,
+            }
+        });
+        if !upcoming.as_ref().is_some_and(|frame| frame.is_here) {
+            self.release_taken();
+        }
+        Ok(upcoming)
+    }
+
+    /// Makes room for the next frame and `spare` bytes more in one step, in place of growing towards it.
+    pub fn make_room(&mut self, spare: usize) {
+        if let Ok(Some(header)) = Header::parse(&self.buffer[self.taken..], self.sender) {
+            let size = usize::try_from(header.payload_size).unwrap_or(0);
+            self.buffer.reserve_exact(size.saturating_add(spare));
+        }
     }
 
     /// The next message, or `None` until more bytes are fed. A message over `limit` is refused from
@@ -72,7 +110,7 @@ impl Reader {
                 apply_mask(&mut self.buffer[payload.clone()], mask);
             }
             if header.is_final && header.opcode != Opcode::Continuation {
-                return checked(header.opcode, Cow::Borrowed(&self.buffer[payload]));
+                return checked(header.opcode, self.payload(payload));
             }
             let (_, joined) = self.fragments.get_or_insert((header.opcode, Vec::new()));
             joined.extend_from_slice(&self.buffer[payload]);
@@ -80,6 +118,23 @@ impl Reader {
                 return checked(opcode, Cow::Owned(joined));
             }
         }
+    }
+
+    fn payload(&mut self, span: Range<usize>) -> Cow<'_, [u8]> {
+        if span.len() <= WORTH_TAKING {
+            return Cow::Borrowed(&self.buffer[span]);
+        }
+        let rest = self.buffer.split_off(span.end);
+        let mut payload = std::mem::replace(&mut self.buffer, rest);
+        payload.drain(..span.start);
+        self.taken = 0;
+        Cow::Owned(payload)
+    }
+
+    fn fragments_size(&self) -> usize {
+        self.fragments
+            .as_ref()
+            .map_or(0, |(_, joined)| joined.len())
     }
 
     fn whole_frame(&self, limit: usize) -> Result<Option<(Header, usize)>, Violation> {
@@ -92,11 +147,7 @@ impl Reader {
             if (header.opcode == Opcode::Continuation) != self.fragments.is_some() {
                 return Err(Violation::Protocol("fragments out of order"));
             }
-            let so_far = self
-                .fragments
-                .as_ref()
-                .map_or(0, |(_, joined)| joined.len());
-            if size > limit.saturating_sub(so_far) {
+            if size > limit.saturating_sub(self.fragments_size()) {
                 return Err(Violation::TooLarge { limit });
             }
         }

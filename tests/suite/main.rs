@@ -16,6 +16,7 @@ mod quick {
     mod http;
     mod layers;
     mod lifecycle;
+    mod neighbours;
     mod segments;
     mod socket;
     mod telemetry;

@@ -1,46 +1,69 @@
 //! From the gateway to the client: one read, one search of each frame, and one write for a burst.
 
-use std::ops::ControlFlow::Continue;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::FutureExt;
 
 use super::calls::Greeting;
-use super::{Gate, Progress, Relay};
+use super::ending::{Peer, Reason};
+use super::side::{Intake, Transport};
+use super::slice::TimeSlice;
+use super::{Gate, Moved, Relay};
 use crate::protocol::reply::{self, Interest};
 use crate::protocol::socket::Socket;
+use crate::proxy::budget::Reservation;
+use crate::proxy::{Proxy, ProxySetup};
 use crate::scrub::hide;
 use crate::websocket::Opcode;
-use crate::workers::{Admission, Lane, SMALL};
+use crate::workers::{Lane, SMALL};
 
-impl Relay {
-    pub(super) fn poll_replies(&mut self, cx: &mut Context<'_>) -> Progress {
-        let mut moved = false;
+/// A large reply, as the client may see it.
+pub struct Hidden {
+    opcode: Opcode,
+    payload: Vec<u8>,
+    reservation: Option<Reservation>,
+}
+
+impl<S: Transport> Relay<S> {
+    pub(super) fn poll_replies(
+        &mut self,
+        cx: &mut Context<'_>,
+        proxy: &Proxy,
+        setup: &ProxySetup,
+        slice: &mut TimeSlice,
+    ) -> Moved {
+        let limits = &setup.config.limits;
+        let intake = Intake {
+            takes_data: true,
+            largest: limits.reply_bytes(),
+            admission: self.admission(),
+            budget: &proxy.budget,
+            upload: limits.upload,
+        };
         loop {
-            if let Some(Poll::Ready((opcode, payload))) =
-                self.hiding.as_mut().map(|hiding| hiding.poll_unpin(cx))
-            {
-                self.hiding = None;
-                self.client.outbox.send(opcode, &payload);
+            self.poll_hiding(cx);
+            // Frames that were read together are written together.
+            if !self.may_read_gateway() || !self.gateway.has_frame() || slice.is_spent() {
+                let _ = self.client.poll_flush(cx);
             }
-            if self.may_read_gateway() && !self.gateway.reader.is_empty() {
-                moved |= self.pass_on_replies()?;
+            // What a client sent before its close frame is still to be passed on.
+            if let Some(error) = self.client.write_error.take_if(|_| !self.client.has_ended) {
+                return Err(Peer::Client.ended(error.into()));
             }
-            let was_backed_up = self.client.outbox.is_backed_up();
-            let _ = self.client.poll_flush(cx);
             if !self.may_read_gateway() {
-                return Continue(moved);
+                return Ok(false);
             }
-            if was_backed_up {
-                continue;
-            }
-            match self.gateway.poll_fill(cx) {
-                Poll::Ready(true) => {}
-                Poll::Ready(false) => {
-                    return self.close(1011, "the gateway dropped the connection");
+            let passed = match self.gateway.poll_frame(cx, &intake, slice) {
+                Poll::Ready(read) => read.and_then(|()| self.pass_on_reply(setup, slice)),
+                Poll::Pending => {
+                    // A large frame that waits for room must not hold back those before it.
+                    let _ = self.client.poll_flush(cx);
+                    return Ok(false);
                 }
-                Poll::Pending => return Continue(moved),
+            };
+            if passed.map_err(|reason| Peer::Gateway.ended(reason))? {
+                return Ok(true);
             }
         }
     }
@@ -49,73 +72,82 @@ impl Relay {
         !self.gateway.has_ended && self.hiding.is_none() && !self.client.outbox.is_backed_up()
     }
 
-    /// Handles the messages that have been read. It has moved if one of them calls for a new poll.
-    fn pass_on_replies(&mut self) -> Progress {
-        let setup = self.proxy.setup.load();
-        let config = &setup.config;
-        let mut moved = false;
-        loop {
-            let message = match self.gateway.reader.next(config.limits.reply_bytes()) {
-                Ok(Some(message)) => message,
-                Ok(None) => return Continue(moved),
-                Err(violation) => {
-                    return self.close(1011, &format!("from the gateway: {violation}"));
-                }
-            };
-            let (opcode, payload) = (message.opcode, message.payload);
-            if opcode.is_control() || self.gate == Gate::Opaque {
-                self.client.outbox.send(opcode, &payload);
-                if opcode == Opcode::Close {
-                    self.gateway.has_ended = true;
-                    self.await_close_reply();
-                    return Continue(true);
-                }
-                continue;
-            }
-
-            let interest = Interest {
-                run_endings: !self.calls.is_empty(),
-                compactions: !config.segments.is_empty(),
-            };
-            let greeting = reply::read(&payload, &interest)
-                .and_then(|reply| self.calls.notice(&reply, setup.enricher.memory()));
-            let hide = config.hide;
-            if payload.len() > SMALL && hide::may_hold_ours(&payload) {
-                let payload = payload.into_owned();
-                let size = payload.len();
-                let edit = move || (opcode, reply::for_client(&payload, hide).unwrap_or(payload));
-                self.hiding = Some(Lane::Replies(Admission::Admitted).run(size, edit).boxed());
-            } else {
-                self.client.outbox.send(
-                    opcode,
-                    reply::for_client(&payload, hide)
-                        .as_deref()
-                        .unwrap_or(&payload),
-                );
-            }
-            if let Some(greeting) = greeting.filter(|_| self.gate == Gate::Deciding) {
-                self.greeted(greeting);
-                moved = true;
-            }
-            if self.hiding.is_some() {
-                return Continue(true);
-            }
+    fn poll_hiding(&mut self, cx: &mut Context<'_>) {
+        if let Some(hiding) = &mut self.hiding
+            && let Poll::Ready(hidden) = hiding.poll_unpin(cx)
+        {
+            self.hiding = None;
+            self.client
+                .outbox
+                .send(hidden.opcode, &hidden.payload, hidden.reservation);
         }
     }
 
+    /// Handles one message. Returns whether it changed the state of the socket.
+    fn pass_on_reply(&mut self, setup: &ProxySetup, slice: &mut TimeSlice) -> Result<bool, Reason> {
+        let config = &setup.config;
+        let lane = Lane::Replies(self.admission());
+        let Some((message, reservation)) = self.gateway.inbox.take(config.limits.reply_bytes())?
+        else {
+            return Ok(false);
+        };
+        let (opcode, payload) = (message.opcode, message.payload);
+        slice.spend_on_message(payload.len());
+        if opcode.is_control() || self.gate == Gate::Opaque {
+            self.client.outbox.send(opcode, &payload, reservation);
+            if opcode == Opcode::Close {
+                self.gateway.has_ended = true;
+                self.note_close(Peer::Gateway);
+            }
+            return Ok(opcode == Opcode::Close);
+        }
+
+        let interest = Interest {
+            run_endings: !self.calls.is_empty(),
+            compactions: !config.segments.is_empty(),
+        };
+        let memory = setup.enricher.memory();
+        let greeting =
+            reply::read(&payload, &interest).and_then(|reply| self.calls.notice(&reply, memory));
+        let hide = config.hide;
+        if payload.len() > SMALL && hide::may_hold_ours(&payload) {
+            let payload = payload.into_owned();
+            let size = payload.len();
+            let edit = move || Hidden {
+                opcode,
+                payload: reply::for_client(&payload, hide).unwrap_or(payload),
+                reservation,
+            };
+            self.hiding = Some(lane.run(size, edit).boxed());
+        } else {
+            let hidden = reply::for_client(&payload, hide);
+            self.client
+                .outbox
+                .send(opcode, hidden.as_deref().unwrap_or(&payload), reservation);
+        }
+        let Some(greeting) = greeting.filter(|_| self.gate == Gate::Deciding) else {
+            return Ok(false);
+        };
+        self.greeted(greeting);
+        Ok(true)
+    }
+
     fn greeted(&mut self, greeting: Greeting) {
+        let connection = self.connection;
         let Greeting::Accepted {
             protocol,
             max_payload,
         } = greeting
         else {
+            tracing::debug!(connection, "the gateway refused `connect`");
             self.gate = Gate::Shut;
             return;
         };
-        self.socket = Arc::new(Socket {
-            headers: self.socket.headers.clone(),
-            protocol,
-        });
-        (self.gate, self.max_payload, self.deadline) = (Gate::Open, max_payload, None);
+        tracing::debug!(connection, protocol, "the gateway accepted `connect`");
+        let headers = self.socket.headers.clone();
+        self.socket = Arc::new(Socket { headers, protocol });
+        self.gate = Gate::Open;
+        self.max_payload = max_payload;
+        self.deadline.take_if(|_| self.closed_by.is_none());
     }
 }

@@ -1,7 +1,6 @@
-//! From the client to the gateway. Requests go through the pipeline side by side, so that each has
-//! its own deadline, and leave in the order they came.
+//! From the client to the gateway. Requests go through the pipeline side by side, so that their
+//! look-ups overlap, and leave in the order they came.
 
-use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -10,183 +9,218 @@ use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::time::Instant;
 
-use super::{Gate, Progress, Relay};
+use super::ending::{Ending, Peer, Reason};
+use super::side::{Intake, Transport};
+use super::slice::TimeSlice;
+use super::{Gate, Moved, Relay};
 use crate::protocol::refusal::Refusal;
-use crate::protocol::socket::{Call, Expects};
-use crate::proxy::Proxy;
-use crate::proxy::pipeline::{self, Format, Forward, Inbound};
+use crate::protocol::socket::Expects;
+use crate::proxy::budget::Reservation;
+use crate::proxy::pipeline::{self, Format, Inbound, Processed};
+use crate::proxy::{Proxy, ProxySetup};
 use crate::websocket::{Opcode, Violation};
-use crate::workers::Admission;
+use crate::workers::{Admission, SMALL};
 
-/// Past any of these the client is not read, which is what bounds its memory.
-const MOST_QUEUED: usize = 256;
-const MOST_QUEUED_BYTES: usize = 1 << 20;
-const MOST_UNREAD_REFUSALS: usize = 256;
+/// Past this the client is not read, which bounds one socket's share of the database.
+const MOST_QUEUED: usize = 32;
 
 #[derive(Default)]
 pub struct Queue {
-    /// Each with the size that it came in.
-    outcomes: FuturesOrdered<BoxFuture<'static, (usize, Outcome)>>,
+    entries: FuturesOrdered<BoxFuture<'static, Entry>>,
     bytes: usize,
 }
 
-enum Outcome {
-    Request(Opcode, Call, Result<Forward, Refusal>),
-    Unread(Opcode, Vec<u8>),
-    Violation(Violation),
-    Disconnected,
+struct Entry {
+    /// The size that it came in.
+    size: usize,
+    reservation: Option<Reservation>,
+    item: Item,
 }
 
-impl Relay {
-    pub(super) fn poll_requests(&mut self, cx: &mut Context<'_>) -> Progress {
-        let was_blocked = !self.may_read_client();
+enum Item {
+    Request(Opcode, Box<Processed>),
+    /// A control frame, or a message of another protocol.
+    Unread(Opcode, Vec<u8>),
+    Violation(Violation),
+}
+
+impl<S: Transport> Relay<S> {
+    pub(super) fn poll_requests(
+        &mut self,
+        cx: &mut Context<'_>,
+        proxy: &Proxy,
+        setup: &Arc<ProxySetup>,
+        slice: &mut TimeSlice,
+    ) -> Moved {
         let mut moved = false;
-        while self.may_read_client() && self.read_request(cx) {
-            moved = true;
+        loop {
+            while let Some(entry) = self.next_entry(cx) {
+                self.deliver(entry)?;
+                moved = true;
+            }
+            let _ = self.gateway.poll_flush(cx);
+            self.has_unread_refusal &= !self.client.outbox.is_empty();
+            if !self.may_read_client() {
+                return Ok(moved);
+            }
+            let intake = self.intake(proxy, setup);
+            let Poll::Ready(read) = self.client.poll_frame(cx, &intake, slice) else {
+                return Ok(moved);
+            };
+            match read.and_then(|()| self.take_request(setup, intake.largest, slice)) {
+                Ok(()) => {}
+                // What came before it is still passed on.
+                Err(Reason::Violation(violation)) => {
+                    self.client.has_ended = true;
+                    self.enqueue(0, None, ready(Item::Violation(violation)));
+                }
+                Err(reason) => return Err(Peer::Client.ended(reason)),
+            }
         }
-        while let Some(outcome) = self.next_outcome(cx) {
-            self.deliver(outcome)?;
-            moved = true;
-        }
-        let _ = self.gateway.poll_flush(cx);
-        if self.client.outbox.is_empty() {
-            self.unread_refusals = 0;
-        }
-        Continue(moved || (was_blocked && self.may_read_client()))
     }
 
     fn may_read_client(&self) -> bool {
-        let is_full =
-            |queue: &Queue| queue.outcomes.len() >= MOST_QUEUED || queue.bytes >= MOST_QUEUED_BYTES;
-        !self.client.has_ended
-            && self.gate != Gate::Deciding
-            && !self.gateway.outbox.is_backed_up()
-            && !self.queue.as_deref().is_some_and(is_full)
-            && self.unread_refusals < MOST_UNREAD_REFUSALS
+        let queued = self.queue.as_ref().map_or(0, |queue| queue.entries.len());
+        !self.client.has_ended && queued < MOST_QUEUED && !self.gateway.outbox.is_backed_up()
     }
 
-    /// Queues the next message. Returns `false` if there is none yet.
-    fn read_request(&mut self, cx: &mut Context<'_>) -> bool {
-        let (opcode, payload) = loop {
-            if !self.client.reader.is_empty() {
-                match self.client.reader.next(self.size_limit()) {
-                    Ok(Some(message)) => break (message.opcode, message.payload.into_owned()),
-                    Ok(None) => {}
-                    Err(violation) => return self.end_with(Outcome::Violation(violation)),
-                }
-            }
-            match self.client.poll_fill(cx) {
-                Poll::Ready(true) => {}
-                Poll::Ready(false) => return self.end_with(Outcome::Disconnected),
-                Poll::Pending => return false,
-            }
-        };
-        if opcode == Opcode::Close {
-            return self.end_with(Outcome::Unread(opcode, payload));
+    fn intake<'a>(&self, proxy: &'a Proxy, setup: &ProxySetup) -> Intake<'a> {
+        let limits = &setup.config.limits;
+        // So a socket has at most one large message in the pipeline, and it is the last.
+        let is_full = self.queue.as_ref().is_some_and(|queue| queue.bytes > SMALL);
+        let ignores_refusals = self.has_unread_refusal && self.client.outbox.is_backed_up();
+        Intake {
+            takes_data: self.gate != Gate::Deciding && !is_full && !ignores_refusals,
+            largest: match self.gate {
+                Gate::Shut | Gate::Deciding => limits.connect_bytes,
+                Gate::Open | Gate::Opaque => limits.message_bytes.min(self.max_payload),
+            },
+            admission: self.admission(),
+            budget: &proxy.budget,
+            upload: limits.upload,
         }
+    }
+
+    /// Queues the message that has been read, if it is whole.
+    fn take_request(
+        &mut self,
+        setup: &Arc<ProxySetup>,
+        largest: usize,
+        slice: &mut TimeSlice,
+    ) -> Result<(), Reason> {
+        let Some((message, reservation)) = self.client.inbox.take(largest)? else {
+            return Ok(());
+        };
+        let (opcode, payload) = (message.opcode, message.payload.into_owned());
+        let size = payload.len();
+        slice.spend_on_message(size);
+        self.client.has_ended = opcode == Opcode::Close;
         if !opcode.is_control() {
             self.last_request = Instant::now();
         }
         if opcode.is_control() || self.gate == Gate::Opaque {
-            self.enqueue(payload.len(), ready(Outcome::Unread(opcode, payload)));
-            return true;
+            self.enqueue(size, reservation, ready(Item::Unread(opcode, payload)));
+            return Ok(());
         }
-        let admission = if self.gate == Gate::Open {
-            Admission::Admitted
-        } else {
-            Admission::Stranger
-        };
-        if admission == Admission::Stranger {
-            self.gate = Gate::Deciding;
-        }
-        let size = payload.len();
+
         let inbound = Inbound {
+            connection: self.connection,
             payload,
             format: Format::Frame(self.socket.clone()),
-            admission,
+            admission: self.admission(),
             largest: self.max_payload,
         };
-        self.enqueue(size, process(self.proxy.clone(), opcode, inbound));
-        true
-    }
-
-    fn size_limit(&self) -> usize {
-        let limits = &self.proxy.setup.load().config.limits;
-        match self.gate {
-            Gate::Shut | Gate::Deciding => limits.connect_bytes,
-            Gate::Open | Gate::Opaque => limits.message_bytes.min(self.max_payload),
+        if inbound.admission == Admission::Stranger {
+            self.gate = Gate::Deciding;
         }
+        let setup = setup.clone();
+        let telemetry = self.proxy.telemetry.clone();
+        self.enqueue(size, reservation, async move {
+            let processed = pipeline::process(&setup, &telemetry, inbound).await;
+            Item::Request(opcode, Box::new(processed))
+        });
+        Ok(())
     }
 
-    fn end_with(&mut self, outcome: Outcome) -> bool {
-        self.client.has_ended = true;
-        self.enqueue(0, ready(outcome));
-        true
-    }
-
-    fn enqueue(&mut self, size: usize, outcome: impl Future<Output = Outcome> + Send + 'static) {
+    fn enqueue(
+        &mut self,
+        size: usize,
+        reservation: Option<Reservation>,
+        item: impl Future<Output = Item> + Send + 'static,
+    ) {
         let queue = self.queue.get_or_insert_default();
         queue.bytes += size;
-        queue
-            .outcomes
-            .push_back(outcome.map(move |outcome| (size, outcome)).boxed());
+        let entry = item.map(move |item| Entry {
+            size,
+            reservation,
+            item,
+        });
+        queue.entries.push_back(entry.boxed());
     }
 
-    fn next_outcome(&mut self, cx: &mut Context<'_>) -> Option<Outcome> {
+    fn next_entry(&mut self, cx: &mut Context<'_>) -> Option<Entry> {
         let queue = self.queue.as_mut()?;
-        let Poll::Ready(Some((size, outcome))) = queue.outcomes.poll_next_unpin(cx) else {
+        let Poll::Ready(Some(entry)) = queue.entries.poll_next_unpin(cx) else {
             return None;
         };
-        queue.bytes -= size;
-        self.queue.take_if(|queue| queue.outcomes.is_empty());
-        Some(outcome)
+        queue.bytes -= entry.size;
+        self.queue.take_if(|queue| queue.entries.is_empty());
+        Some(entry)
     }
 
-    fn deliver(&mut self, outcome: Outcome) -> Progress {
-        match outcome {
-            Outcome::Request(opcode, call, result) => {
-                if self.gate == Gate::Deciding
-                    && !(result.is_ok() && matches!(call.expects, Expects::Hello { .. }))
-                {
-                    self.gate = Gate::Shut;
-                }
-                match result {
-                    Ok(forward) => {
-                        self.gateway.outbox.send(opcode, &forward.payload);
-                        self.calls.add(call, forward.settlement);
-                    }
-                    Err(refusal) => {
-                        self.proxy.telemetry.metrics.count_refusal(&refusal);
-                        self.client
-                            .outbox
-                            .send(Opcode::Text, refusal.to_frame(&call.raw_id).as_bytes());
-                        self.unread_refusals += 1;
-                    }
-                }
+    fn deliver(&mut self, entry: Entry) -> Result<(), Ending> {
+        match entry.item {
+            Item::Request(opcode, processed) => {
+                self.forward_or_refuse(opcode, *processed, entry.reservation)
             }
-            Outcome::Unread(opcode, payload) => {
-                self.gateway.outbox.send(opcode, &payload);
+            Item::Unread(opcode, payload) => {
+                self.gateway
+                    .outbox
+                    .send(opcode, &payload, entry.reservation);
                 if opcode == Opcode::Close {
-                    self.await_close_reply();
+                    self.note_close(Peer::Client);
                 }
             }
-            Outcome::Violation(violation) => {
+            Item::Violation(violation) => {
                 if let Violation::TooLarge { limit } = violation {
                     self.proxy
                         .telemetry
                         .metrics
                         .count_refusal(&Refusal::TooLarge { limit });
                 }
-                return self.close(violation.close_code(), &violation.to_string());
+                return Err(Peer::Client.ended(Reason::Violation(violation)));
             }
-            // No close frame is made up: the gateway sees what it would have seen.
-            Outcome::Disconnected => return Break(()),
         }
-        Continue(true)
+        Ok(())
     }
-}
 
-async fn process(proxy: Arc<Proxy>, opcode: Opcode, inbound: Inbound) -> Outcome {
-    let processed = pipeline::process(&proxy.setup.load_full(), &proxy.telemetry, inbound).await;
-    Outcome::Request(opcode, processed.call, processed.result)
+    fn forward_or_refuse(
+        &mut self,
+        opcode: Opcode,
+        processed: Processed,
+        reservation: Option<Reservation>,
+    ) {
+        let Processed { call, result } = processed;
+        let is_connect = result.is_ok() && matches!(call.expects, Expects::Hello { .. });
+        if self.gate == Gate::Deciding && !is_connect {
+            self.gate = Gate::Shut;
+        }
+        match result {
+            Ok(forward) => {
+                self.gateway
+                    .outbox
+                    .send(opcode, &forward.payload, reservation);
+                self.calls.add(call, forward.settlement);
+            }
+            Err(refusal) => {
+                self.proxy.telemetry.metrics.count_refusal(&refusal);
+                // It repeats the request's id, which may be most of the request.
+                let frame = refusal.to_frame(&call.raw_id);
+                self.client
+                    .outbox
+                    .send(Opcode::Text, frame.as_bytes(), reservation);
+                self.has_unread_refusal = true;
+            }
+        }
+    }
 }

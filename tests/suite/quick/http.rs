@@ -197,3 +197,39 @@ async fn an_upload_streams_to_the_gateway_past_the_message_limit() {
     tcp.read_exact(&mut status).await.unwrap();
     assert_eq!(&status, b"HTTP/1.1 201");
 }
+
+#[tokio::test]
+async fn an_event_whose_lines_end_in_a_bare_cr_is_not_held_back() {
+    let (proxy, mut gateway) = start("").await;
+    let url = proxy.url("listen", "/sessions/a/history");
+    let serving = async {
+        gateway
+            .request()
+            .await
+            .stream(200, &[("content-type", "text/event-stream")])
+    };
+    let (mut response, events) = tokio::join!(request("GET", &url, &[], ""), serving);
+    let stored = r"<user-context>\n  user_id: a\n</user-context>\n\nhi";
+    events
+        .send(format!("data: [\"{stored}\"]\r\r").into())
+        .unwrap();
+    let event = soon(response.frame())
+        .await
+        .unwrap()
+        .unwrap()
+        .into_data()
+        .unwrap();
+    assert_eq!(event, "data: [\"hi\"]\r\r");
+}
+
+#[tokio::test]
+async fn an_upgrade_over_http_1_0_is_told_what_to_change() {
+    let (proxy, _gateway) = start("").await;
+    let mut tcp = TcpStream::connect(proxy.address("listen")).await.unwrap();
+    let upgrade = "GET / HTTP/1.0\r\nhost: a\r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\n";
+    tcp.write_all(upgrade.as_bytes()).await.unwrap();
+    let mut answer = String::new();
+    soon(tcp.read_to_string(&mut answer)).await.unwrap();
+    assert_has(&answer, " 400 ");
+    assert_has(&answer, "proxy_http_version 1.1");
+}

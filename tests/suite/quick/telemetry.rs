@@ -27,7 +27,9 @@ async fn each_run_has_one_line_and_nothing_private_is_reported() {
         proxy.logs(r#""message":"run""#).await["cause"],
         "unknown_account"
     );
-    assert_eq!(proxy.log().lines().count(), 3, "{}", proxy.log());
+    let log = proxy.log();
+    let above_debug = log.lines().filter(|line| !line.contains("DEBUG"));
+    assert_eq!(above_debug.count(), 3, "{log}");
 
     let metrics = proxy.metrics().await;
     for sample in [
@@ -72,4 +74,95 @@ async fn a_runs_span_continues_its_traceparent() {
         assert_has(&spans, part);
     }
     assert_lacks(&spans, "PRIVATE");
+}
+
+#[tokio::test]
+async fn the_debug_log_follows_one_socket_from_start_to_end() {
+    let (mut proxy, mut gateway) = start("telemetry.log_level = 'debug'").await;
+    let _other = Pair::connect(&proxy, &mut gateway).await;
+    let mut pair = Pair::connect(&proxy, &mut gateway).await;
+    pair.turn(NEW).await.unwrap();
+    let connection = proxy.logs(r#""message":"run""#).await["connection"].clone();
+    drop(pair.client);
+    proxy.logs("a socket ended").await;
+    let log = proxy.log();
+    let lines = log
+        .lines()
+        .map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let its_own = lines.filter(|line| line["connection"] == connection);
+    let story: Vec<Value> = its_own.map(|line| line["message"].clone()).collect();
+    let expected = [
+        "an HTTP request came",
+        "it was answered",
+        "a socket opened",
+        "a message went through the pipeline",
+        "the gateway accepted `connect`",
+        "a message went through the pipeline",
+        "run",
+        "a socket ended",
+    ];
+    assert_eq!(story, expected);
+}
+
+#[tokio::test]
+async fn the_standard_variables_name_the_collector_its_headers_and_the_service() {
+    let (mut collector, mut gateway) = (StandIn::start().await, StandIn::start().await);
+    let endpoint = format!(
+        "OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:{}/base",
+        collector.port
+    );
+    let environment = [
+        &endpoint,
+        "OTEL_EXPORTER_OTLP_HEADERS=x-key=a%20b",
+        "OTEL_SERVICE_NAME=edge-7",
+    ];
+    let proxy = Folder::new(gateway.port, "")
+        .await
+        .serve_under(&environment)
+        .await;
+    Pair::connect(&proxy, &mut gateway)
+        .await
+        .turn(NEW)
+        .await
+        .unwrap();
+    proxy.signal(Signal::TERM);
+    let mut export = collector.request().await;
+    assert_eq!(export.head.uri, "/base/v1/traces");
+    assert_eq!(export.head.headers["x-key"], "a b");
+    assert_has(String::from_utf8_lossy(&export.bytes().await), "edge-7");
+}
+
+#[tokio::test]
+async fn outgoing_calls_name_themselves_and_follow_https_proxy_except_to_loopback() {
+    let (mut site, mut outward, mut gateway) = (
+        StandIn::start().await,
+        StandIn::start().await,
+        StandIn::start().await,
+    );
+    let settings = format!(
+        "segments = [{{ name = 'near', url = 'http://127.0.0.1:{}', timeout = '60s' }},
+            {{ name = 'near-tls', url = 'https://localhost:1' }},
+            {{ name = 'far', url = 'https://app.invalid', timeout = '60s' }}]",
+        site.port
+    );
+    let through = ["HTTPS_PROXY", "HTTP_PROXY"]
+        .map(|name| format!("{name}=http://127.0.0.1:{}", outward.port));
+    let environment = [&through[0], &through[1], "NO_PROXY=other.invalid"];
+    let proxy = Folder::new(gateway.port, &settings)
+        .await
+        .serve_under(&environment)
+        .await;
+    let mut pair = Pair::connect(&proxy, &mut gateway).await;
+    let turn = site.during(pair.turn(NEW), 200, json!("news"));
+    let ((sent, near, _), tunnel, _) = outward.during(turn, 403, json!("no")).await;
+    assert_has(sent.unwrap(), "news");
+    assert_has(
+        near.headers["user-agent"].to_str().unwrap(),
+        "context-proxy/",
+    );
+    assert_eq!(
+        format!("{} {}", tunnel.method, tunnel.uri),
+        "CONNECT app.invalid:443"
+    );
+    assert!(outward.requests.try_recv().is_err());
 }

@@ -1,0 +1,66 @@
+//! Makes the runs of one conversation read their segments in the order in which they are forwarded.
+//!
+//! Otherwise a later run could carry older text than an earlier one, and the agent would keep it.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::sync::watch;
+
+/// The runs under way in each conversation, by the number that each drew on arrival.
+#[derive(Default)]
+pub struct Order(Mutex<HashMap<u64, watch::Sender<BTreeSet<u64>>>>);
+
+/// A run's position in its conversation. Dropping it lets the next run go on.
+pub struct Position {
+    order: Arc<Order>,
+    conversation: u64,
+    number: u64,
+    runs: watch::Receiver<BTreeSet<u64>>,
+}
+
+impl Order {
+    pub fn join(self: &Arc<Self>, conversation: u64) -> Position {
+        let mut conversations = self.conversations();
+        let runs = conversations.entry(conversation).or_default();
+        let number = runs.borrow().last().map_or(0, |last| last + 1);
+        runs.send_modify(|runs| {
+            runs.insert(number);
+        });
+        Position {
+            order: self.clone(),
+            conversation,
+            number,
+            runs: runs.subscribe(),
+        }
+    }
+
+    fn conversations(&self) -> MutexGuard<'_, HashMap<u64, watch::Sender<BTreeSet<u64>>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Position {
+    pub async fn wait_until_first(&mut self) {
+        let number = self.number;
+        self.runs
+            .wait_for(|runs| runs.first() == Some(&number))
+            .await
+            .ok();
+    }
+}
+
+impl Drop for Position {
+    fn drop(&mut self) {
+        let mut conversations = self.order.conversations();
+        let Some(runs) = conversations.get(&self.conversation) else {
+            return;
+        };
+        runs.send_modify(|runs| {
+            runs.remove(&self.number);
+        });
+        if runs.borrow().is_empty() {
+            conversations.remove(&self.conversation);
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! One budget for every large message that is held in memory, on either transport and in either direction.
+//!
+//! Small messages are not counted, so they carry on when it is spent. A connection holds few of them.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::sync::Notify;
+
+use crate::workers::{Admission, HUGE};
+
+/// Strangers may hold one part in this many.
+const STRANGERS_SHARE: usize = 4;
+/// One part in this many is kept from huge messages, so that they never crowd out ordinary ones.
+const ORDINARY_SHARE: usize = 8;
+
+pub struct Budget {
+    ledger: Mutex<Ledger>,
+    freed: Notify,
+    gauge: Gauge,
+}
+
+#[derive(Default)]
+struct Ledger {
+    limit: usize,
+    held: usize,
+    held_by_strangers: usize,
+}
+
+/// Room for one message. It is given back when this is dropped.
+pub struct Reservation {
+    budget: Arc<Budget>,
+    bytes: usize,
+    admission: Admission,
+}
+
+impl Ledger {
+    /// Whether a message of `size` may take `more` bytes beside what it has. One that is larger than
+    /// its whole share may once it has the share to itself, so that it does not wait for ever.
+    fn allows(&self, size: usize, more: usize, admission: Admission) -> bool {
+        let fits = |held: usize, share: usize| {
+            let kept_back = if size > HUGE {
+                share / ORDINARY_SHARE
+            } else {
+                0
+            };
+            let held_by_others = held - (size - more);
+            held_by_others == 0 || held.saturating_add(more) <= share - kept_back
+        };
+        let fits_strangers = || fits(self.held_by_strangers, self.limit / STRANGERS_SHARE);
+        fits(self.held, self.limit) && (admission == Admission::Admitted || fits_strangers())
+    }
+}
+
+impl Budget {
+    /// `gauge` is kept at the number of bytes held.
+    pub fn new(limit: usize, gauge: Gauge) -> Self {
+        let ledger = Mutex::new(Ledger {
+            limit,
+            ..Ledger::default()
+        });
+        Self {
+            ledger,
+            freed: Notify::new(),
+            gauge,
+        }
+    }
+
+    pub fn set_limit(&self, limit: usize) {
+        self.ledger().limit = limit;
+        self.freed.notify_waiters();
+    }
+
+    /// A reservation that holds nothing yet.
+    pub fn open(self: &Arc<Self>, admission: Admission) -> Reservation {
+        Reservation {
+            budget: self.clone(),
+            bytes: 0,
+            admission,
+        }
+    }
+
+    fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Reservation {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Returns whether it now holds `size`. Shrinking always succeeds.
+    pub fn try_resize(&mut self, size: usize) -> bool {
+        let mut ledger = self.budget.ledger();
+        if size > self.bytes && !ledger.allows(size, size - self.bytes, self.admission) {
+            return false;
+        }
+        ledger.held = ledger.held - self.bytes + size;
+        if self.admission == Admission::Stranger {
+            ledger.held_by_strangers = ledger.held_by_strangers - self.bytes + size;
+        }
+        self.budget.gauge.set(ledger.held as i64);
+        if size < self.bytes {
+            self.budget.freed.notify_waiters();
+        }
+        self.bytes = size;
+        true
+    }
+
+    /// Waits until it holds `size`.
+    pub async fn resize(&mut self, size: usize) {
+        let budget = self.budget.clone();
+        loop {
+            let freed = budget.freed.notified();
+            if self.try_resize(size) {
+                return;
+            }
+            freed.await;
+        }
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.try_resize(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::Admission::{Admitted, Stranger};
+    use super::*;
+
+    fn budget() -> Arc<Budget> {
+        Arc::new(Budget::new(256 * HUGE, Gauge::default()))
+    }
+
+    fn all_of(budget: &Arc<Budget>, size: usize, admission: Admission) -> Vec<Reservation> {
+        let one = || {
+            let mut reservation = budget.open(admission);
+            reservation.try_resize(size).then_some(reservation)
+        };
+        std::iter::from_fn(one).collect()
+    }
+
+    #[test]
+    fn strangers_and_huge_messages_each_leave_room_for_the_rest() {
+        let budget = budget();
+        let held = [
+            (25 * HUGE, Stranger),
+            (HUGE, Stranger),
+            (25 * HUGE, Admitted),
+            (HUGE, Admitted),
+        ]
+        .map(|(size, admission)| all_of(&budget, size, admission));
+        assert_eq!(held.each_ref().map(Vec::len), [2, 14, 6, 42]);
+        assert_eq!(budget.gauge.get(), 256 << 20);
+        drop(held);
+        assert_eq!(budget.gauge.get(), 0);
+    }
+
+    #[test]
+    fn a_message_over_the_whole_budget_waits_until_it_is_alone() {
+        let budget = budget();
+        let (mut first, mut second) = (budget.open(Admitted), budget.open(Admitted));
+        assert!(first.try_resize(HUGE));
+        let mut waiting = Box::pin(second.resize(300 * HUGE));
+        assert!((&mut waiting).now_or_never().is_none());
+        drop(first);
+        assert!(waiting.now_or_never().is_some());
+    }
+}

@@ -1,0 +1,151 @@
+//! Passes an HTTP response on, without what the proxy added.
+
+use std::io::Error;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::stream;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::{Body as _, Frame, Incoming};
+use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
+use hyper::{Response, StatusCode};
+use memchr::memrchr2;
+
+use super::body::{self, Body, Buffer};
+use super::budget::Budget;
+use super::headers;
+use super::http::gateway_failed;
+use crate::config::Config;
+use crate::protocol::refusal::Refusal;
+use crate::protocol::reply;
+use crate::scrub::hide;
+use crate::workers::{Admission, Lane};
+
+const BY_LINE: [&str; 2] = ["text/event-stream", "application/x-ndjson"];
+
+pub struct Responder<'a> {
+    pub budget: &'a Arc<Budget>,
+    pub config: &'a Config,
+    pub admission: Admission,
+    pub hide: bool,
+}
+
+/// A response's body, on its way through the hider.
+struct Download {
+    buffer: Buffer,
+    lane: Lane,
+    hide: bool,
+    limit: usize,
+    /// How long it may wait for room in the budget.
+    wait: Duration,
+}
+
+impl Responder<'_> {
+    pub async fn pass_on(&self, response: Response<Incoming>) -> Result<Response<Body>, Refusal> {
+        let (mut head, body) = response.into_parts();
+        headers::remove_hop_by_hop(&mut head.headers);
+        let kind = headers::words(&head.headers, CONTENT_TYPE)
+            .next()
+            .unwrap_or_default();
+        let is_readable = !body.is_end_stream()
+            && head.status != StatusCode::PARTIAL_CONTENT
+            && !head.headers.contains_key(CONTENT_ENCODING);
+        let body = if is_readable && headers::is_json(&kind) {
+            let bytes = self.download(body).whole(reply::for_client).await?;
+            head.headers.insert(CONTENT_LENGTH, bytes.len().into());
+            body::full(bytes)
+        } else if is_readable && BY_LINE.iter().any(|lines| kind.starts_with(lines)) {
+            head.headers.remove(CONTENT_LENGTH);
+            self.download(body).by_line()
+        } else {
+            body::streamed(body)
+        };
+        Ok(Response::from_parts(head, body))
+    }
+
+    fn download(&self, body: Incoming) -> Download {
+        Download {
+            buffer: Buffer::new(body, self.budget.open(self.admission)),
+            lane: Lane::Replies(self.admission),
+            hide: self.hide,
+            limit: self.config.limits.reply_bytes(),
+            wait: self.config.limits.upload,
+        }
+    }
+}
+
+impl Download {
+    async fn whole(
+        mut self,
+        for_client: fn(&[u8], bool) -> Option<Vec<u8>>,
+    ) -> Result<bytes::Bytes, Refusal> {
+        while self.read_more(self.buffer.known_size()).await? {}
+        let Buffer {
+            bytes, reservation, ..
+        } = self.buffer;
+        let size = bytes.len();
+        let hide = self.hide;
+        let edit = move || body::guarded(for_client(&bytes, hide).unwrap_or(bytes), reservation);
+        Ok(self.lane.run(size, edit).await)
+    }
+
+    /// Each line goes on as soon as it is complete.
+    fn by_line(self) -> Body {
+        let lines = stream::try_unfold(self, |mut download| async move {
+            let lines = download.next_lines().await.map_err(Error::other)?;
+            if lines.is_empty() {
+                return Ok::<_, Error>(None);
+            }
+            let hide = download.hide;
+            let hidden = download
+                .lane
+                .run(lines.len(), move || hidden_lines(lines, hide))
+                .await;
+            Ok(Some((Frame::data(hidden.into()), download)))
+        });
+        StreamBody::new(lines).boxed_unsync()
+    }
+
+    /// Empty at the end of the body.
+    async fn next_lines(&mut self) -> Result<Vec<u8>, Refusal> {
+        // Being asked for more means that the client has taken the last lines.
+        self.buffer.reservation.try_resize(0);
+        let end = loop {
+            let searched = self.buffer.bytes.len();
+            if !self.read_more(searched).await? {
+                break searched;
+            }
+            if let Some(at) = memrchr2(b'\n', b'\r', &self.buffer.bytes[searched..]) {
+                break searched + at + 1;
+            }
+        };
+        let unfinished = self.buffer.bytes.split_off(end);
+        Ok(std::mem::replace(&mut self.buffer.bytes, unfinished))
+    }
+
+    /// Reads on once there is room for `size`. Returns `false` at the end of the body.
+    async fn read_more(&mut self, size: usize) -> Result<bool, Refusal> {
+        if size > self.limit {
+            return Err(gateway_failed(format!(
+                "its response is over the limit of {} bytes",
+                self.limit
+            )));
+        }
+        if !self.buffer.make_room(size, self.wait).await {
+            return Err(Refusal::OutOfMemory);
+        }
+        let read = self.buffer.read_more().await;
+        read.map_err(|error| gateway_failed(error.to_string()))
+    }
+}
+
+fn hidden_lines(lines: Vec<u8>, hide: bool) -> Vec<u8> {
+    if !hide::may_hold_ours(&lines) {
+        return lines;
+    }
+    let mut hidden = Vec::with_capacity(lines.len());
+    for line in lines.split_inclusive(|byte| matches!(byte, b'\n' | b'\r')) {
+        hidden.extend_from_slice(reply::for_client(line, hide).as_deref().unwrap_or(line));
+    }
+    hidden
+}
