@@ -17,6 +17,7 @@ mod quick {
     mod layers;
     mod lifecycle;
     mod neighbours;
+    mod released;
     mod segments;
     mod socket;
     mod telemetry;

@@ -1,0 +1,80 @@
+//! What users have stored with a release opens in every later one.
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use regex::Regex;
+
+use crate::support::authority::Authority;
+use crate::support::*;
+
+#[rustfmt::skip]
+const TOKEN: [&[u8]; 10] = [
+    b"\x01",                // format
+    b"\x00\x07",            // serial number
+    b"\xf4\x86\x57\x00",    // expiry, in 2100
+    b"\x03",                // scopes: me and segments
+    b"\x01",                // medium: discord
+    b"\x00\x00",            // no agent
+    b"\xff",                // a UUID follows
+    b"\x22\x22\x22\x22\x22\x22\x42\x22\x82\x22\x22\x22\x22\x22\x22\x22",
+    b"\0\0\0\0\0\0\0\x64",  // a channel
+    b"\x80\x21\xe0\x48\xdc\xc3\xe1\x6d\x0d\x66\x72\x1f\x7b\x9a\x36\xc9",
+];
+
+const STORED: &str = r#"<user-context>
+  user_id: 7f3a2c1e-5b8d-4e0f-9a6c-2d4b8e1f3a57
+  trust_tier: established
+  member_since: 2025-03
+  communication_style: direct, technical
+  medium: webapp
+</user-context>
+
+<context-segment>
+<!-- ctx:provenance source="house-rules" injected_at="2026-03-01T09:30:00Z" volatile="true" last_modified="2026-02-27T16:02:11Z" -->
+Be kind.
+</context-segment>
+
+hello"#;
+
+#[tokio::test]
+async fn settings_tokens_and_stored_context_of_format_1_still_work() {
+    let mut gateway = StandIn::start().await;
+    let folder = Folder::new(gateway.port, "").await;
+    let authority = Authority::new();
+    let (certificate, key) = authority.issue(2099).pem();
+    let settings = include_str!("../../data/format-1.toml");
+    folder.write("proxy.toml", settings);
+    folder.write("cert.pem", certificate);
+    folder.write("key.pem", key);
+    folder.write("ca.pem", authority.pem());
+    folder.write("secret", "s".repeat(32));
+    folder.write("rules.md", "Be kind.");
+    let mut proxy = folder
+        .serve_under(&[&format!("GATEWAY_PORT={}", gateway.port)])
+        .await;
+
+    let bearer = format!("Bearer ctxp_{}", URL_SAFE_NO_PAD.encode(TOKEN.concat()));
+    let me = get(
+        &proxy.url("broker", "/v1/me"),
+        &[("authorization", &bearer)],
+    )
+    .await;
+    assert_has(
+        &me.body,
+        &format!("user_id: {ACTIVE}\n  trust_tier: active\n"),
+    );
+    assert_has(&me.body, "medium: discord");
+
+    // The rest is the same over TLS, and plainer without.
+    let tls = Regex::new(r"\[tls\][^\[]*").unwrap();
+    folder.write("proxy.toml", &*tls.replace(settings, ""));
+    proxy.signal(rustix::process::Signal::HUP);
+    assert_eq!(proxy.logs("reload").await["message"], "reloaded");
+    let mut pair = Pair::connect(&proxy, &mut gateway).await;
+    assert_has(pair.turn(ACTIVE).await.unwrap(), "-->\nBe kind.\n");
+    let history = |text: &str| json!({"messages": [{"role": "user", "content": text}]});
+    assert_eq!(
+        pair.answer(&json!({"id": "1"}), history(STORED)).await,
+        history("hello")
+    );
+}
