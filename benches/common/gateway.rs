@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
 use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpSocket, TcpStream};
+use tokio::runtime::Handle;
 use tokio_tungstenite::tungstenite::Message;
 
 /// Serves on a thread of its own, and returns the port.
@@ -14,14 +16,47 @@ pub fn start() -> u16 {
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let (port, runtime) = (socket.local_addr().unwrap().port(), super::runtime());
     let listener = runtime.block_on(async { socket.listen(4096).unwrap() });
+    let apart = super::runtime();
+    let neighbours = apart.handle().clone();
+    std::thread::spawn(move || {
+        super::yield_the_cpu_to_others();
+        apart.block_on(std::future::pending::<()>());
+    });
     std::thread::spawn(move || {
         runtime.block_on(async {
             while let Ok((tcp, _)) = listener.accept().await {
-                tokio::spawn(converse(tcp));
+                tokio::spawn(route(tcp, neighbours.clone()));
             }
         });
     });
     port
+}
+
+async fn route(tcp: TcpStream, neighbours: Handle) -> anyhow::Result<()> {
+    let mut start = [0; 6];
+    tcp.peek(&mut start).await?;
+    if &start == b"GET / " {
+        return converse(tcp).await;
+    }
+    let tcp = tcp.into_std()?;
+    neighbours.spawn(async move {
+        let tcp = TcpStream::from_std(tcp)?;
+        if start.starts_with(b"POST") {
+            refuse(tcp).await
+        } else {
+            converse(tcp).await
+        }
+    });
+    Ok(())
+}
+
+/// No HTTP caller has the token.
+async fn refuse(mut tcp: TcpStream) -> anyhow::Result<()> {
+    tcp.readable().await?;
+    tcp.write_all(b"HTTP/1.1 401 Unauthorized\r\nconnection: close\r\ncontent-length: 0\r\n\r\n")
+        .await?;
+    tokio::io::copy(&mut tcp, &mut tokio::io::sink()).await?;
+    Ok(())
 }
 
 fn delta() -> Message {

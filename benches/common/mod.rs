@@ -26,9 +26,24 @@ pub fn runtime() -> Runtime {
 
 /// tungstenite's default buffer would make the load generator the bottleneck.
 fn lean() -> Option<WebSocketConfig> {
-    Some(WebSocketConfig::default().read_buffer_size(4096))
+    Some(
+        WebSocketConfig::default()
+            .read_buffer_size(4096)
+            .max_frame_size(None),
+    )
 }
 
 pub fn account(number: usize) -> String {
     format!("00000000-0000-4000-8000-{number:012}")
+}
+
+pub fn percentile(values: &[f64], percent: usize) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted[(sorted.len() - 1) * percent / 100]
+}
+
+/// For a thread that stands in for other machines, whose work would not take the proxy's CPU.
+pub fn yield_the_cpu_to_others() {
+    rustix::process::setpriority_process(None, 10).unwrap();
 }

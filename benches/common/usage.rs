@@ -50,3 +50,9 @@ pub fn resident_kib(pid: u32) -> f64 {
 pub fn descriptors(pid: u32) -> usize {
     read_dir(format!("/proc/{pid}/fd")).unwrap().count()
 }
+
+pub fn peak_resident_kib(pid: u32) -> f64 {
+    let status = read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let (_, rest) = status.split_once("VmHWM:").unwrap();
+    rest.split_whitespace().next().unwrap().parse().unwrap()
+}

@@ -10,10 +10,10 @@ use tokio_rustls::TlsConnector;
 
 use crate::common::client::{self, Client, agent, request};
 use crate::common::daemon::output;
+use crate::common::percentile;
 use crate::common::postgres::Postgres;
 use crate::common::{account, usage};
 use crate::contender::Contender;
-use crate::report::percentile;
 
 pub const ACCOUNTS: usize = 64;
 /// The account with a million receipts.
@@ -183,24 +183,20 @@ pub async fn whole_turn(contender: &Contender) -> f64 {
 }
 
 fn large(sample: &str, megabytes: usize) -> String {
-    request(
-        "agent",
-        &account(0),
-        json!({"message": sample.repeat(megabytes * 1_000_000 / sample.len())}),
-    )
+    let message = sample.repeat(megabytes * 1_000_000 / sample.len());
+    request("agent", &account(0), json!({"message": message}))
 }
 
-/// Megabytes for each second of CPU, for the whole of a message's way through the proxy.
-pub async fn scrubbing(contender: &Contender, sample: &str, megabytes: usize) -> f64 {
-    let (mut client, run) = (
-        Client::connect(contender.port, None).await.unwrap(),
-        large(sample, megabytes),
-    );
+/// Milliseconds of CPU for the whole of a message's way through the contender.
+pub async fn large_message(contender: &Contender, sample: &str, megabytes: usize) -> f64 {
+    let mut client = Client::connect(contender.port, None).await.unwrap();
+    let run = large(sample, megabytes);
+    client.run(&run).await;
     let (count, before) = (20 / megabytes, contender.cpu_micros());
     for _ in 0..count {
         client.run(&run).await;
     }
-    (count * megabytes) as f64 * 1e6 / (contender.cpu_micros() - before)
+    (contender.cpu_micros() - before) / 1000.0 / count as f64
 }
 
 /// Resident MiB before and after 16 sockets each send 10 MB at once, and stay open.

@@ -25,7 +25,8 @@ const TRIP: &str = "Round trip of a run, µs";
 const QUERY: &str = "The look-up alone, in pgbench, µs";
 const HEAVY_TRIP: &str = "Round trip with 1,000,000 receipts, µs";
 const LIGHT_TRIP: &str = "Round trip with 150, taken in turn with it, µs";
-const RUN: &str = "CPU with Postgres for a run, 64 at once, µs";
+const RUN: &str = "CPU with Postgres for a run, 64 at once, among 10,000 accounts, µs";
+const RUN_AMONG_FEW: &str = "CPU with Postgres for a run, 64 at once, among 65 accounts, µs";
 
 const TEXTS: [(&str, &str); 3] = [
     (
@@ -42,20 +43,33 @@ const TEXTS: [(&str, &str); 3] = [
     ),
 ];
 
+fn large_message(text: &str, megabytes: usize) -> String {
+    format!("CPU for a message of {megabytes} MB of {text}, ms")
+}
+
+/// The 65 accounts that the loads use, and `idle` more. Postgres plans by the size of the tables.
+fn database_with(idle: usize) -> Postgres {
+    let database = Postgres::new();
+    (0..load::ACCOUNTS).for_each(|number| database.add_account(&common::account(number), 150, 300));
+    database.add_account(&common::account(load::HEAVY), 1_000_000, 300);
+    database.sql(&format!(
+        "INSERT INTO users (id) SELECT generate_series(1, {idle})"
+    ));
+    database.sql(&format!(
+        "INSERT INTO billing_accounts SELECT gen_random_uuid(), generate_series(1, {idle})"
+    ));
+    database.sql("UPDATE users SET communication_style = 'direct, technical'");
+    database.sql("VACUUM ANALYZE");
+    database.sql("CHECKPOINT");
+    database
+}
+
 fn main() {
     let rounds = std::env::args()
         .find_map(|argument| argument.parse().ok())
         .unwrap_or(5);
-    let database = Postgres::new();
-    (0..load::ACCOUNTS).for_each(|number| database.add_account(&common::account(number), 150, 300));
-    database.add_account(&common::account(load::HEAVY), 1_000_000, 300);
-    // On tables of a few dozen rows, Postgres picks a plan that no app in service would get.
-    database.sql("INSERT INTO users (id) SELECT generate_series(1, 10000)");
-    database
-        .sql("INSERT INTO billing_accounts SELECT gen_random_uuid(), generate_series(1, 10000)");
-    database.sql("UPDATE users SET communication_style = 'direct, technical'");
-    database.sql("VACUUM ANALYZE");
-    database.sql("CHECKPOINT");
+    let database = database_with(10_000);
+    let small_database = database_with(0);
 
     let (folder, authority) = (tempfile::tempdir().unwrap(), Authority::new());
     let (certificate, key) = authority.issue(2099).pem();
@@ -84,7 +98,8 @@ fn main() {
             kinds.rotate_left(round % KINDS.len());
             match phase {
                 Phase::Timed => {
-                    runtime.block_on(timed(kinds, &stage, &database, &tls, &mut samples))
+                    runtime.block_on(timed(kinds, &stage, &database, &tls, &mut samples));
+                    runtime.block_on(against_node(kinds, &stage, &small_database, &mut samples));
                 }
                 Phase::Bulk => runtime.block_on(bulk(kinds, &stage, &mut samples)),
             }
@@ -174,6 +189,43 @@ async fn timed(
     samples.add_medians_of(&slices);
 }
 
+/// Large messages, and runs on small tables, for the two contenders that enrich.
+async fn against_node(
+    kinds: [Kind; 4],
+    stage: &Stage<'_>,
+    database: &Postgres,
+    samples: &mut Samples,
+) {
+    let stage = Stage {
+        database: &database.url("context_proxy"),
+        ..*stage
+    };
+    let enriching = kinds.into_iter().filter(|kind| kind.enriches());
+    let both: Vec<_> = enriching
+        .map(|kind| (kind, Contender::start(kind, &stage, false)))
+        .collect();
+    let mut slices = Samples::default();
+    for _ in 0..5 {
+        for (kind, contender) in &both {
+            slices.record(
+                RUN_AMONG_FEW,
+                *kind,
+                load::all_at_once(contender, database).await[0],
+            );
+        }
+    }
+    for (name, sample) in TEXTS.repeat(3) {
+        for (kind, contender) in &both {
+            slices.record(
+                &large_message(name, 1),
+                *kind,
+                load::large_message(contender, sample, 1).await,
+            );
+        }
+    }
+    samples.add_medians_of(&slices);
+}
+
 async fn bulk(kinds: [Kind; 4], stage: &Stage<'_>, samples: &mut Samples) {
     for kind in kinds {
         let each = load::idle_memory(&Contender::start(kind, stage, false)).await;
@@ -186,32 +238,38 @@ async fn bulk(kinds: [Kind; 4], stage: &Stage<'_>, samples: &mut Samples) {
     let [before, after] = load::burst(&proxy).await;
     record("Memory before 16 messages of 10 MB at once, MiB", before);
     record("Memory 12 s after them, MiB", after);
-    for ((name, sample), megabytes) in TEXTS.into_iter().flat_map(|text| [(text, 1), (text, 10)]) {
+    for (name, sample) in TEXTS {
         record(
-            &format!("Scrubbing {megabytes} MB of {name}, MB/s"),
-            load::scrubbing(&proxy, sample, megabytes).await,
+            &large_message(name, 10),
+            load::large_message(&proxy, sample, 10).await,
         );
     }
 }
 
 fn verdicts(samples: &Samples) -> String {
-    let ours = |measure| samples.median(measure, Kind::Proxy);
+    let large = TEXTS.map(|(name, _)| large_message(name, 1));
+    let node = |measure: &str| samples.median(measure, Kind::Node);
+    let ours = |measure: &str| samples.median(measure, Kind::Proxy);
     let better = |measure| {
         samples
             .median(measure, Kind::Nginx)
             .min(samples.median(measure, Kind::Haproxy))
     };
     let targets = [
+        (&*large[0], "Node", node(&large[0]), 0.4),
+        (&*large[1], "Node", node(&large[1]), 0.4),
+        (&*large[2], "Node", node(&large[2]), 0.4),
+        (RUN_AMONG_FEW, "Node", node(RUN_AMONG_FEW), 0.4),
+        (RUN, "Node", node(RUN), 0.4),
         (FRAME, "the better relay", better(FRAME), 1.0),
-        (IDLE[0], "the better relay", better(IDLE[0]), 1.0),
-        (IDLE[1], "the better relay", better(IDLE[1]), 1.0),
+        (IDLE[0], "the better relay", better(IDLE[0]), 0.3),
+        (IDLE[1], "the better relay", better(IDLE[1]), 0.3),
         (
             TRIP,
             "the better relay plus pgbench",
             better(TRIP) + ours(QUERY),
             1.15,
         ),
-        (RUN, "Node", samples.median(RUN, Kind::Node), 0.4),
         (HEAVY_TRIP, "150 receipts", ours(LIGHT_TRIP), 1.2),
     ];
     let rows = targets.map(|(measure, against, reference, most)| {

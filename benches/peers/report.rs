@@ -2,13 +2,8 @@
 
 use std::fmt::Write;
 
+use crate::common::percentile;
 use crate::contender::{KINDS, Kind};
-
-pub fn percentile(values: &[f64], percent: usize) -> f64 {
-    let mut sorted = values.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    sorted[(sorted.len() - 1) * percent / 100]
-}
 
 fn short(value: f64) -> String {
     format!("{value:.*}", usize::from(value < 100.0))

@@ -1,33 +1,19 @@
-//! Two replicas behind HAProxy serve 200 clients for five minutes, through reloads, a rolling restart
-//! and a database restart. Run it with `scripts/soak`; it fails if any run is wrong, cut or hung.
-
-mod common;
+//! Two replicas behind HAProxy serve the ordinary clients for five minutes, through reloads, a rolling
+//! restart and a database restart. It fails if any run is wrong, cut or hung.
 
 use std::path::Path;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{scope, sleep};
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
 use rustix::process::{Pid, Signal, kill_process};
-use serde_json::json;
 
-use common::daemon::{Daemon, free_port, tethered, wait_for_port};
-use common::postgres::Postgres;
-use common::{PROXY, account, client, usage};
+use crate::common::daemon::{Daemon, free_port, tethered, wait_for_port};
+use crate::common::postgres::Postgres;
+use crate::common::{PROXY, usage};
+use crate::ordinary::under_load;
 
-const CLIENTS: usize = 200;
 /// The schedule has 60 steps.
 const STEP: Duration = Duration::from_secs(5);
-
-#[derive(Debug, Default)]
-struct Tally {
-    completed: u32,
-    refused: u32,
-    wrong: Vec<String>,
-    longest: Duration,
-}
 
 struct Replica {
     port: u16,
@@ -63,59 +49,9 @@ impl Replica {
     }
 }
 
-async fn keep_talking(port: u16, number: usize, stop: &AtomicBool, tally: &Mutex<Tally>) {
-    let account = account(number);
-    while !stop.load(Ordering::Relaxed) {
-        // Most runs stream for up to two seconds. A few outlast the five that make a socket idle.
-        let frames = if rand::random_ratio(1, 50) {
-            500
-        } else {
-            rand::random_range(10..100)
-        };
-        let run = client::request(
-            "agent",
-            &account,
-            json!({"message": "hi", "frames": frames}),
-        );
-        let started = Instant::now();
-        let result =
-            tokio::time::timeout(Duration::from_secs(60), client::turn(port, &account, &run)).await;
-        let own_block =
-            format!(r"<user-context>\n  user_id: {account}\n  trust_tier: established\n");
-        {
-            let mut tally = tally.lock().unwrap();
-            tally.longest = tally.longest.max(started.elapsed());
-            match result {
-                Ok(Ok((answer, events))) if answer.contains(&own_block) && events == frames => {
-                    tally.completed += 1
-                }
-                Ok(Ok((answer, 0))) if answer.contains(r#""retryable":true"#) => tally.refused += 1,
-                other => tally.wrong.push(format!("{other:?}")),
-            }
-        }
-        tokio::time::sleep(Duration::from_millis(rand::random_range(100..500))).await;
-    }
-}
-
-fn under_load(port: u16, schedule: impl FnOnce()) -> Tally {
-    let (stop, tally) = (AtomicBool::new(false), Mutex::default());
-    scope(|threads| {
-        threads.spawn(|| {
-            common::runtime().block_on(join_all(
-                (0..CLIENTS).map(|number| keep_talking(port, number, &stop, &tally)),
-            ))
-        });
-        let scheduled = std::panic::catch_unwind(std::panic::AssertUnwindSafe(schedule));
-        stop.store(true, Ordering::Relaxed);
-        scheduled.unwrap();
-    });
-    tally.into_inner().unwrap()
-}
-
-fn main() {
-    let (mut database, scratch) = (Postgres::new(), tempfile::tempdir().unwrap());
-    (0..CLIENTS).for_each(|number| database.add_account(&account(number), 150, 300));
-    let (folder, gateway) = (scratch.path(), common::gateway::start());
+pub fn run(database: &mut Postgres, gateway: u16) {
+    let scratch = tempfile::tempdir().unwrap();
+    let folder = scratch.path();
     let shared = format!(
         "gateway.url = 'ws://127.0.0.1:{gateway}'\ndatabase.url = '{}'",
         database.url("context_proxy")
@@ -160,7 +96,10 @@ fn main() {
         kill_process(Pid::from_raw(replica.pid() as i32).unwrap(), Signal::HUP).unwrap()
     };
     under_load(port, || {
-        (0..4).for_each(|step| (sleep(STEP), reload(&replicas[step % 2])).0)
+        for step in 0..4 {
+            sleep(STEP);
+            reload(&replicas[step % 2]);
+        }
     });
     let before = at_rest(&replicas);
     let tally = under_load(port, || {
@@ -182,7 +121,7 @@ fn main() {
     let after = at_rest(&replicas);
 
     println!(
-        "{tally:#?}\nKiB and descriptors of each replica at rest: before {before:?}, after {after:?}"
+        "Through restarts: {tally}\nKiB and descriptors of each replica at rest: before {before:?}, after {after:?}"
     );
     assert!(tally.wrong.is_empty() && tally.completed > 0 && tally.refused > 0);
     assert_eq!(
