@@ -11,7 +11,7 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
     && install -s target/release/context-proxy /context-proxy
 
 # glibc, libgcc and the CA roots, and no shell. It must be the builder's Debian release or a later one.
-FROM gcr.io/distroless/cc-debian12:nonroot
+FROM gcr.io/distroless/cc-debian13:nonroot
 COPY --from=build /context-proxy /usr/local/bin/context-proxy
 # A number, so that Kubernetes can verify runAsNonRoot.
 USER 65532:65532
