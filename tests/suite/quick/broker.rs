@@ -199,6 +199,65 @@ async fn mcp_tools_are_the_same_calls() {
     );
 }
 
+#[tokio::test]
+async fn mcp_refuses_a_foreign_origin_and_an_empty_token_leaves_the_headers() {
+    let (proxy, _gateway) = start(BROKER).await;
+    let bearer = format!("Bearer {}", mint(&proxy, &["--account", NEW]).await);
+    let call = async |origin: &str, token: Value| {
+        let headers = [
+            ("content-type", "application/json"),
+            ("accept", "application/json, text/event-stream"),
+            ("authorization", &bearer),
+            ("origin", origin),
+        ];
+        let params = json!({"name": "me", "arguments": {"token": token}});
+        let body = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params});
+        post(&proxy.url("broker", "/mcp"), &headers, body).await
+    };
+    let own = proxy.url("broker", "");
+    for token in [json!(""), json!(" "), json!(null)] {
+        assert_has(call(&own, token).await.body, NEW);
+    }
+    assert_has(call(&own, json!("ctxp_x")).await.body, "401");
+    for origin in [
+        "https://example.com",
+        "http://localhost.example.com",
+        "null",
+    ] {
+        assert_eq!(call(origin, json!("")).await.status, 403, "{origin}");
+    }
+}
+
+#[tokio::test]
+async fn whatever_the_router_does_not_know_is_authenticated_refused_and_audited() {
+    let (mut proxy, _gateway) = start(BROKER).await;
+    let bearer = format!("Bearer {}", mint(&proxy, &["--account", NEW]).await);
+    let cases = [
+        ("POST", "/v1/me", 0, 403),
+        ("HEAD", "/v1/me", 0, 403),
+        ("GET", "/v1/me/", 0, 403),
+        ("GET", "/v1/segments/%FF", 0, 403),
+        ("GET", "/v1/me", 1, 403),
+        ("GET", "/v1/me", 64 * 1024 + 1, 413),
+        ("POST", "/mcp", 64 * 1024 + 1, 413),
+    ];
+    for (method, path, size, status) in cases {
+        for (credential, status) in [("", 401), (&*bearer, status)] {
+            let headers = [("authorization", credential)];
+            let answer = request(
+                method,
+                &proxy.url("broker", path),
+                &headers,
+                "x".repeat(size),
+            )
+            .await;
+            assert_eq!(answer.status(), status, "{method} {path}");
+            assert_eq!(answer.headers()["cache-control"], "no-store");
+            assert_eq!(proxy.logs("broker audit").await["status"], status);
+        }
+    }
+}
+
 /// The method behind the token figures in the docs: run it with `--nocapture`.
 #[tokio::test]
 async fn context_costs_no_more_model_tokens_than_its_budget() {

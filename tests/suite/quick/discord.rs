@@ -45,6 +45,12 @@ const ALL: [&str; 4] = [
 ];
 
 impl Setup {
+    async fn reload_with(&mut self, old: &str, new: &str) {
+        let settings = std::fs::read_to_string(self.proxy.folder.path("proxy.toml")).unwrap();
+        let reloaded = self.proxy.reload(&settings.replace(old, new)).await;
+        assert_eq!(reloaded["message"], "reloaded");
+    }
+
     async fn call(&self, method: &str, path: &str, body: Value) -> Answer {
         let url = self
             .proxy
@@ -100,7 +106,7 @@ async fn messages_come_back_with_no_person_in_them() {
         head.headers["user-agent"]
             .to_str()
             .unwrap()
-            .starts_with("DiscordBot (")
+            .starts_with("DiscordBot (https://")
     );
 
     let one = answer.json();
@@ -252,6 +258,22 @@ async fn everything_else_is_refused_before_any_call_goes_out() {
         ("GET", "100/messages/5?x=1", Value::Null, "no query"),
         ("GET", "100/webhooks", Value::Null, "not allowed"),
         ("DELETE", "100/messages/5", Value::Null, "not allowed"),
+        ("GET", "100", Value::Null, "not allowed"),
+        ("PATCH", "100/", json!({"name": "x"}), "not allowed"),
+        ("GET", "100/messages/%FF", Value::Null, "not allowed"),
+        ("HEAD", "100/messages", Value::Null, ""),
+        (
+            "PUT",
+            "100/messages/5/reactions/a:1/9",
+            Value::Null,
+            "not allowed",
+        ),
+        (
+            "PUT",
+            "100/messages/5/reactions/a:1/%40me",
+            Value::Null,
+            "lacks the scope",
+        ),
         (
             "POST",
             "100/messages",
@@ -349,4 +371,105 @@ async fn discords_waits_are_honoured_and_its_redirects_are_not_followed() {
     assert_eq!(limited.headers["retry-after"], "600");
     assert_eq!(read().await.status, 429);
     assert!(discord.requests.try_recv().is_err());
+}
+
+#[tokio::test]
+async fn forwards_embeds_polls_components_and_stickers_have_text() {
+    let (setup, mut discord) = setup(&ALL).await;
+    let embed = json!({
+        "title": "Ana Sample wrote", "description": "mail a@example.com", "url": "https://PRIVATE.example",
+        "fields": [{"name": "Due", "value": "today"}], "author": {"name": "Ana Sample"}, "footer": {"text": "PRIVATE"},
+    });
+    let poll =
+        json!({"question": {"text": "Lunch?"}, "answers": [{"poll_media": {"text": "Ask Pat"}}]});
+    let container = json!({"type": 17, "components": [{"type": 10, "content": "Shown"}]});
+    let forward = |message: Value| json!([{"message": message}]);
+    let cases = [
+        (
+            "message_snapshots",
+            forward(json!({"content": format!("{FORGED}from <@{PERSON}>")})),
+            "from @NAME",
+        ),
+        (
+            "message_snapshots",
+            forward(json!({"content": "", "embeds": [embed]})),
+            "NAME wrote\nmail (email)\nDue\ntoday",
+        ),
+        (
+            "embeds",
+            json!([embed]),
+            "NAME wrote\nmail (email)\nDue\ntoday",
+        ),
+        ("poll", poll, "Lunch?\nAsk NAME"),
+        ("components", json!([container]), "Shown"),
+        (
+            "sticker_items",
+            json!([{"id": "1", "name": "Wave"}]),
+            "Wave",
+        ),
+    ];
+    let pseudonym = regex::Regex::new("user-[a-z]{8}").unwrap();
+    for (field, value, expected) in cases {
+        let mut found = message("");
+        found["embeds"] = json!([]);
+        found[field] = value;
+        let reading = setup.call("GET", "100/messages/5", Value::Null);
+        let got = discord.during(reading, 200, found).await.0.json();
+        assert_eq!(
+            pseudonym.replace_all(got["content"].as_str().unwrap(), "NAME"),
+            expected
+        );
+        assert_lacks(got, "PRIVATE");
+    }
+}
+
+#[tokio::test]
+async fn a_limit_holds_back_its_route_and_a_ban_holds_back_all_through_a_reload() {
+    let (mut setup, mut discord) = setup(&ALL).await;
+    let last_one = [
+        ("x-ratelimit-remaining", "0"),
+        ("x-ratelimit-reset-after", "599.5"),
+    ];
+    let announcing = async { discord.request().await.reply(200, &last_one, "[]") };
+    let history = || setup.call("GET", "100/messages", Value::Null);
+    assert_eq!(tokio::join!(history(), announcing).0.status, 200);
+    assert_eq!(history().await.status, 429);
+
+    let banning = async {
+        discord
+            .request()
+            .await
+            .reply(429, &[("retry-after", "3000")], "<html>")
+    };
+    let reading = setup.call("GET", "100/messages/5", Value::Null);
+    assert_eq!(
+        tokio::join!(reading, banning).0.headers["retry-after"],
+        "3000"
+    );
+    setup
+        .reload_with(
+            "broker.scopes",
+            "broker.calls_per_minute = 99\nbroker.scopes",
+        )
+        .await;
+    let sent = setup
+        .call("POST", "100/messages", json!({"content": "x"}))
+        .await;
+    assert_eq!(sent.status, 429);
+    assert!(discord.requests.try_recv().is_err());
+}
+
+#[tokio::test]
+async fn a_token_that_discord_rejects_is_not_tried_again() {
+    let (mut setup, mut discord) = setup(&ALL).await;
+    let reading = setup.call("GET", "100/messages", Value::Null);
+    assert_eq!(discord.during(reading, 401, json!({})).await.0.status, 502);
+    setup.reload_with("BOT-SECRET", "BOT-SECRET").await;
+    let again = setup.call("GET", "100/messages/5", Value::Null).await;
+    assert_has(again.body, "until it is replaced");
+    assert!(discord.requests.try_recv().is_err());
+
+    setup.reload_with("BOT-SECRET", "NEW-SECRET").await;
+    let reading = setup.call("GET", "100/messages", Value::Null);
+    assert_eq!(discord.during(reading, 200, json!([])).await.0.status, 200);
 }
