@@ -49,6 +49,15 @@ impl Lane {
         if size <= SMALL {
             return work();
         }
+        self.hand_over(size, work).await
+    }
+
+    /// Uses a worker however few the bytes are, for work as costly as checking a signature.
+    pub async fn hand_over<T: Send + 'static>(
+        self,
+        size: usize,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
         let permit = self.workers(size).acquire().await;
         let working = tokio::task::spawn_blocking(move || {
             let result = work();

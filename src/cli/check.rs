@@ -1,5 +1,7 @@
 //! `check`: tests everything that the proxy depends on, and names the fix for each failure.
 
+mod callers;
+
 use anyhow::{Context, anyhow, bail, ensure};
 use hyper::{Request, StatusCode};
 use serde_json::json;
@@ -54,6 +56,7 @@ pub async fn run(config: Config, gateway_token: Option<&str>) -> anyhow::Result<
     match Sources::new(&config) {
         Ok(sources) => {
             check_database(&mut report, &sources.accounts).await;
+            callers::check(&mut report, &config, &sources).await;
             check_segments(&mut report, &config.segments, &sources.segments).await;
         }
         Err(error) => drop(report.note::<()>("database", "", Err(error))),

@@ -155,3 +155,72 @@ fn resolving_url(template: &str) -> Result<Secret<String>, String> {
     }
     Ok(Secret::new(template.to_owned()))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use crate::config::Config;
+
+    fn parse(caller: &str) -> anyhow::Result<Config> {
+        let text = format!("gateway.url = 'ws://a'\ndatabase.url = 'sqlite:a'\n[caller]\n{caller}");
+        Config::parse(&text, Path::new("proxy.toml"), &|_| {
+            Some("hunter2".repeat(5))
+        })
+    }
+
+    #[test]
+    fn a_wrong_setting_is_refused_by_its_name() {
+        let cases = [
+            (
+                "header = ['x-a', 'not a name']",
+                "caller.header: must be an HTTP header's name",
+            ),
+            (
+                "header = 'x-user-token'\njwt.secret = '${A}'",
+                "caller.header: must not list",
+            ),
+            ("jwt.issuer = 'a'", "exactly one of `jwks` and `secret`"),
+            (
+                "jwt.secret = 'hunter2'",
+                "caller.jwt.secret: must be 32 bytes",
+            ),
+            ("jwt.jwks = 'https://a'", "caller.jwt.issuer: is required"),
+            (
+                "jwt = { secret = '${A}', refresh = '1m' }",
+                "caller.jwt.refresh: applies only",
+            ),
+            (
+                "resolve.sources = ['jwt']",
+                "exactly one of `query` and `url`",
+            ),
+            (
+                "resolve.query = 'SELECT 1'",
+                "caller.resolve.query: must use $1",
+            ),
+            (
+                "resolve = { query = '$1', headers = {} }",
+                "caller.resolve.headers: applies only",
+            ),
+            ("resolve.url = 'https://a/who#{key}'", "must have `{key}`"),
+            (
+                "resolve.url = 'https://{key}.a/{key}'",
+                "no placeholder in its host",
+            ),
+        ];
+        for (caller, expected) in cases {
+            let fault = parse(caller).unwrap_err().to_string();
+            assert!(
+                fault.contains(expected) && !fault.contains("hunter2"),
+                "{fault}"
+            );
+        }
+    }
+
+    #[test]
+    fn secrets_are_not_printed() {
+        let caller =
+            "jwt.secret = '${A}'\nresolve = { url = 'https://a/${A}/{key}', headers.b = '${A}' }";
+        assert!(!format!("{:?}", parse(caller).unwrap()).contains("hunter2"));
+    }
+}

@@ -67,7 +67,7 @@ impl Enricher {
             Caller::Known(id) => id.clone(),
             Caller::Claimed(claims) => self.agreed_id(claims, admission, report).await?,
             Caller::Signed { token, unsigned } => {
-                let mut claims = vec![Box::pin(self.verify(token)).await?];
+                let mut claims = vec![Box::pin(self.verify(token, admission)).await?];
                 claims.extend_from_slice(unsigned);
                 self.agreed_id(&claims, admission, report).await?
             }
@@ -88,9 +88,9 @@ impl Enricher {
         }
     }
 
-    async fn verify(&self, token: &CallerKey) -> Result<Claim, Refusal> {
+    async fn verify(&self, token: &CallerKey, admission: Admission) -> Result<Claim, Refusal> {
         let verified = match &self.jwt {
-            Some(verifier) => verifier.verify(token.expose()).await,
+            Some(verifier) => verifier.verify(token.expose(), admission).await,
             None => Err(JwtError::NoKeys),
         };
         match verified {

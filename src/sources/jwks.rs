@@ -48,6 +48,10 @@ impl VerifyingKey {
         if family == AlgorithmFamily::Hmac || !is_for_signatures {
             return None;
         }
+        // The library panics on a shorter key of this family.
+        if family == AlgorithmFamily::Ed && material.try_get_as_bytes().ok()?.len() != 32 {
+            return None;
+        }
         let mut algorithms = family.algorithms().to_vec();
         if let Some(named) = jwk.common.key_algorithm {
             let named = Algorithm::try_from(named).ok()?;

@@ -1,15 +1,17 @@
 //! Verifies a caller's JWT, and reads from it the key that names the caller.
 
+use std::slice;
 use std::sync::Arc;
 
 use anyhow::bail;
 use jsonwebtoken::errors::{Error, ErrorKind};
-use jsonwebtoken::{Header, Validation};
+use jsonwebtoken::{Algorithm, Validation};
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::jwks::{Jwks, VerifyingKey};
+use super::jwks::{Jwks, Snapshot, VerifyingKey};
 use crate::config::{Config, JwtKeys, JwtSettings};
+use crate::workers::{Admission, Lane};
 
 /// Seconds by which the issuer's clock may differ from ours.
 const LEEWAY: u64 = 5;
@@ -33,7 +35,7 @@ enum Keys {
 }
 
 pub struct JwtVerifier {
-    settings: JwtSettings,
+    settings: Arc<JwtSettings>,
     keys: Keys,
 }
 
@@ -55,7 +57,7 @@ impl JwtVerifier {
                 Keys::Published { jwks, _refreshing }
             }
         };
-        let settings = settings.clone();
+        let settings = Arc::new(settings.clone());
         Ok(Some(Self { settings, keys }))
     }
 
@@ -80,17 +82,23 @@ impl JwtVerifier {
     }
 
     /// The value of the configured claim.
-    pub async fn verify(&self, token: &str) -> Result<String, JwtError> {
-        let header = jsonwebtoken::decode_header(token)
-            .map_err(|_| JwtError::Invalid("it is not a signed JWT"))?;
+    pub async fn verify(&self, token: &str, admission: Admission) -> Result<String, JwtError> {
         let jwks = match &self.keys {
-            Keys::Secret(key) => {
-                return self.verify_with(token, &header, std::slice::from_ref(key));
-            }
+            Keys::Secret(key) => return verify_with(token, slice::from_ref(key), &self.settings),
             Keys::Published { jwks, .. } => jwks,
         };
+        // A public key takes up to milliseconds, for which no other socket should wait.
+        let verify_on_worker = |snapshot: &Snapshot| {
+            let (token, keys, settings) = (
+                token.to_owned(),
+                snapshot.keys.clone(),
+                self.settings.clone(),
+            );
+            Lane::Requests(admission)
+                .hand_over(token.len(), move || verify_with(&token, &keys, &settings))
+        };
         let known = jwks.latest();
-        let verified = self.verify_with(token, &header, &known.keys);
+        let verified = verify_on_worker(&known).await;
         if verified != Err(JwtError::Unsigned) {
             return verified;
         }
@@ -98,52 +106,53 @@ impl JwtVerifier {
         if Arc::ptr_eq(&known, &newer) {
             return verified;
         }
-        self.verify_with(token, &header, &newer.keys)
+        verify_on_worker(&newer).await
     }
+}
 
-    fn verify_with(
-        &self,
-        token: &str,
-        header: &Header,
-        keys: &[VerifyingKey],
-    ) -> Result<String, JwtError> {
-        let validation = self.validation(header);
-        for key in keys.iter().filter(|key| key.may_have_signed(header)) {
-            match jsonwebtoken::decode::<Value>(token, &key.material, &validation) {
-                Ok(verified) => return self.named_in(&verified.claims),
-                Err(error) => match explain(&error) {
-                    JwtError::Unsigned => {}
-                    other => return Err(other),
-                },
-            }
+fn verify_with(
+    token: &str,
+    keys: &[VerifyingKey],
+    settings: &JwtSettings,
+) -> Result<String, JwtError> {
+    let header = jsonwebtoken::decode_header(token)
+        .map_err(|_| JwtError::Invalid("it is not a signed JWT"))?;
+    // The token's own algorithm is safe to take, since only keys that allow it are tried.
+    let validation = validation(header.alg, settings);
+    for key in keys.iter().filter(|key| key.may_have_signed(&header)) {
+        match jsonwebtoken::decode::<Value>(token, &key.material, &validation) {
+            Ok(verified) => return caller_key(&verified.claims[&settings.claim]),
+            Err(error) => match explain(&error) {
+                JwtError::Unsigned => {}
+                other => return Err(other),
+            },
         }
-        Err(JwtError::Unsigned)
     }
+    Err(JwtError::Unsigned)
+}
 
-    /// The header's algorithm is safe to take here, since only keys that allow it are tried.
-    fn validation(&self, header: &Header) -> Validation {
-        let mut validation = Validation::new(header.alg);
-        validation.leeway = LEEWAY;
-        validation.validate_nbf = true;
-        if let Some(issuer) = &self.settings.issuer {
-            validation.set_issuer(&[issuer]);
-            validation.required_spec_claims.insert("iss".into());
-        }
-        if let Some(audience) = &self.settings.audience {
-            validation.set_audience(&[audience]);
-            validation.required_spec_claims.insert("aud".into());
-        }
-        validation
+fn validation(algorithm: Algorithm, settings: &JwtSettings) -> Validation {
+    let mut validation = Validation::new(algorithm);
+    validation.leeway = LEEWAY;
+    validation.validate_nbf = true;
+    if let Some(issuer) = &settings.issuer {
+        validation.set_issuer(&[issuer]);
+        validation.required_spec_claims.insert("iss".into());
     }
+    if let Some(audience) = &settings.audience {
+        validation.set_audience(&[audience]);
+        validation.required_spec_claims.insert("aud".into());
+    }
+    validation
+}
 
-    fn named_in(&self, claims: &Value) -> Result<String, JwtError> {
-        match &claims[&self.settings.claim] {
-            Value::String(key) if !key.is_empty() => Ok(key.clone()),
-            Value::Number(key) if !key.is_f64() => Ok(key.to_string()),
-            _ => Err(JwtError::Invalid(
-                "it lacks the claim that names the caller (caller.jwt.claim)",
-            )),
-        }
+fn caller_key(claim: &Value) -> Result<String, JwtError> {
+    match claim {
+        Value::String(key) if !key.is_empty() => Ok(key.clone()),
+        Value::Number(key) if !key.is_f64() => Ok(key.to_string()),
+        _ => Err(JwtError::Invalid(
+            "it lacks the claim that names the caller (caller.jwt.claim)",
+        )),
     }
 }
 

@@ -95,6 +95,16 @@ impl Resolver {
         }
     }
 
+    /// As [`inspect`](Self::inspect), but a URL is asked too, about a made-up key.
+    pub async fn try_out(&self) -> anyhow::Result<()> {
+        self.inspect().await?;
+        if matches!(self.settings.by, ResolveBy::Url { .. }) {
+            let claim = Claim::new(ClaimSource::SessionKey, "context-proxy-check")?;
+            self.account(&claim, Admission::Admitted).await?;
+        }
+        Ok(())
+    }
+
     /// Finds the faults that would fail every use of the query.
     pub async fn inspect(&self) -> Result<(), Failure> {
         let ResolveBy::Query(sql) = &self.settings.by else {

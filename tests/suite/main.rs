@@ -10,10 +10,11 @@ mod support;
 
 mod quick {
     mod broker;
-    mod callers;
+    pub mod callers;
     mod cli;
     mod discord;
     mod http;
+    mod jwt;
     mod layers;
     mod lifecycle;
     mod neighbours;
@@ -27,6 +28,7 @@ mod quick {
 #[cfg(feature = "live")]
 mod live {
     mod autobahn;
+    mod callers;
     mod clients;
     mod context;
     mod forgery;

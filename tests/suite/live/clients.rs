@@ -9,7 +9,7 @@ use crate::support::*;
 
 on_both!(the_reference_client_works, the_openai_sdk_streams);
 
-async fn node(script: &str, arguments: &[&str]) -> Value {
+pub async fn node(script: &str, arguments: &[&str]) -> Value {
     let mut command = Command::new("timeout");
     command
         .args(["300", "node"])

@@ -2,6 +2,7 @@
 
 pub mod authority;
 pub mod daemon;
+pub mod issuer;
 pub mod postgres;
 mod proxy;
 mod socket;
