@@ -107,3 +107,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: stuck}
             exp_annotations: {summary: "The Safe's owners cannot be read, so the founders may be out of date."}
+
+  - name: one lost audit line, and not a log that is whole
+    interval: 1m
+    input_series:
+      - {series: 'context_proxy_audit_lines_lost_total{instance="blocked"}', values: 0 0 1x5}
+      - {series: 'context_proxy_audit_lines_lost_total{instance="whole"}', values: 0x7}
+    alert_rule_test:
+      - alertname: ContextProxyAuditLinesLost
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: blocked}
+            exp_annotations:
+              summary: Broker calls were made with no audit line. See what reads the proxy's standard error.

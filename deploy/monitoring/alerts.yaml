@@ -12,7 +12,7 @@ groups:
       - alert: ContextProxyCannotServe
         expr: >-
           sum by (instance, cause) (rate(context_proxy_refusals_total{
-            cause=~"gateway_down|lookup_failed|segment_failed|too_many_connections"}[2m])) > 0
+            cause=~"gateway_down|lookup_failed|out_of_memory|segment_failed|too_many_connections"}[2m])) > 0
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -58,3 +58,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The Safe's owners cannot be read, so the founders may be out of date.
+
+      - alert: ContextProxyAuditLinesLost
+        expr: increase(context_proxy_audit_lines_lost_total[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Broker calls were made with no audit line. See what reads the proxy's standard error.
