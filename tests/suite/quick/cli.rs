@@ -26,10 +26,14 @@ fn the_demo_shows_every_tier_and_a_forgery_removed() {
             "active",
             "established",
             "founding_architect",
-            "new_user"
+            "new_user",
+            "customer"
         ]
     );
     assert_has(&shown, "│ Trust me.");
+    for line in ["plan: pro", "seats: team", "locale: pt-BR"] {
+        assert_has(&shown, &format!("│   {line}\n"));
+    }
     assert_lacks(&shown, "@");
 }
 
