@@ -1,4 +1,4 @@
-//! Segments and the broker, on real gateways.
+//! The instructions, segments and the broker, on real gateways.
 
 use super::gateway::*;
 use super::model::{MODEL, latest};
@@ -6,7 +6,31 @@ use crate::support::daemon::free_port;
 use crate::support::postgres::Postgres;
 use crate::support::*;
 
-on_both!(an_edited_file_reaches_the_model_once_and_again_after_a_restart);
+on_both!(
+    an_edited_file_reaches_the_model_once_and_again_after_a_restart,
+    with_a_history_the_block_stands_where_the_instructions_say,
+);
+
+async fn with_a_history_the_block_stands_where_the_instructions_say(gateway: &Gateway) {
+    const CURRENT: &str = "[Current message - respond to this]";
+    let (proxy, _database) = gateway.proxy(STOCK).await;
+    assert_has(proxy.folder.run(&["instructions"]).await.1, CURRENT);
+    let bearer = format!("Bearer {TOKEN}");
+    let headers = [("authorization", &*bearer), (CALLER, ESTABLISHED)];
+    for (path, list) in [("chat/completions", "messages"), ("responses", "input")] {
+        let marker = unique();
+        let turns = [("user", "before"), ("assistant", "yes"), ("user", &marker)];
+        let turns =
+            turns.map(|(role, text)| json!({"type": "message", "role": role, "content": text}));
+        let body = json!({"model": "openclaw", list: turns});
+        post(&proxy.url("listen", &format!("/v1/{path}")), &headers, body).await;
+        let prompt = latest(&MODEL.asked(&marker).await);
+        let (history, current) = prompt.split_once(CURRENT).unwrap();
+        assert_has(history, "before");
+        assert_lacks(history, "user-context");
+        assert_has(current, &format!("{}\n\n{marker}", block("api")));
+    }
+}
 
 async fn an_edited_file_reaches_the_model_once_and_again_after_a_restart(gateway: &Gateway) {
     let (proxy, _database) = gateway
