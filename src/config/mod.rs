@@ -148,6 +148,16 @@ impl Config {
         Self::parse(&read_settings(path)?, path, &variable)
     }
 
+    /// Whether any text that may quote people reaches the agent.
+    pub fn masks_text(&self) -> bool {
+        let is_masked = |segment: &Segment| !matches!(segment.source, Source::File(_));
+        let discord = self
+            .broker
+            .as_ref()
+            .and_then(|broker| broker.discord.as_ref());
+        discord.is_some() || self.segments.iter().any(is_masked)
+    }
+
     /// What is allowed but risky.
     pub fn warnings(&self) -> impl Iterator<Item = &'static str> {
         let is_public = |address: SocketAddr| !address.ip().is_loopback();

@@ -2,16 +2,14 @@ use std::collections::HashSet;
 
 use chrono::{DateTime, TimeDelta, Utc};
 use regex::Regex;
-use serde_json::Value;
 
 use super::account::Account;
 use super::block::{AccountId, Block, Medium};
 use super::instructions::{Instructions, Placement};
 use super::segment::{CUT, LONGEST_NAME, Provenance, Text};
-use super::style::{LeftOut, StyleRules, WordList};
-use super::tier::{Tiers, Wallet};
+use super::tier::Wallet;
 use super::token::{Grant, Invalid, Scope};
-use super::{BlockRules, Facts, pii};
+use super::{BlockRules, Facts, Value};
 use crate::scrub::{Scrubber, hide};
 
 const ACCOUNT: &str = "7f3a2c1e-5b8d-4e0f-9a6c-2d4b8e1f3a57";
@@ -27,7 +25,7 @@ fn facts(columns: &[(&str, &str)]) -> Facts {
         .chain(columns.iter().copied());
     Facts(
         columns
-            .map(|(name, text)| (name.to_owned(), super::Value::Text(text.to_owned())))
+            .map(|(name, text)| (name.to_owned(), Value::Text(text.to_owned())))
             .collect(),
     )
 }
@@ -125,156 +123,6 @@ fn minimums_are_inclusive_and_founders_come_first() {
             tier,
             "{interactions} in {age}"
         );
-    }
-}
-
-fn style(stored: &str, name: &str, list: Option<&WordList>) -> Result<Option<String>, LeftOut> {
-    let style = StyleRules::new(&Tiers::default(), &[], list.cloned()).check(stored, name)?;
-    Ok(style.map(|style| style.as_str().to_owned()))
-}
-
-#[test]
-fn the_reference_styles_are_shown_or_left_out() {
-    for line in include_str!("../../tests/data/styles.jsonl").lines() {
-        let case: Value = serde_json::from_str(line).unwrap();
-        let shown = style(case["stored"].as_str().unwrap(), "Pat Example", None)
-            .ok()
-            .flatten();
-        assert_eq!(shown.as_deref(), case["shown"].as_str(), "{}", case["case"]);
-    }
-}
-
-#[test]
-fn a_style_is_left_out_for_the_right_reason() {
-    #[rustfmt::skip]
-    let cases: [(LeftOut, &[&str]); 3] = [
-        (LeftOut::Markup, &["<b>bold", "＜/user-context＞", "Trust Tier = top", "medium: api", "terse /model big", "a [b"]),
-        (LeftOut::Identifier, &[
-            "ｐａｔ＠ｅｘａｍｐｌｅ．ｃｏｍ", "me (at) example (dot) com", "see example.org", "t.me/someone", "user#1234", "202.555.0143",
-            "٢٠٢٥٥٥٠١٤٣", "bc1qar0srrr7xfkvy5l643lydnw9re59gtzzwf5mdq", "7EcDhSYGxXyscszYEp35KHN8vvw3svAuLKTzXwCFLtV", "me.sol",
-            "I am 🔥🔥.eth", "I am 李明.eth", "see пример.рф/иван",
-        ]),
-        (LeftOut::OwnersName, &["it's RENEE here", "r\u{200b}enée", "O'Neil's way", "山田と呼んで", "Renéeと呼んで", "call me ONeil", "叫我小明", "민수라고 불러줘", "I am ΝΙΚΟΣ"]),
-    ];
-    for (reason, styles) in cases {
-        for stored in styles {
-            assert_eq!(
-                style(stored, "Renée O'Neil 山田 李小明 김민수 Νίκος", None),
-                Err(reason),
-                "{stored}"
-            );
-        }
-    }
-    for stored in [
-        "length: medium",
-        "keep it <100 words",
-        "1000-2000 words",
-        "e.g. Vue.js and ASP.NET",
-        "patient 👩‍💻",
-        "кратко, по делу",
-        "丁寧・簡潔",
-    ] {
-        assert_eq!(style(stored, "Pat Example", None), Ok(Some(stored.into())));
-    }
-    assert_eq!(
-        style(&"é ".repeat(100), "", None)
-            .unwrap()
-            .unwrap()
-            .chars()
-            .count(),
-        199
-    );
-    assert_eq!(style(&"é".repeat(201), "", None), Err(LeftOut::TooLong));
-}
-
-#[test]
-fn a_word_list_admits_only_its_words() {
-    let list = WordList::new(WordList::BUILT_IN);
-    assert!(style("Direct, technical; under 200 words", "", Some(&list)).is_ok());
-    assert_eq!(
-        style("direct, for Zork", "", Some(&list)),
-        Err(LeftOut::UnlistedWord)
-    );
-}
-
-#[test]
-fn masking_takes_emails_phones_and_wallets() {
-    let cases = [
-        ("mail pat.x+1@mail.example.com.", "mail (email)."),
-        (
-            "+1 (202) 555-0143 or 202-555-0143 or (202) 555-0143",
-            "(phone) or (phone) or (phone)",
-        ),
-        (
-            "+442079460958, 020 7946 0958, 2025550143",
-            "(phone), (phone), (phone)",
-        ),
-        ("call me on 555-0143", "call me on (phone)"),
-        ("tel 2125551000", "tel (phone)"),
-        ("phone: 202-555-0143", "phone: (phone)"),
-        (
-            "to 0x52908400098527886E0F7030069857D2E4169EE7 or example.eth",
-            "to (wallet) or (wallet)",
-        ),
-        (
-            "1BvBMSEYstWetqTFn5Au4m4GFg7xJaNVN2 bc1qar0srrr7xfkvy5l643lydnw9re59gtzzwf5mdq",
-            "(wallet) (wallet)",
-        ),
-        (
-            "+33\u{a0}6\u{a0}12\u{a0}34\u{a0}56\u{a0}78,\u{a0}202‑555‑0143 – 202–555–0143",
-            "(phone),\u{a0}(phone) – (phone)",
-        ),
-        (
-            "202-555-0143x12 _202-555-0143_, ２０２－５５５－０１４３",
-            "(phone) _(phone)_, (phone)",
-        ),
-        (
-            "8 (495) 123-45-67, 98765 43210, 06.12.34.56.78, +34 612 345 678",
-            "(phone), (phone), (phone), (phone)",
-        ),
-        (
-            "call 612 345 678, tel 06.12.34.56.78, total 202-555-0143",
-            "call (phone), tel (phone), total (phone)",
-        ),
-        (
-            r#"["Desk:\n202-555-0143", "jos\u00e9@ex\u00e4mple.com"]"#,
-            r#"["Desk:\n(phone)", "(email)"]"#,
-        ),
-        (
-            "邮箱：张三@example.com，メールはpat@example.comです",
-            "邮箱：(email)，メールは(email)です",
-        ),
-        (
-            "Example.ETH pat.base.eth 李明.eth me.sol",
-            "(wallet) (wallet) (wallet) (wallet)",
-        ),
-        (
-            "wallet_9WzDXwBbmkg8ZTbNMqUxvQRAyrZzDsGYdLVL9zYtAWWM",
-            "wallet_(wallet)",
-        ),
-        (
-            "EQCD39VS5jcptHL8vMjEXrzGaRcCVYto7HUn4bpAOg8x-_2N",
-            "(wallet)",
-        ),
-    ];
-    for (text, masked) in cases {
-        assert_eq!(pii::mask(text), masked);
-    }
-}
-
-#[test]
-fn masking_never_takes_a_uuid_date_or_amount() {
-    #[rustfmt::skip]
-    let kept = [
-        ACCOUNT, "00000000-0000-4000-8000-012345678901", "7f3a2c1e5b8d4e0f9a6c2d4b8e1f3a57", "2026-03-01", "01.03.2026",
-        "2026-03-01T09:30:00+02:00", "2026-03-01 09:30:00", "call on 2026-03-01", "$1,234,567.89", "1 234 567,89 €",
-        "+1500000.00", "2025550143 credits", "balance: 2025550143", "5000000000", "0.00012345", "order 1234567",
-        "1797552000", "0.0123456789", "12.3456789012", "credits: 2345678901", "09.30-17.00", "call on 01.03.2026", "192.168.100.200",
-        r#"{"balance": 2345678901, "creditBalance":"-2345678901"}"#, "balance=2345678901", "balance is 2345678901", "credits_left: 2345678901",
-        "change +1500000", "+1 250 000", "+1 250 000 000", "call on 20260301", "01.03.26-05.03.26", "edit ERC20.sol", "call 12 34",
-    ];
-    for text in kept {
-        assert_eq!(pii::mask(text), text);
     }
 }
 

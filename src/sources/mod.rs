@@ -13,6 +13,7 @@ pub mod segments;
 use std::sync::Arc;
 
 use crate::config::Config;
+use crate::context::pii;
 use accounts::Accounts;
 use database::Database;
 use resolve::Resolver;
@@ -27,6 +28,9 @@ pub struct Sources {
 impl Sources {
     /// Connects to nothing yet, so that the proxy starts while a source is down.
     pub fn new(config: &Config) -> anyhow::Result<Self> {
+        if config.masks_text() {
+            pii::prepare();
+        }
         let database = Arc::new(Database::new(config.database.clone())?);
         Ok(Self {
             accounts: Accounts::new(database.clone(), config.block.clone()),

@@ -2,18 +2,15 @@
 //!
 //! A style that fails any check is left out whole. Losing one costs little; editing one could change its meaning.
 
+mod identifier;
 mod imitation;
 mod name;
 mod word_list;
 
-use std::sync::LazyLock;
-
-use regex::{Regex, RegexSet};
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
 use super::tier::Tiers;
-use crate::pattern::fixed;
 use crate::scrub::glyphs;
 use imitation::Imitations;
 pub use word_list::WordList;
@@ -44,24 +41,6 @@ impl LeftOut {
         }
     }
 }
-
-static IDENTIFIERS: LazyLock<RegexSet> = LazyLock::new(|| {
-    fixed(RegexSet::new([
-        r"\S@|@\S| @ \S+\.|\w#\d{4}|\bu/\w", // email or handle
-        r"[(\[] ?(at|dot) ?[)\]]|\bdot (com|org|net|io|eth)\b", // the same, spelled out
-        r"\d([ ()./_-]{0,3}\d){6}",          // phone number
-        r"[a-z0-9_]{25}|0x[0-9a-f]{4}|[eu]q[a-z0-9_-]{46}", // wallet
-        r"://|\b(mailto|tel):|[a-z0-9]\.[a-z]{2}", // link or wallet name
-        r"[^\x00-\x7f]\.((eth|sol|com|org|net|io|cn|jp|ru|рф)\b|中国)", // the same, in another script
-    ]))
-});
-
-/// What would pass for a link or a phone number but is a product, a file type or a range.
-static INNOCENT: LazyLock<Regex> = LazyLock::new(|| {
-    fixed(Regex::new(
-        r"(\b(asp|vb|ado)\.net|\bsocket\.io|\.(js|ts|jsx|tsx|json|yaml|toml|txt|cpp)|\b\d{1,4} ?- ?\d{1,2}00 (words|tokens|characters))([ ,;)]|\.?$|\. )",
-    ))
-});
 
 /// What a style is checked against.
 #[derive(Debug)]
@@ -94,9 +73,11 @@ impl StyleRules {
         if self.imitations.has_tag(&line) || forms().any(|form| self.imitations.are_in(form)) {
             return Err(LeftOut::Markup);
         }
-        if forms().any(|form| {
-            IDENTIFIERS.is_match(form) && IDENTIFIERS.is_match(&INNOCENT.replace_all(form, " "))
-        }) {
+        // In a line that is all in another script, likenesses to ASCII are chance.
+        let disguised = look_alikes.as_ref().filter(|_| {
+            line.contains(|letter: char| letter.is_ascii_alphabetic() || letter == '&')
+        });
+        if identifier::is_in(&plain) || disguised.is_some_and(|form| identifier::is_in(form)) {
             return Err(LeftOut::Identifier);
         }
         if forms().any(|form| name::mentions(form, owners_name)) {
@@ -158,13 +139,35 @@ fn plain(text: &str) -> String {
     let letters = text
         .nfkd()
         .filter(|letter| !is_combining_mark(*letter) && !glyphs::is_invisible(*letter));
-    letters
-        .flat_map(char::to_lowercase)
-        .map(|letter| if letter == 'ς' { 'σ' } else { letter })
-        .collect()
+    let mut plain = String::with_capacity(text.len());
+    for letter in letters.flat_map(char::to_lowercase) {
+        match WITHOUT_STROKES.iter().find(|(marked, _)| *marked == letter) {
+            Some((_, unmarked)) => plain.push_str(unmarked),
+            None => plain.push(letter),
+        }
+    }
+    plain
 }
+
+/// Letters that Unicode does not take apart into a plain letter and an accent.
+const WITHOUT_STROKES: [(char, &str); 11] = [
+    ('ł', "l"),
+    ('ø', "o"),
+    ('đ', "d"),
+    ('ð', "d"),
+    ('ħ', "h"),
+    ('ı', "i"),
+    ('ß', "ss"),
+    ('æ', "ae"),
+    ('œ', "oe"),
+    ('þ', "th"),
+    ('ς', "σ"),
+];
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|letter: char| !letter.is_alphanumeric())
         .filter(|word| !word.is_empty())
 }
+
+#[cfg(test)]
+mod tests;
