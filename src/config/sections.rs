@@ -14,8 +14,8 @@ use super::{
 use crate::context::block::Medium;
 use crate::protocol;
 use crate::protocol::caller::CallerRules;
-use crate::protocol::commands::{Commands, Extra};
-use crate::protocol::methods::{self, Kind};
+use crate::protocol::commands::{Commands, ExtraCommands};
+use crate::protocol::methods;
 use crate::scrub::Scrubber;
 
 const FALLBACKS: [(&str, Fallback); 3] = [
@@ -184,12 +184,10 @@ fn requests(
     scrubber: Scrubber,
 ) -> Option<protocol::RequestRules> {
     let verbatim = gateway.list("verbatim_methods", |name| {
-        match methods::find(name).map(|method| method.kind) {
-            Some(Kind::Turn { .. }) => {
-                Err("must not list a method that starts a user's turn".into())
-            }
-            _ => filled(name),
+        if methods::can_start_a_turn(name) {
+            return Err("must not list a method that starts a user's turn".into());
         }
+        filled(name)
     });
     Some(protocol::RequestRules {
         caller,
@@ -217,7 +215,7 @@ fn commands(mut table: Table<'_>) -> Option<Commands> {
         true => Ok(words.to_owned()),
         false => Err("must be a command's opening words, as in \"/weather\"".to_owned()),
     };
-    let extra = Extra {
+    let extra = ExtraCommands {
         bare: table.list("bare", command).unwrap_or_default(),
         with_arguments: table.list("with_arguments", command).unwrap_or_default(),
         with_text: table.list("with_text", command).unwrap_or_default(),

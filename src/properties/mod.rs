@@ -15,6 +15,7 @@ use crate::context::segment::Text;
 use crate::context::token::Grant;
 use crate::json::{self, Node};
 use crate::protocol::headers::Headers;
+use crate::protocol::hello::Hello;
 use crate::protocol::openai::{self, Endpoint};
 use crate::protocol::reply::{self, Interest};
 use crate::protocol::socket::{self, Socket};
@@ -127,7 +128,10 @@ pub fn requests(source: &str) {
         let (call, request) = socket::read(
             source.into(),
             &Socket {
-                protocol,
+                hello: Hello {
+                    protocol,
+                    ..Hello::default()
+                },
                 ..Socket::default()
             },
             rules,

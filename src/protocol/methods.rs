@@ -1,83 +1,133 @@
 //! The gateway's methods that need more than scrubbing. Supporting another is one row.
 
-/// Who reads commands out of a turn's text.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Reader {
-    /// The `agent` method, which knows few.
-    Agent,
-    /// `chat.send`, and the methods built on it.
-    Chat,
-}
+use super::commands::CommandSet;
+use super::socket::Expects;
+use crate::json::Node;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
-    /// Starts a user's turn. The first of `fields` with any text in it is the message.
-    Turn {
-        fields: &'static [&'static str],
-        reader: Reader,
-    },
-    /// The conversation loses turns, and with them any segments they carried.
-    Restart,
+    /// Starts a user's turn.
+    Turn(TurnMethod),
+    /// The conversation in the parameter `session` loses turns, and with them their segments.
+    Restart { session: &'static str },
     /// Answers when a run is over, so a drain waits for it as for the run.
     Wait,
-    /// Takes a `message` that is no user's turn. Listed so that a test can tell it from an oversight.
+    /// Takes a message or starts a run, but not from the text of a user's turn. It is listed so that
+    /// a test can tell it from an oversight.
     NoTurn,
 }
 
-#[derive(Debug)]
-pub struct Method {
-    pub name: &'static str,
-    pub kind: Kind,
-    /// The parameter that holds the session key.
+/// Where a method keeps the parts of a turn.
+#[derive(Clone, Copy, Debug)]
+pub struct TurnMethod {
+    /// The row applies only if this parameter has this value.
+    pub when: Option<(&'static str, &'static str)>,
+    pub holder: Holder,
+    /// The holder's members for the message. The first with any text in it is the message.
+    pub text: &'static [&'static str],
     pub session: &'static str,
+    pub idempotency_key: &'static str,
+    pub commands: CommandSet,
+    pub expects: Expects,
+    /// Whether the holder's `attachments` make a turn of a message with no text.
+    pub takes_attachments: bool,
+    /// Whether the message stays out of its conversation, so that later turns will not see it.
+    pub is_aside: bool,
+    /// The most UTF-16 units that the gateway takes for the message, where the context could tip it over.
+    pub longest: Option<usize>,
 }
 
-const fn row(name: &'static str, kind: Kind, session: &'static str) -> Method {
-    Method {
-        name,
-        kind,
-        session,
-    }
+/// The object that holds the message.
+#[derive(Clone, Copy, Debug)]
+pub enum Holder {
+    Params,
+    /// The parameter of this name.
+    Member(&'static str),
+    /// A node's `payload`, or the JSON in its string `payloadJSON`. It holds the session key too.
+    NodePayload,
 }
 
-const CHAT: Kind = Kind::Turn {
-    fields: &["message"],
-    reader: Reader::Chat,
+const CHAT: TurnMethod = TurnMethod {
+    when: None,
+    holder: Holder::Params,
+    text: &["message"],
+    session: "sessionKey",
+    idempotency_key: "idempotencyKey",
+    commands: CommandSet::Chat,
+    expects: Expects::AnswerAndEvent,
+    takes_attachments: true,
+    is_aside: false,
+    longest: None,
 };
 
+/// Text alone, in which the gateway reads no commands.
+const PLAIN: TurnMethod = TurnMethod {
+    commands: CommandSet::None,
+    takes_attachments: false,
+    ..CHAT
+};
+
+/// From a phone, or another device that the gateway has paired.
+const NODE: TurnMethod = TurnMethod {
+    holder: Holder::NodePayload,
+    expects: Expects::Answer,
+    longest: Some(20_000),
+    ..PLAIN
+};
+
+use Kind::{NoTurn, Restart, Turn, Wait};
+
 #[rustfmt::skip]
-const METHODS: &[Method] = &[
-    row("agent", Kind::Turn { fields: &["message"], reader: Reader::Agent }, "sessionKey"),
-    row("chat.send", CHAT, "sessionKey"),
-    row("sessions.send", CHAT, "key"),
-    row("sessions.steer", CHAT, "key"),
-    row("sessions.create", Kind::Turn { fields: &["task", "message"], reader: Reader::Chat }, "key"),
+const METHODS: &[(&str, Kind)] = &[
+    ("agent", Turn(TurnMethod { commands: CommandSet::Agent, expects: Expects::TwoAnswers, ..CHAT })),
+    ("chat.send", Turn(CHAT)),
+    ("sessions.send", Turn(TurnMethod { session: "key", ..CHAT })),
+    ("sessions.steer", Turn(TurnMethod { session: "key", ..CHAT })),
+    ("sessions.create", Turn(TurnMethod { session: "key", text: &["task", "message"], ..CHAT })),
+    ("node.event", Turn(TurnMethod { when: Some(("event", "agent.request")), takes_attachments: true, ..NODE })),
+    ("node.event", Turn(TurnMethod { when: Some(("event", "voice.transcript")), text: &["text"], ..NODE })),
+    ("skills.proposals.requestRevision", Turn(TurnMethod { text: &["instructions"], ..PLAIN })),
+    ("sessions.goal.update", Turn(TurnMethod {
+        when: Some(("action", "resume")), text: &["note"], idempotency_key: "operationId", longest: Some(2_000), ..PLAIN
+    })),
+    ("talk.client.toolCall", Turn(TurnMethod {
+        holder: Holder::Member("args"), text: &["question", "prompt", "query", "task"], is_aside: true, ..PLAIN
+    })),
 
-    row("sessions.reset", Kind::Restart, "key"),
-    row("sessions.delete", Kind::Restart, "key"),
-    row("sessions.compact", Kind::Restart, "key"),
-    row("sessions.rewind", Kind::Restart, "sessionKey"),
-    row("sessions.branches.switch", Kind::Restart, "sessionKey"),
+    ("sessions.reset", Restart { session: "key" }),
+    ("sessions.delete", Restart { session: "key" }),
+    ("sessions.compact", Restart { session: "key" }),
+    ("sessions.rewind", Restart { session: "sessionKey" }),
+    ("sessions.branches.switch", Restart { session: "sessionKey" }),
 
-    row("agent.wait", Kind::Wait, ""),
+    ("agent.wait", Wait),
 
     // Messages out to a channel, or written in the agent's name.
-    row("send", Kind::NoTurn, ""),
-    row("conversations.send", Kind::NoTurn, ""),
-    row("conversations.turn", Kind::NoTurn, ""),
-    row("chat.inject", Kind::NoTurn, ""),
+    ("send", NoTurn),
+    ("conversations.send", NoTurn),
+    ("conversations.turn", NoTurn),
+    ("chat.inject", NoTurn),
     // Runs that a schedule starts.
-    row("cron.add", Kind::NoTurn, ""),
-    row("cron.update", Kind::NoTurn, ""),
+    ("cron.add", NoTurn),
+    ("cron.update", NoTurn),
     // The gateway's own helpers, which are not the agent.
-    row("openclaw.chat", Kind::NoTurn, ""),
-    row("sessions.title.prepare", Kind::NoTurn, ""),
+    ("openclaw.chat", NoTurn),
+    ("sessions.title.prepare", NoTurn),
     // A remote worker, speaking for the agent.
-    row("worker.live-event", Kind::NoTurn, ""),
-    row("worker.transcript.commit", Kind::NoTurn, ""),
-    row("worker.sessions.send", Kind::NoTurn, ""),
+    ("worker.live-event", NoTurn),
+    ("worker.transcript.commit", NoTurn),
+    ("worker.sessions.send", NoTurn),
     // An error's message.
-    row("node.invoke.result", Kind::NoTurn, ""),
+    ("node.invoke.result", NoTurn),
+    // Runs from text that the gateway has stored. The request holds an id, and no place for a block.
+    ("session.suggestions.resolve", NoTurn),
+    ("taskSuggestions.accept", NoTurn),
+    // Runs from the gateway's own words.
+    ("progressCard.refresh", NoTurn),
+    ("sessions.providerReview.continue", NoTurn),
+    ("sessions.recover", NoTurn),
+    // It shares its handler with `sessions.goal.update`, and starts no run.
+    ("sessions.goal.clear", NoTurn),
 ];
 
 /// Operator methods that save whole files or configuration: the default of `gateway.verbatim_methods`.
@@ -89,6 +139,21 @@ pub const VERBATIM: [&str; 5] = [
     "config.patch",
 ];
 
-pub fn find(name: &str) -> Option<&'static Method> {
-    METHODS.iter().find(|method| method.name == name)
+/// The row for a request, with the method's name as the table holds it.
+pub fn find(name: &str, params: Node<'_>) -> Option<(&'static str, Kind)> {
+    rows(name).find(|(_, kind)| match kind {
+        Turn(TurnMethod {
+            when: Some((parameter, value)),
+            ..
+        }) => params.get(parameter).is_some_and(|sent| sent.is(value)),
+        _ => true,
+    })
+}
+
+pub fn can_start_a_turn(name: &str) -> bool {
+    rows(name).any(|(_, kind)| matches!(kind, Turn(_)))
+}
+
+fn rows(name: &str) -> impl Iterator<Item = (&'static str, Kind)> {
+    METHODS.iter().filter(move |row| row.0 == name).copied()
 }

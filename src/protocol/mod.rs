@@ -2,16 +2,20 @@
 //! where the context goes. Pure. [`socket`] and [`openai`] are the two wire formats; both give a
 //! [`Request`].
 
+pub mod agent;
 pub mod caller;
 pub mod commands;
 pub mod headers;
+pub mod hello;
 pub mod methods;
 pub mod openai;
 pub mod refusal;
 pub mod reply;
 pub mod session_key;
-pub mod slot;
+mod slot;
 pub mod socket;
+mod text;
+mod turn;
 
 use std::borrow::Cow;
 
@@ -21,6 +25,7 @@ use crate::scrub::{ScrubError, Scrubber};
 use caller::Caller;
 use headers::Headers;
 use refusal::Refusal;
+pub use session_key::Conversation;
 use slot::Slot;
 
 /// The settings that reading a request depends on.
@@ -38,11 +43,11 @@ pub struct RequestRules {
 }
 
 /// A client's message, scrubbed.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Request {
     pub text: String,
     /// Still to be applied to `text`.
-    pub edits: Vec<Edit>,
+    edits: Vec<Edit>,
     pub forgeries: usize,
     pub turn: Option<Turn>,
     /// The conversation that this request resets or compacts.
@@ -53,36 +58,14 @@ pub struct Request {
 #[derive(Debug)]
 pub struct Turn {
     pub method: &'static str,
-    pub slot: Slot,
+    slot: Slot,
     pub caller: Result<Caller, Refusal>,
     pub medium: Medium,
     pub agent: String,
     pub conversation: Option<Conversation>,
     pub idempotency_key: Option<String>,
+    pub traceparent: Option<String>,
     pub headers: Headers,
-}
-
-/// A session key without its `agent:NAME:`, which the gateway adds where a client leaves it out.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Conversation(String);
-
-impl Conversation {
-    pub fn new(session_key: &str) -> Option<Self> {
-        let key = json::trim(session_key).to_lowercase();
-        let key = split_agent(&key).map_or(&*key, |(_, rest)| rest);
-        (!key.is_empty()).then(|| Self(key.to_owned()))
-    }
-}
-
-fn split_agent(session_key: &str) -> Option<(&str, &str)> {
-    session_key.strip_prefix("agent:")?.split_once(':')
-}
-
-/// The agent that will run a turn.
-fn agent_name(asked_for: Option<&str>, session_key: Option<&str>) -> String {
-    let key = json::trim(session_key.unwrap_or_default()).to_lowercase();
-    let named = split_agent(&key).map(|(agent, _)| agent).or(asked_for);
-    json::trim(named.unwrap_or("main")).to_lowercase()
 }
 
 impl RequestRules {
@@ -96,6 +79,15 @@ impl RequestRules {
         Ok(document)
     }
 
+    /// The text without its forgeries, and how many there were; `None` if it had none.
+    fn scrub(&self, text: &str) -> Result<Option<(String, usize)>, Refusal> {
+        let scrubbed = self.scrubber.json(text)?;
+        Ok(match scrubbed.text {
+            Cow::Owned(clean) => Some((clean, scrubbed.removed)),
+            Cow::Borrowed(_) => None,
+        })
+    }
+
     fn outbound_header_edits(&self, holder: Node<'_>) -> Vec<Edit> {
         if self.remove_outbound_headers {
             holder.without(headers::OUTBOUND_HEADERS)
@@ -106,38 +98,36 @@ impl RequestRules {
 }
 
 impl Request {
-    fn as_it_came(text: String) -> Self {
+    fn with_text(self, text: String, forgeries: usize) -> Self {
         Self {
             text,
-            edits: Vec::new(),
-            forgeries: 0,
-            turn: None,
-            restarts: None,
+            forgeries,
+            ..self
         }
     }
 
-    /// Scrubbing comes before anything is read, because it can change a key or a method's name.
-    fn scrubbed(text: String, scrubber: &Scrubber) -> Result<Self, Refusal> {
-        let scrubbed = scrubber.json(&text)?;
-        Ok(match scrubbed.text {
-            Cow::Owned(clean) => Self {
-                forgeries: scrubbed.removed,
-                ..Self::as_it_came(clean)
-            },
-            Cow::Borrowed(_) => Self::as_it_came(text),
-        })
+    /// The message to forward, with `context` before the user's words: the block, then any segments.
+    pub fn finish(mut self, context: &[String]) -> Result<String, Refusal> {
+        if let Some(turn) = self.turn.take().filter(|_| !context.is_empty()) {
+            self.edits.push(turn.slot.prepend(context)?);
+        }
+        self.edited()
     }
 
-    /// The message to forward. `context` is the block and segments, in order.
-    pub fn finish(self, context: &[String]) -> Result<String, Refusal> {
-        let mut edits = self.edits;
-        if let Some(turn) = self.turn.filter(|_| !context.is_empty()) {
-            edits.extend(turn.slot.fill(context));
+    /// The message to forward, with one line of `suffix` after the user's words.
+    #[cfg_attr(not(test), allow(dead_code))]
+    pub fn finish_with_suffix(mut self, suffix: &str) -> Result<String, Refusal> {
+        if let Some(turn) = self.turn.take() {
+            self.edits.push(turn.slot.append(suffix)?);
         }
-        if edits.is_empty() {
+        self.edited()
+    }
+
+    fn edited(self) -> Result<String, Refusal> {
+        if self.edits.is_empty() {
             return Ok(self.text);
         }
-        Ok(json::splice(&self.text, edits).map_err(ScrubError::from)?)
+        Ok(json::splice(&self.text, self.edits).map_err(ScrubError::from)?)
     }
 }
 

@@ -1,14 +1,12 @@
 //! Reads a request body that came over HTTP, where the gateway speaks two of OpenAI's formats.
 
-use std::borrow::Cow;
-
 use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::headers::{Headers, OUTBOUND_HEADERS};
 use super::refusal::Refusal;
 use super::slot::Slot;
-use super::{Conversation, Request, RequestRules, Turn, agent_name};
+use super::{Conversation, Request, RequestRules, Turn, agent, text};
 use crate::context::block::Medium;
 use crate::json::{self, Node};
 
@@ -63,117 +61,166 @@ impl Endpoint {
             .find(|endpoint| path.ends_with(endpoint.path))
     }
 
-    fn slot(&self, body: Node<'_>) -> Result<Option<Slot>, Refusal> {
-        let Some(list) = body
-            .get(self.list)
-            .filter(|list| !["null", r#""""#].contains(&list.raw()))
-        else {
+    /// `None` where the gateway will find no message, and so start no run.
+    fn slot(&self, list: Option<Node<'_>>) -> Result<Option<Slot>, Refusal> {
+        let Some(list) = list.filter(|list| !["null", r#""""#].contains(&list.raw())) else {
             return Ok(None);
         };
-        if list.raw().starts_with('"') && self.list == "input" {
-            return Ok(Some(Slot::in_string(list, 0)));
+        if text::is_string(list) && self.list == "input" {
+            return Ok(has_content(list).then(|| Slot::in_string(list)));
         }
-        let has = |item: &Node<'_>, member: &str, values: &[&str]| {
-            item.get(member)
-                .and_then(Node::text)
-                .is_some_and(|value| values.contains(&json::trim(&value)))
-        };
-        if let Some(message) = list
-            .items()
-            .filter(|item| has(item, "role", &["user"]))
-            .last()
-        {
-            return self.slot_in(message).map(Some);
+        let history = History::of(list);
+        if let Some(content) = history.latest_words {
+            return self.slot_in(content).map(Some);
         }
-        // A tool's result continues a turn whose user message the gateway has stored.
-        if list.items().any(|item| {
-            has(&item, "role", &["tool", "function"])
-                || has(&item, "type", &["function_call_output"])
-        }) {
-            return Ok(Some(Slot::as_first_child(list, self.new_message, true)));
+        match history.latest_empty {
+            // The gateway answers even the assistant's own words, if there are no others.
+            Some(content) if history.has_reply || history.has_tool_result => {
+                self.slot_in(content).map(Some)
+            }
+            Some(_) => Ok(None),
+            // A tool's result continues a turn whose user message the gateway has stored.
+            None if history.has_tool_result => {
+                Ok(Some(Slot::as_first_item(list, self.new_message.to_owned())))
+            }
+            None if list.is_array() && list.items().next().is_none() => Ok(None),
+            None => Err(Refusal::Malformed("the request has no user message")),
         }
-        if list.is_array() && list.items().next().is_none() {
-            return Ok(None);
-        }
-        Err(Refusal::Malformed("the request has no user message"))
     }
 
-    fn slot_in(&self, message: Node<'_>) -> Result<Slot, Refusal> {
-        let is_string = |node: &Node<'_>| node.raw().starts_with('"');
-        match message.get("content") {
-            Some(content) if is_string(&content) => Ok(Slot::in_string(content, 0)),
-            Some(parts) if parts.is_array() => {
-                // Only the very first part is sure to come first in what the gateway joins.
-                let [kind, text] = parts
-                    .items()
-                    .next()
-                    .map_or([None; 2], |part| part.pick(["type", "text"]));
-                let is_read = kind
-                    .is_some_and(|kind| kind.is(self.text_parts[0]) || kind.is(self.text_parts[1]));
-                Ok(match text.filter(|text| is_read && is_string(text)) {
-                    Some(text) => Slot::in_string(text, 0),
-                    None => Slot::as_first_child(
-                        parts,
-                        &format!(r#"{{"type":"{}","text":""#, self.text_parts[0]),
-                        true,
-                    ),
-                })
-            }
-            _ => Err(Refusal::Malformed(
-                "a user message's `content` must be a string or a list of parts",
-            )),
+    fn slot_in(&self, content: Node<'_>) -> Result<Slot, Refusal> {
+        if text::is_string(content) {
+            return Ok(Slot::in_string(content));
         }
+        if !content.is_array() {
+            return Err(Refusal::Malformed(
+                "a user message's `content` must be a string or a list of parts",
+            ));
+        }
+        // Only the very first part is sure to come first in what the gateway joins.
+        let first = content.items().next();
+        let [kind, words] = first.map_or([None; 2], |part| part.pick(["type", "text"]));
+        let is_read = kind.is_some_and(|kind| self.text_parts.iter().any(|name| kind.is(name)));
+        if let Some(words) = words.filter(|words| is_read && text::is_string(*words)) {
+            return Ok(Slot::in_string(words));
+        }
+        let new_part = format!(r#"{{"type":"{}","text":""#, self.text_parts[0]);
+        Ok(Slot::as_first_item(content, new_part))
     }
+}
+
+/// What a request's list of messages holds.
+#[derive(Default)]
+struct History<'a> {
+    /// The content of the user message that the gateway will answer. It skips those that are empty.
+    latest_words: Option<Node<'a>>,
+    latest_empty: Option<Node<'a>>,
+    has_reply: bool,
+    has_tool_result: bool,
+}
+
+impl<'a> History<'a> {
+    fn of(list: Node<'a>) -> Self {
+        let mut history = Self::default();
+        for item in list.items() {
+            let [role, kind, content] = item.pick(["role", "type", "content"]);
+            let content = content.unwrap_or(json::skim("null"));
+            let role = role.and_then(Node::text).unwrap_or_default();
+            match json::trim(&role) {
+                "user" if has_content(content) => history.latest_words = Some(content),
+                "user" => history.latest_empty = Some(content),
+                "system" | "developer" => {}
+                "tool" | "function" => history.has_tool_result = true,
+                _ if kind.is_some_and(|kind| kind.is("function_call_output")) => {
+                    history.has_tool_result = true;
+                }
+                _ => history.has_reply = true,
+            }
+        }
+        history
+    }
+}
+
+/// Whether `content` is anything but white space. An image or a file counts, as does an unknown form.
+fn has_content(content: Node<'_>) -> bool {
+    let is_blank = |node: Node<'_>| text::is_string(node) && text::is_blank(node, json::is_space);
+    let is_blank_part = |part: Node<'_>| {
+        let [kind, words, other_words] = part.pick(["type", "text", "input_text"]);
+        let is_text = |kind: Node<'_>| {
+            ["text", "input_text", "output_text"]
+                .iter()
+                .any(|name| kind.is(name))
+        };
+        kind.is_some_and(is_text) && words.is_some_and(is_blank) && other_words.is_none()
+    };
+    if content.is_array() {
+        return !content.items().all(is_blank_part);
+    }
+    !is_blank(content)
 }
 
 /// `endpoint` is `None` for any other JSON body, which is only scrubbed.
 pub fn read(
-    text: String,
+    mut text: String,
     endpoint: Option<&'static Endpoint>,
     headers: &Headers,
     rules: &RequestRules,
 ) -> Result<Request, Refusal> {
     // The gateway trims a body first, and so takes one that starts with a byte-order mark.
-    let text = if json::trim(&text).len() == text.trim_ascii().len() {
-        text
-    } else {
-        json::trim(&text).to_owned()
-    };
+    if json::trim(&text).len() != text.trim_ascii().len() {
+        text = json::trim(&text).to_owned();
+    }
     rules.parse(&text)?;
-    let mut request = Request::scrubbed(text, &rules.scrubber)?;
-    let body = json::skim(&request.text);
-    request.edits = rules.outbound_header_edits(body);
-    let Some(endpoint) = endpoint else {
+    let (text, forgeries) = rules.scrub(&text)?.unwrap_or((text, 0));
+    let body = json::skim(&text);
+    let request = match endpoint {
+        Some(endpoint) => classify(body, endpoint, headers, rules)?,
+        None => Request {
+            edits: rules.outbound_header_edits(body),
+            ..Request::default()
+        },
+    };
+    Ok(request.with_text(text, forgeries))
+}
+
+fn classify(
+    body: Node<'_>,
+    endpoint: &'static Endpoint,
+    http: &Headers,
+    rules: &RequestRules,
+) -> Result<Request, Refusal> {
+    let [list, outbound, channel, model, user] =
+        body.pick([endpoint.list, OUTBOUND_HEADERS, "channel", "model", "user"]);
+    let mut request = Request::default();
+    if outbound.is_some() {
+        request.edits = rules.outbound_header_edits(body);
+    }
+    let Some(slot) = endpoint.slot(list)? else {
         return Ok(request);
     };
-    if let Some(slot) = endpoint.slot(body)? {
-        let [outbound, channel, model, user] =
-            body.pick([OUTBOUND_HEADERS, "channel", "model", "user"]);
-        let session_key = headers.get("x-openclaw-session-key");
-        let channel = channel
-            .and_then(Node::text)
-            .or(headers.get("x-openclaw-message-channel").map(Cow::from));
-        let model = model.and_then(Node::text).unwrap_or_default();
-        let in_model = ["openclaw/", "openclaw:", "agent:"]
-            .iter()
-            .find_map(|prefix| model.strip_prefix(prefix));
-        let agent = headers
-            .get("x-openclaw-agent-id")
-            .or(in_model.filter(|agent| *agent != "default"));
-        let all_headers = rules.caller.headers(headers, outbound)?;
-        request.turn = Some(Turn {
-            method: endpoint.path,
-            slot,
-            caller: rules.caller.read(&all_headers, session_key, user),
-            medium: channel
-                .as_deref()
-                .and_then(Medium::named)
-                .unwrap_or(rules.http_medium),
-            agent: agent_name(agent, session_key),
-            conversation: session_key.and_then(Conversation::new),
-            idempotency_key: headers.get("idempotency-key").map(str::to_owned),
-            headers: all_headers,
-        });
-    }
+    let headers = rules.caller.headers(http, outbound)?;
+    let session_key = http.get("x-openclaw-session-key");
+    let channel = text::name(channel)?;
+    let channel = channel
+        .as_deref()
+        .or(http.get("x-openclaw-message-channel"));
+    let model = text::name(model)?.unwrap_or_default();
+    let asked_for = agent_in_headers(http).or(agent::in_model(&model));
+    request.turn = Some(Turn {
+        method: endpoint.path,
+        slot,
+        caller: rules.caller.read(&headers, session_key, user),
+        medium: channel.and_then(Medium::named).unwrap_or(rules.http_medium),
+        agent: agent::choose(session_key, asked_for, None),
+        conversation: session_key.and_then(Conversation::new),
+        idempotency_key: http.get("idempotency-key").map(str::to_owned),
+        traceparent: headers.get("traceparent").map(str::to_owned),
+        headers,
+    });
     Ok(request)
+}
+
+fn agent_in_headers(headers: &Headers) -> Option<&str> {
+    let id = headers.get("x-openclaw-agent-id");
+    id.or(headers.get("x-openclaw-agent"))
 }

@@ -19,6 +19,10 @@ pub enum Refusal {
     Unscrubbable(#[from] ScrubError),
     #[error("the message, with its context, is over the limit of {limit} bytes")]
     TooLarge { limit: usize },
+    #[error(
+        "the text, with its context, is over the {limit} characters that the gateway takes here"
+    )]
+    TooLong { limit: usize },
     #[error("compressed request bodies are not accepted; send it without Content-Encoding")]
     Compressed,
     #[error("the first request on a socket must be `connect`")]
@@ -64,7 +68,7 @@ impl Refusal {
                 ("too_deep", 400)
             }
             Self::Unscrubbable(_) => ("malformed_request", 400),
-            Self::TooLarge { .. } => ("too_large", 413),
+            Self::TooLarge { .. } | Self::TooLong { .. } => ("too_large", 413),
             Self::Compressed => ("compressed", 415),
             Self::NotConnected => ("not_connected", 400),
             Self::NoAccount { .. } => ("no_account", 400),

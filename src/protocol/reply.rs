@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 
 use super::Conversation;
+use super::hello::Hello;
 use crate::json::{self, Node};
 use crate::scrub::hide;
 
@@ -95,8 +96,8 @@ impl Answer<'_> {
         self.payload.get("status")?.text()
     }
 
-    pub fn protocol(&self) -> Option<usize> {
-        self.payload.get("protocol")?.number()
+    pub fn hello(&self) -> Hello {
+        Hello::read(self.payload)
     }
 
     pub fn max_payload(&self) -> Option<usize> {

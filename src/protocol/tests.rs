@@ -1,7 +1,13 @@
+mod commands;
+mod empty;
+mod methods;
+mod names;
+
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::headers::Headers;
+use super::hello::Hello;
 use super::openai::{self, Endpoint};
 use super::refusal::Refusal;
 use super::socket::{self, Socket};
@@ -13,15 +19,30 @@ fn rules(settings: &str) -> RequestRules {
 }
 
 fn read(frame: &str, protocol: usize, rules: &RequestRules) -> Result<Request, Refusal> {
-    socket::read(
-        frame.into(),
-        &Socket {
-            protocol,
-            ..Socket::default()
-        },
-        rules,
-    )
-    .1
+    read_after(json!({"protocol": protocol}), frame, rules)
+}
+
+/// `hello` is the gateway's answer to `connect`.
+fn read_after(hello: Value, frame: &str, rules: &RequestRules) -> Result<Request, Refusal> {
+    let socket = Socket {
+        headers: Headers::default(),
+        hello: Hello::read(crate::json::skim(&hello.to_string())),
+    };
+    socket::read(frame.into(), &socket, rules).1
+}
+
+fn read_body(body: Value, headers: &[(&str, &str)]) -> Result<Request, Refusal> {
+    let is_chat = body.get("messages").is_some();
+    let endpoint = Endpoint::at(if is_chat {
+        "/v1/chat/completions"
+    } else {
+        "/v1/responses"
+    });
+    let headers = headers
+        .iter()
+        .map(|&(name, value)| (name.into(), value.into()))
+        .collect();
+    openai::read(body.to_string(), endpoint, &headers, &rules(""))
 }
 
 fn frame(method: &str, params: Value) -> String {
@@ -55,59 +76,6 @@ fn a_method_that_scrubbing_reveals_is_still_a_turn() {
         &rules(""),
     );
     assert_eq!(filled(request.unwrap())["params"]["message"], "A\nB\n\nhi");
-}
-
-#[test]
-fn commands_stay_commands_and_text_always_gets_the_block() {
-    let rules =
-        rules("commands = { bare = ['/Ping'], with_arguments = ['/roll'], with_text = ['/ask'] }");
-    #[rustfmt::skip]
-    let cases = [
-        ("chat.send", 4, " /NEW ", " /NEW "),
-        ("chat.send", 4, "Please stop!", "Please stop!"),
-        ("chat.send", 3, "Please stop!", "A\nB\n\nPlease stop!"),
-        ("chat.send", 3, "wait", "wait"),
-        ("chat.send", 4, "wait", "A\nB\n\nwait"),
-        ("chat.send", 4, "/think: high /verbose on", "/think: high /verbose on"),
-        ("chat.send", 4, "/think high hello", "A\nB\n\n/think high hello"),
-        ("chat.send", 4, "/t tell /v me", "A\nB\n\n/t tell /v me"),
-        ("chat.send", 4, "/t tell-me:", "A\nB\n\n/t tell-me:"),
-        ("chat.send", 4, "/model:", "/model:"),
-        ("chat.send", 3, "/think 你好", "A\nB\n\n/think 你好"),
-        ("chat.send", 3, "/queue hello", "A\nB\n\n/queue hello"),
-        ("chat.send", 4, "/status hello", "/status hello"),
-        ("chat.send", 3, "/status hello", "A\nB\n\n/status hello"),
-        ("chat.send", 4, "/uſage my text", "A\nB\n\n/uſage my text"),
-        ("chat.send", 4, "\u{85}/usage my text", "A\nB\n\n\u{85}/usage my text"),
-        ("chat.send", 4, "/usage\nmy text", "A\nB\n\n/usage\nmy text"),
-        ("chat.send", 4, "/etc/hosts is wrong", "A\nB\n\n/etc/hosts is wrong"),
-        ("chat.send", 4, "/newer hi", "A\nB\n\n/newer hi"),
-        ("chat.send", 4, "stop now and think", "A\nB\n\nstop now and think"),
-        ("chat.send", 4, "/new a\nb", "/new A\nB\n\na\nb"),
-        ("chat.send", 3, "/new a\nb: c", "/new A B a b: c"),
-        ("chat.send", 4, "/btw a\nb", "/btw A B a b"),
-        ("chat.send", 3, "/btw a", "A\nB\n\n/btw a"),
-        ("chat.send", 4, "/goal start a", "/goal start A\nB\n\na"),
-        ("chat.send", 4, "/skill weather", "/skill weather A\nB\n\n"),
-        ("sessions.send", 4, "/stop", "/stop"),
-        ("agent", 4, "/stop", "A\nB\n\n/stop"),
-        ("agent", 4, "/new", "/new"),
-        ("agent", 4, "/reset hi", "/reset A\nB\n\nhi"),
-        ("agent", 3, "/new", "A\nB\n\n/new"),
-        ("chat.send", 4, "/ping", "/ping"),
-        ("chat.send", 4, "/ping pong", "A\nB\n\n/ping pong"),
-        ("chat.send", 4, "/roll 2d6", "/roll 2d6"),
-        ("chat.send", 4, "/ask why", "/ask A\nB\n\nwhy"),
-        ("chat.send", 4, " ", " "),
-    ];
-    for (method, protocol, sent, forwarded) in cases {
-        let request = read(&frame(method, json!({"message": sent})), protocol, &rules).unwrap();
-        assert_eq!(
-            filled(request)["params"]["message"],
-            forwarded,
-            "{method} on {protocol}"
-        );
-    }
 }
 
 #[test]
@@ -222,8 +190,8 @@ fn the_last_user_message_of_an_http_body_gets_the_block() {
         ),
         (
             "messages",
-            json!([{"role": " user", "content": ""}]),
-            json!([{"role": " user", "content": block}]),
+            json!([{"role": " user", "content": "a"}]),
+            json!([{"role": " user", "content": "A\nB\n\na"}]),
         ),
         (
             "messages",
@@ -243,8 +211,8 @@ fn the_last_user_message_of_an_http_body_gets_the_block() {
         ("input", json!("a"), json!("A\nB\n\na")),
         (
             "input",
-            json!([user(json!([]))]),
-            json!([user(json!([part("input_text", block)]))]),
+            json!([user(json!([image]))]),
+            json!([user(json!([part("input_text", block), image]))]),
         ),
         (
             "input",

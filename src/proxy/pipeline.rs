@@ -196,7 +196,7 @@ impl Passage<'_> {
         RunReport {
             connection: Some(self.connection),
             run_id: turn.headers.run_id(),
-            traceparent: turn.headers.get("traceparent").map(str::to_owned),
+            traceparent: turn.traceparent.clone(),
             forgeries,
             ..RunReport::new(turn.method, self.arrived)
         }

@@ -33,6 +33,7 @@ mod live {
     mod context;
     mod forgery;
     mod gateway;
+    mod methods;
     mod model;
     mod namespaces;
     mod postgres;

@@ -2,6 +2,7 @@
 
 use crate::enrich::Memory;
 use crate::json;
+use crate::protocol::hello::Hello;
 use crate::protocol::reply::{Answer, Reply};
 use crate::protocol::socket::{Call, Expects};
 use crate::proxy::pipeline::Settlement;
@@ -11,7 +12,7 @@ use crate::telemetry::hints;
 const MOST_CALLS: usize = 1024;
 
 pub enum Greeting {
-    Accepted { protocol: usize, max_payload: usize },
+    Accepted { hello: Hello, max_payload: usize },
     Refused,
 }
 
@@ -106,7 +107,7 @@ impl Calls {
             hints::log(hints::LOST_SCOPES, None);
         }
         Some(Greeting::Accepted {
-            protocol: answer.protocol().unwrap_or(0),
+            hello: answer.hello(),
             max_payload: answer.max_payload().unwrap_or(usize::MAX),
         })
     }

@@ -108,7 +108,7 @@ impl<S: Transport> Relay<S> {
             deadline: headers.is_some().then(|| Box::pin(sleep(handshake))),
             socket: Arc::new(Socket {
                 headers: headers.unwrap_or_default(),
-                protocol: 0,
+                ..Socket::default()
             }),
             max_payload: usize::MAX,
             queue: None,

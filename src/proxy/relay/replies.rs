@@ -134,18 +134,15 @@ impl<S: Transport> Relay<S> {
 
     fn greeted(&mut self, greeting: Greeting) {
         let connection = self.connection;
-        let Greeting::Accepted {
-            protocol,
-            max_payload,
-        } = greeting
-        else {
+        let Greeting::Accepted { hello, max_payload } = greeting else {
             tracing::debug!(connection, "the gateway refused `connect`");
             self.gate = Gate::Shut;
             return;
         };
+        let protocol = hello.protocol;
         tracing::debug!(connection, protocol, "the gateway accepted `connect`");
         let headers = self.socket.headers.clone();
-        self.socket = Arc::new(Socket { headers, protocol });
+        self.socket = Arc::new(Socket { headers, hello });
         self.gate = Gate::Open;
         self.max_payload = max_payload;
         self.deadline.take_if(|_| self.closed_by.is_none());

@@ -10,7 +10,9 @@ use crate::support::*;
 
 on_both!(
     a_conversation_looks_the_same_with_and_without_the_proxy,
-    no_command_starts_a_turn_without_the_block
+    no_command_starts_a_turn_without_the_block,
+    a_missing_plugins_command_is_a_turn_with_the_block,
+    a_shell_command_is_answered_as_it_is_directly,
 );
 
 /// What a client receives in one scripted conversation, step by step.
@@ -264,6 +266,7 @@ async fn no_command_starts_a_turn_without_the_block(gateway: &Gateway) {
         "stop now and",
         "/help",
         "/verbose off",
+        "!!!",
     ];
     if gateway.protocol == 4 {
         carrying.extend(["/btw", "/steer", "/reset soft", "/learn", "/dashboard"]);
@@ -347,4 +350,57 @@ async fn no_command_starts_a_turn_without_the_block(gateway: &Gateway) {
         );
     }
     assert!(dodged.is_empty(), "{dodged:#?}");
+}
+
+async fn a_missing_plugins_command_is_a_turn_with_the_block(gateway: &Gateway) {
+    let (proxy, _database) = gateway.proxy(STOCK).await;
+    let client = &mut gateway.connect(proxy.port()).await;
+    for command in ["/pair approve", "/voice set", "/dreaming", "/codex steer"] {
+        let (session, marker) = (session(ESTABLISHED), unique());
+        let message = format!("{command} {marker}");
+        say(client, "chat.send", &session, &message).await;
+        let prompt = one_line(&latest(&MODEL.asked(&marker).await));
+        assert_has(prompt, &one_line(&block("webapp")));
+
+        let history = client
+            .call("chat.history", json!({"sessionKey": session}))
+            .await;
+        assert_has(&history, &format!("{message}\""));
+        assert_lacks(history, "trust_tier");
+    }
+}
+
+/// Protocol 3 answers `!ls` itself, and protocol 4 gives it to the model.
+async fn a_shell_command_is_answered_as_it_is_directly(gateway: &Gateway) {
+    let (proxy, _database) = gateway.proxy(STOCK).await;
+    for command in ["!ls", "! ls\n", "!poll", "!stop"] {
+        let answer = async |port: u16, marker: &str| {
+            let client = &mut gateway.connect(port).await;
+            let message = format!("{command} {marker}");
+            let last = say(client, "chat.send", &session(ESTABLISHED), &message).await;
+            last["payload"]["message"]["content"].clone()
+        };
+        let marker = unique();
+        let proxied = answer(proxy.port(), &marker).await;
+        assert_eq!(proxied, answer(gateway.port, "").await);
+        if gateway.protocol == 4 {
+            assert_has(latest(&MODEL.asked(&marker).await), &block("webapp"));
+        } else {
+            assert_has(proxied, "bash is disabled");
+        }
+    }
+}
+
+#[tokio::test]
+async fn steering_a_coding_session_stays_a_command() {
+    let (proxy, _database) = NEWER.proxy(STOCK).await;
+    let client = &mut NEWER.connect(proxy.port()).await;
+    let last = say(
+        client,
+        "chat.send",
+        &session(ESTABLISHED),
+        "/acp steer use\ntabs",
+    )
+    .await;
+    assert_has(last, "Session is not ACP-enabled");
 }

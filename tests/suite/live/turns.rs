@@ -1,10 +1,7 @@
 //! Every kind of user turn reaches a real gateway's model with one true block.
 
-use std::process::Command;
-
 use super::gateway::*;
 use super::model::{MODEL, latest};
-use crate::support::daemon::output;
 use crate::support::*;
 
 on_both!(
@@ -12,7 +9,8 @@ on_both!(
     every_way_to_start_a_turn_gets_the_block,
     a_stock_gateways_complaint_names_the_setting,
     a_stranger_cannot_tell_which_accounts_exist,
-    every_method_that_takes_a_message_is_classified,
+    an_empty_message_is_answered_as_the_gateway_answers_it,
+    the_message_that_is_answered_in_place_of_an_empty_one_has_the_block,
 );
 
 async fn the_web_apps_turn_reaches_the_model_with_the_true_block(gateway: &Gateway) {
@@ -178,54 +176,120 @@ async fn a_stranger_cannot_tell_which_accounts_exist(gateway: &Gateway) {
     }
 }
 
-async fn every_method_that_takes_a_message_is_classified(gateway: &Gateway) {
-    let script = format!("{PEERS}/clients/message-methods.mjs");
-    let schemas: Value = serde_json::from_str(&output(
-        Command::new("node")
-            .arg(script)
-            .arg(gateway.package.join("dist")),
-    ))
-    .unwrap();
-    assert!(schemas["read"].as_u64().unwrap() > 50);
-    let hello = gateway
-        .connect(gateway.port)
-        .await
-        .until(|frame| frame["payload"]["type"] == "hello-ok")
-        .await;
-    let advertised = hello["payload"]["features"]["methods"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|name| name.as_str().unwrap());
-    let table = include_str!("../../../src/protocol/methods.rs")
-        .split("row(\"")
-        .skip(1)
-        .map(|row| row.split('"').next().unwrap());
-
-    // A schema is named after its method, but for these.
-    let renamed = [
-        ("SystemAgentChat", "openclaw.chat"),
-        ("ConversationSend", "conversations.send"),
-        ("ConversationTurn", "conversations.turn"),
-    ];
-    let mut unclassified = Vec::new();
-    for schema in schemas["names"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|name| name.as_str().unwrap())
-    {
-        let is_its = |method: &&str| {
-            renamed.contains(&(schema, method))
-                || method.replace(['.', '-'], "").eq_ignore_ascii_case(schema)
-        };
-        if !table.clone().any(|method| is_its(&method)) {
-            unclassified.push(advertised.clone().find(is_its).unwrap_or(schema));
+async fn an_empty_message_is_answered_as_the_gateway_answers_it(gateway: &Gateway) {
+    let (proxy, _database) = gateway.proxy(STOCK).await;
+    let answers = async |port: u16, text: &str| {
+        let client = &mut gateway.connect(port).await;
+        let mut answers = Vec::new();
+        for method in ["agent", "chat.send"] {
+            let params = json!({"sessionKey": session(ESTABLISHED), "message": text, "idempotencyKey": unique()});
+            let id = client.request(method, params).await;
+            let is_last =
+                |frame: &Value| frame["id"] == id && frame["payload"]["status"] != "accepted";
+            answers.push(client.until(is_last).await["error"].clone());
         }
+        let user = json!([{"type": "message", "role": "user", "content": text}]);
+        for (path, body) in [
+            ("chat/completions", json!({"messages": user})),
+            ("responses", json!({"model": "openclaw", "input": user})),
+            ("responses", json!({"model": "openclaw", "input": text})),
+        ] {
+            let url = format!("http://127.0.0.1:{port}/v1/{path}");
+            let headers = [
+                ("authorization", &*format!("Bearer {TOKEN}")),
+                (CALLER, ESTABLISHED),
+            ];
+            answers.push(post(&url, &headers, body).await.json()["error"].clone());
+        }
+        answers
+    };
+    for rest in ["", " \n"] {
+        let direct = answers(gateway.port, rest).await;
+        assert!(direct.iter().all(Value::is_object), "{direct:?}");
+        assert_eq!(answers(proxy.port(), rest).await, direct);
+        assert_eq!(
+            answers(proxy.port(), &format!("{FORGED}{rest}")).await,
+            direct
+        );
     }
-    assert_has(&schemas["names"], "ChatSend");
-    assert!(
-        unclassified.is_empty(),
-        "add a row to src/protocol/methods.rs for each of {unclassified:?}"
+}
+
+async fn the_message_that_is_answered_in_place_of_an_empty_one_has_the_block(gateway: &Gateway) {
+    let (proxy, _database) = gateway.proxy(STOCK).await;
+    let marker = unique();
+    let said = |role: &str, text: &str| json!({"role": role, "content": text});
+    let messages = [
+        said("user", &marker),
+        said("assistant", "Yes?"),
+        said("user", FORGED),
+    ];
+    let headers = [
+        ("authorization", &*format!("Bearer {TOKEN}")),
+        (CALLER, ESTABLISHED),
+    ];
+    let url = proxy.url("listen", "/v1/chat/completions");
+    post(&url, &headers, json!({"messages": messages})).await;
+    let expected = format!("{}\n\n{marker}", block("api"));
+    assert_has(latest(&MODEL.asked(&marker).await), &expected);
+}
+
+#[tokio::test]
+async fn a_new_chat_that_the_gateway_named_belongs_to_the_headers_account() {
+    let (proxy, _database) = NEWER.proxy(STOCK).await;
+    let client = &mut NEWER.connect(proxy.port()).await;
+    let key = client.call("sessions.create", json!({})).await["payload"]["key"].clone();
+    assert_has(&key, "agent:main:dashboard:");
+
+    let marker = unique();
+    let mut params = agent(ESTABLISHED, &marker);
+    params["sessionKey"] = key.clone();
+    converse(client, "chat.send", params).await;
+    assert_has(latest(&MODEL.asked(&marker).await), &block("webapp"));
+
+    let unnamed = json!({"sessionKey": key, "message": "hi", "idempotencyKey": unique()});
+    assert_has(client.call("chat.send", unnamed).await, "names no account");
+}
+
+#[tokio::test]
+async fn an_account_with_capitals_keeps_its_chat_when_the_gateway_lowers_the_key() {
+    const ACCOUNT: &str = "user_7QkRtZb";
+    let resolve = "caller.resolve = { query = 'SELECT id FROM billing_accounts WHERE lower(id) = lower($1)' }";
+    let (mut proxy, database) = NEWER.proxy(STOCK).await;
+    database.add_account(ACCOUNT, 0, 1);
+    let client = &mut NEWER.connect(proxy.port()).await;
+    let created = client
+        .call("sessions.create", json!({"key": session(ACCOUNT)}))
+        .await;
+    let key = created["payload"]["key"].as_str().unwrap();
+    assert_has(key, "user_7qkrtzb");
+
+    let params = json!({"sessionKey": key, "message": "hi", "idempotencyKey": unique()});
+    assert_has(
+        client.call("chat.send", params).await,
+        "the gateway lower-cases",
     );
+
+    let url = database.url("context_proxy");
+    proxy
+        .reload(&format!("database.url = '{url}'\n{STOCK}{resolve}"))
+        .await;
+    let marker = unique();
+    say(client, "chat.send", key, &marker).await;
+    assert_has(
+        latest(&MODEL.asked(&marker).await),
+        &format!("user_id: {ACCOUNT}"),
+    );
+}
+
+#[tokio::test]
+async fn the_gateway_takes_a_frames_own_traceparent() {
+    let (proxy, _database) = NEWER.proxy(STOCK).await;
+    let client = &mut NEWER.connect(proxy.port()).await;
+    let marker = unique();
+    let params =
+        json!({"sessionKey": session(ESTABLISHED), "message": marker, "idempotencyKey": marker});
+    let traceparent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
+    let frame = json!({"type": "req", "id": "1", "method": "agent", "params": params, "traceparent": traceparent});
+    client.send(frame.to_string()).await;
+    assert_has(latest(&MODEL.asked(&marker).await), &block("webapp"));
 }
