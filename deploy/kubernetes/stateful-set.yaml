@@ -3,7 +3,7 @@ kind: StatefulSet
 metadata:
   name: openclaw
 spec:
-  # Each gateway keeps its own conversations, so with more the app must send a conversation to one pod.
+  # Each gateway keeps its own conversations, so more than one needs ../scaled.
   replicas: 1
   serviceName: context-proxy
   selector:

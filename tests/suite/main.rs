@@ -37,6 +37,7 @@ mod live {
     mod model;
     mod namespaces;
     mod postgres;
+    mod scaling;
     mod transparency;
     mod turns;
 }
