@@ -7,6 +7,7 @@ use super::reader::{Table, filled, one_of};
 use super::values::{self, Secret};
 use crate::context::block::Medium;
 use crate::context::segment::LONGEST_NAME;
+use crate::markup;
 
 #[derive(Debug)]
 pub struct Segment {
@@ -90,7 +91,7 @@ fn segment(table: &mut Table<'_>) -> Option<Segment> {
     let name = table
         .require("name")
         .text("name", |text| match name(text)? {
-            name if name == "broker" || name == "user-context" => {
+            name if name == "broker" || name == markup::BLOCK => {
                 Err("is reserved for the proxy".into())
             }
             name => Ok(name),

@@ -9,6 +9,7 @@ mod email;
 mod numbering;
 mod phone;
 mod plain;
+mod quantity;
 mod wallet;
 
 use std::ops::Range;
@@ -17,7 +18,7 @@ use unicode_normalization::char::is_combining_mark;
 
 use crate::work;
 pub use email::is_top_level_domain;
-pub use phone::{DATE, is_range};
+pub use quantity::{DATE, is_range};
 pub use wallet::is_hex_wallet;
 
 /// Finds the first thing of its kind that starts at or after an offset of a plain text.
@@ -27,7 +28,7 @@ type Finder = fn(&str, usize) -> Option<Range<usize>>;
 pub fn mask(text: &str) -> String {
     let mut text = mask_each(text, plain::of(text), email::find, "(email)");
     text = mask_each(&text, plain::of(&text), wallet::find, "(wallet)");
-    let without_quantities = phone::blank_quantities(plain::of(&text));
+    let without_quantities = quantity::blank(plain::of(&text));
     mask_each(&text, without_quantities, phone::find, "(phone)")
 }
 

@@ -8,6 +8,7 @@ use regex::Regex;
 
 use super::cue::{self, Cue};
 use super::numbering;
+use super::quantity::{is_range, is_unix_time};
 use crate::pattern::fixed;
 use crate::work;
 
@@ -18,50 +19,7 @@ const FEWEST_GROUPED: usize = 8;
 const FEWEST_WITH_TRUNK_PREFIX: usize = 9;
 const FEWEST_UNGROUPED: usize = 10;
 
-/// A date in figures, with the year first or last.
-pub const DATE: &str = r"(?x-u:
-      \b(?:19|20)\d\d [-/.] (?:0?[1-9]|1[0-2]) [-/.] [0-3]?\d (?:T\d\d|\b)
-    | \b[0-3]?\d [-/.] [0-3]?\d [-/.] (?:19|20)\d\d\b
-    | \b[0-3]?\d [/.] [0-3]?\d [/.] \d\d\b
-)";
-
-/// Overwrites what has many digits and is never a phone number, so that [`find`] does not see it.
-pub fn blank_quantities(mut plain: String) -> String {
-    static QUANTITY: LazyLock<Regex> = LazyLock::new(|| {
-        let octet = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)";
-        let number = r"\d{1,30} (?:[,.\x20]\d{3}\b){0,8} (?:[.,]\d{1,18})?";
-        let currency = r"(?u:[€£¥₹])";
-        let unit = r"(?:usd[ct]?|eur|gbp|eth|wei|credits|tokens|cents|points|bytes|ms)\b";
-        fixed(Regex::new(&format!(
-            r"(?xi-u)
-              (?<spared>                          # A part of each of these looks like a date.
-                  \b\d{{1,3}} (?:\.\d{{1,3}}){{4,7}}                # 06.12.34.56.78
-                | \b0\d{{1,3}} [/\x20] \d\d\.\d\d\.\d\d \b          # 0471/12.31.26
-                | \+\d{{1,3}} (?:[\x20.-]\d{{1,12}}){{1,6}} \b      # +45 20120101
-              )
-            | [0-9a-f]{{8}} (?:-[0-9a-f]{{4}}){{3}} - [0-9a-f]{{12}}
-            | {DATE}
-            | \b(?:19|20)\d\d (?:0\d|1[0-2]) [0-3]\d (?:[-T]?[0-2]\d[0-5]\d[0-5]\d)? \b
-            | \b[0-2]?\d (?::[0-5]\d){{1,2}} (?:\.\d{{1,9}})? \b
-            | \b[1-9]\d? \. \d{{4,18}} \b
-            | \b{octet} (?:\.{octet}){{3}} \b
-            | (?:\$|{currency}) \x20? [+-]? {number}
-            | \b{number} \x20? (?:{currency}|{unit})"
-        )))
-    });
-    work::count(plain.len());
-    let mut searched = 0;
-    while let Some(found) = QUANTITY.captures_at(&plain, searched) {
-        let span = found.get_match().range();
-        searched = span.end;
-        if found.name("spared").is_none() {
-            let blanks = "\0".repeat(span.len());
-            plain.replace_range(span, &blanks);
-        }
-    }
-    plain
-}
-
+/// `plain` has had its [quantities](super::quantity) blanked.
 pub fn find(plain: &str, from: usize) -> Option<Range<usize>> {
     // Groups of digits, with what people put between them.
     static GROUPS: LazyLock<Regex> = LazyLock::new(|| {
@@ -162,7 +120,11 @@ impl<'a> Candidate<'a> {
         if self.written.contains('+') {
             let is_round_amount =
                 self.is_in_thousands() && self.digits.ends_with("000") && self.digits.len() <= 10;
-            return !is_round_amount && numbering::has_international_length(&self.digits);
+            // Old forms live on, such as Mexico's +52 1, which the metadata has dropped.
+            let ends_like_one = self.groups.last().is_some_and(|last| last.len() > 3);
+            let is_long_enough = self.digits.len() > FEWEST_UNGROUPED && ends_like_one;
+            return is_long_enough
+                || (!is_round_amount && numbering::has_international_length(&self.digits));
         }
         // An id or an amount has few groups. With more, the name may be wrong.
         let could_be_impersonal = self.groups.len() <= 2 || self.is_in_thousands();
@@ -223,29 +185,13 @@ impl<'a> Candidate<'a> {
     }
 }
 
-/// In seconds or milliseconds, from 2008 to 2033.
-fn is_unix_time(digits: &str) -> bool {
-    matches!(digits.len(), 10 | 13) && matches!(digits.as_bytes(), [b'1', b'2'..=b'9', ..])
-}
-
-/// As in 1000-2000 or 2019-2023.
-pub fn is_range(low: &str, high: &str) -> bool {
-    let is_round = |number: &str| number.ends_with("00") && !number.starts_with('0');
-    let is_year = |number: &str| number.len() == 4 && ("1900".."2100").contains(&number);
-    (is_round(low) && is_round(high)) || (is_year(low) && is_year(high))
-}
-
 fn extension_length(after: &str) -> usize {
     let Some(extension) = after.strip_prefix(['x', 'X']) else {
         return 0;
     };
-    match extension
-        .bytes()
-        .take(5)
-        .take_while(u8::is_ascii_digit)
-        .count()
-    {
+    let digits = extension.bytes().take(5).take_while(u8::is_ascii_digit);
+    match digits.count() {
         0 => 0,
-        digits => 1 + digits,
+        count => 1 + count,
     }
 }

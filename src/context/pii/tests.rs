@@ -23,6 +23,13 @@ fn masking_takes_emails_phones_and_wallets() {
         ),
         ("call me on 555-0143", "call me on (phone)"),
         ("tel 2125551000", "tel (phone)"),
+        (
+            "202-555-0143 credits, 2025550143 Ms Example",
+            "(phone) credits, (phone) Ms Example",
+        ),
+        ("030 20120101, 55.1234.5678", "(phone), (phone)"),
+        ("+5215512345678, +52 1 55 1234 5678", "(phone), (phone)"),
+        ("+1 202 555 0143 24 hours a day", "(phone) 24 hours a day"),
         ("phone: 202-555-0143", "phone: (phone)"),
         (
             "to 0x52908400098527886E0F7030069857D2E4169EE7 or example.eth",

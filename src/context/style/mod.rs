@@ -1,6 +1,7 @@
 //! Decides whether a user's own description of their style may stand inside the trusted block.
 //!
-//! A style that fails any check is left out whole. Losing one costs little; editing one could change its meaning.
+//! A style that fails any check is left out whole. Losing one costs little, and editing one could
+//! change its meaning.
 
 mod identifier;
 mod imitation;
