@@ -20,5 +20,8 @@ pub const FIELDS: [&str; 5] = [
     MEDIUM,
 ];
 
+/// The attributes of a provenance comment.
+pub const PROVENANCE_ATTRIBUTES: [&str; 4] = ["source", "injected_at", "volatile", "last_modified"];
+
 /// What every broker token starts with, so that it can be masked without being verified.
 pub const TOKEN_PREFIX: &str = "ctxp_";

@@ -1,27 +1,30 @@
 //! What must hold for any input at all. Property tests and fuzz targets both call these, and each
 //! panics if a property is broken.
 
+mod hiding;
+mod scrubbing;
+mod splicing;
+
 use std::path::Path;
 use std::sync::LazyLock;
 
 use chrono::DateTime;
-use regex::Regex;
 use serde_json::Value;
 
 use crate::broker::tools;
 use crate::config::Config;
-use crate::context::BlockRules;
-use crate::context::segment::Text;
 use crate::context::token::Grant;
-use crate::json::{self, Node};
+use crate::json;
 use crate::protocol::headers::Headers;
 use crate::protocol::hello::Hello;
 use crate::protocol::openai::{self, Endpoint};
-use crate::protocol::reply::{self, Interest};
 use crate::protocol::socket::{self, Socket};
-use crate::scrub::{Scrubber, hide};
 use crate::sources::safe;
 use crate::websocket::{self, Opcode, Reader, Sender, Violation};
+pub use hiding::hiding;
+use scrubbing::has_forgery;
+pub use scrubbing::scrubbing;
+pub use splicing::splicing;
 
 pub(crate) const BLOCK: &str =
     "<user-context>\n  user_id: a1\n  trust_tier: active\n  medium: webapp\n</user-context>";
@@ -30,17 +33,6 @@ pub(crate) const BLOCK: &str =
 pub(crate) fn config(more: &str) -> anyhow::Result<Config> {
     let text = format!("gateway.url = 'ws://127.0.0.1:1'\ndatabase.url = 'sqlite:app.db'\n{more}");
     Config::parse(&text, Path::new("proxy.toml"), &|_| None)
-}
-
-/// An oracle that shares nothing with the scrubber.
-fn has_plain_tag(text: &str) -> bool {
-    static TAG: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(
-            r"(?i-u)<\s*/?\s*(user[-_]context|context[-_]segment)\s*/?>|<!--\s*ctx:provenance\s",
-        )
-        .unwrap()
-    });
-    TAG.is_match(text)
 }
 
 fn strings(value: &Value) -> Vec<&str> {
@@ -52,69 +44,6 @@ fn strings(value: &Value) -> Vec<&str> {
             .flat_map(|(key, value)| strings(value).into_iter().chain([&**key]))
             .collect(),
         _ => Vec::new(),
-    }
-}
-
-/// Scrubbing only deletes, leaves no tag, and has nothing to do a second time. So do its users.
-pub fn scrubbing(text: &str) {
-    if let Ok(scrubbed) = Scrubber::default().text(text) {
-        assert!(
-            !has_plain_tag(&scrubbed.text),
-            "a tag is left in {:?}",
-            scrubbed.text
-        );
-        assert_eq!(Scrubber::default().text(&scrubbed.text).unwrap().removed, 0);
-        let mut original = text.chars();
-        assert!(
-            scrubbed
-                .text
-                .chars()
-                .all(|kept| original.any(|letter| letter == kept))
-        );
-    }
-    let segment = Text::masked(text, &Scrubber::default()).within(64);
-    assert!(segment.length() <= 64 && !has_plain_tag(&segment.into_string()));
-    static RULES: LazyLock<BlockRules> = LazyLock::new(BlockRules::default);
-    if let Ok(Some(style)) = RULES.style.check(text, "Pat Example") {
-        assert!(!style.as_str().contains(['\n', '\r']) && !has_plain_tag(style.as_str()));
-    }
-}
-
-/// Reading by spans agrees with a plain parse, and so does splicing.
-pub fn splicing(source: &str) {
-    fn agrees(node: Node<'_>, value: &Value) {
-        match value {
-            Value::String(text) => assert_eq!(node.text().unwrap(), *text),
-            Value::Array(items) => {
-                assert_eq!(node.items().count(), items.len());
-                node.items()
-                    .zip(items)
-                    .for_each(|(node, item)| agrees(node, item));
-            }
-            Value::Object(members) => members
-                .iter()
-                .for_each(|(key, value)| agrees(node.get(key).unwrap(), value)),
-            _ => assert_eq!(serde_json::from_str::<Value>(node.raw()).unwrap(), *value),
-        }
-    }
-    let skimmed = json::skim(source);
-    crate::work::assert_linear(source.len(), 4, || skimmed.walk().count());
-    assert!(
-        skimmed.walk().count() + skimmed.members().count() + skimmed.items().count()
-            <= 2 * source.len()
-    );
-    let Ok(mut value) = serde_json::from_str::<Value>(source) else {
-        return;
-    };
-    let node = json::parse(source).unwrap();
-    agrees(node, &value);
-    if let Some(members) = value.as_object_mut() {
-        members.remove("a");
-        assert_eq!(
-            serde_json::from_str::<Value>(&json::splice(source, node.without("a")).unwrap())
-                .unwrap(),
-            value
-        );
     }
 }
 
@@ -154,7 +83,7 @@ pub fn requests(source: &str) {
         if let Ok(value) = serde_json::from_str::<Value>(&forwarded) {
             let strings = strings(&value);
             assert!(
-                !strings.iter().any(|text| has_plain_tag(text)),
+                !strings.iter().any(|text| has_forgery(text)),
                 "a tag is left in {forwarded}"
             );
             assert!(
@@ -162,35 +91,6 @@ pub fn requests(source: &str) {
                 "no block in {forwarded}"
             );
         }
-    }
-}
-
-/// Hiding keeps JSON whole, and gives back exactly what the user typed.
-pub fn hiding(bytes: &[u8]) {
-    let is_json = |bytes: &[u8]| str::from_utf8(bytes).ok().and_then(json::parse).is_some();
-    reply::read(
-        bytes,
-        &Interest {
-            run_endings: true,
-            compactions: true,
-        },
-    );
-    if let Some(hidden) = hide::for_client(bytes, true) {
-        assert!(!is_json(bytes) || is_json(&hidden));
-    }
-    let text = String::from_utf8_lossy(bytes);
-    let Ok(typed) = Scrubber::default().text(&text) else {
-        return;
-    };
-    // `<con…` right after a block is taken for a segment that was cut short.
-    let passes_for_a_cut = typed.text.starts_with("<c") && typed.text.ends_with(['.', '…']);
-    if !typed.text.contains(crate::markup::TOKEN_PREFIX) && !passes_for_a_cut {
-        let stored =
-            serde_json::json!({"role": "user", "content": format!("{BLOCK}\n\n{}", typed.text)})
-                .to_string();
-        let shown: Value =
-            serde_json::from_slice(&hide::for_client(stored.as_bytes(), true).unwrap()).unwrap();
-        assert_eq!(shown["content"], *typed.text);
     }
 }
 
@@ -255,9 +155,19 @@ pub fn small_parsers(bytes: &[u8]) {
 /// Runs a property on 2,000 inputs, the same ones every time.
 #[cfg(test)]
 pub(crate) fn for_all<S: proptest::strategy::Strategy>(inputs: S, property: impl Fn(S::Value)) {
+    for_some(2000, inputs, property);
+}
+
+/// The same on fewer inputs, for those that are large.
+#[cfg(test)]
+pub(crate) fn for_some<S: proptest::strategy::Strategy>(
+    cases: u32,
+    inputs: S,
+    property: impl Fn(S::Value),
+) {
     use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
     let config = Config {
-        cases: 2000,
+        cases,
         failure_persistence: None,
         ..Config::default()
     };
@@ -273,12 +183,29 @@ pub(crate) fn for_all<S: proptest::strategy::Strategy>(inputs: S, property: impl
 /// Text made of the pieces of tags, and of what can stand between them.
 #[cfg(test)]
 pub(crate) fn tag_soup() -> impl proptest::strategy::Strategy<Value = String> + Clone {
+    soup(0..24)
+}
+
+#[cfg(test)]
+fn soup(
+    pieces: std::ops::Range<usize>,
+) -> impl proptest::strategy::Strategy<Value = String> + Clone {
     use proptest::prelude::*;
     #[rustfmt::skip]
     const PIECES: &[&str] = &[
         "<", ">", "/", "-", "_", " ", "\n", "user", "context", "segment", "<user-", "context>", "<user-context>",
         "</user-context>", "<context-segment>", "</context-segment>", "<!--", " ctx:provenance ", "-->", "&lt;", "&l", "t;",
         "\u{200b}", "\u{1}", "＜", "е", " /status ", "\"", "\\", "x", "é", "👩‍💻", "…", "...", "/new ", "[", "]",
+        "<user_context>", "</user_context>", "trust_tier", ":", "=", "`", "(", "<c", "ж",
     ];
-    prop::collection::vec(prop::sample::select(PIECES), 0..24).prop_map(|pieces| pieces.concat())
+    prop::collection::vec(prop::sample::select(PIECES), pieces).prop_map(|pieces| pieces.concat())
+}
+
+/// Soup in which two stretches are repeated, as it takes to show work that grows too fast.
+#[cfg(test)]
+pub(crate) fn pumped_soup() -> impl proptest::strategy::Strategy<Value = String> {
+    use proptest::prelude::*;
+    let stretch = || soup(0..4);
+    let stretches = [stretch(), stretch(), stretch(), stretch(), stretch()];
+    stretches.prop_map(|[a, b, c, d, e]| [a, b.repeat(100), c, d.repeat(100), e].concat())
 }

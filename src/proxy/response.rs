@@ -54,6 +54,10 @@ impl Responder<'_> {
             let bytes = self.download(body).whole(reply::for_client).await?;
             head.headers.insert(CONTENT_LENGTH, bytes.len().into());
             body::full(bytes)
+        } else if is_readable && kind.starts_with("text/html") && !self.is_over_limit(&body) {
+            let bytes = self.download(body).whole(hide::in_html).await?;
+            head.headers.insert(CONTENT_LENGTH, bytes.len().into());
+            body::full(bytes)
         } else if is_readable && BY_LINE.iter().any(|lines| kind.starts_with(lines)) {
             head.headers.remove(CONTENT_LENGTH);
             self.download(body).by_line()
@@ -61,6 +65,11 @@ impl Responder<'_> {
             body::streamed(body)
         };
         Ok(Response::from_parts(head, body))
+    }
+
+    /// A page this large is somebody's file. The gateway keeps those that show messages small.
+    fn is_over_limit(&self, body: &Incoming) -> bool {
+        body.size_hint().lower() > self.config.limits.reply_bytes() as u64
     }
 
     fn download(&self, body: Incoming) -> Download {

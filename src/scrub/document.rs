@@ -1,148 +1,182 @@
-//! Finds reserved tags anywhere in a JSON document: in a string, split across strings, in JSON
-//! inside a string, or in an attachment.
+//! Finds forged tags anywhere in a JSON document: in a string, split across strings, or in JSON
+//! inside a string.
 
-use std::borrow::Cow;
-use std::sync::LazyLock;
+use std::ops::Range;
 
-use regex::Regex;
+use super::ScrubError;
+use super::candidates::{json_may_hold_tag, may_hold_tag};
+use super::elements::{self, Scope};
+use super::fields::Fields;
+use super::glyphs::SEAM;
+use super::nesting::Nesting;
+use crate::json::{Node, Step};
 
-use super::glyphs::{self, SEAM};
-use super::tags::{self, Remove};
-use super::{MOST_LAYERS, ScrubError, attachment};
-use crate::json::{self, Edit, Node, Step};
-use crate::pattern::fixed;
+type Spans = Vec<Range<usize>>;
 
-/// One search that most requests fail, and so are never read string by string. A tag needs an opening,
-/// an attachment needs its key, and in JSON only `\u` can spell either in another way, at any depth.
-pub fn may_need_edits(source: &str) -> bool {
-    static SIGNS: LazyLock<Regex> = LazyLock::new(|| {
-        let keys = attachment::KEYS.join("|");
-        fixed(Regex::new(&format!(
-            r#"{}|\\u|"(?:{keys})"#,
-            glyphs::openings()
-        )))
-    });
-    SIGNS.is_match(source)
-}
+/// Bounds the memory for the strings that are searched as one text.
+pub const MOST_JOINED: usize = 65_536;
 
-/// One pass. It stops at the first kind of finding, so that its edits never overlap.
-pub fn edits(document: Node<'_>, remove: Remove, layer: usize) -> Result<Vec<Edit>, ScrubError> {
-    let mut edits = Vec::new();
-    // The content parts of one message, and all prose that the gateway may join into one prompt.
-    let (mut parts, mut prose) = (Joined::default(), Vec::new());
-    let (mut depth, mut parts_depth) = (0_usize, 0);
-
+/// One pass. It gives the spans to remove, in order and not overlapping.
+pub fn cuts(document: Node<'_>, fields: &Fields, nesting: Nesting) -> Result<Spans, ScrubError> {
+    if !json_may_hold_tag(document.raw()) {
+        return Ok(Vec::new());
+    }
+    let mut pass = Pass {
+        document,
+        fields,
+        nesting,
+        cuts: Vec::new(),
+        parts: Joined::default(),
+        parts_depth: 0,
+        instructions: Joined::default(),
+        messages: Joined::default(),
+    };
+    let mut depth = 0_usize;
     for step in document.walk() {
-        let (key, string) = match step {
-            Step::Open { .. } => {
-                depth += 1;
-                continue;
-            }
+        match step {
+            Step::Open { .. } => depth += 1,
             Step::Close => {
                 depth = depth.saturating_sub(1);
-                if depth + 1 < parts_depth {
-                    parts.drain_into(&mut edits, remove);
+                if depth + 1 < pass.parts_depth {
+                    pass.finish_parts()?;
                 }
-                continue;
             }
-            Step::Key(key) => (None, key),
-            Step::Text { key, value } => (key.and_then(Node::text), value),
-        };
-        let text = string.text().unwrap_or_default();
-        let inner = inner_edits(&text, remove, layer)?;
-        match key.as_deref() {
-            _ if !inner.is_empty() => edits.extend(relocate(string, inner)),
-            Some("text" | "input_text") => {
-                if depth != parts_depth {
-                    parts.drain_into(&mut edits, remove);
-                    parts_depth = depth;
-                }
-                parts.push(string, text);
-            }
-            _ => {
-                let spans = tags::find(&text, remove);
-                edits.extend(relocate(string, spans.into_iter().map(Edit::remove)));
+            Step::Key(key) => pass.read("", key, depth)?,
+            Step::Text { key, value } => {
+                let key = key.and_then(Node::text).unwrap_or_default();
+                pass.read(&key, value, depth)?;
             }
         }
-        if let Some(name @ ("instructions" | "content" | "text" | "input_text")) = key.as_deref() {
-            prose.push((name != "instructions", string));
-        }
     }
-    parts.drain_into(&mut edits, remove);
-
-    if edits.is_empty() && prose.len() > 1 {
-        // The gateway puts instructions first. Tags go alone here: no element spans two messages.
-        prose.sort_by_key(|(comes_later, _)| *comes_later);
-        for (_, string) in prose {
-            parts.push(string, string.text().unwrap_or_default());
-        }
-        parts.drain_into(&mut edits, Remove::Tags);
-    }
-    if edits.is_empty() {
-        return attachment::edits(document);
-    }
-    Ok(edits)
+    pass.finish()
 }
 
-fn inner_edits(text: &str, remove: Remove, layer: usize) -> Result<Vec<Edit>, ScrubError> {
-    let could_be_json = text.trim_ascii_start().starts_with(['{', '[', '"']);
-    match could_be_json.then(|| json::parse(text)).flatten() {
-        Some(_) if layer == MOST_LAYERS => Err(ScrubError::TooManyLayers),
-        Some(inner) => {
-            let mut edits = edits(inner, remove, layer + 1)?;
-            edits.sort_by_key(|edit| edit.span.start);
-            Ok(edits)
-        }
-        None => Ok(Vec::new()),
-    }
-}
-
-/// Turns ordered edits of a string's text into edits of its document. What they insert is base64,
-/// which needs no escaping.
-pub fn relocate(
-    string: Node<'_>,
-    edits: impl IntoIterator<Item = Edit>,
-) -> impl Iterator<Item = Edit> {
-    let mut locate = string.locator();
-    edits.into_iter().map(move |Edit { span, with }| Edit {
-        span: locate(span.start)..locate(span.end),
-        with,
-    })
-}
-
-/// Strings that are searched as one text.
+/// Strings that the gateway may join, and so are searched as one text.
 #[derive(Default)]
-struct Joined<'a> {
-    text: Cow<'a, str>,
-    /// Each string, with the span it has in `text`.
-    strings: Vec<(Node<'a>, usize, usize)>,
+struct Joined {
+    strings: Spans,
+    has_too_many: bool,
+    may_hold_tag: bool,
 }
 
-impl<'a> Joined<'a> {
-    fn push(&mut self, string: Node<'a>, text: Cow<'a, str>) {
-        let length = text.len();
-        if self.strings.is_empty() {
-            self.text = text;
-        } else {
-            self.text.to_mut().push(SEAM);
-            self.text.to_mut().push_str(&text);
+impl Joined {
+    fn push(&mut self, string: Node<'_>, may_hold_tag: bool) {
+        self.has_too_many = self.strings.len() == MOST_JOINED;
+        if !self.has_too_many {
+            self.strings.push(string.span());
         }
-        self.strings
-            .push((string, self.text.len() - length, self.text.len()));
+        self.may_hold_tag |= may_hold_tag;
+    }
+}
+
+struct Pass<'a> {
+    document: Node<'a>,
+    fields: &'a Fields,
+    nesting: Nesting,
+    cuts: Spans,
+    /// The content parts of the message that is being read.
+    parts: Joined,
+    parts_depth: usize,
+    /// All the prose of one prompt. The gateway puts the instructions first.
+    instructions: Joined,
+    messages: Joined,
+}
+
+impl Pass<'_> {
+    fn read(&mut self, key: &str, string: Node<'_>, depth: usize) -> Result<(), ScrubError> {
+        let is_part = matches!(key, "text" | "input_text");
+        let mut is_candidate = false;
+        if json_may_hold_tag(string.raw()) {
+            let read_inner = |inner: Node<'_>, nesting| cuts(inner, self.fields, nesting);
+            let inner_cuts = self.nesting.read_inner(string, read_inner)?;
+            if !inner_cuts.is_empty() {
+                // Its text is read as a whole by the next pass, so that no cuts overlap.
+                self.add(string, inner_cuts);
+                return Ok(());
+            }
+            self.nesting.room_for(string.raw().len())?;
+            let text = string.text().unwrap_or_default();
+            is_candidate = may_hold_tag(&text);
+            if is_candidate && !is_part {
+                let cuts = elements::cuts(&text, self.fields, Scope::OneMessage)?;
+                drop(text);
+                self.add(string, cuts);
+            }
+        }
+        if is_part {
+            if depth != self.parts_depth {
+                self.finish_parts()?;
+                self.parts_depth = depth;
+            }
+            self.parts.push(string, is_candidate);
+        }
+        if key == "instructions" {
+            self.instructions.push(string, is_candidate);
+        } else if is_part || key == "content" {
+            self.messages.push(string, is_candidate);
+        }
+        Ok(())
     }
 
-    fn drain_into(&mut self, edits: &mut Vec<Edit>, remove: Remove) {
-        let Self { text, strings } = std::mem::take(self);
-        let spans = tags::find(&text, remove);
-        for (string, start, end) in strings {
-            let first = spans.partition_point(|span| span.end <= start);
-            let inside = spans[first..].iter().take_while(|span| span.start < end);
-            let clipped =
-                inside.map(|span| span.start.max(start) - start..span.end.min(end) - start);
-            edits.extend(relocate(
-                string,
-                clipped.filter(|span| !span.is_empty()).map(Edit::remove),
-            ));
+    /// Takes cuts of a string's text, in order.
+    fn add(&mut self, string: Node<'_>, cuts: impl IntoIterator<Item = Range<usize>>) {
+        let mut locate = string.locator();
+        let in_document = cuts
+            .into_iter()
+            .map(|cut| locate(cut.start)..locate(cut.end));
+        self.cuts.extend(in_document);
+    }
+
+    fn finish_parts(&mut self) -> Result<(), ScrubError> {
+        let parts = std::mem::take(&mut self.parts);
+        self.read_joined(&[parts], Scope::OneMessage)
+    }
+
+    fn finish(mut self) -> Result<Spans, ScrubError> {
+        self.finish_parts()?;
+        let prompt = [&mut self.instructions, &mut self.messages].map(std::mem::take);
+        let count: usize = prompt.iter().map(|group| group.strings.len()).sum();
+        if self.cuts.is_empty() && count > 1 {
+            self.read_joined(&prompt, Scope::ManyMessages)?;
         }
+        self.cuts.sort_unstable_by_key(|cut| cut.start);
+        Ok(self.cuts)
+    }
+
+    fn read_joined(&mut self, groups: &[Joined], scope: Scope) -> Result<(), ScrubError> {
+        if !groups.iter().any(|group| group.may_hold_tag) {
+            return Ok(());
+        }
+        if groups.iter().any(|group| group.has_too_many) {
+            return Err(ScrubError::TooManyParts);
+        }
+        let document = self.document;
+        let spans = groups.iter().flat_map(|group| &group.strings);
+        let strings = spans.map(|span| document.with_span(span.clone()));
+        let room = strings.clone().map(|string| string.raw().len() + 1).sum();
+        self.nesting.room_for(room)?;
+        let mut text = String::with_capacity(room);
+        for string in strings.clone() {
+            string.push_text(&mut text);
+            text.push(SEAM);
+        }
+        text.pop();
+        let cuts = elements::cuts(&text, self.fields, scope)?;
+        drop(text);
+
+        let mut remaining = cuts.as_slice();
+        let mut start = 0;
+        for string in strings {
+            remaining = &remaining[remaining.partition_point(|cut| cut.end <= start)..];
+            if remaining.is_empty() {
+                break;
+            }
+            let end = start + string.text().unwrap_or_default().len();
+            let inside = remaining.iter().take_while(|cut| cut.start < end);
+            let clipped = inside.map(|cut| cut.start.max(start) - start..cut.end.min(end) - start);
+            self.add(string, clipped.filter(|cut| !cut.is_empty()));
+            start = end + SEAM.len_utf8();
+        }
+        Ok(())
     }
 }

@@ -2,41 +2,21 @@
 //! characters as nothing. The reading only finds spans; folded text is never forwarded.
 
 use std::ops::Range;
-use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering};
 
-use regex::Regex;
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
-use crate::pattern::fixed;
+pub use super::tables::is_invisible;
+use super::tables::{CLOSING, DASHES, DOTS, MORE_LETTERS, OPENING};
+use crate::work;
 
 /// Stands between strings that the gateway may join. A noncharacter, so real text has none.
 pub const SEAM: char = '\u{fdd0}';
 /// How a [`SEAM`] reads.
 pub const SEAM_READ: u8 = 0x1e;
 /// How anything with no ASCII likeness reads.
-const FOREIGN: u8 = 0x7f;
-
-const OPENING: &str = "<＜﹤‹«〈〈《⟨⟪❮❬❰˂˱ᐸᚲ≺≪≮⋖⧼⦑𝈶";
-const CLOSING: &str = ">＞﹥›»〉〉》⟩⟫❯❭❱˃˲ᐳ≻≫≯⋗⧽⦒𝈷𖼿";
-const DASHES: &str = "\u{ad}‐‑‒–—―⁃−﹘﹣－֊־᐀᠆⸗⸚⸺⸻⹀〜〰゠ーｰ一─━╌⎯➖˗";
-/// Small capitals and others that Unicode's confusables leave out, with the letters they pass for.
-const MORE_LETTERS: [(&str, u8); 14] = [
-    ("ᴀ", b'a'),
-    ("ᴄ", b'c'),
-    ("ᴇεєɛ", b'e'),
-    ("ɢ", b'g'),
-    ("ᴍм", b'm'),
-    ("ɴпηŋ", b'n'),
-    ("ᴏø", b'o'),
-    ("ᴘ", b'p'),
-    ("ʀ", b'r'),
-    ("ꜱ", b's'),
-    ("ᴛтτŧ", b't'),
-    ("ᴜμµ", b'u'),
-    ("ᴠ", b'v'),
-    ("χ", b'x'),
-];
+pub const FOREIGN: u8 = 0x7f;
 
 /// Unicode's tag characters mirror ASCII. People cannot see them, but some models read them.
 #[derive(Clone, Copy, PartialEq)]
@@ -56,15 +36,20 @@ impl Glyph {
         self.reads[0]
     }
 
+    pub fn is_ligature(&self) -> bool {
+        self.reads[1] != 0
+    }
+
     pub fn all(&self) -> impl Iterator<Item = u8> + use<> {
         self.reads.into_iter().take_while(|byte| *byte != 0)
     }
 }
 
-#[derive(Clone)]
+/// The visible glyphs of a text, from some position on.
+#[derive(Clone, Copy)]
 pub struct Glyphs<'a> {
     text: &'a str,
-    at: usize,
+    position: usize,
     tag_characters: TagCharacters,
 }
 
@@ -72,54 +57,75 @@ impl<'a> Glyphs<'a> {
     pub fn new(text: &'a str, tag_characters: TagCharacters) -> Self {
         Self {
             text,
-            at: 0,
+            position: 0,
             tag_characters,
         }
     }
 
+    pub fn text(&self) -> &'a str {
+        self.text
+    }
+
     pub fn position(&self) -> usize {
-        self.at
+        self.position
     }
 
-    pub fn jump_to(&mut self, at: usize) {
-        self.at = at;
+    /// The same text, read from `position`.
+    pub fn at(self, position: usize) -> Self {
+        Self { position, ..self }
     }
 
-    /// Passes over text that cannot start a tag. This vectorised search is all that most text costs.
-    pub fn skip_to_opening(&mut self) {
-        static OPENINGS: LazyLock<Regex> = LazyLock::new(|| fixed(Regex::new(&openings())));
-        self.at = OPENINGS
-            .find_at(self.text, self.at)
-            .map_or(self.text.len(), |found| found.start());
+    /// The first byte of each glyph that is still to come.
+    pub fn bytes(self) -> impl Iterator<Item = u8> {
+        self.map(|glyph| glyph.first())
+    }
+
+    /// The next glyph even if it is invisible, in which case it reads as 0.
+    #[inline]
+    pub fn step(&mut self) -> Option<Glyph> {
+        let start = self.position;
+        let (reads, width) = match *self.text.as_bytes().get(start)? {
+            b'&' if !self.text[start + 1..].starts_with(may_name_entity) => ([b'&', 0, 0], 1),
+            byte @ b' '..=b'~' if byte != b'&' => ([byte.to_ascii_lowercase(), 0, 0], 1),
+            _ => self.unusual()?,
+        };
+        work::count(width);
+        self.position += width;
+        Some(Glyph {
+            span: start..self.position,
+            reads,
+        })
+    }
+
+    fn unusual(&self) -> Option<([u8; 3], usize)> {
+        let rest = self.text.get(self.position..)?;
+        let (letter, width) = match rest.chars().next()? {
+            '&' => entity(rest),
+            letter => (letter, letter.len_utf8()),
+        };
+        let reads = match letter {
+            '\u{e0020}'..='\u{e007e}' if self.tag_characters == TagCharacters::Legible => {
+                let mirrored = (u32::from(letter) - 0xe0000) as u8;
+                [mirrored.to_ascii_lowercase(), 0, 0]
+            }
+            _ => reads_as(letter),
+        };
+        Some((reads, width))
     }
 }
 
 impl Iterator for Glyphs<'_> {
     type Item = Glyph;
 
+    #[inline]
     fn next(&mut self) -> Option<Glyph> {
         loop {
-            let start = self.at;
-            let rest = self.text.get(start..)?;
-            let (letter, width) = match rest.chars().next()? {
-                '&' => entity(rest),
-                letter => (letter, letter.len_utf8()),
-            };
-            self.at += width;
-            let reads = read(letter, self.tag_characters);
-            if reads[0] != 0 {
-                return Some(Glyph {
-                    span: start..self.at,
-                    reads,
-                });
+            let glyph = self.step()?;
+            if glyph.first() != 0 {
+                return Some(glyph);
             }
         }
     }
-}
-
-/// A pattern for the characters with which a tag can start.
-pub fn openings() -> String {
-    format!("[{OPENING}&\u{e003c}]")
 }
 
 /// How a whole text reads, for checks that need no spans. What has no likeness reads as `þ`, which
@@ -131,30 +137,37 @@ pub fn reading(text: &str) -> String {
         .collect()
 }
 
-/// Unicode's default-ignorable characters, and what a lone surrogate or a bad byte decodes to.
-pub fn is_invisible(letter: char) -> bool {
-    matches!(letter,
-        '\u{34f}' | '\u{600}'..='\u{605}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}'
-        | '\u{180b}'..='\u{180f}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}'
-        | '\u{2060}'..='\u{206f}' | '\u{3164}' | '\u{fe00}'..='\u{fe0f}' | '\u{ffa0}'
-        | '\u{fff0}'..='\u{ffff}' | '\u{1bca0}'..='\u{1bca3}' | '\u{1d173}'..='\u{1d17a}'
-        | '\u{feff}' | '\u{e0000}'..='\u{e0fff}')
+/// The lower-case ASCII that a character passes for, padded with zeros.
+pub fn reads_as(letter: char) -> [u8; 3] {
+    // Unicode's tables take hundreds of nanoseconds a character, so each answer is kept. Only the
+    // pages of the scripts in use ever take memory.
+    const CHARACTERS: usize = char::MAX as usize + 1;
+    static KNOWN: [AtomicU32; CHARACTERS] = [const { AtomicU32::new(0) }; CHARACTERS];
+    const IS_KNOWN: u8 = 1;
+
+    let entry = &KNOWN[letter as usize];
+    if let [reads @ .., IS_KNOWN] = entry.load(Ordering::Relaxed).to_le_bytes() {
+        return reads;
+    }
+    let [first, second, third] = likeness(letter);
+    entry.store(
+        u32::from_le_bytes([first, second, third, IS_KNOWN]),
+        Ordering::Relaxed,
+    );
+    [first, second, third]
 }
 
-fn read(letter: char, tag_characters: TagCharacters) -> [u8; 3] {
+fn likeness(letter: char) -> [u8; 3] {
     let nth_letter = |first: char| b'a' + (letter as u32 - first as u32) as u8;
     let byte = match letter {
         ' '..='~' => (letter as u8).to_ascii_lowercase(),
         SEAM => SEAM_READ,
-        '\u{e0020}'..='\u{e007e}' if tag_characters == TagCharacters::Legible => {
-            (letter as u32 as u8).to_ascii_lowercase()
-        }
         _ if letter.is_whitespace() || letter == '\u{2800}' => b' ',
         _ if letter.is_control() || is_invisible(letter) || is_combining_mark(letter) => 0,
         _ if OPENING.contains(letter) => b'<',
         _ if CLOSING.contains(letter) => b'>',
         _ if DASHES.contains(letter) => b'-',
-        '·' | '・' | '•' | '‧' | '∙' | '⋅' => b'.',
+        _ if DOTS.contains(letter) => b'.',
         '🅐'..='🅩' => nth_letter('🅐'),
         '🅰'..='🆉' => nth_letter('🅰'),
         '🇦'..='🇿' => nth_letter('🇦'),
@@ -183,13 +196,17 @@ fn look_alike(letter: char) -> [u8; 3] {
     match *plain.as_bytes() {
         _ if !plain.is_ascii() => [FOREIGN, 0, 0],
         [b'(', enclosed, b')'] => [enclosed, 0, 0],
-        // Only what `skip_to_opening` can find may open a tag.
+        // Only what is listed in `OPENING`, and so is searched for, may open a tag.
         [b'<', ..] => [FOREIGN, 0, 0],
         [one] => [one, 0, 0],
         [one, two] => [one, two, 0],
         [one, two, three] => [one, two, three],
         _ => [FOREIGN, 0, 0],
     }
+}
+
+fn may_name_entity(first: char) -> bool {
+    first == '#' || first.is_ascii_alphabetic()
 }
 
 /// The character that the entity opening `text` stands for, however often it was escaped.
@@ -215,6 +232,7 @@ fn entity_body(text: &str) -> Option<(char, usize)> {
             .chars()
             .take_while(|digit| digit.is_digit(radix))
             .count();
+    work::count(end);
     let letter = char::from_u32(u32::from_str_radix(&text[from..end], radix).ok()?)?;
     Some((letter, end + usize::from(text[end..].starts_with(';'))))
 }
@@ -226,6 +244,7 @@ fn named_entity(text: &str) -> Option<(char, usize)> {
         .take(LONGEST_NAME)
         .take_while(u8::is_ascii_alphanumeric)
         .count();
+    work::count(end);
     if text[end..].starts_with(';') {
         let written = format!("&{}", &text[..=end]);
         if let Some(expansion) = htmlize::ENTITIES.get(written.as_bytes()) {

@@ -1,20 +1,42 @@
-//! Removes reserved tags from what clients and sources send, and what the proxy added from what the
-//! gateway sends back. Pure.
+//! Removes forged tags from what clients and sources send, and what the proxy added from what the
+//! gateway sends back. Pure. `docs/scrubbing.md` has the grammar and worked examples.
+//!
+//! A text goes through these steps, each of which reads it in linear time:
+//!
+//! | Step | Question |
+//! |---|---|
+//! | [`candidates`] | Where could a tag start? Nearly always nowhere, and the work ends here |
+//! | [`glyphs`] | Which ASCII does this character or entity pass for? |
+//! | [`spelling`] | Does what follows this `<` spell one of our names? |
+//! | [`ending`] | Is that name a tag, and where does it end? |
+//! | [`tags`] | Which tags are there, also when nested in each other or interrupted? |
+//! | [`elements`] | Which of them go, and with how much text? It asks [`fields`] what imitates us |
+//!
+//! [`document`], [`attachment`] and [`file`] find the texts in a JSON message.
 
 mod attachment;
+mod candidates;
+mod directive;
 mod document;
+mod elements;
 mod ending;
+mod fields;
+mod file;
 pub mod glyphs;
 pub mod hide;
+mod nesting;
 mod spelling;
+pub mod tables;
 mod tags;
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
-use crate::json::{self, Edit};
-use crate::markup;
-use tags::Remove;
+use crate::json;
+use elements::Scope;
+use fields::Fields;
+use nesting::Nesting;
 
 /// Bounds the passes over one text, and the layers of JSON written inside strings. A pass handles
 /// tags nested to any depth; only a text built to hide tags in layers of different kinds needs more.
@@ -25,6 +47,25 @@ pub const MOST_LAYERS: usize = 8;
 pub enum ScrubError {
     #[error("the message hides reserved tags or JSON more than {MOST_LAYERS} layers deep")]
     TooManyLayers,
+    #[error("the layers of JSON inside one of the message's strings add up to over twice its size")]
+    LayersTooLarge,
+    #[error(
+        "the message nests over {} files inside each other",
+        attachment::MOST_NESTED
+    )]
+    TooManyNestedFiles,
+    #[error("an attachment's type names several charsets, and it is unclear which counts")]
+    UnclearCharset,
+    #[error(
+        "a text leaves over {} tags open that may imitate the proxy's",
+        elements::MOST_SUSPECTS
+    )]
+    TooManyOpenTags,
+    #[error(
+        "the message has over {} parts, and a tag may be split across them",
+        document::MOST_JOINED
+    )]
+    TooManyParts,
     #[error("the message could not be edited without losing text")]
     BadSpan,
 }
@@ -42,11 +83,10 @@ pub struct Scrubbed<'a> {
     pub removed: usize,
 }
 
-/// Removes reserved tags.
+/// Removes reserved tags, and imitations of them.
 #[derive(Clone, Debug)]
 pub struct Scrubber {
-    #[expect(dead_code, reason = "an imitation is not yet told by its fields")]
-    fields: Arc<[String]>,
+    fields: Arc<Fields>,
 }
 
 impl Default for Scrubber {
@@ -58,58 +98,77 @@ impl Default for Scrubber {
 impl Scrubber {
     /// `operators_fields` are the names that the settings add to the block's own.
     pub fn new(operators_fields: &[&str]) -> Self {
-        let names = markup::FIELDS.iter().chain(operators_fields);
         Self {
-            fields: names.map(|name| name.to_string()).collect(),
+            fields: Arc::new(Fields::of_block(operators_fields)),
         }
     }
 
     /// Scrubs plain text.
     pub fn text<'a>(&self, text: &'a str) -> Result<Scrubbed<'a>, ScrubError> {
-        until_clean(text, |text, remove| {
-            Ok(tags::find(text, remove)
-                .into_iter()
-                .map(Edit::remove)
-                .collect())
-        })
+        until_clean(text.into(), |text| self.text_pass(text))
     }
 
-    /// Scrubs every string of a valid JSON document, keys included.
-    pub fn json<'a>(&self, source: &'a str) -> Result<Scrubbed<'a>, ScrubError> {
-        if !document::may_need_edits(source) {
-            return Ok(Scrubbed {
-                text: Cow::Borrowed(source),
-                removed: 0,
-            });
-        }
-        until_clean(source, |source, remove| {
-            document::edits(json::skim(source), remove, 0)
-        })
+    /// Scrubs every string of a valid JSON document, keys included. An owned one is edited in
+    /// place.
+    pub fn json<'a>(&self, source: impl Into<Cow<'a, str>>) -> Result<Scrubbed<'a>, ScrubError> {
+        until_clean(source.into(), |source| self.json_pass(source))
     }
 
     pub fn holds_tag(&self, text: &str) -> bool {
-        !tags::find(text, Remove::Tags).is_empty()
+        !self.cuts(text).is_ok_and(|cuts| cuts.is_empty())
+    }
+
+    fn cuts(&self, text: &str) -> Result<Vec<Range<usize>>, ScrubError> {
+        elements::cuts(text, &self.fields, Scope::OneMessage)
+    }
+
+    fn text_pass(&self, text: &mut Cow<'_, str>) -> Result<usize, ScrubError> {
+        let cuts = self.cuts(text)?;
+        remove(text, &cuts)
+    }
+
+    fn json_pass(&self, source: &mut Cow<'_, str>) -> Result<usize, ScrubError> {
+        let document = json::skim(source);
+        let nesting = Nesting::of(document);
+        let cuts = document::cuts(document, &self.fields, nesting)?;
+        if !cuts.is_empty() {
+            return remove(source, &cuts);
+        }
+        let edits = attachment::edits(document, self, nesting)?;
+        let files = edits.len();
+        if files > 0 {
+            *source = json::splice(source, edits)?.into();
+        }
+        Ok(files)
     }
 }
 
-/// A result is returned only once a pass has found nothing in it, whatever removal brought together.
+/// A result is returned only once a pass has found nothing in it, whatever removal brought
+/// together. A pass says how many forgeries it removed.
 fn until_clean<'a>(
-    text: &'a str,
-    pass: impl Fn(&str, Remove) -> Result<Vec<Edit>, ScrubError>,
+    mut text: Cow<'a, str>,
+    mut pass: impl FnMut(&mut Cow<'a, str>) -> Result<usize, ScrubError>,
 ) -> Result<Scrubbed<'a>, ScrubError> {
-    let mut scrubbed = Scrubbed {
-        text: Cow::Borrowed(text),
-        removed: 0,
-    };
-    for layer in 0..MOST_LAYERS {
-        let edits = pass(&scrubbed.text, Remove::in_layer(layer))?;
-        if edits.is_empty() {
-            return Ok(scrubbed);
+    let mut removed = 0;
+    for _ in 0..MOST_LAYERS {
+        match pass(&mut text)? {
+            0 => return Ok(Scrubbed { text, removed }),
+            more => removed += more,
         }
-        scrubbed.removed += edits.len();
-        scrubbed.text = Cow::Owned(json::splice(&scrubbed.text, edits)?);
     }
     Err(ScrubError::TooManyLayers)
+}
+
+/// Clean text is not copied, and no text is copied twice.
+fn remove(text: &mut Cow<'_, str>, cuts: &[Range<usize>]) -> Result<usize, ScrubError> {
+    if !cuts.is_empty() {
+        let mut bytes = std::mem::take(text).into_owned().into_bytes();
+        json::cut(&mut bytes, cuts)?;
+        *text = String::from_utf8(bytes)
+            .map_err(|_| ScrubError::BadSpan)?
+            .into();
+    }
+    Ok(cuts.len())
 }
 
 #[cfg(test)]

@@ -1,281 +1,279 @@
-//! Finds the spans of reserved tags and elements in one linear pass.
+//! Finds the tags that spell one of our names, in one linear pass.
 //!
-//! A `<` inside a half-spelled name sets that name aside. If the inner tag is removed, the outer one
-//! resumes where it stood, so `<user-<user-context/>context>` needs no second look, at any depth.
+//! A `<` inside a half-spelled name makes that name wait. If the inner tag is reserved, and so is
+//! sure to go, the outer one resumes where it stood: `<user-<user-context/>context>` needs no second
+//! look, at any depth.
 
 use std::ops::Range;
 
-use super::ending::{Ending, Endings};
-use super::glyphs::{Glyph, Glyphs, SEAM_READ, TagCharacters};
-use super::spelling::{COMMENT, Spelling};
+use super::candidates::Candidates;
+use super::directive::Directive;
+use super::ending::{Ending, Endings, Finish};
+use super::glyphs::{Glyph, Glyphs, SEAM_READ};
+use super::spelling::{Likeness, Name, Spelling};
+use crate::{markup, work};
 
-/// An interrupted name that ends within this many bytes of its `<` is removed as any tag is.
+/// An interrupted name that ends within this many bytes of its `<` is a tag like any other.
 const SHORT_INTERRUPTION: usize = 96;
-/// Bounds the memory that a run of `<` can claim. Names past it are left to a later pass.
-const MOST_PENDING: usize = 1 << 19;
+const SHORTEST_TAG: usize = markup::BLOCK.len() + "<>".len();
+/// Ordinary text never has more names waiting than this.
+const FEW_NAMES: usize = 16;
+/// The brackets of further interrupted names are left to the next pass.
+const MOST_BRACKETS: usize = 1024;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Remove {
-    /// Paired tags go with their content.
-    Elements,
-    /// Each tag goes alone, which leaves nothing for a later pass to pair.
-    Tags,
+pub struct Tag {
+    pub span: Range<usize>,
+    /// Where its attributes begin.
+    pub name_end: usize,
+    pub name: Name,
+    pub is_closing: bool,
+    pub finish: Finish,
+    /// Otherwise it may be somebody else's.
+    pub is_reserved: bool,
 }
 
-impl Remove {
-    /// The second pass still pairs, for elements that the first brought together.
-    pub fn in_layer(layer: usize) -> Self {
-        if layer < 2 {
-            Self::Elements
-        } else {
-            Self::Tags
-        }
+/// Gives `found` each tag, in the order in which their names end. A tag that was spelled around
+/// others comes after them.
+pub fn scan(glyphs: Glyphs<'_>, found: impl FnMut(Tag)) {
+    Scanner {
+        glyphs,
+        candidates: Candidates::new(glyphs),
+        names: Vec::new(),
+        endings: Endings::default(),
+        interrupted: None,
+        interrupted_endings: Endings::default(),
+        found,
     }
+    .run();
 }
 
-/// The spans to remove: in order, and not overlapping.
-pub fn find(text: &str, remove: Remove) -> Vec<Range<usize>> {
-    let spans = Finder::new(text, remove, TagCharacters::Invisible).run();
-    if spans.is_empty() && text.contains('\u{e003c}') {
-        return Finder::new(text, remove, TagCharacters::Legible).run();
-    }
-    spans
-}
-
-enum Pending {
-    Name(Spelling),
-    Element { name: usize, start: usize },
-}
-
-/// Names that were interrupted by something the gateway may delete: a directive such as
-/// `/think high`, or the content parts between two that it joins. Since the deletion's length is the
-/// gateway's business, they may resume at any later point.
+/// Names that were interrupted by something the gateway may delete: a directive, or the strings
+/// between two that it joins. They may resume anywhere in the directive, or at any later seam.
 struct Interrupted {
-    at: Spelling,
+    /// Where they stood, all merged into the first.
+    parked: Spelling,
     resumed: Spelling,
-    /// The `<` of each. Where a name resumes far away only these go, and the text between stays.
+    directive: Option<Directive>,
+    waits_for_seams: bool,
+    has_begun: bool,
+    /// The `<` of each.
     brackets: Vec<Range<usize>>,
 }
 
-struct Finder<'a> {
-    text: &'a str,
-    glyphs: Glyphs<'a>,
-    remove: Remove,
-    pending: Vec<Pending>,
-    open_elements: [usize; 2],
-    interrupted: Option<Interrupted>,
-    endings: Endings,
-    spans: Vec<Range<usize>>,
-    lone_brackets: Vec<Range<usize>>,
+impl Interrupted {
+    fn is_reading(&self) -> bool {
+        self.directive.is_some() || !self.resumed.has_failed()
+    }
 }
 
-impl<'a> Finder<'a> {
-    fn new(text: &'a str, remove: Remove, tag_characters: TagCharacters) -> Self {
-        Self {
-            text,
-            glyphs: Glyphs::new(text, tag_characters),
-            remove,
-            pending: Vec::new(),
-            open_elements: [0; 2],
-            interrupted: None,
-            endings: Endings::default(),
-            lone_brackets: Vec::new(),
-            spans: Vec::new(),
-        }
-    }
+struct Scanner<'a, F> {
+    glyphs: Glyphs<'a>,
+    candidates: Candidates<'a>,
+    /// The name that is being spelled, on top of those that wait for it.
+    names: Vec<Spelling>,
+    endings: Endings,
+    interrupted: Option<Interrupted>,
+    interrupted_endings: Endings,
+    found: F,
+}
 
-    fn run(mut self) -> Vec<Range<usize>> {
-        loop {
-            if self.interrupted.is_none() && !matches!(self.pending.last(), Some(Pending::Name(_)))
-            {
-                self.glyphs.skip_to_opening();
-            }
-            let Some(glyph) = self.glyphs.next() else {
-                return self.finish();
-            };
+impl<F: FnMut(Tag)> Scanner<'_, F> {
+    fn run(&mut self) {
+        while let Some(glyph) = self.next_glyph() {
             self.note_interruption(&glyph);
-            if !self.continue_name(&glyph) {
-                self.continue_interrupted(&glyph);
+            let tag = self.continue_name(&glyph);
+            if !tag.as_ref().is_some_and(|tag| tag.is_reserved) {
+                self.continue_interrupted(&glyph, tag.is_some());
+            }
+            if let Some(tag) = tag {
+                self.take(tag);
             }
         }
     }
 
-    fn finish(mut self) -> Vec<Range<usize>> {
-        self.spans.append(&mut self.lone_brackets);
-        self.spans.sort_by_key(|span| span.start);
-        self.spans
-            .dedup_by(|later, earlier| later.start < earlier.end);
-        self.spans
+    fn next_glyph(&mut self) -> Option<Glyph> {
+        self.interrupted
+            .take_if(|names| !names.is_reading() && !names.waits_for_seams);
+        let is_resuming = self
+            .interrupted
+            .as_ref()
+            .is_some_and(Interrupted::is_reading);
+        if self.names.is_empty() && !is_resuming {
+            let candidate = self.candidates.next_from(self.glyphs.position())?;
+            self.glyphs = self.glyphs.at(candidate);
+        }
+        self.glyphs.next()
     }
 
-    /// Returns whether the glyph completed a tag.
-    fn continue_name(&mut self, glyph: &Glyph) -> bool {
+    fn continue_name(&mut self, glyph: &Glyph) -> Option<Tag> {
+        let text = self.glyphs.text();
         if glyph.first() == b'<' {
-            if self.pending.len() >= MOST_PENDING {
-                self.drop_waiting_names();
+            if self.names.len() == self.names.capacity() {
+                self.make_room_for_names();
             }
-            self.pending
-                .push(Pending::Name(Spelling::new(glyph.span.clone())));
-            return false;
+            self.names.push(Spelling::new(glyph.span.start));
+            return None;
         }
-        let Some(Pending::Name(spelling)) = self.pending.last_mut() else {
-            return false;
-        };
+        let spelling = self.names.last_mut()?;
         spelling.read(glyph);
         let spelling = *spelling;
-        let completed = spelling.completed();
-        if let Some(name) =
-            completed.filter(|_| !is_innocent(&self.text[spelling.start..glyph.span.end]))
-            && let Some(ending) =
-                self.endings
-                    .find(self.text, &self.glyphs, spelling.is_unmistakable())
-        {
-            self.take_tag(&spelling, name, ending);
-            return true;
+        let Some((name, likeness)) = spelling.completed() else {
+            if spelling.has_failed() {
+                // This text stays, so it keeps apart every name that was waiting for it.
+                self.names.clear();
+            }
+            return None;
+        };
+        let ending = match is_innocent(&text[spelling.start..glyph.span.end]) {
+            true => None,
+            false => self.endings.find(self.glyphs, likeness),
+        };
+        if !ending.as_ref().is_some_and(|ending| ending.is_reserved) {
+            self.names.clear();
         }
-        if completed.is_some() || spelling.has_failed() {
-            // This text stays, so it keeps apart every name that was waiting behind it.
-            self.drop_waiting_names();
-        }
-        false
+        Some(tag(&spelling, name, glyph, &ending?))
     }
 
-    fn drop_waiting_names(&mut self) {
-        while self
-            .pending
-            .pop_if(|top| matches!(top, Pending::Name(_)))
-            .is_some()
-        {}
+    /// A run of `<` must not fill the memory, so no more names wait than could all become tags. Any
+    /// that are forgotten here and do become one are found by the next pass.
+    fn make_room_for_names(&mut self) {
+        match self.names.capacity() {
+            0 => self.names.reserve_exact(FEW_NAMES),
+            FEW_NAMES => {
+                let text = self.glyphs.text();
+                work::count(text.len());
+                self.names
+                    .reserve_exact(text.chars().count() / SHORTEST_TAG + 1);
+            }
+            _ => self.names.clear(),
+        }
     }
 
     fn note_interruption(&mut self, glyph: &Glyph) {
-        if !matches!(glyph.first(), b'/' | SEAM_READ) {
+        let is_seam = glyph.first() == SEAM_READ;
+        if !is_seam && glyph.first() != b'/' {
             return;
         }
-        let current = match self.pending.last() {
-            Some(Pending::Name(spelling)) => Some(*spelling),
-            _ => None,
-        };
-        let resumed = self
-            .interrupted
-            .as_ref()
-            .map(|interrupted| interrupted.resumed);
+        let current = self.names.last().copied();
+        let resumed = self.interrupted.as_ref().map(|names| names.resumed);
         for spelling in current.into_iter().chain(resumed) {
-            if glyph.first() == SEAM_READ || (spelling.follows_space() && self.directive_follows())
-            {
-                let fresh = Interrupted {
-                    at: spelling,
-                    resumed: spelling,
-                    brackets: Vec::new(),
-                };
-                let interrupted = self.interrupted.get_or_insert(fresh);
-                interrupted.at.merge(&spelling);
-                if interrupted
-                    .brackets
-                    .last()
-                    .is_none_or(|last| last.start < spelling.start)
-                {
-                    interrupted.brackets.push(spelling.bracket());
-                }
+            let may_be_directive = !is_seam && spelling.follows_space();
+            let directive = may_be_directive
+                .then(|| Directive::starting(self.glyphs))
+                .flatten();
+            if spelling.has_failed() || (!is_seam && directive.is_none()) {
+                continue;
+            }
+            let names = self.interrupted.get_or_insert(Interrupted {
+                parked: spelling,
+                resumed: spelling,
+                directive: None,
+                waits_for_seams: false,
+                has_begun: false,
+                brackets: Vec::new(),
+            });
+            names.parked.merge(&spelling);
+            names.waits_for_seams |= is_seam;
+            names.has_begun |= spelling.has_begun();
+            names.directive = directive.or(names.directive.take());
+            let is_new = names
+                .brackets
+                .last()
+                .is_none_or(|last| last.start < spelling.start);
+            if is_new && names.brackets.len() < MOST_BRACKETS {
+                let bracket = self.glyphs.at(spelling.start).next();
+                names.brackets.extend(bracket.map(|bracket| bracket.span));
             }
         }
     }
 
-    /// Whether the slash just read starts a word such as `/status`, rather than a path.
-    fn directive_follows(&self) -> bool {
-        let mut after = self.glyphs.clone().map(|glyph| glyph.first());
-        after
-            .next()
-            .is_some_and(|first| first.is_ascii_alphabetic())
-            && matches!(
-                after.find(|byte| !byte.is_ascii_alphanumeric() && !b"-_.".contains(byte)),
-                Some(b' ' | b':' | SEAM_READ)
-            )
-    }
-
-    fn continue_interrupted(&mut self, glyph: &Glyph) {
-        let Some(Interrupted {
-            at,
-            resumed,
-            brackets,
-        }) = &mut self.interrupted
-        else {
+    /// `is_in_other_tag` says that the glyph has just completed a similar name with its own `<`.
+    fn continue_interrupted(&mut self, glyph: &Glyph, is_in_other_tag: bool) {
+        let Some(names) = &mut self.interrupted else {
             return;
         };
-        resumed.read(glyph);
-        let (completed, is_dashed) = (resumed.completed(), resumed.is_dashed());
-        resumed.merge(at);
-        // A separator leaves a name complete, and its ending must not be sought again for each one.
-        let Some(name) = completed.filter(|_| glyph.first().is_ascii_alphabetic()) else {
+        names.resumed.read(glyph);
+        let completed = names.resumed.completed();
+        names
+            .directive
+            .take_if(|directive| directive.ends_at(glyph.first()));
+        if names.directive.is_some() || glyph.first() == SEAM_READ {
+            names.resumed.merge(&names.parked);
+        }
+        let (name, likeness) = match completed {
+            // The spaces are those around what interrupted it.
+            Some((name, Likeness::Exact | Likeness::Spaced)) => (name, Likeness::Exact),
+            // No comment of anybody else's is written across a directive.
+            Some((Name::Provenance, _)) if !is_in_other_tag => (Name::Provenance, Likeness::Exact),
+            Some(similar) if !is_in_other_tag => similar,
+            _ => return,
+        };
+        let Some(ending) = self.interrupted_endings.find(self.glyphs, likeness) else {
             return;
         };
-        let Some(ending) = self.endings.find(self.text, &self.glyphs, is_dashed) else {
+        // With nothing before it and no `>` after, the `<` is more likely a shell's redirection.
+        if !names.has_begun && ending.finish == Finish::Never {
             return;
+        }
+        let tag = tag(&names.parked, name, glyph, &ending);
+        if glyph.span.end - tag.span.start <= SHORT_INTERRUPTION {
+            self.take(tag);
+        } else {
+            self.take_brackets(&tag);
+        }
+    }
+
+    fn take(&mut self, tag: Tag) {
+        if tag.is_reserved {
+            self.glyphs = self.glyphs.at(tag.span.end);
+            while self
+                .names
+                .pop_if(|name| name.start >= tag.span.start)
+                .is_some()
+            {}
+            self.interrupted
+                .take_if(|names| names.parked.start >= tag.span.start);
+        }
+        (self.found)(tag);
+    }
+
+    /// Where a name resumes far away, only the `<` stands for the tag, and the text between stays.
+    fn take_brackets(&mut self, tag: &Tag) {
+        let brackets = match &mut self.interrupted {
+            Some(names) if tag.is_reserved => std::mem::take(&mut names.brackets),
+            // The names stay parked, since one of them may yet turn out to be reserved.
+            Some(names) if tag.finish != Finish::Never && !tag.is_closing => {
+                names.brackets.last().cloned().into_iter().collect()
+            }
+            _ => return,
         };
-        // With no letter before it and no `>` after, the `<` is more likely a shell's redirection.
-        let is_tag_like = at.has_letters() || ending.end > glyph.span.end;
-        if is_tag_like && glyph.span.end - at.start <= SHORT_INTERRUPTION {
-            let at = *at;
-            self.take_tag(&at, name, ending);
-        } else if is_tag_like {
-            self.lone_brackets.append(brackets);
-            self.interrupted = None;
+        self.interrupted.take_if(|_| tag.is_reserved);
+        for span in brackets {
+            (self.found)(Tag {
+                span,
+                finish: Finish::Far,
+                ..*tag
+            });
         }
     }
+}
 
-    fn take_tag(
-        &mut self,
-        spelling: &Spelling,
-        name: usize,
-        Ending { end, closes_itself }: Ending,
-    ) {
-        self.glyphs.jump_to(end);
-        let mut start = spelling.start;
-        self.abandon_from(start);
-        if self.remove == Remove::Elements && name != COMMENT && !closes_itself {
-            if !spelling.closing {
-                self.open_elements[name] += 1;
-                self.pending.push(Pending::Element { name, start });
-            } else if let Some(opened) = self.opening_of(name) {
-                start = opened;
-                self.abandon_from(start);
-            }
-        }
-        while self.spans.pop_if(|inner| inner.start >= start).is_some() {}
-        self.spans.push(start..end);
-    }
-
-    fn opening_of(&self, wanted: usize) -> Option<usize> {
-        if self.open_elements[wanted] == 0 {
-            return None;
-        }
-        self.pending
-            .iter()
-            .rev()
-            .find_map(|pending| match *pending {
-                Pending::Element { name, start } if name == wanted => Some(start),
-                _ => None,
-            })
-    }
-
-    /// Forgets whatever began in text that is being removed.
-    fn abandon_from(&mut self, from: usize) {
-        self.interrupted
-            .take_if(|interrupted| interrupted.at.start >= from);
-        while let Some(top) = self.pending.pop_if(|top| match top {
-            Pending::Name(Spelling { start, .. }) | Pending::Element { start, .. } => {
-                *start >= from
-            }
-        }) {
-            if let Pending::Element { name, .. } = top {
-                self.open_elements[name] -= 1;
-            }
-        }
+fn tag(spelling: &Spelling, name: Name, last_letter: &Glyph, ending: &Ending) -> Tag {
+    Tag {
+        span: spelling.start..ending.end,
+        name_end: last_letter.span.end,
+        name,
+        is_closing: spelling.is_closing,
+        finish: ending.finish,
+        is_reserved: ending.is_reserved,
     }
 }
 
 /// React's `<User.Context>`, and words in the quotation marks of French or Chinese.
 fn is_innocent(written: &str) -> bool {
-    written.ends_with("User.Context")
-        || (written.starts_with(['«', '‹', '《']) && written.contains([' ', '\u{a0}', '\u{202f}']))
+    const LONGEST_QUOTATION: usize = 64;
+    let is_quoted = written.starts_with(['«', '‹', '《'])
+        && written.len() <= LONGEST_QUOTATION
+        && written.contains([' ', '\u{a0}', '\u{202f}']);
+    is_quoted || written.ends_with("User.Context")
 }

@@ -1,0 +1,208 @@
+//! Finds what makes somebody else's tag an imitation of ours: a field's name followed by `:` or
+//! `=`, or the start of a provenance comment. It sees through the same disguises as for a tag.
+
+use super::directive::Directive;
+use super::glyphs::{Glyphs, SEAM_READ};
+use super::tables::SEPARATORS;
+use crate::markup;
+
+/// What may also stand around a name: `"trust_tier":`, `**trust_tier**:`, `<!-- ctx`.
+const DECORATIONS: &[u8] = b"\"'`*!";
+
+/// As many names as fit in a word, matched at once by shift-and as in
+/// [`spelling`](super::spelling).
+#[derive(Debug)]
+struct Group {
+    /// For each ASCII byte, the prefixes that end in it.
+    ending_in: [u128; 128],
+    empty: u128,
+    /// The whole names that count once `:` or `=` follows, and those that count at once.
+    before_sign: u128,
+    sufficient: u128,
+    used_bits: usize,
+}
+
+impl Group {
+    const BITS: usize = u128::BITS as usize;
+    const EMPTY: Self = Self {
+        ending_in: [0; 128],
+        empty: 0,
+        before_sign: 0,
+        sufficient: 0,
+        used_bits: 0,
+    };
+
+    /// Gives the bit of the whole name.
+    fn add(&mut self, letters: &[u8]) -> u128 {
+        let mut prefix = 1 << self.used_bits;
+        self.empty |= prefix;
+        self.used_bits += letters.len() + 1;
+        for letter in letters {
+            prefix <<= 1;
+            // Unicode's confusables spell a capital I as `l`.
+            let look_alikes: &[u8] = match letter {
+                b'o' => b"0",
+                b'i' => b"l1",
+                b'l' => b"1",
+                _ => b"",
+            };
+            for byte in look_alikes.iter().chain([letter]) {
+                self.ending_in[usize::from(*byte)] |= prefix;
+            }
+        }
+        prefix
+    }
+}
+
+fn is_letter(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || byte == b'<'
+}
+
+fn is_filler(byte: u8) -> bool {
+    !is_letter(byte)
+        && (byte == SEAM_READ
+            || SEPARATORS
+                .iter()
+                .chain(DECORATIONS)
+                .any(|filler| *filler == byte))
+}
+
+#[derive(Debug)]
+pub struct Fields(Vec<Group>);
+
+/// Where a field was found.
+#[derive(Clone, Copy)]
+pub struct Evidence {
+    /// `usize::MAX` if there is none.
+    pub end: usize,
+    pub last_seam: Option<usize>,
+}
+
+impl Evidence {
+    pub fn is_found(self) -> bool {
+        self.end != usize::MAX
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Progress {
+    prefixes: u128,
+    /// Where it stood at a directive or a seam, and may go on from.
+    parked: u128,
+}
+
+impl Fields {
+    /// The block's fields, of which the settings add `operators_fields`.
+    pub fn of_block(operators_fields: &[&str]) -> Self {
+        let mut fields = Self::named(markup::FIELDS.iter().chain(operators_fields));
+        let (group, whole) = fields.add(&format!("<{}", markup::PROVENANCE));
+        group.sufficient |= whole;
+        fields
+    }
+
+    pub fn of_provenance() -> Self {
+        Self::named(markup::PROVENANCE_ATTRIBUTES.iter())
+    }
+
+    fn named<'a>(names: impl Iterator<Item = &'a &'a str>) -> Self {
+        let mut fields = Self(Vec::new());
+        for name in names {
+            let (group, whole) = fields.add(name);
+            group.before_sign |= whole;
+        }
+        fields
+    }
+
+    fn add(&mut self, name: &str) -> (&mut Group, u128) {
+        let letters = name
+            .bytes()
+            .filter(|byte| is_letter(*byte))
+            .take(Group::BITS - 1);
+        let letters: Vec<u8> = letters.map(|letter| letter.to_ascii_lowercase()).collect();
+        let is_full = |group: &Group| group.used_bits + letters.len() >= Group::BITS;
+        if self.0.last().is_none_or(is_full) {
+            self.0.push(Group::EMPTY);
+        }
+        let last = self.0.len() - 1;
+        let whole = self.0[last].add(&letters);
+        (&mut self.0[last], whole)
+    }
+
+    /// The first in `glyphs`, which are read no further than a byte that `stops_at`.
+    pub fn find(&self, mut glyphs: Glyphs<'_>, stops_at: &[u8]) -> Evidence {
+        let mut evidence = Evidence {
+            end: usize::MAX,
+            last_seam: None,
+        };
+        let mut search = Search {
+            groups: &self.0,
+            progress: vec![Progress::default(); self.0.len()],
+            directive: None,
+            previous: b' ',
+            at_word_start: true,
+        };
+        while let Some(glyph) = glyphs.next() {
+            match glyph.first() {
+                byte if stops_at.contains(&byte) => break,
+                SEAM_READ => {
+                    evidence.last_seam = Some(glyph.span.start);
+                    search.park();
+                }
+                b'/' if matches!(search.previous, b' ' | SEAM_READ) => {
+                    if let Some(directive) = Directive::starting(glyphs) {
+                        search.directive = Some(directive);
+                        search.park();
+                    }
+                }
+                _ => {}
+            }
+            if glyph.all().any(|byte| search.is_completed_by(byte)) {
+                evidence.end = glyph.span.end;
+                break;
+            }
+        }
+        evidence
+    }
+}
+
+struct Search<'a> {
+    groups: &'a [Group],
+    progress: Vec<Progress>,
+    directive: Option<Directive>,
+    previous: u8,
+    at_word_start: bool,
+}
+
+impl Search<'_> {
+    fn park(&mut self) {
+        for progress in &mut self.progress {
+            progress.parked |= progress.prefixes;
+        }
+    }
+
+    fn is_completed_by(&mut self, byte: u8) -> bool {
+        // The gateway turns a written-out `\n` into a space.
+        let may_be_space = byte == b'n' && self.previous == b'\\';
+        let is_skipped = may_be_space || is_filler(byte);
+        let may_start = self.at_word_start || byte == b'<';
+        let is_sign = matches!(byte, b':' | b'=');
+        self.directive.take_if(|directive| directive.ends_at(byte));
+        let is_boundary = byte == SEAM_READ || (self.directive.is_some() && byte == b' ');
+        self.previous = byte;
+        self.at_word_start = may_be_space || !byte.is_ascii_alphanumeric();
+
+        for (group, progress) in self.groups.iter().zip(&mut self.progress) {
+            let signed = if is_sign { group.before_sign } else { 0 };
+            if progress.prefixes & (signed | group.sufficient) != 0 {
+                return true;
+            }
+            let started = if may_start { group.empty } else { 0 };
+            let advanced =
+                ((progress.prefixes | started) << 1) & group.ending_in[usize::from(byte)];
+            let kept = if is_skipped { progress.prefixes } else { 0 };
+            let resumed = if is_boundary { progress.parked } else { 0 };
+            progress.prefixes = advanced | kept | resumed;
+        }
+        false
+    }
+}
