@@ -14,6 +14,7 @@ use super::instructions::{Instructions, Placement};
 use super::style::LeftOut;
 use super::{BlockRules, Derived, Facts, Value};
 use crate::properties::{config, for_all};
+use crate::scrub::hide;
 
 const EVERY_KIND: &str = r#"
     tiers = [
@@ -169,6 +170,33 @@ fn no_line_ever_leaves_its_closed_set() {
             .extend(names.into_iter().filter(has_line));
     });
     assert_eq!(shown.into_inner(), HashSet::from(names));
+}
+
+#[test]
+fn a_stored_block_is_hidden_whatever_its_labels() {
+    let rules = rules(
+        "tiers = [{ name = 'старый друг' }]
+        fields = [{ name = 'size_2', one_of = ['1.5+ größer-x'] }, { name = 'z', kind = 'timezone' }]",
+    );
+    let columns = [("size_2", text("1.5+ GRÖßER-x")), ("z", text("Etc/GMT+5"))];
+    let block = block(derive(&rules, &columns).unwrap());
+    assert!(block.contains("größer") && block.contains("GMT+5"));
+    let one_line = block.split_whitespace().collect::<Vec<_>>().join(" ");
+    let shown = |stored: String| {
+        let frame = serde_json::json!({"role": "user", "content": stored}).to_string();
+        String::from_utf8(hide::for_client(frame.as_bytes(), true).unwrap()).unwrap()
+    };
+    for stored in [format!("{block}\n\nhi"), format!("{one_line} hi")] {
+        assert_eq!(shown(stored), r#"{"content":"hi","role":"user"}"#);
+    }
+    let first_value = one_line.find("a1").unwrap();
+    for (cut, _) in one_line.char_indices().skip(first_value) {
+        let shown = shown(format!("{}…", &one_line[..cut]));
+        assert!(
+            !shown.contains("user_id") && !shown.contains("size_2"),
+            "{shown}"
+        );
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //! panics if a property is broken.
 
 mod hiding;
+mod masking;
 mod scrubbing;
 mod splicing;
 
@@ -22,6 +23,7 @@ use crate::protocol::socket::{self, Socket};
 use crate::sources::safe;
 use crate::websocket::{self, Opcode, Reader, Sender, Violation};
 pub use hiding::hiding;
+pub use masking::masking;
 use scrubbing::has_forgery;
 pub use scrubbing::scrubbing;
 pub use splicing::splicing;

@@ -43,6 +43,7 @@ pub fn scrubbing(text: &str) {
             );
         }
     }
+    super::masking(text);
     let segment = Text::masked(text, &Scrubber::default()).within(64);
     assert!(segment.length() <= 64 && !has_forgery(&segment.into_string()));
     static RULES: LazyLock<BlockRules> = LazyLock::new(BlockRules::default);

@@ -4,8 +4,7 @@ use proptest::prelude::*;
 use serde_json::Value;
 
 use super::mask;
-use crate::properties::for_all;
-use crate::work;
+use crate::properties::{for_all, masking};
 
 const ACCOUNT: &str = "7f3a2c1e-5b8d-4e0f-9a6c-2d4b8e1f3a57";
 
@@ -185,15 +184,6 @@ fn any_base58_address_is_masked() {
     for_all("[1-9A-HJ-NP-Za-km-z]{33,44}", |address| {
         assert_eq!(mask(&address), "(wallet)");
     });
-}
-
-/// Masking looks at a text a bounded number of times, and cannot make it much longer.
-///
-/// The bound is for text that is all short groups of digits. Each may start a phone number, which
-/// costs 8 to find its groups, 36 to try their eight ends and 22 to read its name. The passes cost 12.
-fn masking(text: &str) {
-    let masked = work::assert_linear(text.len(), 80, || mask(text));
-    assert!(masked.len() <= 2 * text.len());
 }
 
 #[rustfmt::skip]
