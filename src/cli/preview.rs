@@ -13,6 +13,7 @@ use crate::context::block::{AccountId, Medium};
 use crate::context::tier::{Condition, Standing};
 use crate::context::{BlockRules, Derived};
 use crate::enrich::{Enricher, Question};
+use crate::protocol::agent;
 use crate::protocol::caller::Caller;
 use crate::scrub::hide;
 use crate::telemetry::RunReport;
@@ -28,9 +29,9 @@ pub struct Options {
     /// Also explain the tier and any missing line, with figures that the agent never sees
     #[arg(long)]
     explain: bool,
-    /// The agent that the run is for
-    #[arg(long, value_name = "NAME", default_value = "main")]
-    agent: String,
+    /// The agent that the run is for [default: gateway.default_agent, or else main]
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
     /// The run's medium [default: block.websocket_medium]
     #[arg(long, value_parser = choice(&Medium::ALL))]
     medium: Option<Medium>,
@@ -59,10 +60,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let account = found.context("unknown account")?;
 
     let medium = options.medium.unwrap_or(config.requests.socket_medium);
+    let agent = options.agent.or(config.gateway.default_agent.clone());
     let question = Question::new(
         Ok(Caller::Known(options.account)),
         medium,
-        options.agent.trim().to_lowercase(),
+        agent::normalize(agent.as_deref().unwrap_or(agent::MAIN)),
     );
     let mut report = RunReport::new("preview", Instant::now());
     let context = enricher

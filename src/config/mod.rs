@@ -74,6 +74,8 @@ pub struct GatewaySettings {
     pub ca: Option<PathBuf>,
     pub local_peers: Vec<IpNet>,
     pub opaque_paths: Vec<String>,
+    /// For turns that name no agent, where the gateway has not said which is its default.
+    pub default_agent: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

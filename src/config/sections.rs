@@ -13,6 +13,7 @@ use super::{
 };
 use crate::context::block::Medium;
 use crate::protocol;
+use crate::protocol::agent;
 use crate::protocol::caller::CallerRules;
 use crate::protocol::commands::{Commands, ExtraCommands};
 use crate::protocol::methods;
@@ -146,6 +147,7 @@ fn gateway(table: &mut Table<'_>) -> Option<GatewaySettings> {
         prefix if prefix.starts_with('/') && prefix.len() > 1 => Ok(path.to_owned()),
         _ => Err("must be a path below the root, as in \"/voice\" or \"/voice/*\"".into()),
     });
+    let default_agent = table.text("default_agent", |name| filled(&agent::normalize(name)));
     let ca = table.path("ca");
     let url = url?;
     Some(GatewaySettings {
@@ -155,6 +157,7 @@ fn gateway(table: &mut Table<'_>) -> Option<GatewaySettings> {
         ca,
         local_peers,
         opaque_paths: opaque_paths.unwrap_or_default(),
+        default_agent,
     })
 }
 

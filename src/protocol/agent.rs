@@ -3,19 +3,30 @@
 use super::session_key;
 use crate::json;
 
-/// The agent of a gateway that names no other.
-const MAIN: &str = "main";
+/// The default agent of a gateway that has no other.
+pub const MAIN: &str = "main";
 const LONGEST_ID: usize = 64;
 
 /// A session key that names an agent decides, then the request, and then the gateway's default.
-pub fn choose(session_key: Option<&str>, asked_for: Option<&str>, default: Option<&str>) -> String {
+pub(super) fn choose(
+    session_key: Option<&str>,
+    asked_for: Option<&str>,
+    default: Option<&str>,
+) -> Option<String> {
     let candidates = [session_key.and_then(session_key::agent), asked_for, default];
     let mut names = candidates.into_iter().flatten().map(json::trim);
-    normalize(names.find(|name| !name.is_empty()).unwrap_or(MAIN))
+    names.find(|name| !name.is_empty()).map(normalize)
+}
+
+/// The answer to `GET /v1/models` has a model for each agent, and the default agent's comes first.
+pub fn default_in_model_list(list: &str) -> Option<String> {
+    let models = json::parse(list)?.get("data")?.items();
+    let mut ids = models.filter_map(|model| model.get("id")?.text());
+    ids.find_map(|id| in_model(&id).map(normalize))
 }
 
 /// The agent in an OpenAI request's `model`, such as `openclaw/support`.
-pub fn in_model(model: &str) -> Option<&str> {
+pub(super) fn in_model(model: &str) -> Option<&str> {
     let model = json::trim(model);
     if model.eq_ignore_ascii_case("openclaw/default") {
         return None;
@@ -31,7 +42,7 @@ pub(super) fn strip_prefix_in_any_case<'a>(text: &'a str, prefix: &str) -> Optio
 }
 
 /// The gateway reads `Help Desk` as `help-desk`.
-fn normalize(name: &str) -> String {
+pub fn normalize(name: &str) -> String {
     let is_foreign = |letter: char| !letter.is_ascii_alphanumeric() && !"_-".contains(letter);
     let name = name.to_lowercase();
     let words: Vec<_> = name

@@ -9,6 +9,7 @@ pub mod headers;
 pub mod hello;
 pub mod methods;
 pub mod openai;
+pub mod other_sockets;
 pub mod refusal;
 pub mod reply;
 pub mod session_key;
@@ -61,7 +62,8 @@ pub struct Turn {
     slot: Slot,
     pub caller: Result<Caller, Refusal>,
     pub medium: Medium,
-    pub agent: String,
+    /// `None` leaves it to the gateway's default, which only a socket has been told.
+    pub agent: Option<String>,
     pub conversation: Option<Conversation>,
     pub idempotency_key: Option<String>,
     pub traceparent: Option<String>,

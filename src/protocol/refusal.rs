@@ -56,6 +56,10 @@ pub enum Refusal {
     OutOfMemory,
     #[error("the gateway cannot be reached")]
     GatewayDown,
+    #[error(
+        "the gateway did not say which agent is its default; name an agent, or set gateway.default_agent"
+    )]
+    UnknownDefaultAgent,
 }
 
 impl Refusal {
@@ -80,7 +84,7 @@ impl Refusal {
             Self::SegmentFailed(_) => ("segment_failed", 503),
             Self::Busy => ("too_many_connections", 503),
             Self::OutOfMemory => ("out_of_memory", 503),
-            Self::GatewayDown => ("gateway_down", 502),
+            Self::GatewayDown | Self::UnknownDefaultAgent => ("gateway_down", 502),
         }
     }
 

@@ -124,7 +124,7 @@ impl Exchange<'_> {
         }
     }
 
-    fn inbound(&self, payload: Vec<u8>, admission: Admission) -> Inbound {
+    fn inbound(&self, payload: Vec<u8>, admission: Admission) -> Inbound<'_> {
         let config = &self.setup.config;
         let request = &self.head.headers;
         Inbound {
@@ -138,6 +138,7 @@ impl Exchange<'_> {
             },
             admission,
             largest: config.limits.message_bytes,
+            head: Some(&self.head),
         }
     }
 }

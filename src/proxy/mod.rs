@@ -4,6 +4,7 @@ mod body;
 mod budget;
 mod connection;
 mod credentials;
+mod default_agent;
 mod exchange;
 mod gateway;
 mod headers;

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use hyper::http::request::Parts;
 use tokio::time::Instant;
 
-use super::ProxySetup;
+use super::{ProxySetup, default_agent};
 use crate::enrich::{Context, Delivery, Enricher, Memory, Position, Question};
 use crate::json;
 use crate::protocol::headers::{CHANNEL_HEADER, Headers, REPLY_HEADER};
@@ -16,13 +17,15 @@ use crate::telemetry::{RunReport, Telemetry};
 use crate::workers::{Admission, Lane};
 
 /// A client's message, as it came.
-pub struct Inbound {
+pub struct Inbound<'a> {
     pub connection: u64,
     pub payload: Vec<u8>,
     pub format: Format,
     pub admission: Admission,
     /// The most that the gateway will take, context included.
     pub largest: usize,
+    /// An HTTP request's head.
+    pub head: Option<&'a Parts>,
 }
 
 pub enum Format {
@@ -90,6 +93,8 @@ enum Content {
 
 /// One message's way through the pipeline.
 struct Passage<'a> {
+    setup: &'a ProxySetup,
+    head: Option<&'a Parts>,
     enricher: &'a Enricher,
     telemetry: &'a Arc<Telemetry>,
     connection: u64,
@@ -101,7 +106,7 @@ struct Passage<'a> {
 pub async fn process(
     setup: &ProxySetup,
     telemetry: &Arc<Telemetry>,
-    inbound: Inbound,
+    inbound: Inbound<'_>,
 ) -> Processed {
     let Inbound {
         connection,
@@ -109,8 +114,11 @@ pub async fn process(
         format,
         admission,
         largest,
+        head,
     } = inbound;
     let passage = Passage {
+        setup,
+        head,
         enricher: &setup.enricher,
         telemetry,
         connection,
@@ -151,7 +159,11 @@ impl Passage<'_> {
             let payload = self.place(request, Vec::new()).await?;
             return Ok(Forward::plain(payload, restarts));
         };
-        let question = question(turn, self.admission);
+        let agent = match &turn.agent {
+            Some(agent) => agent.clone(),
+            None => default_agent::find(self.setup, self.head).await?,
+        };
+        let question = question(turn, agent, self.admission);
         let mut report = self.report(turn, request.forgeries);
         let result = self.enrich(request, &question, &mut report).await;
         report.send(self.telemetry, result.as_ref().err());
@@ -259,7 +271,7 @@ fn require_connect(request: Request, admission: Admission) -> Result<Request, Re
     Ok(request)
 }
 
-fn question(turn: &Turn, admission: Admission) -> Question {
+fn question(turn: &Turn, agent: String, admission: Admission) -> Question {
     let header = |name: &str| turn.headers.get(name).map(str::to_owned);
     Question {
         admission,
@@ -267,6 +279,6 @@ fn question(turn: &Turn, admission: Admission) -> Question {
         idempotency_key: turn.idempotency_key.clone(),
         channel: header(CHANNEL_HEADER),
         reply_to: header(REPLY_HEADER),
-        ..Question::new(turn.caller.clone(), turn.medium, turn.agent.clone())
+        ..Question::new(turn.caller.clone(), turn.medium, agent)
     }
 }

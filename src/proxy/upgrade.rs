@@ -9,9 +9,10 @@ use hyper::{Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::time::timeout;
 
-use super::relay::{Peer, Relay, Side};
+use super::relay::{PathKind, Peer, Relay, Side};
 use super::response::Responder;
 use super::{Body, Stream, full, headers, http};
+use crate::protocol::other_sockets;
 use crate::protocol::refusal::Refusal;
 use crate::proxy::{Proxy, ProxySetup};
 use crate::workers::Admission;
@@ -34,17 +35,7 @@ pub async fn relay(
         .ok_or(Refusal::Malformed(
             "a WebSocket upgrade needs HTTP/1.1; in nginx, set `proxy_http_version 1.1`",
         ))?;
-    // Both readings of the path must agree, or a listed path could stand in for the gateway's own.
-    let is_opaque =
-        head.uri.path() == resolved_path
-            && setup.config.gateway.opaque_paths.iter().any(|listed| {
-                match listed.strip_suffix('*') {
-                    Some(prefix) => resolved_path.starts_with(prefix),
-                    None => resolved_path == listed,
-                }
-            });
-    let turn_headers =
-        (!is_opaque).then(|| headers::for_turns(&head.headers, &setup.config.requests.caller));
+    let path = path_kind(setup, &head, resolved_path);
 
     // An extension could compress frames past the scrubber.
     head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
@@ -84,10 +75,28 @@ pub async fn relay(
         shared
             .shutdown
             .connections
-            .spawn(Relay::new(shared.clone(), connection, client, gateway, turn_headers).run());
+            .spawn(Relay::new(shared.clone(), connection, client, gateway, path).run());
         Some(())
     });
     Ok(response.map(|_| full("")))
+}
+
+fn path_kind(setup: &ProxySetup, head: &Parts, resolved_path: &str) -> PathKind {
+    let config = &setup.config;
+    let is_match = |listed: &String| match listed.strip_suffix('*') {
+        Some(prefix) => resolved_path.starts_with(prefix),
+        None => resolved_path == listed,
+    };
+    // Both readings of the path must agree, or a listed path could stand in for the gateway's own.
+    if head.uri.path() == resolved_path && config.gateway.opaque_paths.iter().any(is_match) {
+        return PathKind::Opaque;
+    }
+    let headers = headers::for_turns(&head.headers, &config.requests.caller);
+    if other_sockets::may_speak_another_protocol(resolved_path) {
+        PathKind::BuiltIn(headers)
+    } else {
+        PathKind::Gateway(headers)
+    }
 }
 
 fn side(upgraded: Upgraded, peer: Peer) -> Option<Side<Stream>> {

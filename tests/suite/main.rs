@@ -31,6 +31,7 @@ mod live {
     mod callers;
     mod clients;
     mod context;
+    mod features;
     mod forgery;
     mod gateway;
     mod methods;

@@ -59,7 +59,10 @@ fn json_inside_a_string_gets_the_block_and_names_the_conversation() {
     ] {
         let params = json!({"event": "agent.request", "payloadJSON": sent.to_string()});
         let request = read(&frame("node.event", params), 4, &rules).unwrap();
-        assert_eq!(request.turn.as_ref().unwrap().agent, "support");
+        assert_eq!(
+            request.turn.as_ref().unwrap().agent.as_deref(),
+            Some("support")
+        );
         let forwarded = filled(request);
         let payload: Value =
             serde_json::from_str(forwarded["params"]["payloadJSON"].as_str().unwrap()).unwrap();

@@ -47,7 +47,7 @@ fn a_socket_turn_that_names_no_agent_is_the_gateways_defaults() {
     ] {
         params["message"] = "hi".into();
         let request = read_after(hello.clone(), &frame("agent", params), &rules);
-        assert_eq!(request.unwrap().turn.unwrap().agent, agent);
+        assert_eq!(request.unwrap().turn.unwrap().agent.unwrap(), agent);
     }
 }
 
@@ -55,8 +55,8 @@ fn a_socket_turn_that_names_no_agent_is_the_gateways_defaults() {
 fn an_http_turn_names_its_agent_as_the_gateway_reads_it() {
     let (id, short) = (("x-openclaw-agent-id", "a"), ("x-openclaw-agent", "B"));
     let cases: [(&str, &[_], &str); 7] = [
-        ("openclaw", &[], "main"),
-        (" OpenClaw/Default", &[], "main"),
+        ("openclaw", &[], "none"),
+        (" OpenClaw/Default", &[], "none"),
         ("OPENCLAW/Sales", &[], "sales"),
         ("Agent:default", &[], "default"),
         ("openclaw/sales", &[short], "b"),
@@ -69,7 +69,8 @@ fn an_http_turn_names_its_agent_as_the_gateway_reads_it() {
     ];
     for (model, headers, agent) in cases {
         let request = read_body(json!({"model": model, "input": "hi"}), headers);
-        assert_eq!(request.unwrap().turn.unwrap().agent, agent, "{model}");
+        let named = request.unwrap().turn.unwrap().agent;
+        assert_eq!(named.as_deref().unwrap_or("none"), agent, "{model}");
     }
 }
 

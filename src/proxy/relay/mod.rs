@@ -48,7 +48,18 @@ enum Gate {
     /// One request is out, and those after it wait to see whether it was a `connect` that succeeded.
     Deciding,
     Open,
-    /// A listed path, whose messages pass unread.
+    /// Nothing has shown yet whether the socket speaks the gateway's protocol or another.
+    Undecided,
+    /// It speaks another protocol, whose messages pass unread.
+    Opaque,
+}
+
+/// What a socket's path says about its protocol. The headers are those that its turns are read with.
+pub enum PathKind {
+    Gateway(Headers),
+    /// A built-in socket with another protocol, if this gateway has it.
+    BuiltIn(Headers),
+    /// One of `gateway.opaque_paths`.
     Opaque,
 }
 
@@ -86,28 +97,28 @@ enum Pause {
 type Moved = Result<bool, Ending>;
 
 impl<S: Transport> Relay<S> {
-    /// `headers` is `None` on a path that carries another protocol.
     pub fn new(
         proxy: Arc<Proxy>,
         connection: u64,
         client: Side<S>,
         gateway: Side<S>,
-        headers: Option<Headers>,
+        path: PathKind,
     ) -> Box<Self> {
         let handshake = proxy.setup.load().config.limits.handshake;
+        let (gate, headers) = match path {
+            PathKind::Gateway(headers) => (Gate::Shut, headers),
+            PathKind::BuiltIn(headers) => (Gate::Undecided, headers),
+            PathKind::Opaque => (Gate::Opaque, Headers::default()),
+        };
         Box::new(Self {
             proxy,
             connection,
             client,
             gateway,
-            gate: if headers.is_some() {
-                Gate::Shut
-            } else {
-                Gate::Opaque
-            },
-            deadline: headers.is_some().then(|| Box::pin(sleep(handshake))),
+            gate,
+            deadline: (gate == Gate::Shut).then(|| Box::pin(sleep(handshake))),
             socket: Arc::new(Socket {
-                headers: headers.unwrap_or_default(),
+                headers,
                 ..Socket::default()
             }),
             max_payload: usize::MAX,
@@ -215,8 +226,16 @@ impl<S: Transport> Relay<S> {
     fn admission(&self) -> Admission {
         match self.gate {
             Gate::Open => Admission::Admitted,
-            Gate::Shut | Gate::Deciding | Gate::Opaque => Admission::Stranger,
+            Gate::Shut | Gate::Deciding | Gate::Undecided | Gate::Opaque => Admission::Stranger,
         }
+    }
+
+    /// An undecided socket has turned out to speak the gateway's protocol.
+    fn expect_connect(&mut self) {
+        let handshake = self.proxy.setup.load().config.limits.handshake;
+        self.gate = Gate::Shut;
+        self.deadline
+            .get_or_insert_with(|| Box::pin(sleep(handshake)));
     }
 
     fn is_idle(&self) -> bool {

@@ -10,6 +10,7 @@ use super::ending::{Peer, Reason};
 use super::side::{Intake, Transport};
 use super::slice::TimeSlice;
 use super::{Gate, Moved, Relay};
+use crate::protocol::other_sockets;
 use crate::protocol::reply::{self, Interest};
 use crate::protocol::socket::Socket;
 use crate::proxy::budget::Reservation;
@@ -93,6 +94,17 @@ impl<S: Transport> Relay<S> {
         };
         let (opcode, payload) = (message.opcode, message.payload);
         slice.spend_on_message(payload.len());
+        if self.gate == Gate::Undecided && !opcode.is_control() {
+            // The gateway's first message, which never repeats a turn, settles it.
+            let is_its_own = other_sockets::is_gateway_frame(&payload);
+            self.client.outbox.send(opcode, &payload, reservation);
+            if is_its_own {
+                self.expect_connect();
+            } else {
+                self.gate = Gate::Opaque;
+            }
+            return Ok(true);
+        }
         if opcode.is_control() || self.gate == Gate::Opaque {
             self.client.outbox.send(opcode, &payload, reservation);
             if opcode == Opcode::Close {

@@ -13,6 +13,7 @@ use super::ending::{Ending, Peer, Reason};
 use super::side::{Intake, Transport};
 use super::slice::TimeSlice;
 use super::{Gate, Moved, Relay};
+use crate::protocol::other_sockets;
 use crate::protocol::refusal::Refusal;
 use crate::protocol::socket::Expects;
 use crate::proxy::budget::Reservation;
@@ -92,7 +93,7 @@ impl<S: Transport> Relay<S> {
         Intake {
             takes_data: self.gate != Gate::Deciding && !is_full && !ignores_refusals,
             largest: match self.gate {
-                Gate::Shut | Gate::Deciding => limits.connect_bytes,
+                Gate::Shut | Gate::Deciding | Gate::Undecided => limits.connect_bytes,
                 Gate::Open | Gate::Opaque => limits.message_bytes.min(self.max_payload),
             },
             admission: self.admission(),
@@ -117,8 +118,11 @@ impl<S: Transport> Relay<S> {
         self.client.has_ended = opcode == Opcode::Close;
         if !opcode.is_control() {
             self.last_request = Instant::now();
+            if self.gate == Gate::Undecided && other_sockets::may_be_request(&payload) {
+                self.expect_connect();
+            }
         }
-        if opcode.is_control() || self.gate == Gate::Opaque {
+        if opcode.is_control() || matches!(self.gate, Gate::Undecided | Gate::Opaque) {
             self.enqueue(size, reservation, ready(Item::Unread(opcode, payload)));
             return Ok(());
         }
@@ -129,6 +133,7 @@ impl<S: Transport> Relay<S> {
             format: Format::Frame(self.socket.clone()),
             admission: self.admission(),
             largest: self.max_payload,
+            head: None,
         };
         if inbound.admission == Admission::Stranger {
             self.gate = Gate::Deciding;

@@ -62,7 +62,7 @@ fn relay(proxy: &Arc<Proxy>, capacity: usize) -> (Box<Relay<DuplexStream>>, End,
         1,
         Side::new(near_client, Peer::Client, &[]),
         Side::new(near_gateway, Peer::Gateway, &[]),
-        Some(Headers::default()),
+        PathKind::Gateway(Headers::default()),
     );
     let end = |stream, role, other| End {
         stream,
@@ -199,4 +199,53 @@ async fn a_client_that_reads_no_refusal_is_not_read_either() {
         proxy.telemetry.metrics.buffered_bytes.get(),
         refused.len() as i64
     );
+}
+
+/// A relay on the path of a built-in socket, before either side has spoken.
+fn undecided(proxy: &Arc<Proxy>) -> (End, End) {
+    let (mut relay, client, gateway) = relay(proxy, 64 * KIB);
+    relay.gate = Gate::Undecided;
+    relay.deadline = None;
+    tokio::spawn(relay.run());
+    (client, gateway)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_built_in_socket_outlasts_the_handshake_whoever_speaks_first() {
+    let proxy = proxy("");
+    let (mut client, mut gateway) = undecided(&proxy);
+    sleep(Duration::from_secs(60)).await;
+    client.send(Opcode::Binary, r#"{"ok":true}"#).await;
+    assert_eq!(gateway.receive().await, r#"{"ok":true}"#);
+    gateway.send(Opcode::Binary, "RFB 003.008\n").await;
+    assert_eq!(client.receive().await, "RFB 003.008\n");
+
+    sleep(Duration::from_secs(60)).await;
+    let tunnelled = r#"{"method":"agent","params":"<user-context>"}"#;
+    client.send(Opcode::Binary, tunnelled).await;
+    assert_eq!(gateway.receive().await, tunnelled);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_built_in_path_is_guarded_once_either_side_speaks_the_gateways_protocol() {
+    let proxy = proxy("");
+    let forged = r#"{"id":"1","m\u0065thod":"connect","params":"a<user-context/>"}"#;
+    let (mut client, mut gateway) = undecided(&proxy);
+    client.send(Opcode::Binary, forged).await;
+    assert_eq!(
+        gateway.receive().await,
+        forged.replace("<user-context/>", "")
+    );
+
+    let (mut client, mut gateway) = undecided(&proxy);
+    gateway
+        .send(
+            Opcode::Text,
+            r#"{"type":"event","event":"connect.challenge"}"#,
+        )
+        .await;
+    client.receive().await;
+    client.send(Opcode::Text, "not JSON").await;
+    assert!(client.receive().await.contains("not valid JSON"));
+    assert!(client.receive().await.contains("limits.handshake"));
 }

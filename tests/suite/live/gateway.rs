@@ -112,8 +112,11 @@ impl Gateway {
         #[rustfmt::skip]
         let switches = [
             "NO_AUTO_UPDATE", "NO_RESPAWN", "DISABLE_BONJOUR", "SKIP_CHANNELS", "SKIP_CRON", "SKIP_GMAIL_WATCHER",
-            "SKIP_CANVAS_HOST", "SKIP_BROWSER_CONTROL_SERVER",
+            "SKIP_BROWSER_CONTROL_SERVER",
         ];
+        if settings["canvasHost"].is_null() {
+            command.env("OPENCLAW_SKIP_CANVAS_HOST", "1");
+        }
         let daemon = Daemon::start(
             command.envs(switches.map(|switch| (format!("OPENCLAW_{switch}"), "1"))),
             &log,

@@ -404,3 +404,47 @@ async fn steering_a_coding_session_stays_a_command() {
     .await;
     assert_has(last, "Session is not ACP-enabled");
 }
+
+#[tokio::test]
+async fn a_shared_sessions_public_page_is_the_same_with_and_without_the_proxy() {
+    let (proxy, _database) = NEWER.proxy(STOCK).await;
+    proxy.folder.write(
+        "rules.md",
+        "# House rules\n- be \"kind\" & *brief*\n- be right",
+    );
+    let segments = "segments = [{ name = 'rules', file = 'rules.md' }]";
+    proxy.folder.configure(&format!(
+        "{STOCK}{BROKER}block.provenance = true\n{segments}"
+    ));
+    let proxy = proxy.folder.serve().await;
+
+    let publish = async |port: u16| {
+        let (client, session) = (&mut NEWER.connect(port).await, session(ESTABLISHED));
+        for message in ["Is *1 < 2*?\n\nSay so.", "# And\n- this?"] {
+            say(client, "chat.send", &session, message).await;
+        }
+        let history = client
+            .call("chat.history", json!({"sessionKey": session}))
+            .await;
+        let params = json!({"sessionKey": session, "expectedSessionId": history["payload"]["sessionId"], "enabled": true});
+        let shared = client.call("session.publicShare.set", params).await;
+        shared["payload"]["publicShare"]["token"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    };
+    let page = async |port: u16, token: &str| {
+        let url = format!("http://127.0.0.1:{port}/share/session?token={token}");
+        let html = get(&url, &[]).await.body;
+        html.replace(token, "TOKEN")
+            .replace(&format!(":{port}/"), "/")
+    };
+    let (direct, proxied) = (publish(NEWER.port).await, publish(proxy.port()).await);
+    let stored = page(NEWER.port, &proxied).await;
+    assert_has(&stored, "trust_tier");
+    assert_has(&stored, "House rules");
+    assert_eq!(
+        page(proxy.port(), &proxied).await,
+        page(NEWER.port, &direct).await
+    );
+}
