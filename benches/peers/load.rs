@@ -98,10 +98,15 @@ pub async fn round_trips(contender: &Contender, accounts: &[usize], count: usize
 
 /// The median of the proxy's own query, prepared, from pgbench.
 pub fn pgbench(database: &Postgres) -> f64 {
-    let query = "SELECT a.id, a.created_at, u.id, u.wallet_address, u.communication_style, u.name,
-        (SELECT count(*) FROM (SELECT 1 FROM charge_receipts r WHERE r.billing_account_id BETWEEN a.id AND a.id
-                               ORDER BY r.billing_account_id LIMIT 100) AS counted)
-        FROM billing_accounts a LEFT JOIN users u ON u.id = a.owner_user_id WHERE a.id = :account;";
+    let query = "SELECT a.id, a.created_at, o.*,
+        coalesce((SELECT nullif(count(*), 0)
+                  FROM (SELECT FROM charge_receipts r WHERE r.billing_account_id BETWEEN a.id AND a.id
+                        ORDER BY r.billing_account_id LIMIT 100) AS counted),
+                 CASE WHEN CAST(query_to_xml('SELECT FROM charge_receipts LIMIT 1', false, true, '') AS text) <> '' THEN 0 END)
+        FROM billing_accounts a
+             LEFT JOIN LATERAL (SELECT u.id, u.wallet_address, u.communication_style, u.name
+                                FROM users u WHERE u.id = a.owner_user_id LIMIT 1) AS o ON true
+        WHERE a.id = :account;";
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("query.sql"), query).unwrap();
     let mut command = Command::new("pgbench");

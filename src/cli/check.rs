@@ -8,13 +8,10 @@ use serde_json::json;
 
 use super::client::Client;
 use super::say;
-use crate::config::{self, Config};
+use crate::config::Config;
 use crate::protocol::reply::{self, Answer, Interest, Reply};
 use crate::proxy::{Gateway, full};
-use crate::sources::accounts::{Accounts, NO_STYLE};
-use crate::sources::database::Failure;
-use crate::sources::segments::{Segments, UrlAnswered};
-use crate::sources::{Sources, safe};
+use crate::sources::{Finding, Sources, Verdict, safe};
 use crate::telemetry::hints;
 use crate::tls;
 
@@ -26,12 +23,29 @@ struct Report {
 impl Report {
     fn note<T>(&mut self, subject: &str, passed: &str, result: anyhow::Result<T>) -> Option<T> {
         match &result {
-            Ok(_) => say(&format!("ok    {subject}: {passed}")),
-            Err(error) => say(&format!("FAIL  {subject}: {error:#}")),
+            Ok(_) => self.pass(subject, passed),
+            Err(error) => self.fail(subject, &format!("{error:#}")),
         }
-        .ok();
-        self.failures += usize::from(result.is_err());
         result.ok()
+    }
+
+    fn record(&mut self, findings: Vec<Finding>) {
+        for Finding { subject, verdict } in findings {
+            match verdict {
+                Verdict::Passed(passed) => self.pass(&subject, passed),
+                Verdict::Warning(warning) => self.warn(&subject, &warning),
+                Verdict::Failed(failure) => self.fail(&subject, &failure),
+            }
+        }
+    }
+
+    fn pass(&self, subject: &str, passed: &str) {
+        say(&format!("ok    {subject}: {passed}")).ok();
+    }
+
+    fn fail(&mut self, subject: &str, failure: &str) {
+        say(&format!("FAIL  {subject}: {failure}")).ok();
+        self.failures += 1;
     }
 
     fn warn(&self, subject: &str, warning: &str) {
@@ -55,11 +69,17 @@ pub async fn run(config: Config, gateway_token: Option<&str>) -> anyhow::Result<
     }
     match Sources::new(&config) {
         Ok(sources) => {
-            check_database(&mut report, &sources.accounts).await;
+            for warning in &sources.warnings {
+                report.warn("configuration", warning);
+            }
+            let has_founders = config.block.tiers.has_founders() || config.safe.is_some();
+            report.record(sources.accounts.diagnose(has_founders).await);
             callers::check(&mut report, &config, &sources).await;
-            check_segments(&mut report, &config.segments, &sources.segments).await;
+            for segment in &config.segments {
+                report.record(sources.segments.diagnose(segment).await);
+            }
         }
-        Err(error) => drop(report.note::<()>("database", "", Err(error))),
+        Err(error) => report.fail("database", &format!("{error:#}")),
     }
     if let Some(settings) = &config.safe {
         report.note(
@@ -83,77 +103,6 @@ pub async fn run(config: Config, gateway_token: Option<&str>) -> anyhow::Result<
         report.failures
     );
     Ok(())
-}
-
-fn with_fix(failure: Failure) -> anyhow::Error {
-    let fix = match &failure {
-        Failure::Unreachable(why) if why.contains("CaUsedAsEndEntity") => {
-            "the server's certificate is marked as a CA; issue one with basicConstraints=CA:FALSE"
-        }
-        Failure::Unreachable(_) | Failure::TimedOut => {
-            "check database.url, its sslmode and sslrootcert, and that the server is up"
-        }
-        _ if failure.is_about_privilege() => {
-            "grant the role SELECT on those columns, as deploy/postgres/role.sql does"
-        }
-        Failure::Refused { code, .. } if code == "25006" => "queries run read-only",
-        Failure::Refused { .. } | Failure::Shape(_) => {
-            "fit database.query to the app's tables; see docs/database.md"
-        }
-        Failure::Hidden(_) | Failure::Overloaded => return failure.into(),
-    };
-    anyhow!("{failure}; {fix}")
-}
-
-async fn check_database(report: &mut Report, accounts: &Accounts) {
-    let inspected = accounts.inspect().await.map_err(with_fix);
-    let Some(plan) = report.note(
-        "database",
-        "the query runs, and no table is hidden",
-        inspected,
-    ) else {
-        return;
-    };
-    if plan.lacks_style_column {
-        report.warn("database", NO_STYLE);
-    }
-    for table in accounts.partly_hidden(&plan).await.unwrap_or_default() {
-        report.warn(
-            "database",
-            &format!("a row-level security policy may hide some rows of {table}"),
-        );
-    }
-    let indexed = async {
-        let scanned = accounts.scanned(&plan).await.map_err(with_fix)?;
-        ensure!(
-            scanned.is_empty(),
-            "every look-up would read all of {}; index the column that it is searched by, \
-             as in CREATE INDEX receipts_by_account ON charge_receipts (billing_account_id)",
-            scanned.join(", ")
-        );
-        Ok(())
-    };
-    report.note("index", "the query needs no full scan", indexed.await);
-}
-
-async fn check_segments(report: &mut Report, segments: &[config::Segment], sources: &Segments) {
-    for segment in segments {
-        let subject = format!("segment {}", segment.name);
-        match sources.inspect(segment).await {
-            Err(error)
-                if matches!(
-                    error.downcast_ref(),
-                    Some(UrlAnswered(StatusCode::NOT_FOUND))
-                ) =>
-            {
-                report.warn(
-                    &subject,
-                    "the URL answers 404 for a made-up account; `preview` tries a real one",
-                );
-            }
-            result => drop(report.note(&subject, "its source can be read", result)),
-        }
-    }
 }
 
 async fn reach_gateway(config: &Config) -> anyhow::Result<Gateway> {
@@ -187,22 +136,7 @@ async fn reach_gateway(config: &Config) -> anyhow::Result<Gateway> {
 }
 
 async fn check_backend(report: &mut Report, gateway: &Gateway, config: &Config, token: &str) {
-    let connected = async {
-        let mut client = Client::open(
-            gateway.connect(config.limits.handshake).await?,
-            &gateway.authority,
-        )
-        .await?;
-        let frame = client.connect(token).await?;
-        let hello = answer(&frame)?;
-        ensure!(
-            hello.ok,
-            "`connect` was refused ({}); check the token",
-            hello.error().replace(token, "…")
-        );
-        ensure!(!hello.grants_no_scopes(), hints::LOST_SCOPES);
-        Ok(client)
-    };
+    let connected = connect_as_backend(gateway, config, token);
     let Some(mut client) = report.note(
         "backend",
         "it connects and keeps its scopes",
@@ -210,16 +144,7 @@ async fn check_backend(report: &mut Report, gateway: &Gateway, config: &Config, 
     ) else {
         return;
     };
-    let accepts_field = async {
-        // With no message this cannot start a run, and the gateway lists all that is wrong with it.
-        let frame = client.call("agent", json!({"outboundHeaders": {}})).await?;
-        let verdict = answer(&frame)?;
-        ensure!(
-            !verdict.error().contains("missing scope"),
-            hints::LOST_SCOPES
-        );
-        anyhow::Ok(!verdict.rejects_outbound_headers())
-    };
+    let accepts_field = takes_outbound_headers(&mut client);
     let (passed, result) = match (accepts_field.await, config.requests.remove_outbound_headers) {
         (Ok(true), true) => {
             return report.warn(
@@ -233,6 +158,44 @@ async fn check_backend(report: &mut Report, gateway: &Gateway, config: &Config, 
         (Err(error), _) => ("", Err(error)),
     };
     report.note("outboundHeaders", passed, result);
+}
+
+/// Whether the gateway takes `outboundHeaders` from a backend with this token.
+pub(super) async fn accepts_outbound_headers(config: &Config, token: &str) -> anyhow::Result<bool> {
+    let gateway = reach_gateway(config).await?;
+    takes_outbound_headers(&mut connect_as_backend(&gateway, config, token).await?).await
+}
+
+async fn connect_as_backend(
+    gateway: &Gateway,
+    config: &Config,
+    token: &str,
+) -> anyhow::Result<Client> {
+    let mut client = Client::open(
+        gateway.connect(config.limits.handshake).await?,
+        &gateway.authority,
+    )
+    .await?;
+    let frame = client.connect(token).await?;
+    let hello = answer(&frame)?;
+    ensure!(
+        hello.ok,
+        "`connect` was refused ({}); check the token",
+        hello.error().replace(token, "…")
+    );
+    ensure!(!hello.grants_no_scopes(), hints::LOST_SCOPES);
+    Ok(client)
+}
+
+async fn takes_outbound_headers(client: &mut Client) -> anyhow::Result<bool> {
+    // With no message this cannot start a run, and the gateway lists all that is wrong with it.
+    let frame = client.call("agent", json!({"outboundHeaders": {}})).await?;
+    let verdict = answer(&frame)?;
+    ensure!(
+        !verdict.error().contains("missing scope"),
+        hints::LOST_SCOPES
+    );
+    Ok(!verdict.rejects_outbound_headers())
 }
 
 fn answer(frame: &str) -> anyhow::Result<Answer<'_>> {

@@ -3,6 +3,7 @@
 mod check;
 mod client;
 mod demo;
+mod init;
 mod instructions;
 mod preview;
 
@@ -40,6 +41,8 @@ enum Command {
         #[arg(long)]
         serve: bool,
     },
+    /// Write a first configuration file that fits the app's own table of users
+    Init(init::InitOptions),
     /// Test the configuration, certificates, database, segments and gateway
     Check {
         #[command(flatten)]
@@ -161,6 +164,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
                 .filter(|token| !token.is_empty());
             check::run(Config::load(&file.config)?, token).await
         }
+        Command::Init(options) => init::run(options).await,
         Command::Preview(options) => preview::run(options).await,
         Command::Instructions { config } => instructions::run(config.as_deref()),
         Command::Token(options) => say(&mint(options)?),
@@ -176,6 +180,7 @@ fn mint(options: TokenOptions) -> anyhow::Result<String> {
     let config = Config::load(&options.file.config)?;
     let broker = config
         .broker
+        .as_ref()
         .context("the configuration has no [broker] section")?;
     let ttl = options.ttl.unwrap_or(broker.token_ttl);
     ensure!(ttl.as_secs() > 0, "--ttl must be a second or more");
@@ -195,9 +200,7 @@ fn mint(options: TokenOptions) -> anyhow::Result<String> {
         agent: options
             .agent
             .map(|agent| token::fingerprint(broker.signing_secret(), &agent.to_lowercase())),
-        account: options
-            .account
-            .map(|account| config.database.stored_form(&account)),
+        account: options.account.map(|account| config.stored_form(&account)),
         channels: options.channels,
     };
     Ok(grant.sign(broker.signing_secret()))

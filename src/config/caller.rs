@@ -110,12 +110,15 @@ fn jwt_keys(table: &mut Table<'_>) -> Option<JwtKeys> {
     jwks.or(secret.map(JwtKeys::Secret))
 }
 
-pub fn resolve(mut table: Table<'_>) -> Option<ResolveSettings> {
+pub fn resolve(mut table: Table<'_>, has_database: bool) -> Option<ResolveSettings> {
     if !table.is_written() {
         return None;
     }
     if table.has("query") == table.has("url") {
         table.fault("query", "exactly one of `query` and `url` is required");
+    }
+    if table.has("query") && !has_database {
+        table.fault("query", "needs [database]");
     }
     for key in ["headers", "timeout"] {
         if table.has(key) && !table.has("url") {

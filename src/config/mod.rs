@@ -8,6 +8,7 @@ mod outline;
 mod reader;
 mod sections;
 mod segments;
+mod sources;
 mod tiers;
 mod values;
 
@@ -24,7 +25,6 @@ use ipnet::IpNet;
 use toml::de::DeTable;
 use tracing::level_filters::LevelFilter;
 use url::Url;
-use uuid::Uuid;
 
 use crate::context::BlockRules;
 use crate::context::block::AccountId;
@@ -34,6 +34,7 @@ pub use caller::{JwtKeys, JwtSettings, ResolveBy, ResolveSettings};
 pub use outline::Outline;
 use reader::{File, Table};
 pub use segments::{Deliver, Segment, Source};
+pub use sources::{AccountsApi, DatabaseSettings, Dialect, Endpoint, PoolSettings};
 pub use values::{Secret, duration};
 
 #[derive(Debug)]
@@ -44,7 +45,9 @@ pub struct Config {
     pub hide: bool,
     pub tls: Option<TlsSettings>,
     pub gateway: GatewaySettings,
-    pub database: DatabaseSettings,
+    /// At least one of these two is written. The API, if there is one, looks accounts up.
+    pub database: Option<DatabaseSettings>,
+    pub accounts: Option<AccountsApi>,
     pub requests: protocol::RequestRules,
     pub jwt: Option<JwtSettings>,
     pub resolve: Option<ResolveSettings>,
@@ -76,29 +79,6 @@ pub struct GatewaySettings {
     pub opaque_paths: Vec<String>,
     /// For turns that name no agent, where the gateway has not said which is its default.
     pub default_agent: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct DatabaseSettings {
-    pub url: Secret<String>,
-    /// Where relative paths in the URL start.
-    pub folder: PathBuf,
-    pub query: Option<String>,
-    pub behind_pooler: bool,
-    pub timeout: Duration,
-    pub connections: usize,
-    pub queue: usize,
-}
-
-impl DatabaseSettings {
-    /// The built-in schema keeps UUIDs as lower-case text. Of another, nothing is known.
-    pub fn stored_form(&self, account: &AccountId) -> AccountId {
-        let uuid = Uuid::try_parse(account.as_str())
-            .ok()
-            .filter(|_| self.query.is_none() && account.as_str().len() == 36);
-        uuid.and_then(|uuid| AccountId::new(&uuid.to_string()))
-            .unwrap_or_else(|| account.clone())
-    }
 }
 
 /// What a run gets when there is no block to give it.
@@ -158,6 +138,14 @@ impl Config {
             .as_ref()
             .and_then(|broker| broker.discord.as_ref());
         discord.is_some() || self.segments.iter().any(is_masked)
+    }
+
+    /// The id as a look-up would return it, where that is known without one.
+    pub fn stored_form(&self, account: &AccountId) -> AccountId {
+        match (&self.accounts, &self.database) {
+            (None, Some(database)) => database.stored_form(account),
+            _ => account.clone(),
+        }
     }
 
     /// What is allowed but risky.

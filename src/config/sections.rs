@@ -8,8 +8,8 @@ use tracing::level_filters::LevelFilter;
 
 use super::reader::{Table, filled, one_of};
 use super::{
-    Config, DatabaseSettings, Fallback, GatewaySettings, Limits, SafeSettings, TelemetrySettings,
-    TlsSettings, broker, caller, segments, values,
+    Config, Fallback, GatewaySettings, Limits, SafeSettings, TelemetrySettings, TlsSettings,
+    broker, caller, segments, sources, values,
 };
 use crate::context::block::Medium;
 use crate::protocol;
@@ -41,7 +41,8 @@ pub fn read(mut root: Table<'_>) -> Option<Config> {
     let mut admin = root.table("admin");
     let block_rules = super::block::read(&mut root, &mut trust, &mut block);
     let gateway = gateway(&mut gateway_table);
-    let database = database(root.table("database"));
+    let has_database = root.has("database");
+    let database = sources::database(root.table("database"), root.has("accounts"));
     let commands = commands(root.table("commands"));
     let jwt = caller::jwt(caller.table("jwt"));
     let requests = requests(
@@ -94,7 +95,7 @@ pub fn read(mut root: Table<'_>) -> Option<Config> {
         enrich,
         hide,
         jwt,
-        resolve: caller::resolve(caller.table("resolve")),
+        resolve: caller::resolve(caller.table("resolve"), has_database),
         on_unknown,
         on_lookup_failure,
         tls: tls(root.table("tls")),
@@ -103,10 +104,11 @@ pub fn read(mut root: Table<'_>) -> Option<Config> {
         block_provenance: block.flag("provenance").unwrap_or(false),
         limits: limits(&mut limits_table),
         telemetry: telemetry(root.table("telemetry")),
-        segments: segments::read(root.tables("segments"), root.has("broker")),
+        segments: segments::read(root.tables("segments"), root.has("broker"), has_database),
         broker,
         gateway: gateway?,
-        database: database?,
+        database,
+        accounts: sources::accounts(root.table("accounts")),
         requests: requests?,
     })
 }
@@ -158,23 +160,6 @@ fn gateway(table: &mut Table<'_>) -> Option<GatewaySettings> {
         local_peers,
         opaque_paths: opaque_paths.unwrap_or_default(),
         default_agent,
-    })
-}
-
-fn database(mut table: Table<'_>) -> Option<DatabaseSettings> {
-    Some(DatabaseSettings {
-        folder: table.folder().to_owned(),
-        query: table.text("query", |sql| match sql.contains("$1") {
-            true => Ok(sql.to_owned()),
-            false => Err("must use $1, which stands for the account".into()),
-        }),
-        behind_pooler: table
-            .text("pooler", one_of(&[("none", false), ("transaction", true)]))
-            .unwrap_or(false),
-        timeout: table.duration("timeout").unwrap_or(Duration::from_secs(2)),
-        connections: table.number("connections", 1, 1000).unwrap_or(8),
-        queue: table.number("queue", 0, 1_000_000).unwrap_or(1024),
-        url: table.require("url").text("url", values::database_url)?,
     })
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::reader::{Table, filled, one_of};
-use super::values::{self, Secret};
+use super::sources::{self, Endpoint};
 use crate::context::block::Medium;
 use crate::context::segment::LONGEST_NAME;
 use crate::markup;
@@ -33,8 +33,7 @@ pub enum Source {
         sql: String,
         parameters: Vec<String>,
     },
-    /// May hold `{account}`, and an API key.
-    Url(Secret<String>),
+    Url(Endpoint),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,7 +63,7 @@ impl Segment {
     }
 }
 
-pub fn read(tables: Vec<Table<'_>>, has_broker: bool) -> Vec<Segment> {
+pub fn read(tables: Vec<Table<'_>>, has_broker: bool, has_database: bool) -> Vec<Segment> {
     let mut segments: Vec<Segment> = Vec::new();
     for mut table in tables {
         let Some(segment) = segment(&mut table) else {
@@ -72,6 +71,9 @@ pub fn read(tables: Vec<Table<'_>>, has_broker: bool) -> Vec<Segment> {
         };
         if segments.iter().any(|earlier| earlier.name == segment.name) {
             table.fault("name", "is used by an earlier segment");
+        }
+        if table.has("query") && !has_database {
+            table.fault("query", "needs [database]");
         }
         if segment.deliver == Deliver::OnDemand && !has_broker {
             table.fault("deliver", "\"on-demand\" needs a [broker] section");
@@ -140,13 +142,7 @@ fn source(table: &mut Table<'_>) -> Option<Source> {
     let query = table
         .text("query", filled)
         .map(|sql| Source::Query { sql, parameters });
-    let url = table.text("url", |url| {
-        let parsed = values::web_url(url)?;
-        if parsed.host_str().is_some_and(|host| host.contains('{')) {
-            return Err("must have `{account}` in its path or query, not its host".into());
-        }
-        Ok(Source::Url(Secret::new(url.to_owned())))
-    });
+    let url = sources::endpoint(table).map(Source::Url);
     file.or(query).or(url)
 }
 

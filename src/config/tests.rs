@@ -134,7 +134,7 @@ fn secrets_come_from_the_environment_or_a_file_and_are_never_printed() {
         "hunter2".repeat(6)
     );
     assert_eq!(
-        config.database.url.expose(),
+        config.database.as_ref().unwrap().url.expose(),
         "postgres://proxy:hunter2@db/app"
     );
     let printed = format!(

@@ -90,18 +90,6 @@ pub fn gateway_url(text: &str) -> Result<Url, String> {
     Ok(url)
 }
 
-pub fn database_url(text: &str) -> Result<Secret<String>, String> {
-    let (scheme, rest) = text.split_once(':').unwrap_or_default();
-    match &*scheme.to_ascii_lowercase() {
-        "sqlite" => Ok(Secret(format!("sqlite:{rest}"))),
-        "postgres" | "postgresql" if Url::parse(text).is_ok() => Ok(Secret(text.to_owned())),
-        "postgres" | "postgresql" => {
-            Err("is not a valid URL; percent-encode any of `#/?@` in the password".into())
-        }
-        _ => Err("must start with postgres://, postgresql:// or sqlite:".into()),
-    }
-}
-
 pub fn evm_address(text: &str) -> Result<Secret<String>, String> {
     let address = text.to_ascii_lowercase();
     let digits = address.strip_prefix("0x").unwrap_or_default();

@@ -7,7 +7,6 @@ use chrono::{DateTime, NaiveDate, NaiveDateTime, Utc};
 #[cfg_attr(test, derive(Debug))]
 pub enum Value {
     Null,
-    #[cfg_attr(not(test), expect(dead_code, reason = "no source reads a boolean yet"))]
     Boolean(bool),
     Text(String),
     Integer(i64),

@@ -21,7 +21,7 @@ use crate::protocol::Conversation;
 use crate::protocol::caller::Caller;
 use crate::protocol::refusal::Refusal;
 use crate::sources::Sources;
-use crate::sources::database::Failure;
+use crate::sources::accounts::LookupError;
 use crate::sources::jwt::JwtVerifier;
 use crate::telemetry::{Outcome, RunReport, Telemetry};
 use crate::workers::Admission;
@@ -181,7 +181,11 @@ impl Enricher {
     }
 
     /// A fresh block outside any run. `None` is an unknown account.
-    pub async fn block(&self, id: &AccountId, medium: Medium) -> Result<Option<Block>, Failure> {
+    pub async fn block(
+        &self,
+        id: &AccountId,
+        medium: Medium,
+    ) -> Result<Option<Block>, LookupError> {
         let now = Utc::now();
         let account = self.sources.accounts.find(id, Admission::Admitted).await?;
         Ok(account.map(|account| Block {

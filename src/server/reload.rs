@@ -9,7 +9,6 @@ use super::Parts;
 use crate::config::{Config, Source};
 use crate::enrich::Enricher;
 use crate::proxy::ProxySetup;
-use crate::sources::database::Failure;
 use crate::sources::jwt::JwtVerifier;
 use crate::tls;
 
@@ -35,14 +34,14 @@ pub(super) async fn inspect(
             "clients will refuse the certificate"
         );
     }
+    for warning in &sources.warnings {
+        tracing::warn!("{warning}");
+    }
     if !config.enrich {
         return Ok(());
     }
     if let Err(failure) = sources.accounts.inspect().await {
-        ensure!(
-            !matches!(failure, Failure::Shape(_)) && !failure.is_about_syntax(),
-            "database.query: {failure}"
-        );
+        ensure!(!failure.needs_new_settings(), "database.query: {failure}");
         if let Some(working) = working {
             ensure!(
                 working.config.enrich
@@ -84,7 +83,7 @@ async fn inspect_callers(enricher: &Enricher, working: Option<&Enricher>) -> any
         && let Err(failure) = resolver.inspect().await
     {
         ensure!(
-            !matches!(failure, Failure::Shape(_)) && !failure.is_about_syntax(),
+            !failure.is_querys_fault(),
             "caller.resolve.query: {failure}"
         );
         if let Some(working) = working {

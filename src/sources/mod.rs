@@ -1,14 +1,16 @@
-//! Where context comes from: the app's database, files, URLs and a Safe multisig.
+//! Where context comes from: the app's database and API, files, URLs and a Safe multisig.
 
 pub mod accounts;
 pub mod database;
-mod indexes;
+mod endpoint;
+mod file_thread;
+mod finding;
 mod jwks;
 pub mod jwt;
 pub mod resolve;
-mod row_security;
 pub mod safe;
 pub mod segments;
+mod shares;
 
 use std::sync::Arc;
 
@@ -16,6 +18,7 @@ use crate::config::Config;
 use crate::context::pii;
 use accounts::Accounts;
 use database::Database;
+pub use finding::{Finding, Verdict};
 use resolve::Resolver;
 use segments::Segments;
 
@@ -23,6 +26,8 @@ pub struct Sources {
     pub accounts: Accounts,
     pub resolver: Option<Resolver>,
     pub segments: Segments,
+    /// About settings that are not followed to the letter.
+    pub warnings: Vec<String>,
 }
 
 impl Sources {
@@ -31,14 +36,17 @@ impl Sources {
         if config.masks_text() {
             pii::prepare();
         }
-        let database = Arc::new(Database::new(config.database.clone())?);
+        let database = config.database.clone().map(Database::new);
+        let database = database.transpose()?.map(Arc::new);
+        let warnings = database.as_ref().map(|database| database.warnings.clone());
         Ok(Self {
-            accounts: Accounts::new(database.clone(), config.block.clone()),
+            warnings: warnings.unwrap_or_default(),
+            accounts: Accounts::new(config, database.clone())?,
             resolver: config
                 .resolve
                 .clone()
                 .map(|settings| Resolver::new(settings, database.clone())),
-            segments: Segments::new(database, config.requests.scrubber.clone()),
+            segments: Segments::new(config, database)?,
         })
     }
 }

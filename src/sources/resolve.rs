@@ -11,7 +11,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use url::Url;
 
-use super::database::{Database, Failure, Job};
+use super::database::{Database, DatabaseError, Keep};
 use crate::config::{ResolveBy, ResolveSettings};
 use crate::context::block::AccountId;
 use crate::protocol::caller::{Claim, ClaimSource};
@@ -29,7 +29,7 @@ const ENCODED: &AsciiSet = &NON_ALPHANUMERIC
 pub enum ResolveError {
     /// Only a summary, since the database's own message may quote the key.
     #[error("{}", .0.summary())]
-    Database(Failure),
+    Database(DatabaseError),
     #[error("the URL failed: {0:#}")]
     Url(anyhow::Error),
     #[error("the query returned more than one row for a key")]
@@ -40,11 +40,11 @@ pub enum ResolveError {
 
 pub struct Resolver {
     settings: ResolveSettings,
-    database: Arc<Database>,
+    database: Option<Arc<Database>>,
 }
 
 impl Resolver {
-    pub fn new(settings: ResolveSettings, database: Arc<Database>) -> Self {
+    pub fn new(settings: ResolveSettings, database: Option<Arc<Database>>) -> Self {
         Self { settings, database }
     }
 
@@ -77,15 +77,14 @@ impl Resolver {
         &self,
         sql: &str,
         claim: &Claim,
-        _: Admission,
+        admission: Admission,
     ) -> Result<Option<String>, ResolveError> {
-        let job = Job::Query {
-            sql,
-            parameters: &[Some(claim.key.expose()), Some(claim.source.name())],
-            most_rows: 2,
-        };
-        let rows = self.database.run(job, self.database.deadline()).await;
-        match rows.map_err(ResolveError::Database)?.as_slice() {
+        let database = self.database().map_err(ResolveError::Database)?;
+        let parameters = [Some(claim.key.expose()), Some(claim.source.name())];
+        let rows = database
+            .query(sql, &parameters, Keep::FEW, database.access(admission))
+            .await;
+        match rows.map_err(ResolveError::Database)?.list.as_slice() {
             [] => Ok(None),
             [row] => match row.first() {
                 None | Some(crate::context::Value::Null) => Ok(None),
@@ -97,7 +96,14 @@ impl Resolver {
 
     /// As [`inspect`](Self::inspect), but a URL is asked too, about a made-up key.
     pub async fn try_out(&self) -> anyhow::Result<()> {
-        self.inspect().await?;
+        if let (ResolveBy::Query(sql), Err(error)) = (&self.settings.by, self.inspect().await) {
+            let database = self.database()?;
+            anyhow::bail!(
+                database
+                    .explain_failure(&error, sql, "caller.resolve.query")
+                    .await
+            );
+        }
         if matches!(self.settings.by, ResolveBy::Url { .. }) {
             let claim = Claim::new(ClaimSource::SessionKey, "context-proxy-check")?;
             self.account(&claim, Admission::Admitted).await?;
@@ -106,23 +112,22 @@ impl Resolver {
     }
 
     /// Finds the faults that would fail every use of the query.
-    pub async fn inspect(&self) -> Result<(), Failure> {
+    pub async fn inspect(&self) -> Result<(), DatabaseError> {
         let ResolveBy::Query(sql) = &self.settings.by else {
             return Ok(());
         };
-        let describe = Job::Describe {
-            sql,
-            most_parameters: 2,
-        };
-        let run = Job::Query {
-            sql,
-            parameters: &[None, None],
-            most_rows: 2,
-        };
-        for job in [describe, run] {
-            self.database.run(job, self.database.deadline()).await?;
-        }
+        let database = self.database()?;
+        let access = database.access(Admission::Admitted);
+        database.describe(sql, 2, access).await?;
+        database
+            .query(sql, &[None, None], Keep::FEW, access)
+            .await?;
         Ok(())
+    }
+
+    fn database(&self) -> Result<&Database, DatabaseError> {
+        let absent = || DatabaseError::Unreachable("there is no [database]".into());
+        self.database.as_deref().ok_or_else(absent)
     }
 }
 

@@ -21,6 +21,7 @@ mod quick {
     mod released;
     mod segments;
     mod socket;
+    mod sources;
     mod telemetry;
     mod tls;
 }
@@ -31,6 +32,7 @@ mod live {
     mod callers;
     mod clients;
     mod context;
+    mod database;
     mod features;
     mod forgery;
     mod gateway;

@@ -1,110 +1,116 @@
-//! SQLite: connection settings and column types.
+//! SQLite: a file that is opened read-only, and may be replaced at any time.
+
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
 
 use anyhow::anyhow;
-use futures_util::{StreamExt, TryStreamExt};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteRow};
-use sqlx::{
-    AssertSqlSafe, Column, ConnectOptions, Executor, Row as _, SqlSafeStr, Statement, TypeInfo,
-    ValueRef,
-};
+use sqlx::{Column, ConnectOptions, Executor, Row, Statement, TypeInfo, ValueRef};
 use tokio::time::Instant;
 
-use super::{Facts, Failure, Job, Value, check_parameter_count};
-use crate::config;
+use super::DatabaseError;
+use super::job::{Job, Keep, Rows};
+use crate::config::DatabaseSettings;
+use crate::context::{Facts, Value};
+use crate::sources::file_thread::FileThread;
 
-pub const GENERIC_ERROR: &str = "1";
-pub const INTERRUPTED: &str = "9";
-pub const CANNOT_OPEN: &str = "14";
-
-pub fn options(settings: &config::DatabaseSettings) -> anyhow::Result<SqliteConnectOptions> {
-    let options: SqliteConnectOptions = settings
-        .url
-        .expose()
-        .parse()
-        .map_err(|error| anyhow!("database.url: {error}"))?;
-    let path = settings.folder.join(options.get_filename());
-    let options = options
-        .filename(path)
-        .read_only(true)
-        .create_if_missing(false);
-    Ok(options
-        .busy_timeout(settings.timeout.min(std::time::Duration::from_secs(3600)))
-        .disable_statement_logging())
+/// Tells a file from another that has taken its name.
+#[derive(Clone, Copy, PartialEq)]
+pub struct FileId {
+    device: u64,
+    inode: u64,
 }
 
-pub async fn run(
-    connection: &mut SqliteConnection,
-    job: Job<'_>,
-    deadline: Instant,
-) -> Result<Vec<Facts>, Failure> {
-    const STEPS_BETWEEN_CHECKS: i32 = 10_000;
-    let deadline = deadline.into_std();
-    connection
-        .lock_handle()
-        .await?
-        .set_progress_handler(STEPS_BETWEEN_CHECKS, move || {
-            std::time::Instant::now() < deadline
-        });
-    match job {
-        Job::Query {
-            sql,
-            parameters,
-            most_rows,
-        } => {
-            let query = parameters
-                .iter()
-                .fold(sqlx::query(AssertSqlSafe(sql)), |query, value| {
-                    query.bind(*value)
-                });
-            Ok(query
-                .fetch(connection)
-                .take(most_rows)
-                .map_ok(|found| row(&found))
-                .try_collect()
-                .await?)
-        }
-        Job::Describe {
-            sql,
-            most_parameters,
-        } => {
-            let statement = connection
-                .prepare(AssertSqlSafe(sql).into_sql_str())
-                .await?;
-            check_parameter_count(
-                statement
-                    .parameters()
-                    .and_then(|count| count.right())
-                    .unwrap_or(0),
-                most_parameters,
-            )?;
-            Ok(vec![Facts(
-                statement
-                    .columns()
-                    .iter()
-                    .map(|column| (column.name().to_owned(), Value::Null))
-                    .collect(),
-            )])
-        }
-        Job::Script(script) => Ok(connection
-            .fetch_all(AssertSqlSafe(script))
-            .await?
-            .iter()
-            .map(row)
-            .collect()),
+pub struct SqliteConnector {
+    options: SqliteConnectOptions,
+    thread: FileThread,
+}
+
+impl SqliteConnector {
+    pub fn new(settings: &DatabaseSettings) -> anyhow::Result<Self> {
+        let parsed = settings.url.expose().parse::<SqliteConnectOptions>();
+        let options = parsed.map_err(|error| anyhow!("database.url: {error}"))?;
+        let path = settings.folder.join(options.get_filename());
+        let options = options
+            .filename(path)
+            .read_only(true)
+            .create_if_missing(false)
+            .busy_timeout(settings.pool.timeout.min(Duration::from_secs(3600)))
+            .disable_statement_logging();
+        Ok(Self {
+            options,
+            thread: FileThread::start()?,
+        })
+    }
+
+    /// `None` if there is no such file, which opening it will explain.
+    pub async fn file(&self) -> Result<Option<FileId>, DatabaseError> {
+        let path = self.options.get_filename().to_owned();
+        let found = self.thread.run(move || Ok(path.metadata().ok())).await;
+        let metadata = found.map_err(|error| DatabaseError::Unreachable(error.to_string()))?;
+        Ok(metadata.map(|metadata| FileId {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+        }))
+    }
+
+    pub async fn connect(&self) -> Result<SqliteSession, DatabaseError> {
+        let connection = self.options.connect().await?;
+        Ok(SqliteSession { connection })
     }
 }
 
-fn row(found: &SqliteRow) -> Facts {
-    let cells = found.columns().iter().map(|column| {
-        (
-            column.name().to_owned(),
-            cell(found, column.ordinal()).unwrap_or(Value::Other("unreadable".into())),
-        )
-    });
-    Facts(cells.collect())
+pub struct SqliteSession {
+    pub connection: SqliteConnection,
 }
 
-fn cell(row: &SqliteRow, at: usize) -> sqlx::Result<Value> {
+impl SqliteSession {
+    pub async fn run(&mut self, job: &Job, deadline: Instant) -> Result<Rows, DatabaseError> {
+        const STEPS_BETWEEN_CHECKS: i32 = 10_000;
+        let connection = &mut self.connection;
+        let deadline = deadline.into_std();
+        let may_go_on = move || std::time::Instant::now() < deadline;
+        connection
+            .lock_handle()
+            .await?
+            .set_progress_handler(STEPS_BETWEEN_CHECKS, may_go_on);
+        match job {
+            Job::Query {
+                sql,
+                parameters,
+                keep,
+            } => {
+                let mut query = sqlx::query(sql.clone());
+                for value in parameters {
+                    query = query.bind(value);
+                }
+                keep.read(query.fetch(connection), facts).await
+            }
+            Job::Describe {
+                sql,
+                most_parameters,
+            } => {
+                let statement = connection.prepare(sql.clone()).await?;
+                let parameters = statement.parameters().and_then(|count| count.right());
+                let columns = statement.columns().iter();
+                let samples = columns.map(|column| (column.name().to_owned(), Value::Null));
+                Rows::described(samples.collect(), parameters.unwrap_or(0), *most_parameters)
+            }
+            Job::Script(sql) => Keep::ALL.read(connection.fetch(sql.clone()), facts).await,
+        }
+    }
+}
+
+fn facts(row: &SqliteRow) -> sqlx::Result<Facts> {
+    let values = row.columns().iter().map(|column| {
+        let value =
+            value(row, column.ordinal()).unwrap_or_else(|_| Value::Other("unreadable".into()));
+        (column.name().to_owned(), value)
+    });
+    Ok(Facts(values.collect()))
+}
+
+fn value(row: &SqliteRow, at: usize) -> sqlx::Result<Value> {
     let value = row.try_get_raw(at)?;
     Ok(match value.type_info().name() {
         _ if value.is_null() => Value::Null,

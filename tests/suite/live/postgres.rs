@@ -389,10 +389,34 @@ async fn postgres_is_verified_against_a_private_ca() {
         ),
         ("sslmode=require&sslrootcert=other.pem", "certificate"),
         ("sslrootcert=gone.pem", "gone.pem"),
+        ("sslrootcert=proxy.toml", "not a PEM file"),
+        ("sslrootcert=system", "invalid peer certificate"),
+        (
+            "host=127.0.0.1&sslmode=verify-ca&sslrootcert=ca.pem",
+            "not valid for name",
+        ),
+        (
+            "hostaddr=127.0.0.1&sslrootcert=ca.pem&channel_binding=require",
+            "new_user",
+        ),
         ("sslMode=verify-full", "`sslMode` is not understood"),
         ("ssl=true", "`ssl` is not understood"),
     ] {
         folder.configure(&format!("database.url = '{url}?{parameters}'"));
         assert_has(folder.run(&["preview", NEW]).await.1, said);
     }
+
+    folder.write("renewed.pem", Authority::new().pem());
+    let settings = format!("database.url = '{url}?sslrootcert=renewed.pem'");
+    let mut gateway = StandIn::start().await;
+    folder.configure(&format!(
+        "gateway.url = 'ws://127.0.0.1:{}'\n{settings}",
+        gateway.port
+    ));
+    let mut proxy = folder.serve().await;
+    let mut pair = Pair::connect(&proxy, &mut gateway).await;
+    assert_has(pair.turn(NEW).await.unwrap_err(), "cannot be reached");
+    folder.write("renewed.pem", authority.pem());
+    assert_has(proxy.reload(&settings).await, "reloaded");
+    assert_has(pair.turn(NEW).await.unwrap(), "new_user");
 }

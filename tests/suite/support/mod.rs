@@ -3,6 +3,8 @@
 pub mod authority;
 pub mod daemon;
 pub mod issuer;
+pub mod mariadb;
+pub mod nat;
 pub mod postgres;
 mod proxy;
 mod socket;

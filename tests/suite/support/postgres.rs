@@ -103,10 +103,15 @@ impl Postgres {
 
     /// PgBouncer in transaction mode, with fewer servers than the proxy has connections.
     pub fn pgbouncer(&self) -> (Daemon, u16) {
+        self.pgbouncer_with(2, "")
+    }
+
+    /// `more` are lines for its own section of its settings.
+    pub fn pgbouncer_with(&self, servers: u32, more: &str) -> (Daemon, u16) {
         let (port, log) = (free_port(), self.path("pgbouncer.log"));
         let settings = format!(
             "[databases]\npostgres = host=127.0.0.1 port={} user=context_proxy\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
-             listen_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = transaction\ndefault_pool_size = 2\n",
+             listen_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = transaction\ndefault_pool_size = {servers}\n{more}\n",
             self.port
         );
         std::fs::write(self.path("pgbouncer.ini"), settings).unwrap();

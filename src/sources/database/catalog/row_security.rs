@@ -1,13 +1,13 @@
 //! Detects row-level security that hides a table, which Postgres reports as no rows and no error.
 
-use tokio::time::Instant;
-
-use super::database::{Database, Failure, Job};
+use super::ask;
+use crate::config::Dialect;
 use crate::context::Facts;
+use crate::sources::database::{Access, Database, DatabaseError};
 
 /// Tables under row-level security with no policy that plainly shows their reader every row, and
 /// views over such tables. A view reads as its owner, unless it is a `security_invoker`.
-const IN_DOUBT: &str = "
+const RESTRICTED: &str = "
     WITH named AS (
         SELECT name, oid, relowner, reloptions::text ~ 'security_invoker=(t|on|1|y)' AS is_invoker
         FROM unnest(string_to_array($1, chr(10))) AS name JOIN pg_class ON oid = to_regclass(name)),
@@ -38,8 +38,8 @@ fn names(rows: &[Facts]) -> Vec<String> {
 
 impl Tables {
     /// Preparing a query locks what it reads, so the server can say without the SQL being parsed here.
-    pub async fn of(sql: &str, database: &Database, deadline: Instant) -> Result<Self, Failure> {
-        if !database.is_postgres() {
+    pub async fn of(sql: &str, database: &Database, access: Access) -> Result<Self, DatabaseError> {
+        if database.dialect() != Dialect::Postgres {
             return Ok(Self(String::new()));
         }
         let script = format!(
@@ -50,47 +50,41 @@ impl Tables {
              DEALLOCATE context_proxy_tables"
         );
         Ok(Self(
-            names(&database.run(Job::Script(&script), deadline).await?).join("\n"),
+            names(&database.script(&script, access).await?).join("\n"),
         ))
     }
 
-    pub async fn in_doubt(
+    /// Those of which a policy may hide some rows, or all.
+    pub async fn restricted(
         &self,
         database: &Database,
-        deadline: Instant,
-    ) -> Result<Vec<String>, Failure> {
+        access: Access,
+    ) -> Result<Vec<String>, DatabaseError> {
         if self.0.is_empty() {
             return Ok(Vec::new());
         }
-        let job = Job::Query {
-            sql: IN_DOUBT,
-            parameters: &[Some(&self.0)],
-            most_rows: usize::MAX,
-        };
-        Ok(names(&database.run(job, deadline).await?))
+        Ok(names(
+            &ask(database, RESTRICTED, &[Some(&self.0)], access).await?,
+        ))
     }
 
     /// A policy with a condition may still be right, so a table counts as hidden only if no row shows.
     pub async fn ensure_visible(
         &self,
         database: &Database,
-        deadline: Instant,
-    ) -> Result<(), Failure> {
+        access: Access,
+    ) -> Result<(), DatabaseError> {
         let mut hidden = Vec::new();
-        for table in self.in_doubt(database, deadline).await? {
-            let any_row = format!("SELECT 'visible'::text FROM {table} LIMIT 1");
-            if database
-                .run(Job::Script(&any_row), deadline)
-                .await?
-                .is_empty()
-            {
+        for table in self.restricted(database, access).await? {
+            let any_row = format!("SELECT 1 FROM {table} LIMIT 1");
+            if ask(database, &any_row, &[], access).await?.is_empty() {
                 hidden.push(table);
             }
         }
         if hidden.is_empty() {
             Ok(())
         } else {
-            Err(Failure::Hidden(hidden.join(", ")))
+            Err(DatabaseError::Hidden(hidden))
         }
     }
 }

@@ -4,24 +4,54 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::database::{Database, Failure, Job};
+use super::{ask, text};
+use crate::config::Dialect;
 use crate::pattern::fixed;
+use crate::sources::database::{Access, Database, DatabaseError};
 
-pub async fn full_scans(sql: &str, database: &Database) -> Result<Vec<String>, Failure> {
-    if database.is_postgres() {
-        in_postgres(sql, database).await
-    } else {
-        in_sqlite(sql, database).await
+pub async fn full_scans(
+    sql: &str,
+    database: &Database,
+    access: Access,
+) -> Result<Vec<String>, DatabaseError> {
+    match database.dialect() {
+        Dialect::Postgres => in_postgres(sql, database, access).await,
+        Dialect::Mysql => in_mysql(sql, database, access).await,
+        Dialect::Sqlite => in_sqlite(sql, database, access).await,
     }
 }
 
-async fn explain(script: &str, column: &str, database: &Database) -> Result<Vec<String>, Failure> {
-    let steps = database
-        .run(Job::Script(script), database.deadline())
-        .await?;
-    Ok(steps
+async fn explain(
+    script: &str,
+    column: &str,
+    database: &Database,
+    access: Access,
+) -> Result<Vec<String>, DatabaseError> {
+    let steps = database.script(script, access).await?;
+    Ok(steps.iter().map(|step| text(step, column)).collect())
+}
+
+/// MySQL plans for the values that it is given, and may stop at a table where they match nothing.
+async fn in_mysql(
+    sql: &str,
+    database: &Database,
+    access: Access,
+) -> Result<Vec<String>, DatabaseError> {
+    let steps = ask(
+        database,
+        &format!("EXPLAIN {sql}"),
+        &[Some("1"), Some("1")],
+        access,
+    )
+    .await?;
+    let reads_all = steps
         .iter()
-        .filter_map(|step| step.get(column)?.text())
+        .filter(|step| matches!(&*text(step, "type"), "ALL" | "index"));
+    let must = reads_all.filter(|step| text(step, "possible_keys").is_empty());
+    // A subquery's own result is written as <derived2>.
+    Ok(must
+        .map(|step| text(step, "table"))
+        .filter(|table| !table.starts_with('<'))
         .collect())
 }
 
@@ -33,8 +63,18 @@ fn table_after(marker: &str, step: &str) -> Option<String> {
         .map(str::to_owned)
 }
 
-async fn in_sqlite(sql: &str, database: &Database) -> Result<Vec<String>, Failure> {
-    let steps = explain(&format!("EXPLAIN QUERY PLAN {sql}"), "detail", database).await?;
+async fn in_sqlite(
+    sql: &str,
+    database: &Database,
+    access: Access,
+) -> Result<Vec<String>, DatabaseError> {
+    let steps = explain(
+        &format!("EXPLAIN QUERY PLAN {sql}"),
+        "detail",
+        database,
+        access,
+    )
+    .await?;
     // SQLite also "scans" its own subqueries.
     let is_table =
         |name: &String| name != "CONSTANT" && !steps.contains(&format!("CO-ROUTINE {name}"));
@@ -47,7 +87,11 @@ async fn in_sqlite(sql: &str, database: &Database) -> Result<Vec<String>, Failur
 
 /// Told to avoid table scans, Postgres will read the whole of any index instead. So an index counts
 /// only if it is searched by its first column.
-async fn in_postgres(sql: &str, database: &Database) -> Result<Vec<String>, Failure> {
+async fn in_postgres(
+    sql: &str,
+    database: &Database,
+    access: Access,
+) -> Result<Vec<String>, DatabaseError> {
     static INDEX_SCAN: LazyLock<Regex> = LazyLock::new(|| {
         fixed(Regex::new(
             r#"(?:Scan(?: Backward)? using|Bitmap Index Scan on) ("[^"]+"|\S+).*(?:\n\s*Index Cond: (.*))?"#,
@@ -68,18 +112,13 @@ async fn in_postgres(sql: &str, database: &Database) -> Result<Vec<String>, Fail
          PREPARE context_proxy_plan AS {sql}\n; EXPLAIN EXECUTE context_proxy_plan({arguments});
          DEALLOCATE context_proxy_plan"
     );
-    let steps = explain(&script, "QUERY PLAN", database).await?;
+    let steps = explain(&script, "QUERY PLAN", database, access).await?;
     let mut scanned: Vec<_> = steps
         .iter()
         .filter_map(|step| table_after("Seq Scan on ", step))
         .collect();
     for scan in INDEX_SCAN.captures_iter(&steps.join("\n")) {
-        let job = Job::Query {
-            sql: FIRST_COLUMN,
-            parameters: &[Some(&scan[1])],
-            most_rows: usize::MAX,
-        };
-        let indexes = database.run(job, database.deadline()).await?;
+        let indexes = ask(database, FIRST_COLUMN, &[Some(&scan[1])], access).await?;
         let text = |column| indexes.first()?.get(column)?.text();
         let condition = scan.get(2).map_or("", |condition| condition.as_str());
         let is_searched_by = |column: &String| {

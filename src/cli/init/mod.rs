@@ -1,0 +1,94 @@
+//! `init`: writes a first `proxy.toml` that fits the app's own table.
+
+mod proposal;
+mod text;
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use clap::Args;
+
+use super::{ConfigFile, check, say};
+use crate::config::{Config, DatabaseSettings};
+use crate::sources::database::Database;
+use crate::sources::database::catalog::table::{self, AppTable};
+use proposal::Proposal;
+
+#[derive(Args)]
+pub struct InitOptions {
+    /// The app's database. The file gets ${DATABASE_URL}, never this URL
+    #[arg(long, value_name = "URL", env = "DATABASE_URL", hide_env_values = true)]
+    database: String,
+    /// The table with a row for each user
+    #[arg(long, value_name = "NAME")]
+    table: String,
+    /// The OpenClaw gateway
+    #[arg(long, value_name = "URL", default_value = "ws://127.0.0.1:18789")]
+    gateway: String,
+    /// Ask the gateway whether it takes outboundHeaders, with this token
+    #[arg(
+        long,
+        value_name = "TOKEN",
+        env = "OPENCLAW_GATEWAY_TOKEN",
+        hide_env_values = true
+    )]
+    gateway_token: Option<String>,
+    #[command(flatten)]
+    file: ConfigFile,
+}
+
+pub async fn run(options: InitOptions) -> anyhow::Result<()> {
+    let path = &options.file.config;
+    ensure!(
+        path.symlink_metadata().is_err(),
+        "{} exists, and init overwrites nothing; name another file with --config",
+        path.display()
+    );
+    let url = options.database.trim();
+    let folder = path.parent().unwrap_or(Path::new(""));
+    let mut settings =
+        DatabaseSettings::for_url(url, folder).map_err(|fault| anyhow!("--database {fault}"))?;
+    // Nobody's run waits for this, and a hosted database may have to wake first.
+    settings.pool.timeout = Duration::from_secs(30);
+    let database = Database::new(settings)?;
+    for warning in &database.warnings {
+        eprintln!("context-proxy: {warning}");
+    }
+    let table = find_table(options.table.trim(), &database).await?;
+    let proposal = Proposal::new(&table, database.dialect())?;
+
+    // A stock gateway rejects `outboundHeaders`, so that is assumed unless this one can be asked.
+    let mut text = text::settings(&proposal, &options.gateway, false);
+    let environment = |name: &str| (name == "DATABASE_URL").then(|| url.to_owned());
+    let config = Config::parse(&text, path, &environment)?;
+    let token = options.gateway_token.as_deref().map(str::trim);
+    if let Some(token) = token.filter(|token| !token.is_empty()) {
+        match check::accepts_outbound_headers(&config, token).await {
+            Ok(is_accepted) => text = text::settings(&proposal, &options.gateway, is_accepted),
+            Err(error) => eprintln!(
+                "context-proxy: the gateway could not be asked, and is taken for a stock one: {error:#}"
+            ),
+        }
+    }
+
+    File::create_new(path)
+        .and_then(|mut file| file.write_all(text.as_bytes()))
+        .with_context(|| format!("cannot write {}", path.display()))?;
+    say(&text::next_steps(&proposal, path))
+}
+
+async fn find_table(name: &str, database: &Database) -> anyhow::Result<AppTable> {
+    if let Some(table) = table::describe(name, database).await? {
+        return Ok(table);
+    }
+    match table::list(database).await?.as_slice() {
+        [] => bail!("there is no table {name}, nor any other that this URL's user can see"),
+        names => bail!(
+            "there is no table {name}; the tables are {}",
+            names.join(", ")
+        ),
+    }
+}

@@ -1,0 +1,138 @@
+//! What `init` writes and prints.
+
+use std::path::Path;
+
+use super::proposal::{Proposal, ProposedField};
+use crate::config::Dialect;
+use crate::sources::database::catalog::grants;
+
+const ROLE: &str = "context_proxy";
+
+const TIERS_BY_AGE: &str = r#"
+# The first tier that matches wins. A tier can also ask for a boolean column: flag = "is_staff".
+[[tiers]]
+name = "established"
+days = 30
+meaning = "Has been with us for a while. Skip the basics."
+
+[[tiers]]
+name = "new_user"
+meaning = "Is new. Explain things as you go."
+"#;
+
+const ONE_TIER: &str = r#"
+# The first tier that matches wins. Above this one, add tiers with a boolean column: flag = "is_staff".
+[[tiers]]
+name = "member"
+"#;
+
+const FIELDS: &str = "
+# The query reads these columns, but the agent sees none until you uncomment its field.
+# Only you know which are safe to show. Take the others out of the query.
+";
+
+pub fn settings(proposal: &Proposal<'_>, gateway: &str, keeps_outbound_headers: bool) -> String {
+    let gateway = string(gateway);
+    let query = string(&format!("{}\n", proposal.query()));
+    let outbound_headers = match keeps_outbound_headers {
+        true => r#""keep"               # this gateway accepts the field"#,
+        false => {
+            r#""remove"             # a stock gateway rejects the field; "keep" if yours takes it"#
+        }
+    };
+    // An account with no creation time has no age, and its look-up would fail.
+    let has_ages = proposal.created_at.is_some_and(|column| column.is_filled);
+    let tiers = if has_ages { TIERS_BY_AGE } else { ONE_TIER };
+    let mut text = format!(
+        r#"# context-proxy. Every setting is in docs/configuration.md; `context-proxy check` tests this file.
+
+listen = "127.0.0.1:18700"              # point the app here instead of at the gateway
+
+[gateway]
+url = {gateway}
+outbound_headers = {outbound_headers}
+
+[database]
+url = "${{DATABASE_URL}}"
+# Runs before each turn, with the user's id as $1.
+query = {query}
+
+[caller]
+header = "x-litellm-end-user-id"        # the app sends the user's id in this header
+{tiers}"#
+    );
+    if !proposal.fields.is_empty() {
+        text += FIELDS;
+        text.extend(proposal.fields.iter().map(commented_field));
+    }
+    text
+}
+
+/// A TOML string, in which a `${` is not expanded.
+fn string(text: &str) -> String {
+    toml::Value::from(text.replace("${", "$${")).to_string()
+}
+
+fn commented_field(field: &ProposedField<'_>) -> String {
+    let words: Vec<_> = field.words.iter().map(|word| string(word)).collect();
+    let kind = match words.is_empty() {
+        true => r#"kind = "flag""#.to_owned(),
+        false => format!("one_of = [{}]", words.join(", ")),
+    };
+    format!("\n# [[fields]]\n# name = \"{}\"\n# {kind}\n", field.name)
+}
+
+pub fn next_steps(proposal: &Proposal<'_>, path: &Path) -> String {
+    let mut text = format!("Wrote {}.\n\n", path.display());
+    let statements = role(proposal);
+    if statements.is_empty() {
+        text += "Set DATABASE_URL to the database's URL, and run:\n";
+    } else {
+        text += "This role can read what the query reads, and nothing else. Create it as an administrator:\n\n";
+        text.extend(
+            statements
+                .iter()
+                .map(|statement| format!("    {statement}\n")),
+        );
+        text += "\nThen set DATABASE_URL to that role's URL, and run:\n";
+    }
+    text + "\n    context-proxy check --config " + &shell_word(&path.to_string_lossy())
+}
+
+fn role(proposal: &Proposal<'_>) -> Vec<String> {
+    let table = proposal.table;
+    let columns: Vec<_> = proposal
+        .columns()
+        .map(|column| column.quoted.as_str())
+        .collect();
+    let grant = format!(
+        "GRANT SELECT ({}) ON {} TO {ROLE};",
+        columns.join(", "),
+        table.qualified_name
+    );
+    // A password that is made up here cannot be one that somebody forgot to change.
+    let password = format!("{:032x}", rand::random::<u128>());
+    match proposal.dialect {
+        Dialect::Postgres => {
+            let create = format!("CREATE ROLE {ROLE} LOGIN PASSWORD '{password}';");
+            let usage = format!("GRANT USAGE ON SCHEMA {} TO {ROLE};", table.schema);
+            let policy = table
+                .has_row_security
+                .then(|| grants::policy(&table.qualified_name, ROLE));
+            [create, usage, grant].into_iter().chain(policy).collect()
+        }
+        Dialect::Mysql => vec![
+            format!("CREATE USER {ROLE} IDENTIFIED BY '{password}';"),
+            grant,
+        ],
+        Dialect::Sqlite => Vec::new(),
+    }
+}
+
+fn shell_word(text: &str) -> String {
+    let is_plain = |letter: char| letter.is_alphanumeric() || "/._-".contains(letter);
+    match text.chars().all(is_plain) {
+        true => text.to_owned(),
+        false => format!("'{}'", text.replace('\'', r"'\''")),
+    }
+}

@@ -1,0 +1,189 @@
+//! Postgres, reached directly or through a pooler that shares its connections with the app.
+//!
+//! The proxy's settings travel in the start-up message, which a pooler refuses or drops. Only a
+//! connection on which they arrived is the proxy's own. On any other, each query runs in a
+//! transaction that sets them for itself, so nothing is left for the next client to meet.
+
+mod options;
+mod values;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures_util::StreamExt;
+use sqlx::postgres::{PgConnectOptions, PgConnection, PgDatabaseError};
+use sqlx::{AssertSqlSafe, Column, ConnectOptions, Executor, Row, SqlSafeStr, SqlStr, Statement};
+
+use super::DatabaseError;
+use super::job::{Job, Keep, Rows};
+use crate::config::DatabaseSettings;
+use values::Argument;
+
+pub struct PostgresConnector {
+    direct: PgConnectOptions,
+    pooled: PgConnectOptions,
+    /// Opens a query's transaction behind a pooler.
+    begin: SqlStr,
+    is_behind_pooler: AtomicBool,
+}
+
+impl PostgresConnector {
+    pub fn new(settings: &DatabaseSettings, warnings: &mut Vec<String>) -> anyhow::Result<Self> {
+        let target = options::read(settings, warnings)?;
+        let timeout = settings.pool.timeout.as_millis().min(i32::MAX as u128);
+        let mut wanted = vec![
+            ("statement_timeout", timeout.to_string()),
+            ("TimeZone", "UTC".to_owned()),
+        ];
+        wanted.extend(target.search_path.map(|path| ("search_path", path)));
+
+        let mut begin = "BEGIN READ ONLY".to_owned();
+        for (name, value) in &wanted {
+            begin += &format!("; SET LOCAL {name} = {value}");
+        }
+        wanted.push(("default_transaction_read_only", "on".to_owned()));
+        Ok(Self {
+            direct: target.options.clone().options(wanted),
+            // A named statement would outlive its transaction.
+            pooled: target.options.statement_cache_capacity(0),
+            begin: AssertSqlSafe(begin).into_sql_str(),
+            is_behind_pooler: (settings.behind_pooler || target.names_pooler).into(),
+        })
+    }
+
+    pub async fn connect(&self) -> Result<PostgresSession, DatabaseError> {
+        if !self.is_behind_pooler.load(Ordering::Relaxed) {
+            if let Some(connection) = self.connect_directly().await? {
+                return Ok(PostgresSession {
+                    connection,
+                    begin: None,
+                });
+            }
+            if !self.is_behind_pooler.swap(true, Ordering::Relaxed) {
+                tracing::info!("the database is behind a pooler, so each query gets a transaction");
+            }
+        }
+        Ok(PostgresSession {
+            connection: self.pooled.connect().await?,
+            begin: Some(self.begin.clone()),
+        })
+    }
+
+    /// `None` if a pooler stands in the way.
+    async fn connect_directly(&self) -> sqlx::Result<Option<PgConnection>> {
+        const ARRIVED_AT_START_UP: &str = "SELECT source = 'client' FROM pg_settings WHERE name = 'default_transaction_read_only'";
+        let mut connection = match self.direct.connect().await {
+            Err(sqlx::Error::Database(error)) if error.message().contains("options") => {
+                return Ok(None);
+            }
+            connected => connected?,
+        };
+        let answer = connection.fetch_optional(ARRIVED_AT_START_UP).await?;
+        if !answer.is_some_and(|row| matches!(row.try_get(0), Ok(true))) {
+            return Ok(None);
+        }
+        // This stops a query as soon as its connection closes. Servers before version 14, and those
+        // on Windows, lack it; the timeout still holds there.
+        connection
+            .execute("SET client_connection_check_interval = 200")
+            .await
+            .ok();
+        Ok(Some(connection))
+    }
+}
+
+pub struct PostgresSession {
+    pub connection: PgConnection,
+    begin: Option<SqlStr>,
+}
+
+impl PostgresSession {
+    pub async fn run(&mut self, job: &Job) -> Result<Rows, DatabaseError> {
+        let Some(begin) = self.begin.clone() else {
+            return self.perform(job).await;
+        };
+        // sqlx sends Parse and Bind separately. Outside a transaction the pooler may give them to
+        // different servers, and this client would run another's statement.
+        self.connection.execute(begin).await?;
+        let result = Box::pin(self.perform(job)).await;
+        // These connections are closed in mid-transaction, and then the pooler closes its server's.
+        let will_close = match &result {
+            Ok(rows) => rows.is_cut,
+            Err(error) => {
+                matches!(error, DatabaseError::Unreachable(_)) || matches!(job, Job::Script(_))
+            }
+        };
+        if !will_close {
+            let ended = self.connection.execute("ROLLBACK").await;
+            ended.map_err(|error| {
+                DatabaseError::Unreachable(DatabaseError::from(error).to_string())
+            })?;
+        }
+        result
+    }
+
+    async fn perform(&mut self, job: &Job) -> Result<Rows, DatabaseError> {
+        match job {
+            Job::Query {
+                sql,
+                parameters,
+                keep,
+            } => self.query(sql, parameters, *keep).await,
+            Job::Describe {
+                sql,
+                most_parameters,
+            } => self.describe(sql, *most_parameters).await,
+            Job::Script(sql) => {
+                Keep::ALL
+                    .read(self.connection.fetch(sql.clone()), values::facts)
+                    .await
+            }
+        }
+    }
+
+    async fn query(
+        &mut self,
+        sql: &SqlStr,
+        parameters: &[Option<String>],
+        keep: Keep,
+    ) -> Result<Rows, DatabaseError> {
+        // After its first use on a direct connection, this is found in sqlx's cache.
+        let statement = self.connection.prepare(sql.clone()).await?;
+        let types = statement.parameters().and_then(|types| types.left());
+        let mut query = sqlx::query(sql.clone());
+        for (kind, value) in types.unwrap_or_default().iter().zip(parameters) {
+            match Argument::new(kind, value.as_deref())? {
+                Some(argument) => query = query.bind(argument),
+                None => return Ok(Rows::default()),
+            }
+        }
+        let found = query.fetch(&mut self.connection);
+        let found =
+            found.take_while(|row| std::future::ready(!row.as_ref().is_err_and(is_not_in_enum)));
+        keep.read(found, values::facts).await
+    }
+
+    async fn describe(
+        &mut self,
+        sql: &SqlStr,
+        most_parameters: usize,
+    ) -> Result<Rows, DatabaseError> {
+        let statement = self.connection.prepare(sql.clone()).await?;
+        let types = statement.parameters().and_then(|types| types.left());
+        let types = types.unwrap_or_default();
+        let columns = statement.columns().iter();
+        let samples =
+            columns.map(|column| (column.name().to_owned(), values::sample(column.type_info())));
+        let rows = Rows::described(samples.collect(), types.len(), most_parameters)?;
+        for kind in types {
+            Argument::new(kind, None)?;
+        }
+        Ok(rows)
+    }
+}
+
+/// Whether a parameter was none of its enum's labels. Only the server knows the present ones.
+fn is_not_in_enum(error: &sqlx::Error) -> bool {
+    let refusal = error.as_database_error();
+    let refusal = refusal.and_then(|error| error.try_downcast_ref::<PgDatabaseError>());
+    refusal.is_some_and(|error| error.routine() == Some("enum_recv"))
+}

@@ -1,0 +1,58 @@
+//! A segment from a file.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use anyhow::Context;
+use chrono::{DateTime, Utc};
+
+use super::{Content, Segments, bytes_for};
+use crate::config::{self, Segment};
+use crate::context::segment::{CUT, Text};
+use crate::scrub::Scrubber;
+
+impl Segments {
+    pub(super) async fn read_file(
+        &self,
+        segment: &Segment,
+        path: &Path,
+    ) -> anyhow::Result<Content> {
+        let thread = self
+            .file_threads
+            .get(&segment.name)
+            .context("the segment is not configured")?;
+        let (owned_path, max_chars, scrubber) =
+            (path.to_owned(), segment.max_chars, self.scrubber.clone());
+        let reading = thread.run(move || read(&owned_path, max_chars, &scrubber));
+        tokio::time::timeout(segment.timeout, reading)
+            .await
+            .context("the file was not read in time")?
+            .with_context(|| format!("cannot read {}", path.display()))
+    }
+}
+
+/// Opened by name every time, so that a rename or a swapped symlink shows at once.
+fn read(path: &Path, max_chars: usize, scrubber: &Scrubber) -> io::Result<Content> {
+    // Opening a pipe would wait for a writer.
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let file = File::open(path)?;
+    let modified = file.metadata()?.modified().ok();
+    let most_bytes = bytes_for(max_chars);
+    let mut bytes = Vec::new();
+    file.take(most_bytes as u64).read_to_end(&mut bytes)?;
+    let mark = if bytes.len() == most_bytes { CUT } else { "" };
+    let text = format!("{}\n{mark}", config::decode_text(&bytes));
+    Ok(Content {
+        text: Text::trusted(&text, scrubber).within(max_chars),
+        last_modified: modified.and_then(in_seconds),
+    })
+}
+
+fn in_seconds(time: SystemTime) -> Option<DateTime<Utc>> {
+    let seconds = time.duration_since(UNIX_EPOCH).ok()?.as_secs();
+    DateTime::from_timestamp(seconds.try_into().ok()?, 0)
+}

@@ -1,0 +1,114 @@
+//! A segment from a query: its first column, a row a line.
+
+use tokio::time::Instant;
+
+use super::{Content, Segments, bytes_for};
+use crate::config::{Segment, Source};
+use crate::context::{Facts, Value};
+use crate::sources::database::catalog::row_security::Tables;
+use crate::sources::database::{Access, Database, DatabaseError, Keep};
+use crate::sources::shares::Share;
+use crate::workers::Admission;
+
+const MOST_ROWS: usize = 1000;
+const LAST_MODIFIED: &str = "last_modified";
+
+impl Segments {
+    pub(super) async fn read_query(
+        &self,
+        segment: &Segment,
+        sql: &str,
+        parameters: &[Option<&str>],
+        admission: Admission,
+    ) -> anyhow::Result<Content> {
+        let access = Access {
+            share: Share::Segments(admission),
+            deadline: Instant::now() + segment.timeout,
+        };
+        let keep = Keep {
+            rows: MOST_ROWS,
+            bytes: bytes_for(segment.max_chars),
+            trim: keep_text_and_time,
+        };
+        let rows = self
+            .database()?
+            .query(sql, parameters, keep, access)
+            .await?;
+        rows.list.iter().try_for_each(check_text)?;
+        let lines: Vec<_> = rows
+            .list
+            .iter()
+            .filter_map(|row| row.first()?.text())
+            .collect();
+        let times = rows
+            .list
+            .iter()
+            .filter_map(|row| row.get(LAST_MODIFIED)?.time());
+        Ok(Content {
+            last_modified: times.max(),
+            text: self
+                .masked(lines.join("\n"), rows.is_cut, segment.max_chars, admission)
+                .await,
+        })
+    }
+
+    pub(super) async fn inspect_query(&self, segment: &Segment, sql: &str) -> anyhow::Result<()> {
+        let database = self.database()?;
+        check_text(&describe(segment, sql, database).await?)?;
+        let tables = Tables::of(sql, database, inspection(database)).await?;
+        Ok(tables
+            .ensure_visible(database, inspection(database))
+            .await?)
+    }
+
+    /// The warning for a query with columns that nothing reads.
+    pub(super) async fn unused_columns(&self, segment: &Segment) -> Option<String> {
+        let Source::Query { sql, .. } = &segment.source else {
+            return None;
+        };
+        let columns = describe(segment, sql, self.database.as_ref()?).await.ok()?;
+        let names = columns.0.iter().skip(1).map(|(name, _)| name);
+        let unused = names.filter(|name| !name.eq_ignore_ascii_case(LAST_MODIFIED));
+        let unused: Vec<_> = unused.map(|name| format!("`{name}`")).collect();
+        (!unused.is_empty()).then(|| {
+            format!(
+                "nothing uses {}, since only the query's first column is the text; join what the agent should see into that",
+                unused.join(", ")
+            )
+        })
+    }
+}
+
+fn inspection(database: &Database) -> Access {
+    Access {
+        share: Share::Segments(Admission::Admitted),
+        ..database.access(Admission::Admitted)
+    }
+}
+
+async fn describe(
+    segment: &Segment,
+    sql: &str,
+    database: &Database,
+) -> Result<Facts, DatabaseError> {
+    let most_parameters = 1 + segment.parameters().len();
+    database
+        .describe(sql, most_parameters, inspection(database))
+        .await
+}
+
+fn keep_text_and_time(row: &mut Facts) {
+    let time = row.get(LAST_MODIFIED).and_then(Value::time);
+    row.0.truncate(1);
+    row.0
+        .extend(time.map(|time| (LAST_MODIFIED.to_owned(), Value::Time(time))));
+}
+
+fn check_text(row: &Facts) -> Result<(), DatabaseError> {
+    match row.first() {
+        None | Some(Value::Time(_) | Value::Other(_)) => Err(DatabaseError::Shape(
+            "its first column must be text; cast it with ::text".into(),
+        )),
+        Some(_) => Ok(()),
+    }
+}

@@ -1,0 +1,158 @@
+//! A segment from one of the app's URLs, asked conditionally once it has given a validator.
+
+use std::num::NonZeroUsize;
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
+use std::time::Duration;
+
+use anyhow::bail;
+use chrono::DateTime;
+use hyper::StatusCode;
+use hyper::header::{
+    ETAG, HeaderName, HeaderValue, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED,
+};
+use lru::LruCache;
+use tokio::time::Instant;
+
+use super::{Content, Segments, bytes_for};
+use crate::config::{Endpoint, Segment};
+use crate::context::block::AccountId;
+use crate::sources::endpoint::{self, UrlAnswered};
+use crate::web;
+use crate::workers::Admission;
+
+const REMEMBERED_PAGES: NonZeroUsize = NonZeroUsize::new(1024).expect("1024 is not zero");
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+
+impl Segments {
+    pub(super) async fn read_url(
+        &self,
+        segment: &Segment,
+        endpoint: &Endpoint,
+        account: &AccountId,
+        admission: Admission,
+    ) -> anyhow::Result<Content> {
+        let key = (segment.name.clone(), account.clone());
+        let known = self.pages.get(&key);
+        let mut request = endpoint::get(endpoint, account)?;
+        if let Some((name, value)) = known.as_ref().map(|page| &page.condition) {
+            request = request.header(name, value);
+        }
+        let most_bytes = bytes_for(segment.max_chars);
+        let response = web::send_for_start(request, segment.timeout, most_bytes + 1).await?;
+        let status = response.status();
+        if let (StatusCode::NOT_MODIFIED, Some(page)) = (status, known) {
+            return Ok(page.content);
+        }
+        self.pages.lock().pop(&key);
+        if !status.is_success() {
+            bail!(UrlAnswered(status));
+        }
+
+        let [etag, modified] =
+            [ETAG, LAST_MODIFIED].map(|name| response.headers().get(name).cloned());
+        let time = modified
+            .as_ref()
+            .and_then(|time| DateTime::parse_from_rfc2822(time.to_str().ok()?).ok());
+        let is_cut = response.body().len() > most_bytes;
+        let content = Content {
+            text: self
+                .masked(web::text(&response), is_cut, segment.max_chars, admission)
+                .await,
+            last_modified: time.map(|time| time.to_utc()),
+        };
+        let by_time = modified.map(|time| (IF_MODIFIED_SINCE, time));
+        if let Some(condition) = etag.map(|etag| (IF_NONE_MATCH, etag)).or(by_time) {
+            let page = Page {
+                condition,
+                content: content.clone(),
+                expires: Instant::now() + segment.max_age,
+            };
+            self.pages.put(key, page);
+        }
+        Ok(content)
+    }
+}
+
+/// A segment's name, and the account that its URL was asked about.
+type PageKey = (String, AccountId);
+
+/// A URL's last answer. It is used only when the server says, for this run, that it still holds.
+#[derive(Clone)]
+struct Page {
+    condition: (HeaderName, HeaderValue),
+    content: Content,
+    expires: Instant,
+}
+
+pub struct Pages {
+    recent: Mutex<LruCache<PageKey, Page>>,
+    sweeper: Once,
+}
+
+impl Default for Pages {
+    fn default() -> Self {
+        Self {
+            recent: Mutex::new(LruCache::sparse(REMEMBERED_PAGES)),
+            sweeper: Once::new(),
+        }
+    }
+}
+
+impl Pages {
+    fn get(&self, key: &PageKey) -> Option<Page> {
+        self.lock()
+            .get(key)
+            .filter(|page| page.expires > Instant::now())
+            .cloned()
+    }
+
+    fn put(self: &Arc<Self>, key: PageKey, page: Page) {
+        self.lock().put(key, page);
+        self.sweeper.call_once(|| {
+            tokio::spawn(sweep(Arc::downgrade(self)));
+        });
+    }
+
+    fn lock(&self) -> MutexGuard<'_, LruCache<PageKey, Page>> {
+        self.recent.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A page is about a person, so it leaves memory even if no run asks for it again.
+async fn sweep(pages: Weak<Pages>) {
+    loop {
+        tokio::time::sleep(SWEEP_INTERVAL).await;
+        let Some(pages) = pages.upgrade() else {
+            return;
+        };
+        let now = Instant::now();
+        let mut recent = pages.lock();
+        let expired = recent.iter().filter(|(_, page)| page.expires <= now);
+        for key in expired.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            recent.pop(&key);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_remembered_page_expires_and_then_leaves_memory_unasked() {
+        let pages = Arc::new(Pages::default());
+        let key = ("notes".to_owned(), endpoint::made_up_account());
+        let page = Page {
+            condition: (IF_NONE_MATCH, HeaderValue::from_static("1")),
+            content: Content::default(),
+            expires: Instant::now() + Duration::from_secs(65),
+        };
+        pages.put(key.clone(), page);
+        tokio::time::sleep(Duration::from_secs(64)).await;
+        assert!(pages.get(&key).is_some());
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        assert!(pages.get(&key).is_none());
+        tokio::time::sleep(SWEEP_INTERVAL).await;
+        assert!(pages.lock().is_empty());
+    }
+}
