@@ -13,6 +13,7 @@ mod quick {
     pub mod callers;
     mod cli;
     mod discord;
+    mod fields;
     mod http;
     mod jwt;
     mod layers;
