@@ -56,6 +56,13 @@ impl Enricher {
         }
     }
 
+    /// Whether an OpenAI request's `user` is a key to resolve, and so may identify a person.
+    pub fn resolves_openai_user(&self) -> bool {
+        self.config.enrich
+            && self.config.requests.caller.openai_user
+            && self.resolver_for(&ClaimSource::OpenaiUser).is_some()
+    }
+
     async fn look_up(
         &self,
         question: &Question,
@@ -135,7 +142,7 @@ impl Enricher {
         admission: Admission,
         report: &mut RunReport,
     ) -> Result<Option<String>, Refusal> {
-        let Some(resolver) = self.resolver_for(claim) else {
+        let Some(resolver) = self.resolver_for(&claim.source) else {
             let is_sender = matches!(claim.source, ClaimSource::Channel(_));
             return Ok((!is_sender).then(|| claim.key.expose().to_owned()));
         };
@@ -148,9 +155,9 @@ impl Enricher {
         }
     }
 
-    fn resolver_for(&self, claim: &Claim) -> Option<&Resolver> {
+    fn resolver_for(&self, source: &ClaimSource) -> Option<&Resolver> {
         let resolver = self.sources.resolver.as_ref();
-        resolver.filter(|resolver| resolver.covers(&claim.source))
+        resolver.filter(|resolver| resolver.covers(source))
     }
 
     /// Whether the id came from a session key alone, and may once have had capitals.
@@ -161,7 +168,7 @@ impl Enricher {
         claims.iter().all(|claim| {
             let key = claim.key.expose();
             claim.source == ClaimSource::SessionKey
-                && self.resolver_for(claim).is_none()
+                && self.resolver_for(&claim.source).is_none()
                 && key.bytes().any(|byte| byte.is_ascii_lowercase())
                 && !key.bytes().any(|byte| byte.is_ascii_uppercase())
                 && Uuid::try_parse(key).is_err()

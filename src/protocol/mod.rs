@@ -19,8 +19,9 @@ mod text;
 mod turn;
 
 use std::borrow::Cow;
+use std::ops::Range;
 
-use crate::context::block::Medium;
+use crate::context::block::{AccountId, Medium};
 use crate::json::{self, Edit, Node};
 use crate::scrub::{ScrubError, Scrubber};
 use caller::Caller;
@@ -49,6 +50,8 @@ pub struct Request {
     pub text: String,
     /// Still to be applied to `text`.
     edits: Vec<Edit>,
+    /// Where an OpenAI request has its `user`.
+    user: Option<Range<usize>>,
     pub forgeries: usize,
     pub turn: Option<Turn>,
     /// The conversation that this request resets or compacts.
@@ -105,6 +108,15 @@ impl Request {
             text,
             forgeries,
             ..self
+        }
+    }
+
+    /// The gateway names the conversation after `user`, and shows that name to the model. So a `user`
+    /// that may identify a person gives way to the account's id, or to nothing.
+    pub fn replace_user(&mut self, account: Option<&AccountId>) {
+        if let Some(span) = self.user.take() {
+            let with = format!("\"{}\"", account.map_or("", AccountId::as_str));
+            self.edits.push(Edit { span, with });
         }
     }
 

@@ -206,6 +206,7 @@ fn classify(
         .or(http.get("x-openclaw-message-channel"));
     let model = text::name(model)?.unwrap_or_default();
     let asked_for = agent_in_headers(http).or(agent::in_model(&model));
+    request.user = user.filter(|user| user.raw() != "null").map(Node::span);
     request.turn = Some(Turn {
         method: endpoint.path,
         slot,

@@ -172,7 +172,7 @@ impl Passage<'_> {
 
     async fn enrich(
         &self,
-        request: Box<Request>,
+        mut request: Box<Request>,
         question: &Question,
         report: &mut RunReport,
     ) -> Result<Forward, Refusal> {
@@ -181,6 +181,9 @@ impl Passage<'_> {
             delivery,
             position,
         } = self.enricher.answer(question, report).await?;
+        if self.enricher.resolves_openai_user() {
+            request.replace_user(report.account.as_ref());
+        }
         let payload = self.place(request, parts).await?;
         if payload.len() > self.largest {
             return Err(Refusal::TooLarge {

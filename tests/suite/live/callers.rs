@@ -11,7 +11,12 @@ use crate::support::*;
 on_both!(
     the_openai_sdk_works_with_user_alone,
     a_jwt_works_while_its_key_is_rotated,
+    a_resolved_key_does_not_reach_the_model,
 );
+
+const BY_EMAIL: &str = "caller.resolve.query = 'SELECT account FROM sign_ins WHERE email = $1'\n";
+const SIGN_INS: &str = "CREATE TABLE sign_ins AS SELECT 'pat@example.com' AS email, id::uuid AS account FROM billing_accounts;
+                        GRANT SELECT ON sign_ins TO context_proxy";
 
 /// A turn on each endpoint, which must get the true block. `caller` is the `user`, and then any JWT.
 /// Returns all that the model was sent.
@@ -35,6 +40,19 @@ async fn enriched_turns(proxy: &Proxy, caller: &[&str]) -> String {
 async fn the_openai_sdk_works_with_user_alone(gateway: &Gateway) {
     let (proxy, _database) = gateway.proxy("caller.openai_user = true").await;
     enriched_turns(&proxy, &[ESTABLISHED]).await;
+}
+
+async fn a_resolved_key_does_not_reach_the_model(gateway: &Gateway) {
+    let (mut proxy, database) = gateway.proxy("").await;
+    database.sql(SIGN_INS);
+    let url = database.url("context_proxy");
+    proxy
+        .reload(&format!(
+            "database.url = '{url}'\ncaller.openai_user = true\n{BY_EMAIL}"
+        ))
+        .await;
+    let sent = enriched_turns(&proxy, &["pat@example.com"]).await;
+    assert_lacks(sent + &proxy.log(), "pat@example.com");
 }
 
 async fn a_jwt_works_while_its_key_is_rotated(gateway: &Gateway) {

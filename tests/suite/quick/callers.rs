@@ -141,6 +141,30 @@ async fn the_bodys_user_names_the_caller_only_when_that_is_turned_on() {
 }
 
 #[tokio::test]
+async fn a_resolved_user_reaches_the_gateway_as_the_accounts_id() {
+    let (mut proxy, mut gateway) = start("").await;
+    let resolving = "caller.openai_user = true\ncaller.on_unknown = 'anonymous'
+        caller.resolve.query = 'SELECT a.id FROM billing_accounts a JOIN users u ON u.id = owner_user_id WHERE email = $1'\n";
+    let cases = [
+        ("", "two@example.com", ACTIVE),
+        ("", "nobody@example.com", ""),
+        (
+            "caller.resolve.sources = ['jwt']",
+            "two@example.com",
+            "two@example.com",
+        ),
+        ("enrich = false", "two@example.com", "two@example.com"),
+    ];
+    for (more, user, expected) in cases {
+        proxy.reload(&format!("{resolving}{more}")).await;
+        let url = proxy.url("listen", "/v1/responses");
+        let posting = post(&url, &[], json!({"input": "hi", "user": user}));
+        let (_, _, sent) = gateway.during(posting, 200, json!({})).await;
+        assert_eq!(sent["user"], expected, "{more}");
+    }
+}
+
+#[tokio::test]
 async fn an_id_that_the_gateway_lower_cased_is_explained_and_can_be_resolved() {
     let pattern = "caller.session_key = 'agent:*:{account}:*'\n";
     let (mut proxy, mut gateway) = start(pattern).await;
