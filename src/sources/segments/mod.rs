@@ -161,3 +161,32 @@ impl Segments {
 fn bytes_for(max_chars: usize) -> usize {
     4 * max_chars + 4096
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_large_text_is_not_masked_on_the_thread_that_serves_the_sockets() {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.max_blocking_threads(1).build().unwrap();
+        let segments = Segments {
+            database: None,
+            scrubber: Scrubber::default(),
+            file_threads: HashMap::new(),
+            pages: Arc::default(),
+        };
+        runtime.block_on(async {
+            // While the only worker is held, whatever is finished was done on this thread.
+            let (release, released) = std::sync::mpsc::channel::<()>();
+            tokio::task::spawn_blocking(move || released.recv());
+            let text = format!("pat@example.com {}", "word ".repeat(5000));
+            let mut masking = Box::pin(segments.masked(text, false, 8000, Admission::Admitted));
+            assert!((&mut masking).now_or_never().is_none());
+            drop(release);
+            assert!(masking.await.into_string().starts_with("(email) word"));
+        });
+    }
+}

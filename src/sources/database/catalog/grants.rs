@@ -47,11 +47,14 @@ async fn policies(
     access: Access,
 ) -> Result<Vec<String>, DatabaseError> {
     // A view takes no policy.
-    const ROLE: &str = "SELECT quote_ident(current_user) AS role FROM pg_class WHERE oid = to_regclass($1) AND relrowsecurity";
+    const PROTECTED: &str = "
+        SELECT quote_ident(current_user) AS role, format('%s.%I', relnamespace::regnamespace, relname) AS relation
+        FROM pg_class WHERE oid = to_regclass($1) AND relrowsecurity";
     let mut statements = Vec::new();
     for table in tables {
-        let rows = ask(database, ROLE, &[Some(table)], access).await?;
-        statements.extend(rows.iter().map(|row| policy(table, &text(row, "role"))));
+        for row in ask(database, PROTECTED, &[Some(table)], access).await? {
+            statements.push(policy(&text(&row, "relation"), &text(&row, "role")));
+        }
     }
     Ok(statements)
 }

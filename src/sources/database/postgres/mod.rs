@@ -77,7 +77,11 @@ impl PostgresConnector {
             }
             connected => connected?,
         };
-        let answer = connection.fetch_optional(ARRIVED_AT_START_UP).await?;
+        let answer = match connection.fetch_optional(ARRIVED_AT_START_UP).await {
+            // A role that may not ask cannot know, and a transaction is safe either way.
+            Err(sqlx::Error::Database(error)) if error.code().as_deref() == Some("42501") => None,
+            answer => answer?,
+        };
         if !answer.is_some_and(|row| matches!(row.try_get(0), Ok(true))) {
             return Ok(None);
         }
@@ -103,7 +107,7 @@ impl PostgresSession {
         };
         // sqlx sends Parse and Bind separately. Outside a transaction the pooler may give them to
         // different servers, and this client would run another's statement.
-        self.connection.execute(begin).await?;
+        self.control(begin).await?;
         let result = Box::pin(self.perform(job)).await;
         // These connections are closed in mid-transaction, and then the pooler closes its server's.
         let will_close = match &result {
@@ -113,12 +117,17 @@ impl PostgresSession {
             }
         };
         if !will_close {
-            let ended = self.connection.execute("ROLLBACK").await;
-            ended.map_err(|error| {
-                DatabaseError::Unreachable(DatabaseError::from(error).to_string())
-            })?;
+            self.control("ROLLBACK".into_sql_str()).await?;
         }
         result
+    }
+
+    /// Opens or ends a transaction. If that fails, the connection is of no further use.
+    async fn control(&mut self, statement: SqlStr) -> Result<(), DatabaseError> {
+        match self.connection.execute(statement).await {
+            Ok(_) => Ok(()),
+            Err(error) => Err(DatabaseError::Unreachable(error.to_string())),
+        }
     }
 
     async fn perform(&mut self, job: &Job) -> Result<Rows, DatabaseError> {

@@ -80,6 +80,19 @@ async fn after_a_nat_forgets_every_connection_only_one_run_fails() {
 }
 
 #[tokio::test]
+async fn connections_that_the_server_has_ended_cost_no_run() {
+    let (database, _nat, url) = behind_nat().await;
+    let (_pooler, port) = database.pgbouncer();
+    let pooled = format!("postgres://context_proxy@127.0.0.1:{port}/postgres");
+    for url in [url, pooled] {
+        let (_proxy, _gateway, mut pair) = serve(&url, "").await;
+        pair.turn(ACTIVE).await.unwrap();
+        database.sql("SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE usename = 'context_proxy'");
+        pair.turn(ACTIVE).await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn keepalives_find_a_forgotten_connection_before_a_run_does() {
     let (_database, nat, url) = behind_nat().await;
     let (_proxy, _gateway, mut pair) =

@@ -53,6 +53,16 @@ async fn nothing_is_left_on_a_poolers_connection_whether_or_not_it_was_named() {
 }
 
 #[tokio::test]
+async fn a_role_that_may_not_read_the_settings_is_served_as_behind_a_pooler() {
+    let database = Postgres::new();
+    database.add_account(ACTIVE, 10, 7);
+    database.sql("REVOKE ALL ON pg_settings FROM PUBLIC");
+    let (mut proxy, _gateway, mut pair) = serve(&database.url("context_proxy"), "").await;
+    assert_has(pair.turn(ACTIVE).await.unwrap(), "trust_tier: active");
+    proxy.logs("each query gets a transaction").await;
+}
+
+#[tokio::test]
 async fn an_apps_own_types_and_schema_reach_the_block_by_every_route() {
     let database = Postgres::new();
     database.sql(
@@ -121,7 +131,7 @@ async fn check_prints_the_grants_that_the_configured_queries_lack() {
     database.sql(&grants);
     let policy = statements(&folder.run(&["check"]).await.1);
     assert_has(&policy, "CREATE POLICY");
-    database.sql(&format!("SET search_path = app; {policy}"));
+    database.sql(&policy);
 
     let report = folder.run(&["check"]).await.1;
     for line in [
