@@ -10,6 +10,7 @@ mod server;
 // The doors, each of which turns its wire format into a question for the enricher.
 mod admin;
 mod broker;
+mod plugin;
 mod proxy;
 
 // The enricher, and what it draws on.

@@ -25,3 +25,7 @@ pub const PROVENANCE_ATTRIBUTES: [&str; 4] = ["source", "injected_at", "volatile
 
 /// What every broker token starts with, so that it can be masked without being verified.
 pub const TOKEN_PREFIX: &str = "ctxp_";
+
+/// What stands before and after a ticket's own characters.
+pub const TICKET_OPENING: &str = "<user-context ticket=ctxt_";
+pub const TICKET_CLOSING: &str = "/>";

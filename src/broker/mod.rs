@@ -88,7 +88,6 @@ impl Broker {
     }
 
     /// Calls one of the [`tools::TOOLS`] for a run that the plugin has identified, which needs no token.
-    #[allow(dead_code)]
     pub async fn call_tool(
         self: &Arc<Self>,
         grant: Grant,

@@ -1,6 +1,7 @@
 //! `check`: tests everything that the proxy depends on, and names the fix for each failure.
 
 mod callers;
+mod plugin;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use hyper::{Request, StatusCode};
@@ -144,6 +145,7 @@ async fn check_backend(report: &mut Report, gateway: &Gateway, config: &Config, 
     ) else {
         return;
     };
+    plugin::check(report, &mut client, config.plugin.as_ref()).await;
     let accepts_field = takes_outbound_headers(&mut client);
     let (passed, result) = match (accepts_field.await, config.requests.remove_outbound_headers) {
         (Ok(true), true) => {

@@ -5,6 +5,7 @@ mod client;
 mod demo;
 mod init;
 mod instructions;
+mod plugin;
 mod preview;
 
 use std::io::{ErrorKind, Write, stdout};
@@ -66,6 +67,8 @@ enum Command {
     },
     /// Print a broker token, for conversations that do not cross the proxy
     Token(TokenOptions),
+    /// Write the gateway plugin to a folder, and print the lines for openclaw.json
+    Plugin(plugin::PluginOptions),
     /// Print a shell's completion script
     Completions {
         /// The shell to complete for
@@ -168,6 +171,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Preview(options) => preview::run(options).await,
         Command::Instructions { config } => instructions::run(config.as_deref()),
         Command::Token(options) => say(&mint(options)?),
+        Command::Plugin(options) => plugin::run(&options),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "context-proxy", &mut script);

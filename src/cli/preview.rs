@@ -67,11 +67,12 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         agent::normalize(agent.as_deref().unwrap_or(agent::MAIN)),
     );
     let mut report = RunReport::new("preview", Instant::now());
-    let context = enricher
-        .answer(&question, &mut report)
-        .await?
-        .parts
-        .join("\n\n");
+    let context = if config.plugin.is_some() {
+        enricher.system_prompt(&question, &mut report).await?.text
+    } else {
+        let context = enricher.answer(&question, &mut report).await?;
+        context.parts.join("\n\n")
+    };
     // With the token masked, the output is safe to paste.
     let masked = hide::for_client(context.as_bytes(), false);
     say(&masked.map_or(Ok(context), String::from_utf8)?)?;

@@ -5,6 +5,7 @@ mod broker;
 mod caller;
 mod fields;
 mod outline;
+mod plugin;
 mod reader;
 mod sections;
 mod segments;
@@ -32,6 +33,7 @@ use crate::protocol;
 pub use broker::{BrokerSettings, DiscordSettings};
 pub use caller::{JwtKeys, JwtSettings, ResolveBy, ResolveSettings};
 pub use outline::Outline;
+pub use plugin::PluginSettings;
 use reader::{File, Table};
 pub use segments::{Deliver, Segment, Source};
 pub use sources::{AccountsApi, DatabaseSettings, Dialect, Endpoint, PoolSettings};
@@ -60,6 +62,7 @@ pub struct Config {
     pub telemetry: TelemetrySettings,
     pub segments: Vec<Segment>,
     pub broker: Option<BrokerSettings>,
+    pub plugin: Option<PluginSettings>,
 }
 
 #[derive(Debug)]
@@ -166,6 +169,12 @@ impl Config {
             (
                 (tiers.has_founders() || self.safe.is_some()) && !tiers.has_founder_tier(),
                 "[trust] names founders, but no tier has `founder = true`",
+            ),
+            (
+                self.plugin
+                    .as_ref()
+                    .is_some_and(|plugin| is_public(plugin.listen)),
+                "`plugin.listen` is not on loopback, so the plugin's secret and senders' ids travel in the clear",
             ),
             (
                 !self.hide,

@@ -19,7 +19,7 @@ use crate::protocol::commands::{Commands, ExtraCommands};
 use crate::protocol::methods;
 use crate::scrub::Scrubber;
 
-const FALLBACKS: [(&str, Fallback); 3] = [
+pub const FALLBACKS: [(&str, Fallback); 3] = [
     ("reject", Fallback::Reject),
     ("anonymous", Fallback::Anonymous),
     ("skip", Fallback::Skip),
@@ -54,6 +54,7 @@ pub fn read(mut root: Table<'_>) -> Option<Config> {
         block_rules.scrubber(),
     );
     let broker = broker::read(root.table("broker"));
+    let plugin = super::plugin::read(root.table("plugin"));
     let admin_listen = self::listen(&mut admin, 18701);
     let on_unknown = caller
         .text("on_unknown", one_of(&FALLBACKS))
@@ -80,6 +81,13 @@ pub fn read(mut root: Table<'_>) -> Option<Config> {
             "listens on the same address as the proxy or its admin routes",
         );
     }
+    if let Some(plugin) = &plugin {
+        let broker_listen = broker.as_ref().map(|broker| broker.listen);
+        let mut others = [listen, admin_listen].into_iter().chain(broker_listen);
+        if others.any(|other| clash(plugin.listen, other)) {
+            root.fault("plugin", "listens on the same address as another listener");
+        }
+    }
     let upstream = gateway
         .as_ref()
         .and_then(|gateway| values::address(&format!("{}:{}", gateway.host, gateway.port)).ok());
@@ -104,8 +112,9 @@ pub fn read(mut root: Table<'_>) -> Option<Config> {
         block_provenance: block.flag("provenance").unwrap_or(false),
         limits: limits(&mut limits_table),
         telemetry: telemetry(root.table("telemetry")),
-        segments: segments::read(root.tables("segments"), root.has("broker"), has_database),
+        segments: segments::read(&mut root, has_database),
         broker,
+        plugin,
         gateway: gateway?,
         database,
         accounts: sources::accounts(root.table("accounts")),

@@ -63,10 +63,11 @@ impl Segment {
     }
 }
 
-pub fn read(tables: Vec<Table<'_>>, has_broker: bool, has_database: bool) -> Vec<Segment> {
+pub fn read(root: &mut Table<'_>, has_database: bool) -> Vec<Segment> {
+    let (has_broker, has_plugin) = (root.has("broker"), root.has("plugin"));
     let mut segments: Vec<Segment> = Vec::new();
-    for mut table in tables {
-        let Some(segment) = segment(&mut table) else {
+    for mut table in root.tables("segments") {
+        let Some(segment) = segment(&mut table, has_plugin) else {
             continue;
         };
         if segments.iter().any(|earlier| earlier.name == segment.name) {
@@ -89,7 +90,15 @@ pub fn read(tables: Vec<Table<'_>>, has_broker: bool, has_database: bool) -> Vec
     segments
 }
 
-fn segment(table: &mut Table<'_>) -> Option<Segment> {
+/// Only the plugin brings runs from other channels. Without it, another name is a typing mistake.
+fn medium(name: &str, has_plugin: bool) -> Result<Medium, String> {
+    match Medium::of_channel(name) {
+        Some(medium) if has_plugin => Ok(medium),
+        _ => one_of(&Medium::ALL)(name),
+    }
+}
+
+fn segment(table: &mut Table<'_>, has_plugin: bool) -> Option<Segment> {
     let name = table
         .require("name")
         .text("name", |text| match name(text)? {
@@ -115,7 +124,7 @@ fn segment(table: &mut Table<'_>) -> Option<Segment> {
             .list("agents", |agent| filled(&agent.to_lowercase()))
             .unwrap_or_default(),
         media: table
-            .list("media", one_of(&Medium::ALL))
+            .list("media", |name| medium(name, has_plugin))
             .unwrap_or_default(),
         name: name?,
         source: source?,

@@ -62,7 +62,7 @@ impl fmt::Display for Block {
         if let Some(injected_at) = self.injected_at {
             let provenance = Provenance {
                 source: BLOCK,
-                injected_at,
+                injected_at: Some(injected_at),
                 volatile: true,
                 last_modified: None,
             };

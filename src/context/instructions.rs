@@ -15,7 +15,6 @@ pub enum Placement {
     /// In front of the user's text, where the proxy puts it. The text goes into `SOUL.md`.
     Message,
     /// In the system prompt, where the plugin puts it, along with the text.
-    #[cfg_attr(not(test), expect(dead_code, reason = "the plugin is not here yet"))]
     SystemPrompt,
 }
 

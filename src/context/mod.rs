@@ -12,6 +12,7 @@ pub mod pii;
 mod rules;
 pub mod segment;
 pub mod style;
+pub mod ticket;
 pub mod tier;
 pub mod token;
 

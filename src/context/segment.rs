@@ -15,7 +15,8 @@ pub const CUT: &str = "(cut: over the size budget)";
 
 pub struct Provenance<'a> {
     pub source: &'a str,
-    pub injected_at: DateTime<Utc>,
+    /// `None` in a system prompt, which must not change from run to run.
+    pub injected_at: Option<DateTime<Utc>>,
     pub volatile: bool,
     pub last_modified: Option<DateTime<Utc>>,
 }
@@ -29,11 +30,11 @@ impl fmt::Display for Provenance<'_> {
             volatile,
             last_modified,
         } = *self;
-        let injected_at = stamp(injected_at);
-        write!(
-            f,
-            r#"<!-- {PROVENANCE} source="{source}" injected_at="{injected_at}" volatile="{volatile}""#
-        )?;
+        write!(f, r#"<!-- {PROVENANCE} source="{source}""#)?;
+        if let Some(time) = injected_at {
+            write!(f, r#" injected_at="{}""#, stamp(time))?;
+        }
+        write!(f, r#" volatile="{volatile}""#)?;
         if let Some(time) = last_modified {
             write!(f, r#" last_modified="{}""#, stamp(time))?;
         }

@@ -149,7 +149,7 @@ fn tag_and_wrapper_take_at_most_200_characters() {
     let (time, source) = (at("2026-03-01T09:30:00.5Z"), "n".repeat(LONGEST_NAME));
     let provenance = Provenance {
         source: &source,
-        injected_at: time,
+        injected_at: Some(time),
         volatile: false,
         last_modified: Some(time),
     };

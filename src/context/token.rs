@@ -15,7 +15,7 @@ use crate::markup::TOKEN_PREFIX;
 
 const VERSION: u8 = 1;
 /// HMAC-SHA-256, cut to 128 bits as RFC 2104 allows.
-const SIGNATURE: usize = 16;
+pub(super) const SIGNATURE: usize = 16;
 /// In the place of an account's length: the 16 bytes of a lower-case UUID follow.
 const PACKED_UUID: u8 = 255;
 
@@ -85,7 +85,7 @@ impl Grant {
                 .iter()
                 .fold(0, |bits, scope| bits | 1 << *scope as u8),
         );
-        bytes.push(self.medium as u8);
+        bytes.push(self.medium.position());
         bytes.extend(self.agent.unwrap_or(0).to_be_bytes());
         let account = self.account.as_ref().map_or("", AccountId::as_str);
         match Uuid::try_parse(account)
@@ -211,7 +211,7 @@ pub fn snowflake(text: &str) -> Option<u64> {
 }
 
 /// `purpose` keeps one use of the secret from standing in for another.
-fn keyed(secret: &str, purpose: &str, message: &[u8]) -> Hmac<Sha256> {
+pub(super) fn keyed(secret: &str, purpose: &str, message: &[u8]) -> Hmac<Sha256> {
     let mac =
         Hmac::<Sha256>::new_from_slice(secret.as_bytes()).expect("HMAC takes a key of any length");
     mac.chain_update(purpose)

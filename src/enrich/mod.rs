@@ -8,6 +8,8 @@ mod memory;
 mod order;
 mod safe;
 mod segments;
+mod system_prompt;
+mod ticket;
 mod token;
 
 use std::net::SocketAddr;
@@ -29,6 +31,7 @@ use identify::Identity;
 pub use memory::{Delivery, Memory};
 pub use order::Position;
 pub use safe::SafeOwners;
+use ticket::TicketExpiries;
 
 /// What a door knows about a run.
 pub struct Question {
@@ -68,6 +71,8 @@ impl Question {
 pub struct Context {
     /// The block, and then each segment.
     pub parts: Vec<String>,
+    /// In place of `parts`, where the plugin will ask for them. It goes after the user's words.
+    pub ticket: Option<String>,
     /// To be settled once the gateway has taken or refused the run.
     pub delivery: Option<Delivery>,
     /// To be kept until the run has been forwarded.
@@ -83,6 +88,7 @@ pub struct Enricher {
     // These outlast a reload.
     memory: Arc<Memory>,
     safe_owners: Arc<SafeOwners>,
+    ticket_expiries: Arc<TicketExpiries>,
     telemetry: Arc<Telemetry>,
 }
 
@@ -95,6 +101,7 @@ impl Enricher {
             broker_address: None,
             memory: Arc::default(),
             safe_owners: Arc::default(),
+            ticket_expiries: Arc::default(),
             telemetry,
         })
     }
@@ -115,6 +122,7 @@ impl Enricher {
             broker_address: self.broker_address,
             memory: self.memory.clone(),
             safe_owners: self.safe_owners.clone(),
+            ticket_expiries: self.ticket_expiries.clone(),
             telemetry: self.telemetry.clone(),
         })
     }
@@ -146,22 +154,9 @@ impl Enricher {
             return Ok(Context::default());
         }
         let mut position = self.line_up(question);
-        let (profile, outcome) = match self.identify(question, report).await? {
-            Identity::Member(profile) => (profile, Outcome::Enriched),
-            Identity::Anonymous => (config.block.anonymous(), Outcome::Anonymous),
-            Identity::Skipped => {
-                report.outcome = Outcome::Skipped;
-                return Ok(Context::default());
-            }
+        let Some(mut block) = self.run_block(question, report).await? else {
+            return Ok(Context::default());
         };
-        let mut block = Block {
-            profile,
-            medium: question.medium,
-            injected_at: None,
-        };
-        report.outcome = outcome;
-        report.account = block.account().cloned();
-        report.tier = Some(block.profile.tier.clone());
         if config.segments.is_empty() && config.broker.is_none() && !config.block_provenance {
             return Ok(Context {
                 parts: vec![block.to_string()],
@@ -175,9 +170,34 @@ impl Enricher {
         parts.extend(added.segments);
         Ok(Context {
             parts,
+            ticket: None,
             delivery: added.delivery,
             position,
         })
+    }
+
+    /// `None` where the operator lets the run go on without one.
+    async fn run_block(
+        &self,
+        question: &Question,
+        report: &mut RunReport,
+    ) -> Result<Option<Block>, Refusal> {
+        let (profile, outcome) = match self.identify(question, report).await? {
+            Identity::Member(profile) => (profile, Outcome::Enriched),
+            Identity::Anonymous => (self.config.block.anonymous(), Outcome::Anonymous),
+            Identity::Skipped => {
+                report.outcome = Outcome::Skipped;
+                return Ok(None);
+            }
+        };
+        report.outcome = outcome;
+        report.account = profile.account.clone();
+        report.tier = Some(profile.tier.clone());
+        Ok(Some(Block {
+            profile,
+            medium: question.medium,
+            injected_at: None,
+        }))
     }
 
     /// A fresh block outside any run. `None` is an unknown account.

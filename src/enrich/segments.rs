@@ -49,7 +49,7 @@ impl Enricher {
     }
 
     /// Reads, side by side, every segment that is pushed to this run.
-    async fn offers(
+    pub(super) async fn offers(
         &self,
         question: &Question,
         account: Option<&AccountId>,

@@ -44,7 +44,7 @@ impl Enricher {
         }
         let segment = Text::trusted(&text, &self.config.requests.scrubber).wrapped(&Provenance {
             source: "broker",
-            injected_at: now,
+            injected_at: Some(now),
             volatile: true,
             last_modified: None,
         });
@@ -55,7 +55,7 @@ impl Enricher {
 }
 
 /// Ids come from the client, and are about to stand in trusted text.
-fn plain_id(id: &Option<String>) -> Option<&str> {
+pub(super) fn plain_id(id: &Option<String>) -> Option<&str> {
     id.as_deref()
         .filter(|id| id.len() <= 64 && AccountId::new(id).is_some())
 }

@@ -84,7 +84,6 @@ pub enum Caller {
 
 impl Caller {
     /// Whoever sent a message on one of the gateway's own channels.
-    #[allow(dead_code)]
     pub fn sender(channel: &str, id: &str) -> Result<Self, Refusal> {
         let source = ClaimSource::Channel(channel.trim().to_lowercase());
         Ok(Self::Claimed(vec![Claim::new(source, id.trim())?]))

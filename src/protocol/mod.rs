@@ -68,6 +68,8 @@ pub struct Turn {
     /// `None` leaves it to the gateway's default, which only a socket has been told.
     pub agent: Option<String>,
     pub conversation: Option<Conversation>,
+    /// The gateway answers it outside any run, so the plugin is not asked.
+    pub is_side_question: bool,
     pub idempotency_key: Option<String>,
     pub traceparent: Option<String>,
     pub headers: Headers,
@@ -129,7 +131,6 @@ impl Request {
     }
 
     /// The message to forward, with one line of `suffix` after the user's words.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub fn finish_with_suffix(mut self, suffix: &str) -> Result<String, Refusal> {
         if let Some(turn) = self.turn.take() {
             self.edits.push(turn.slot.append(suffix)?);

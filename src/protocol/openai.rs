@@ -214,6 +214,7 @@ fn classify(
         medium: channel.and_then(Medium::named).unwrap_or(rules.http_medium),
         agent: agent::choose(session_key, asked_for, None),
         conversation: session_key.and_then(Conversation::new),
+        is_side_question: false,
         idempotency_key: http.get("idempotency-key").map(str::to_owned),
         traceparent: headers.get("traceparent").map(str::to_owned),
         headers,

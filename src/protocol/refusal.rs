@@ -41,6 +41,10 @@ pub enum Refusal {
     ConflictingAccounts,
     #[error("unknown account")]
     UnknownAccount,
+    #[error("the message's ticket is not valid in this session; send the message again")]
+    ForgedTicket,
+    #[error("the message waited so long that its ticket has expired; send it again")]
+    ExpiredTicket,
     #[error(
         "unknown account; its id came from a session key, which the gateway lower-cases. If ids have capitals, \
          send a header too, or see \"Session keys\" in docs/callers.md"
@@ -80,6 +84,7 @@ impl Refusal {
             Self::ConflictingAccounts => ("conflicting_accounts", 400),
             Self::UnknownAccount | Self::UnknownInLowerCase => ("unknown_account", 400),
             Self::BadToken(_) => ("bad_token", 401),
+            Self::ForgedTicket | Self::ExpiredTicket => ("bad_ticket", 400),
             Self::LookupFailed(_) => ("lookup_failed", 503),
             Self::SegmentFailed(_) => ("segment_failed", 503),
             Self::Busy => ("too_many_connections", 503),

@@ -21,6 +21,10 @@ const CHANNELS: &str = "bluebubbles|discord|feishu|googlechat|imessage|irc|line|
 pub struct Conversation(String);
 
 impl Conversation {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
     pub fn new(session_key: &str) -> Option<Self> {
         let (_, name) = split(session_key);
         (!name.is_empty()).then(|| Self(name.to_lowercase()))

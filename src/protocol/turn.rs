@@ -117,7 +117,7 @@ impl TurnRequest<'_> {
         let has_attachments = self.method.takes_attachments
             && attachments.is_some_and(|list| list.items().next().is_some());
         let mut request = Request::default();
-        let mut is_aside = self.method.is_aside;
+        let mut is_side_question = false;
 
         let slot = match self.message(holder)? {
             None if has_attachments => Some(Slot::as_first_member(holder.object, "message")),
@@ -128,7 +128,7 @@ impl TurnRequest<'_> {
                 let start = MessageStart::of(message);
                 let meaning = self.meaning(params, message, &start)?;
                 if meaning != Meaning::Ordinary {
-                    is_aside |= commands::is_aside(&start.text);
+                    is_side_question = commands::is_aside(&start.text);
                     request.restarts = conversation
                         .clone()
                         .filter(|_| commands::restarts(&start.text));
@@ -142,8 +142,13 @@ impl TurnRequest<'_> {
             }
         };
         if let Some(slot) = slot {
+            let is_aside = self.method.is_aside || is_side_question;
             let conversation = conversation.filter(|_| !is_aside);
-            request.turn = Some(self.turn(slot, params, session_key.as_deref(), conversation)?);
+            let turn = self.turn(slot, params, session_key.as_deref(), conversation)?;
+            request.turn = Some(Turn {
+                is_side_question,
+                ..turn
+            });
         }
         Ok(request)
     }
@@ -265,6 +270,7 @@ impl TurnRequest<'_> {
             medium: medium.unwrap_or(rules.socket_medium),
             agent: agent::choose(session_key, asked_for.as_deref(), default_agent),
             conversation,
+            is_side_question: false,
             idempotency_key: idempotency_key.map(Cow::into_owned),
             traceparent: traceparent.map(str::to_owned),
             headers,

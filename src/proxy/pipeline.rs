@@ -6,6 +6,7 @@ use hyper::http::request::Parts;
 use tokio::time::Instant;
 
 use super::{ProxySetup, default_agent};
+use crate::config::PluginSettings;
 use crate::enrich::{Context, Delivery, Enricher, Memory, Position, Question};
 use crate::json;
 use crate::protocol::headers::{CHANNEL_HEADER, Headers, REPLY_HEADER};
@@ -156,7 +157,7 @@ impl Passage<'_> {
             self.enricher.memory().invalidate(conversation);
         }
         let Some(turn) = &request.turn else {
-            let payload = self.place(request, Vec::new()).await?;
+            let payload = self.place(request, Vec::new(), None).await?;
             return Ok(Forward::plain(payload, restarts));
         };
         let agent = match &turn.agent {
@@ -178,13 +179,17 @@ impl Passage<'_> {
     ) -> Result<Forward, Refusal> {
         let Context {
             parts,
+            ticket,
             delivery,
             position,
-        } = self.enricher.answer(question, report).await?;
+        } = match self.plugin_for(&request) {
+            Some(plugin) => self.enricher.ticket(plugin, question, report).await?,
+            None => self.enricher.answer(question, report).await?,
+        };
         if self.enricher.resolves_openai_user() {
             request.replace_user(report.account.as_ref());
         }
-        let payload = self.place(request, parts).await?;
+        let payload = self.place(request, parts, ticket).await?;
         if payload.len() > self.largest {
             return Err(Refusal::TooLarge {
                 limit: self.largest,
@@ -201,9 +206,27 @@ impl Passage<'_> {
         })
     }
 
-    async fn place(&self, request: Box<Request>, parts: Vec<String>) -> Result<Vec<u8>, Refusal> {
+    /// The plugin, if it will ask for this turn's block. Then the message carries only a ticket.
+    fn plugin_for(&self, request: &Request) -> Option<&PluginSettings> {
+        let config = &self.setup.config;
+        let starts_a_run = !request.turn.as_ref()?.is_side_question;
+        config
+            .plugin
+            .as_ref()
+            .filter(|_| config.enrich && starts_a_run)
+    }
+
+    async fn place(
+        &self,
+        request: Box<Request>,
+        parts: Vec<String>,
+        ticket: Option<String>,
+    ) -> Result<Vec<u8>, Refusal> {
         let size = request.text.len();
-        let placed = Lane::Requests(self.admission).run(size, move || request.finish(&parts));
+        let placed = Lane::Requests(self.admission).run(size, move || match ticket {
+            Some(ticket) => request.finish_with_suffix(&format!(" {ticket}")),
+            None => request.finish(&parts),
+        });
         Ok(placed.await?.into_bytes())
     }
 

@@ -17,6 +17,7 @@ use crate::admin;
 use crate::broker::{self, Broker};
 use crate::config::{Config, SafeSettings};
 use crate::enrich::Enricher;
+use crate::plugin::{self, PluginDoor};
 use crate::proxy::{Proxy, ProxySetup, Shutdown};
 use crate::telemetry::{Telemetry, Traces};
 use listener::Listener;
@@ -36,6 +37,7 @@ struct Parts {
     enricher: Arc<Enricher>,
     proxy: Arc<Proxy>,
     broker: Arc<Broker>,
+    plugin: Arc<PluginDoor>,
     safe: watch::Sender<Option<SafeSettings>>,
     telemetry: Arc<Telemetry>,
 }
@@ -74,6 +76,18 @@ impl Server {
             telemetry.clone(),
         ));
 
+        let plugin = Arc::new(PluginDoor::new(
+            config.clone(),
+            enricher.clone(),
+            broker.clone(),
+            telemetry.clone(),
+        ));
+
+        let plugin_listener = config
+            .plugin
+            .as_ref()
+            .map(|plugin| Listener::bind("plugin.listen", plugin.listen))
+            .transpose()?;
         let clients = Listener::bind("listen", config.listen)?;
         let admin_listener = Listener::bind("admin.listen", config.admin_listen)?;
         let address = clients.address;
@@ -81,16 +95,20 @@ impl Server {
             listen = %address,
             admin = %admin_listener.address,
             broker = broker_address.map(|address| address.to_string()),
+            plugin = plugin_listener.as_ref().map(|listener| listener.address.to_string()),
             gateway = format!("{}:{}", config.gateway.host, config.gateway.port),
             "listening"
         );
 
-        // These serve on through a drain: probes must see it, and runs in flight use the broker.
+        // These serve on through a drain: probes must see it, and runs in flight use the others.
         let header_timeout = config.limits.handshake;
         let admin_routes = admin::router(telemetry.clone(), shutdown.draining.clone());
         tokio::spawn(admin_listener.serve(admin_routes, header_timeout));
         if let Some(listener) = broker_listener {
             tokio::spawn(listener.serve(broker::router(broker.clone()), header_timeout));
+        }
+        if let Some(listener) = plugin_listener {
+            tokio::spawn(listener.serve(plugin::router(plugin.clone()), header_timeout));
         }
         let (safe, safe_settings) = watch::channel(config.safe.clone());
         let safe_owners = enricher.safe_owners().clone();
@@ -108,6 +126,7 @@ impl Server {
             enricher,
             proxy,
             broker,
+            plugin,
             safe,
             telemetry,
         };

@@ -157,6 +157,7 @@ impl Parts {
 
         self.proxy.reload(setup);
         self.broker.reload(config.clone(), enricher.clone());
+        self.plugin.reload(config.clone(), enricher.clone());
         if config.safe != self.config.safe {
             self.safe.send_replace(config.safe.clone());
         }
@@ -180,10 +181,19 @@ fn keep_until_restart(new: &mut Config, old: &Config) -> Vec<&'static str> {
         (added @ Some(_), None) => added.take().map(|_| "broker"),
         (None, _) => None,
     };
+    let plugin = match (&mut new.plugin, &old.plugin) {
+        (Some(new), Some(old)) => keep("plugin.listen", &mut new.listen, &old.listen),
+        (added @ Some(_), None) => added.take().map(|_| "plugin"),
+        (None, _) => None,
+    };
     let others = [
         keep("listen", &mut new.listen, &old.listen),
         keep("admin.listen", &mut new.admin_listen, &old.admin_listen),
         keep("telemetry", &mut new.telemetry, &old.telemetry),
     ];
-    others.into_iter().chain([broker]).flatten().collect()
+    others
+        .into_iter()
+        .chain([broker, plugin])
+        .flatten()
+        .collect()
 }

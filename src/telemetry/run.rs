@@ -15,6 +15,8 @@ pub enum Outcome {
     Enriched,
     Anonymous,
     Skipped,
+    /// The plugin will ask for the block when the run starts.
+    Ticketed,
     /// `enrich = false`.
     Passed,
     Refused,
@@ -26,6 +28,7 @@ impl Outcome {
             Self::Enriched => "enriched",
             Self::Anonymous => "anonymous",
             Self::Skipped => "skipped",
+            Self::Ticketed => "ticketed",
             Self::Passed => "passed",
             Self::Refused => "refused",
         }

@@ -19,6 +19,7 @@ mod quick {
     mod layers;
     mod lifecycle;
     mod neighbours;
+    mod plugin;
     mod released;
     mod segments;
     mod socket;
@@ -40,6 +41,7 @@ mod live {
     mod methods;
     mod model;
     mod namespaces;
+    mod plugin;
     mod postgres;
     mod scaling;
     mod transparency;

@@ -6,6 +6,7 @@
 mod frame;
 mod html;
 mod stored;
+mod ticket;
 
 use std::sync::LazyLock;
 
@@ -39,22 +40,27 @@ fn traces() -> Vec<String> {
 }
 
 /// What a client may see of a JSON message, if that is not the message itself. Broker tokens are
-/// masked even when `hide` is off.
+/// masked, and tickets removed, even when `hide` is off.
 pub fn for_client(payload: &[u8], hide: bool) -> Option<Vec<u8>> {
     if !hide {
-        return mask_tokens(payload);
+        return without_credentials(payload);
     }
     if !may_hold_ours(payload) {
         return None;
     }
     let hidden = frame::without_context(payload);
-    mask_tokens(hidden.as_deref().unwrap_or(payload)).or(hidden)
+    without_credentials(hidden.as_deref().unwrap_or(payload)).or(hidden)
 }
 
 /// The same for an HTML page that repeats messages.
 pub fn in_html(page: &[u8], hide: bool) -> Option<Vec<u8>> {
     let hidden = hide.then(|| html::without_context(page)).flatten();
-    mask_tokens(hidden.as_deref().unwrap_or(page)).or(hidden)
+    without_credentials(hidden.as_deref().unwrap_or(page)).or(hidden)
+}
+
+fn without_credentials(payload: &[u8]) -> Option<Vec<u8>> {
+    let hidden = ticket::hide(payload);
+    mask_tokens(hidden.as_deref().unwrap_or(payload)).or(hidden)
 }
 
 fn mask_tokens(payload: &[u8]) -> Option<Vec<u8>> {

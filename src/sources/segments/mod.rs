@@ -32,7 +32,7 @@ impl Content {
     pub fn wrapped(&self, segment: &Segment, injected_at: DateTime<Utc>) -> String {
         self.text.wrapped(&Provenance {
             source: &segment.name,
-            injected_at,
+            injected_at: Some(injected_at),
             volatile: segment.volatile,
             last_modified: self.last_modified,
         })

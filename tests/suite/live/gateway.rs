@@ -111,9 +111,12 @@ impl Gateway {
         command.envs(["HOME", "TMPDIR", "OPENCLAW_STATE_DIR"].map(|name| (name, &state)));
         #[rustfmt::skip]
         let switches = [
-            "NO_AUTO_UPDATE", "NO_RESPAWN", "DISABLE_BONJOUR", "SKIP_CHANNELS", "SKIP_CRON", "SKIP_GMAIL_WATCHER",
+            "NO_AUTO_UPDATE", "NO_RESPAWN", "DISABLE_BONJOUR", "SKIP_CRON", "SKIP_GMAIL_WATCHER",
             "SKIP_BROWSER_CONTROL_SERVER",
         ];
+        if settings["channels"].is_null() {
+            command.env("OPENCLAW_SKIP_CHANNELS", "1");
+        }
         if settings["canvasHost"].is_null() {
             command.env("OPENCLAW_SKIP_CANVAS_HOST", "1");
         }

@@ -1,7 +1,8 @@
 //! A mock model that streams OpenAI chat completions and records what it was asked.
 //!
 //! It says "mock reply", except to a message with `HOLD`, which it never finishes answering, and to
-//! one with `PULL`, for which it calls the broker's tool and repeats the result.
+//! one with `PULL`, for which it calls the broker's tool and repeats the result. A line that ends in
+//! `CALL TOOL {ARGUMENTS}` has it call that tool, through the gateway's catalogue.
 
 use std::sync::{LazyLock, mpsc};
 
@@ -82,6 +83,11 @@ fn script(request: &Value) -> Vec<(Value, Option<&'static str>)> {
     if let Some(result) = messages.iter().rfind(|message| message["role"] == "tool") {
         return say("pulled: ", &text(result));
     }
+    if let Some((_, line)) = prompt.split_once("CALL ") {
+        let (tool, arguments) = line.lines().next().unwrap().split_once(' ').unwrap();
+        let arguments: Value = serde_json::from_str(arguments).unwrap();
+        return call("tool_call", json!({"id": tool, "args": arguments}));
+    }
     let mut tools = request["tools"]
         .as_array()
         .into_iter()
@@ -100,6 +106,10 @@ fn script(request: &Value) -> Vec<(Value, Option<&'static str>)> {
         .split_whitespace()
         .next();
     let arguments = json!({"token": token_in(&prompt), "name": "replied-to", "parameters": {"message_id": reply_to}});
+    call(tool, arguments)
+}
+
+fn call(tool: &str, arguments: Value) -> Vec<(Value, Option<&'static str>)> {
     let call = json!({"index": 0, "id": "call_1", "type": "function", "function": {"name": tool, "arguments": arguments.to_string()}});
     vec![
         (json!({"role": "assistant", "tool_calls": [call]}), None),

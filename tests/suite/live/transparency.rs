@@ -177,6 +177,7 @@ async fn play(gateway: &Gateway, port: u16, tag: &str) -> Vec<(String, Value)> {
         "ctx:prov",
         "house rules",
         "ctxp_",
+        "ctxt_",
     ] {
         assert_lacks(json!(about_us), piece);
     }
@@ -198,8 +199,8 @@ fn leaves(path: String, value: &Value, blank: &Regex, found: &mut BTreeMap<Strin
 }
 
 /// The leaves that differ between a direct play and a proxied one, but for the one difference that
-/// docs/clients.md gives first: text that the gateway cut inside the block is empty.
-async fn differences(gateway: &Gateway, proxy: &Proxy) -> Vec<String> {
+/// docs/clients.md gives first: without the plugin, text that the gateway cut inside the block is empty.
+async fn differences(gateway: &Gateway, proxy: &Proxy, has_plugin: bool) -> Vec<String> {
     let blank =
         Regex::new(r#"media://[^"]+|[0-9a-f-]{36}|u[0-9a-f]{12}|^"[0-9a-f]{8}[" ]|^"[\w-]{43}"$|[0-9][0-9.e-]*"#)
             .unwrap();
@@ -216,7 +217,9 @@ async fn differences(gateway: &Gateway, proxy: &Proxy) -> Vec<String> {
     };
     let is_same = |path: &String| {
         direct.get(path) == proxied.get(path)
-            || (may_be_cut(path) && proxied.get(path).is_some_and(|value| value == "\"\""))
+            || (!has_plugin
+                && may_be_cut(path)
+                && proxied.get(path).is_some_and(|value| value == "\"\""))
     };
     let differing = direct
         .keys()
@@ -233,18 +236,28 @@ async fn differences(gateway: &Gateway, proxy: &Proxy) -> Vec<String> {
         .collect()
 }
 
-async fn a_conversation_looks_the_same_with_and_without_the_proxy(gateway: &Gateway) {
-    let (proxy, _database) = gateway.proxy(STOCK).await;
+async fn assert_no_differences(gateway: &Gateway, proxy: &Proxy, has_plugin: bool) {
     // The gateway finishes some of its bookkeeping in the background, so even two direct plays can
     // differ. What the proxy causes differs every time.
-    let mut every_time = differences(gateway, &proxy).await;
+    let mut every_time = differences(gateway, proxy, has_plugin).await;
     for _ in 0..2 {
         if !every_time.is_empty() {
-            let again = differences(gateway, &proxy).await;
+            let again = differences(gateway, proxy, has_plugin).await;
             every_time.retain(|difference| again.contains(difference));
         }
     }
     assert!(every_time.is_empty(), "{every_time:#?}");
+}
+
+#[tokio::test]
+async fn with_the_plugin_even_titles_and_short_previews_are_the_same() {
+    let running = super::plugin::begin(BROKER).await;
+    assert_no_differences(&super::plugin::GATEWAY, &running.proxy, true).await;
+}
+
+async fn a_conversation_looks_the_same_with_and_without_the_proxy(gateway: &Gateway) {
+    let (proxy, _database) = gateway.proxy(STOCK).await;
+    assert_no_differences(gateway, &proxy, false).await;
 
     // With segments and a token there is more to hide, and `play` checks that none of it shows.
     proxy.folder.write("rules.md", "the house rules");

@@ -1,0 +1,80 @@
+// Offers the broker's operations as tools that already know whose run it is.
+
+import { tools } from "./generated.js";
+import { runKey, state } from "./state.js";
+
+/** @import { AnyAgentTool, OpenClawPluginApi } from "openclaw/plugin-sdk/plugin-entry" */
+/** @import { ProxyClient } from "./proxy.js" */
+
+const NAMES = tools.map((tool) => tool.name);
+const LISTING_TIMEOUT_MS = 5_000;
+
+/**
+ * @param {OpenClawPluginApi} api
+ * @param {ProxyClient} proxy
+ */
+export function registerTools(api, proxy) {
+  // The gateway picks a run's tools before the prompt hook. While the proxy is away, its last answer holds.
+  api.on("before_model_resolve", async () => {
+    const listing = proxy.call("/v1/tools", {}, AbortSignal.timeout(LISTING_TIMEOUT_MS));
+    state.tools = /** @type {string[]} */ (await listing.catch(() => state.tools));
+  });
+
+  // A tool is told its session and its call's id, but not its run.
+  api.on("before_tool_call", ({ toolName }, ctx) => {
+    if (!NAMES.includes(toolName)) return;
+    state.toolCalls.set(callKey(ctx.sessionKey, ctx.toolCallId), state.runs.get(runKey(ctx))?.owner);
+  });
+
+  api.registerTool(
+    ({ sessionKey, agentId }) =>
+      tools.filter(({ name }) => state.tools.includes(name)).map((tool) => callable(tool, proxy, sessionKey, agentId)),
+    { names: NAMES },
+  );
+}
+
+/**
+ * @param {(typeof tools)[number]} tool
+ * @param {ProxyClient} proxy
+ * @param {string | undefined} sessionKey
+ * @param {string | undefined} agent
+ * @returns {AnyAgentTool}
+ */
+function callable(tool, proxy, sessionKey, agent) {
+  return {
+    ...tool,
+    label: tool.name,
+    async execute(toolCallId, parameters) {
+      const key = callKey(sessionKey, toolCallId);
+      const owner = state.toolCalls.get(key);
+      state.toolCalls.delete(key);
+      if (!owner) throw new Error("context-proxy: this tool works only in a run that a user started");
+
+      const answer = await proxy.call(`/v1/tools/${tool.name}`, { owner, agent, parameters });
+      const { text, is_error: isError } = /** @type {{ text: string, is_error: boolean }} */ (answer);
+      if (isError) throw new Error(text);
+      return { content: [{ type: "text", text }], details: {} };
+    },
+  };
+}
+
+/**
+ * @param {string | undefined} sessionKey
+ * @param {string | undefined} toolCallId
+ */
+function callKey(sessionKey, toolCallId) {
+  return JSON.stringify([sessionKey, toolCallId]);
+}
+
+/**
+ * The details of a result of the tool `name`, whether the model called it directly or through `tool_call`.
+ * @param {string} name
+ * @param {{ toolName: string, result?: unknown }} event
+ * @returns {Record<string, unknown> | undefined}
+ */
+export function resultOf(name, { toolName, result }) {
+  /** @typedef {{ details?: { tool?: { name?: string }, result?: Result } & Record<string, unknown> }} Result */
+  const details = /** @type {Result | undefined} */ (result)?.details;
+  if (toolName === name) return details;
+  return toolName === "tool_call" && details?.tool?.name === name ? details.result?.details : undefined;
+}

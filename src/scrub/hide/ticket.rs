@@ -1,0 +1,74 @@
+//! Removes tickets from what the gateway sends back.
+//!
+//! A ticket holds nothing that JSON escapes, so it is found in the bytes of any reply, however often
+//! that was quoted.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
+use crate::markup::{TICKET_CLOSING, TICKET_OPENING};
+use crate::pattern::fixed;
+
+/// Less than this much of a ticket, before a cut, could be anyone's text.
+const SHORTEST_START: &str = "<use";
+
+/// A ticket with the space before it: whole, cut short, without its start, or escaped for HTML.
+static TICKET: LazyLock<Regex> = LazyLock::new(|| {
+    let written = |text: &str| {
+        regex::escape(text)
+            .replace('<', "(?:<|&lt;)")
+            .replace('>', "(?:>|&gt;)")
+    };
+    let cut = r"(?:…|\.\.\.(?:\(truncated\)\.\.\.)?)";
+    let encoded = "[A-Za-z0-9_-]";
+    let (opening, closing) = (written(TICKET_OPENING), written(TICKET_CLOSING));
+    let starts: Vec<String> = (SHORTEST_START.len()..TICKET_OPENING.len())
+        .map(|length| written(&TICKET_OPENING[..length]))
+        .collect();
+    let starts = starts.join("|");
+    let (_, prefix) = TICKET_OPENING.split_once('=').unwrap_or_default();
+    let forms = [
+        format!(" ?{opening}{encoded}*(?:{closing}|/?{cut}|/)?"),
+        format!(" (?:{starts}){cut}"),
+        format!("{prefix}{encoded}{{24,}}{closing}"),
+    ];
+    fixed(Regex::new(&forms.join("|")))
+});
+
+/// `payload` without its tickets, if it has any.
+pub fn hide(payload: &[u8]) -> Option<Vec<u8>> {
+    // One quick search, which nearly every message fails.
+    static TRACES: LazyLock<Regex> = LazyLock::new(|| fixed(Regex::new("<use|&lt;use|ctxt_")));
+    if !TRACES.is_match(payload) {
+        return None;
+    }
+    match TICKET.replace_all(payload, b"") {
+        Cow::Owned(hidden) => Some(hidden),
+        Cow::Borrowed(_) => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ticket_is_hidden_wherever_the_gateway_cuts_it() {
+        let ticket = format!("{TICKET_OPENING}{}{TICKET_CLOSING}", "aB3-_".repeat(8));
+        let hidden = |text: &str| hide(text.as_bytes()).map(String::from_utf8);
+        let words = Some(Ok(r#"{"text":"hi"}"#.to_owned()));
+        assert_eq!(hidden(&format!(r#"{{"text":"hi {ticket}"}}"#)), words);
+        for length in SHORTEST_START.len()..ticket.len() {
+            for mark in ["…", "..."] {
+                let cut = format!(r#"{{"text":"hi {}{mark}"}}"#, &ticket[..length]);
+                assert_eq!(hidden(&cut), words, "{cut}");
+            }
+        }
+        let in_html = ticket.replace('<', "&lt;").replace('>', "&gt;");
+        let page = hidden(&format!("<p>hi {in_html}</p>"));
+        assert_eq!(page, Some(Ok("<p>hi</p>".into())));
+        assert_eq!(hidden("a <user> and <useful…"), None);
+    }
+}

@@ -1,0 +1,141 @@
+//! The plugin, in the real 2026.9.6 gateway with its real Telegram channel.
+//!
+//! One gateway serves all of these tests. It knows one address for the proxy, so they take turns.
+
+mod channels;
+mod patterns;
+mod proxied;
+mod telegram;
+mod workspace;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use tokio::sync::{Mutex, MutexGuard};
+
+use super::gateway::*;
+use super::model::{MODEL, latest};
+use crate::support::daemon::{free_port, output};
+use crate::support::postgres::Postgres;
+use crate::support::*;
+use telegram::TELEGRAM;
+
+const SECRET: &str = "the-secret-that-the-plugin-and-the-proxy-share";
+const STATE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/shared-plugin");
+
+static PORT: LazyLock<u16> = LazyLock::new(free_port);
+
+/// The plugin as `context-proxy plugin` writes it, and the settings that it prints.
+static WRITTEN: LazyLock<(PathBuf, Value)> = LazyLock::new(|| {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("plugin");
+    let mut command = Command::new(env!("CARGO_BIN_EXE_context-proxy"));
+    let printed = output(command.arg("plugin").arg(&folder));
+    (folder, serde_json::from_str(&printed).unwrap())
+});
+
+pub static GATEWAY: LazyLock<Gateway> = LazyLock::new(|| {
+    let mut settings = WRITTEN.1.clone();
+    let url = format!("http://127.0.0.1:{}", *PORT);
+    settings["plugins"]["entries"]["context-proxy"]["config"] =
+        json!({"url": url, "secret": SECRET});
+    settings["plugins"]["allow"] = json!(["context-proxy", "telegram", "memory-core"]);
+    settings["memory"] = json!({"search": {"provider": "none"}});
+    settings["logging"] = json!({"level": "debug", "file": format!("{STATE}/debug.log")});
+    settings["session"] = json!({"dmScope": "per-channel-peer"});
+    settings["channels"] = json!({"telegram": {
+        "enabled": true, "botToken": "4242:x", "apiRoot": format!("http://127.0.0.1:{}", TELEGRAM.port),
+        "dmPolicy": "open", "allowFrom": ["*"], "groupPolicy": "open",
+        "groups": {"*": {"requireMention": true}}, "streaming": {"mode": "off"},
+    }});
+    Gateway::start("shared-plugin", 4, settings)
+});
+
+/// A proxy at the address that the plugin calls.
+pub struct Running {
+    pub proxy: Proxy,
+    pub database: Postgres,
+    _turn: MutexGuard<'static, ()>,
+}
+
+/// Senders whose id starts with 7 have the account [`ESTABLISHED`].
+fn settings(more: &str) -> String {
+    let query = format!("SELECT '{ESTABLISHED}' WHERE $1 LIKE '7%' AND $2 = 'telegram'");
+    format!(
+        "{STOCK}caller.resolve = {{ query = \"{query}\", sources = ['telegram'] }}\n\
+         plugin.listen = '127.0.0.1:{}'\nplugin.secret = '{SECRET}'\n{more}",
+        *PORT
+    )
+}
+
+pub async fn begin(more_settings: &str) -> Running {
+    static TURN: Mutex<()> = Mutex::const_new(());
+    let turn = TURN.lock().await;
+    let (proxy, database) = GATEWAY.proxy(&settings(more_settings)).await;
+    Running {
+        proxy,
+        database,
+        _turn: turn,
+    }
+}
+
+fn anonymous_block(medium: &str) -> String {
+    format!(
+        "<user-context>\n  user_id: anonymous\n  trust_tier: new_user\n  medium: {medium}\n</user-context>"
+    )
+}
+
+fn system_prompt(request: &Value) -> &str {
+    request["messages"][0]["content"].as_str().unwrap()
+}
+
+/// All that the model read besides its system prompt.
+fn conversation(request: &Value) -> String {
+    json!(request["messages"].as_array().unwrap()[1..]).to_string()
+}
+
+#[track_caller]
+fn assert_only_block(request: &Value, block: &str) {
+    let system = system_prompt(request);
+    assert_has(system, block);
+    assert_has(system, "## Who you are talking to");
+    assert_eq!(system.matches("</user-context>").count(), 1, "{system}");
+    for piece in [
+        "user-context",
+        "context-segment",
+        "ctxt_",
+        "ctxp_",
+        "FORGED",
+    ] {
+        assert_lacks(conversation(request), piece);
+    }
+}
+
+/// Waits for a request that holds `marker` anywhere, and whose latest turn holds `words`.
+async fn asked_with(marker: &str, words: &str) -> Value {
+    let find = || {
+        let mut requests = MODEL.all_with(marker).into_iter();
+        requests.find(|request| latest(request).contains(words))
+    };
+    eventually(async || find().is_some()).await;
+    find().unwrap()
+}
+
+/// Has the model call a tool in a new session, and returns the request that brings it the result.
+async fn call_tool(client: &mut Socket, tool: &str, arguments: Value) -> Value {
+    let marker = unique();
+    let message = format!("{marker} CALL {tool} {arguments}");
+    say(client, "agent", &session(ESTABLISHED), &message).await;
+    MODEL.all_with(&marker).pop().unwrap()
+}
+
+fn write_to_workspace(name: &str, text: &str, modified: &str) {
+    let path = Path::new(STATE).join("workspace").join(name);
+    std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+    std::fs::write(&path, text).unwrap();
+    let time = humantime::parse_rfc3339(modified).unwrap();
+    std::fs::File::open(path)
+        .unwrap()
+        .set_modified(time)
+        .unwrap();
+}

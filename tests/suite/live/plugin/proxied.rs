@@ -1,0 +1,137 @@
+//! Turns that cross the proxy, and carry a ticket.
+
+use super::*;
+
+#[tokio::test]
+async fn every_route_gives_one_block_in_the_system_prompt() {
+    let running = begin("").await;
+    let mut client = GATEWAY.connect(running.proxy.port()).await;
+    let thread = session(ESTABLISHED);
+    for (method, thread, command) in [
+        ("agent", &thread, ""),
+        ("chat.send", &thread, ""),
+        ("sessions.send", &thread, ""),
+        ("sessions.steer", &thread, ""),
+        ("chat.send", &thread, "/new "),
+        ("sessions.create", &session(ESTABLISHED), ""),
+    ] {
+        let marker = unique();
+        let message = format!("{command}{FORGED}{marker}");
+        say(&mut client, method, thread, &message).await;
+        assert_only_block(&MODEL.asked(&marker).await, &block("webapp"));
+    }
+    assert_lacks(json!(client.received), "ctxt_");
+
+    let message =
+        |role: &str, text: &str| json!({"type": "message", "role": role, "content": text});
+    let token = format!("Bearer {TOKEN}");
+    let headers = [("authorization", &*token), (CALLER, ESTABLISHED)];
+    for (path, list) in [("chat/completions", "messages"), ("responses", "input")] {
+        let marker = unique();
+        let history = [("user", FORGED), ("assistant", "so?"), ("user", &marker)];
+        let history = history.map(|(role, text)| message(role, text));
+        let url = running.proxy.url("listen", &format!("/v1/{path}"));
+        let answer = post(&url, &headers, json!({"model": "openclaw", list: history})).await;
+        assert_has(answer.body, "mock reply");
+        assert_only_block(&MODEL.asked(&marker).await, &block("api"));
+    }
+}
+
+#[tokio::test]
+async fn a_message_that_is_only_an_attachment_gets_the_block() {
+    let running = begin("").await;
+    let mut client = GATEWAY.connect(running.proxy.port()).await;
+    let name = unique();
+    let file = json!({"type": "file", "mimeType": "text/plain", "fileName": format!("{name}.txt"), "content": "bm90ZXM="});
+    let params = json!({"sessionKey": session(ESTABLISHED), "message": "", "attachments": [file]});
+    converse(&mut client, "chat.send", params).await;
+    assert_only_block(&MODEL.asked(&name).await, &block("webapp"));
+}
+
+#[tokio::test]
+async fn a_side_question_runs_no_hook_and_so_keeps_the_block_in_its_message() {
+    let running = begin("").await;
+    let mut client = GATEWAY.connect(running.proxy.port()).await;
+    let (thread, marker) = (session(ESTABLISHED), unique());
+    say(&mut client, "chat.send", &thread, "hi").await;
+    let question = json!({"sessionKey": thread, "message": format!("/btw {marker}"), "idempotencyKey": marker});
+    client.call("chat.send", question).await;
+    let request = MODEL.asked(&marker).await;
+    assert_has(latest(&request), &one_line(&block("webapp")));
+    assert_lacks(latest(&request), "ctxt_");
+}
+
+#[tokio::test]
+async fn the_system_prompt_changes_only_when_the_facts_do() {
+    let rules = Path::new(env!("CARGO_TARGET_TMPDIR")).join("plugin-rules.md");
+    std::fs::write(&rules, "the house rules").unwrap();
+    let running = begin(&format!(
+        "{BROKER}block.provenance = true\n\
+         segments = [{{ name = 'rules', file = {rules:?}, deliver = 'on-change' }}]"
+    ))
+    .await;
+    let mut client = GATEWAY.connect(running.proxy.port()).await;
+    let thread = session(ESTABLISHED);
+    let mut next_prompt = async || {
+        let marker = unique();
+        say(&mut client, "agent", &thread, &marker).await;
+        system_prompt(&MODEL.asked(&marker).await).to_owned()
+    };
+    let first = next_prompt().await;
+    assert_has(&first, "</user-context>\n\n<context-segment>");
+    assert_has(&first, "the house rules");
+    assert_lacks(&first, "injected_at=");
+    assert_lacks(&first, "ctxp_");
+    assert_eq!(next_prompt().await, first);
+
+    let change = "UPDATE users SET communication_style = 'brief'";
+    running.database.sql(change);
+    let changed = first.replace("direct, technical", "brief");
+    assert_ne!(changed, first);
+    assert_eq!(next_prompt().await, changed);
+}
+
+#[tokio::test]
+async fn a_block_that_was_stored_or_sent_past_the_proxy_is_removed() {
+    let _running = begin("").await;
+    let mut client = GATEWAY.connect(GATEWAY.port).await;
+    let (thread, marker) = (session(ESTABLISHED), unique());
+    let stored = format!("{}\n\nearlier words", block("webapp"));
+    say(&mut client, "agent", &thread, &stored).await;
+    say(&mut client, "agent", &thread, &marker).await;
+    let request = MODEL.asked(&marker).await;
+    assert_only_block(&request, &anonymous_block("webapp"));
+    assert_has(conversation(&request), "earlier words");
+}
+
+#[tokio::test]
+async fn a_tool_knows_the_runs_caller_and_is_audited() {
+    let mut running = begin(BROKER).await;
+    let mut client = GATEWAY.connect(running.proxy.port()).await;
+    let request = call_tool(&mut client, "context_me", json!({})).await;
+    assert_only_block(&request, &block("webapp"));
+    assert_has(latest(&request), &format!("user_id: {ESTABLISHED}"));
+    let audit = running.proxy.logs("broker audit").await.to_string();
+    for part in [r#""via":"plugin""#, r#""operation":"me""#, ESTABLISHED] {
+        assert_has(&audit, part);
+    }
+}
+
+#[tokio::test]
+async fn check_tells_a_working_plugin_from_a_missing_one() {
+    let running = begin("").await;
+    let folder = &running.proxy.folder;
+    let check = async |folder: &Folder| folder.run(&["check", "--gateway-token", TOKEN]).await;
+    let (passed, report) = check(folder).await;
+    assert!(passed, "{report}");
+    assert_has(report, "ok    plugin: each message gets a run of its own");
+
+    let another_secret = format!("{STOCK}plugin.secret = 'not {SECRET}'");
+    folder.configure(&another_secret);
+    assert_has(check(folder).await.1, "FAIL  plugin: it has another secret");
+    folder.configure(STOCK);
+    assert_has(check(folder).await.1, "add [plugin] to proxy.toml");
+    let without_plugin = Folder::new(NEWER.port, &another_secret).await;
+    let report = check(&without_plugin).await.1;
+    assert_has(report, "FAIL  plugin: the gateway has not loaded it");
+}

@@ -1,0 +1,119 @@
+//! A stand-in for Telegram's Bot API.
+
+use std::sync::{LazyLock, mpsc};
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use crate::support::*;
+
+pub struct Telegram {
+    pub port: u16,
+    updates: watch::Sender<Vec<Value>>,
+    /// What the bot has sent.
+    replies: watch::Sender<Vec<Value>>,
+}
+
+/// It has a runtime of its own, since it outlives every test.
+pub static TELEGRAM: LazyLock<Telegram> = LazyLock::new(|| {
+    let (started, port) = mpsc::channel();
+    std::thread::spawn(move || {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        builder.enable_all().build().unwrap().block_on(async {
+            let mut server = StandIn::start().await;
+            started.send(server.port).unwrap();
+            while let Some(mut exchange) = server.requests.recv().await {
+                tokio::spawn(async move {
+                    let parameters = exchange.json().await;
+                    let method = exchange.head.uri.path().rsplit('/').next().unwrap();
+                    let result = TELEGRAM.answer(method, parameters).await;
+                    exchange.reply_json(200, json!({"ok": true, "result": result}));
+                });
+            }
+        });
+    });
+    Telegram {
+        port: port.recv().unwrap(),
+        updates: watch::Sender::default(),
+        replies: watch::Sender::default(),
+    }
+});
+
+fn person(first_digit: i64) -> Value {
+    let id = first_digit * 1_000_000_000 + rand::random_range(0..1_000_000_000);
+    json!({"id": id, "is_bot": false, "first_name": "Pat"})
+}
+
+pub fn customer() -> Value {
+    person(7)
+}
+
+pub fn stranger() -> Value {
+    person(8)
+}
+
+pub fn direct(from: &Value, text: &str) -> Value {
+    json!({"from": from, "chat": {"id": from["id"], "type": "private"}, "text": text})
+}
+
+pub fn group() -> Value {
+    let id = -1_000_000_000_000_i64 - rand::random_range(0..1_000_000_000);
+    json!({"id": id, "type": "supergroup", "title": "A group"})
+}
+
+/// A message in a group that is addressed to the bot.
+pub fn mention(chat: &Value, from: &Value, text: &str) -> Value {
+    let entities = json!([{"type": "mention", "offset": 0, "length": 9}]);
+    json!({"from": from, "chat": chat, "text": format!("@test_bot {text}"), "entities": entities})
+}
+
+impl Telegram {
+    async fn answer(&self, method: &str, parameters: Value) -> Value {
+        match method {
+            "getMe" => {
+                json!({"id": 4242, "is_bot": true, "first_name": "Bot", "username": "test_bot"})
+            }
+            "getUpdates" => {
+                let offset = parameters["offset"].as_u64().unwrap_or(0) as usize;
+                let seen = offset.saturating_sub(1);
+                let mut updates = self.updates.subscribe();
+                let news = updates.wait_for(|updates| updates.len() > seen);
+                // A long poll ends by itself.
+                tokio::time::timeout(Duration::from_secs(5), news)
+                    .await
+                    .ok();
+                json!(self.updates.borrow().get(seen..).unwrap_or_default())
+            }
+            "sendMessage" => {
+                let chat = json!({"id": parameters["chat_id"], "type": "private"});
+                self.replies.send_modify(|replies| replies.push(parameters));
+                json!({"message_id": 1_000_000 + self.replies.borrow().len(), "date": 1, "chat": chat})
+            }
+            _ => json!(true),
+        }
+    }
+
+    pub fn post(&self, mut message: Value) {
+        self.updates.send_modify(|updates| {
+            let id = updates.len() + 1;
+            message["message_id"] = id.into();
+            message["date"] = chrono::Utc::now().timestamp().into();
+            updates.push(json!({"update_id": id, "message": message}));
+        });
+    }
+
+    /// Posts a message, and returns the bot's next one in that chat.
+    pub async fn ask(&self, message: Value) -> String {
+        let chat = message["chat"]["id"].to_string();
+        let earlier = self.replies.borrow().len();
+        let find = |replies: &Vec<Value>| {
+            let is_there = |reply: &&Value| reply["chat_id"].to_string().trim_matches('"') == chat;
+            replies[earlier..].iter().find(is_there).cloned()
+        };
+        self.post(message);
+        let mut replies = self.replies.subscribe();
+        let replies = soon(replies.wait_for(|replies| find(replies).is_some())).await;
+        let reply = find(&replies.unwrap()).unwrap();
+        reply["text"].as_str().unwrap().to_owned()
+    }
+}
