@@ -35,6 +35,7 @@ mod live {
     mod clients;
     mod context;
     mod database;
+    mod examples;
     mod features;
     mod forgery;
     mod gateway;
