@@ -38,12 +38,17 @@ pub struct ResolveSettings {
 #[derive(Clone, Debug)]
 pub enum ResolveBy {
     Query(String),
-    Url {
-        /// Holds `{key}`, and may hold `{source}`.
-        template: Secret<String>,
-        headers: Secret<HeaderMap>,
-        timeout: Duration,
-    },
+    Url(ResolveApi),
+}
+
+#[derive(Clone, Debug)]
+pub struct ResolveApi {
+    /// Holds `{key}`, and may hold `{source}`.
+    pub template: Secret<String>,
+    pub headers: Secret<HeaderMap>,
+    pub timeout: Duration,
+    pub connections: usize,
+    pub queue: usize,
 }
 
 impl ResolveSettings {
@@ -120,24 +125,26 @@ pub fn resolve(mut table: Table<'_>, has_database: bool) -> Option<ResolveSettin
     if table.has("query") && !has_database {
         table.fault("query", "needs [database]");
     }
-    for key in ["headers", "timeout"] {
+    for key in ["headers", "timeout", "connections", "queue"] {
         if table.has(key) && !table.has("url") {
             table.fault(key, "applies only to `url`");
         }
     }
     let sources = table.list("sources", |name| filled(&name.to_lowercase()));
     let query = table.text("query", resolving_query);
-    let headers = Secret::new(table.headers("headers"));
-    let timeout = table.duration("timeout").unwrap_or(Duration::from_secs(2));
-    let url = table
-        .text("url", resolving_url)
-        .map(|template| ResolveBy::Url {
-            template,
-            headers,
-            timeout,
-        });
-    let by = query.or(url)?;
+    let api = resolving_api(&mut table);
+    let by = query.or(api.map(ResolveBy::Url))?;
     Some(ResolveSettings { by, sources })
+}
+
+fn resolving_api(table: &mut Table<'_>) -> Option<ResolveApi> {
+    Some(ResolveApi {
+        headers: Secret::new(table.headers("headers")),
+        timeout: table.duration("timeout").unwrap_or(Duration::from_secs(2)),
+        connections: table.number("connections", 1, 1000).unwrap_or(32),
+        queue: table.number("queue", 0, 1_000_000).unwrap_or(1024),
+        template: table.text("url", resolving_url)?,
+    })
 }
 
 fn resolving_query(sql: &str) -> Result<ResolveBy, String> {

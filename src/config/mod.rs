@@ -31,7 +31,7 @@ use crate::context::BlockRules;
 use crate::context::block::AccountId;
 use crate::protocol;
 pub use broker::{BrokerSettings, DiscordSettings};
-pub use caller::{JwtKeys, JwtSettings, ResolveBy, ResolveSettings};
+pub use caller::{JwtKeys, JwtSettings, ResolveApi, ResolveBy, ResolveSettings};
 pub use outline::Outline;
 pub use plugin::PluginSettings;
 use reader::{File, Table};

@@ -3,21 +3,26 @@
 //! The key may be PII. It goes only into a bound parameter or a percent-encoded URL, and into no error.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use hyper::{HeaderMap, Method, StatusCode};
+use anyhow::{Context, bail, ensure};
+use hyper::header::CACHE_CONTROL;
+use hyper::{Method, StatusCode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::Value;
+use serde_json::Value as Json;
+use tokio::time::timeout;
 use url::Url;
 
 use super::database::{Database, DatabaseError, Keep};
-use crate::config::{ResolveBy, ResolveSettings};
+use super::shares::{QueueFull, Share, Shares};
+use crate::config::{ResolveApi, ResolveBy, ResolveSettings};
+use crate::context::Value;
 use crate::context::block::AccountId;
 use crate::protocol::caller::{Claim, ClaimSource};
 use crate::web;
 use crate::workers::Admission;
 
+/// Ample for an id, and little enough to parse in place.
+const LARGEST_ANSWER: usize = 64 * 1024;
 /// All but the characters that RFC 3986 calls unreserved.
 const ENCODED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
@@ -32,6 +37,10 @@ pub enum ResolveError {
     Database(DatabaseError),
     #[error("the URL failed: {0:#}")]
     Url(anyhow::Error),
+    #[error("the URL did not answer in time")]
+    TimedOut,
+    #[error("too many keys are waiting for the URL")]
+    Overloaded,
     #[error("the query returned more than one row for a key")]
     Ambiguous,
     #[error("the answer is not an account's id")]
@@ -41,11 +50,21 @@ pub enum ResolveError {
 pub struct Resolver {
     settings: ResolveSettings,
     database: Option<Arc<Database>>,
+    /// Of the URL's connections. A query uses the database's.
+    shares: Shares,
 }
 
 impl Resolver {
     pub fn new(settings: ResolveSettings, database: Option<Arc<Database>>) -> Self {
-        Self { settings, database }
+        let shares = match &settings.by {
+            ResolveBy::Url(api) => Shares::new(api.connections, api.queue),
+            ResolveBy::Query(_) => Shares::new(0, 0),
+        };
+        Self {
+            settings,
+            database,
+            shares,
+        }
     }
 
     pub fn covers(&self, source: &ClaimSource) -> bool {
@@ -60,13 +79,10 @@ impl Resolver {
     ) -> Result<Option<AccountId>, ResolveError> {
         let found = match &self.settings.by {
             ResolveBy::Query(sql) => self.query(sql, claim, admission).await?,
-            ResolveBy::Url {
-                template,
-                headers,
-                timeout,
-            } => ask(template.expose(), headers.expose(), *timeout, claim)
-                .await
-                .map_err(ResolveError::Url)?,
+            ResolveBy::Url(api) => {
+                let answered = timeout(api.timeout, self.ask(api, claim, admission)).await;
+                answered.map_err(|_| ResolveError::TimedOut)??
+            }
         };
         found
             .map(|id| AccountId::new(&id).ok_or(ResolveError::NotAnId))
@@ -87,24 +103,35 @@ impl Resolver {
         match rows.map_err(ResolveError::Database)?.list.as_slice() {
             [] => Ok(None),
             [row] => match row.first() {
-                None | Some(crate::context::Value::Null) => Ok(None),
+                None | Some(Value::Null) => Ok(None),
                 Some(id) => id.text().map(Some).ok_or(ResolveError::NotAnId),
             },
             _ => Err(ResolveError::Ambiguous),
         }
     }
 
+    async fn ask(
+        &self,
+        api: &ResolveApi,
+        claim: &Claim,
+        admission: Admission,
+    ) -> Result<Option<String>, ResolveError> {
+        let acquired = self.shares.acquire(Share::Accounts(admission)).await;
+        let _permit = acquired.map_err(|QueueFull| ResolveError::Overloaded)?;
+        fetch(api, claim).await.map_err(ResolveError::Url)
+    }
+
     /// As [`inspect`](Self::inspect), but a URL is asked too, about a made-up key.
     pub async fn try_out(&self) -> anyhow::Result<()> {
         if let (ResolveBy::Query(sql), Err(error)) = (&self.settings.by, self.inspect().await) {
             let database = self.database()?;
-            anyhow::bail!(
+            bail!(
                 database
                     .explain_failure(&error, sql, "caller.resolve.query")
                     .await
             );
         }
-        if matches!(self.settings.by, ResolveBy::Url { .. }) {
+        if matches!(self.settings.by, ResolveBy::Url(_)) {
             let claim = Claim::new(ClaimSource::SessionKey, "context-proxy-check")?;
             self.account(&claim, Admission::Admitted).await?;
         }
@@ -131,42 +158,33 @@ impl Resolver {
     }
 }
 
-async fn ask(
-    template: &str,
-    headers: &HeaderMap,
-    timeout: Duration,
-    claim: &Claim,
-) -> anyhow::Result<Option<String>> {
-    let values = [
-        ("{source}", claim.source.name()),
-        ("{key}", claim.key.expose()),
-    ];
-    let mut url = template.to_owned();
-    for (placeholder, value) in values {
+async fn fetch(api: &ResolveApi, claim: &Claim) -> anyhow::Result<Option<String>> {
+    let (source, key) = (claim.source.name(), claim.key.expose());
+    let mut url = api.template.expose().clone();
+    for (placeholder, value) in [("{source}", source), ("{key}", key)] {
         // However they are encoded, these two would lead to another path.
         if matches!(value, "." | "..") {
             return Ok(None);
         }
-        url = url.replace(
-            placeholder,
-            &utf8_percent_encode(value, ENCODED).to_string(),
-        );
+        let encoded = utf8_percent_encode(value, ENCODED).to_string();
+        url = url.replace(placeholder, &encoded);
     }
-    let request = web::request(Method::GET, &Url::parse(&url)?).headers(headers.clone());
-    let response = web::send(request, timeout).await?;
+    let request = web::request(Method::GET, &Url::parse(&url)?)
+        .headers(api.headers.expose().clone())
+        .header(CACHE_CONTROL, "no-cache");
+    let response = web::send_for_start(request, api.timeout, LARGEST_ANSWER).await?;
     let status = response.status();
     if status == StatusCode::NOT_FOUND {
         return Ok(None);
     }
     ensure!(status.is_success(), "it answered {status}");
-    let answer: Value = serde_json::from_slice(response.body()).unwrap_or_default();
+    // The parser's own message may quote the answer.
+    let answer: Json = serde_json::from_str(&web::text(&response)).unwrap_or_default();
     let id = answer.get("account_id");
-    Ok(
-        match id.context("its answer is not JSON with an `account_id`")? {
-            Value::Null => None,
-            Value::String(id) => Some(id.clone()),
-            Value::Number(id) if !id.is_f64() => Some(id.to_string()),
-            _ => anyhow::bail!("its `account_id` is neither text nor an integer"),
-        },
-    )
+    match id.context("its answer is not JSON of up to 64 KiB with an `account_id`")? {
+        Json::Null => Ok(None),
+        Json::String(id) => Ok(Some(id.clone())),
+        Json::Number(id) if !id.is_f64() => Ok(Some(id.to_string())),
+        _ => bail!("its `account_id` is neither text nor an integer"),
+    }
 }

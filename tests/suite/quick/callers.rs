@@ -308,6 +308,26 @@ async fn a_key_is_resolved_by_url_and_shows_in_no_log_trace_token_or_prompt() {
 }
 
 #[tokio::test]
+async fn the_resolving_url_gets_no_more_requests_than_its_connections() {
+    let mut app = StandIn::start().await;
+    let (mut proxy, mut gateway) = start(&format!(
+        "caller.resolve = {{ url = 'http://127.0.0.1:{}/{{key}}', connections = 1, queue = 0, timeout = '60s' }}",
+        app.port
+    ))
+    .await;
+    let mut first = Pair::connect(&proxy, &mut gateway).await;
+    let mut second = Pair::connect(&proxy, &mut gateway).await;
+    let meanwhile = async {
+        let held = app.request().await;
+        assert_eq!(second.turn("b").await.unwrap_err()["retryable"], true);
+        held.reply_json(200, json!({"account_id": NEW}));
+    };
+    let (sent, ()) = tokio::join!(first.turn("a"), meanwhile);
+    assert_eq!(account_in(&sent.unwrap()), NEW);
+    proxy.logs("too many keys are waiting").await;
+}
+
+#[tokio::test]
 async fn any_number_of_other_outbound_headers_pass_but_not_endless_spellings_of_ours() {
     let (proxy, mut gateway) = start("").await;
     let mut pair = Pair::connect(&proxy, &mut gateway).await;
