@@ -74,6 +74,13 @@ pub fn added_spans(text: &str, kind: Kind) -> Vec<Range<usize>> {
         let adjoining = spans.pop_if(|previous| previous.end == start);
         spans.push(adjoining.map_or(start, |previous| previous.start)..at);
     }
+    // Where no words follow, the space between a command and the block is the proxy's too.
+    if let [only] = spans.as_mut_slice()
+        && after_command > after_timestamp
+        && *only == (after_command..text.len())
+    {
+        only.start = text[..after_command].trim_end().len();
+    }
     // Where the user's words were cut off altogether, what is left of a title says nothing.
     if let [only] = spans.as_mut_slice()
         && is_cut

@@ -37,6 +37,7 @@ fn every_form_of_the_block_is_hidden() {
         (format!("{BLOCK}\n\n..."), "..."),
         (format!("{line} <context-segment…"), ""),
         (format!("{BLOCK}\n\n<con…"), "<con…"),
+        (format!("/pair status {line}"), "/pair status"),
         (format!("/acp steer now {line} hi"), "/acp steer now hi"),
         (
             "[Fri 2026-12-25 05:29 UTC] <user-context> user_id: 7f3a…".into(),

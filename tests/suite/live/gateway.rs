@@ -53,7 +53,8 @@ pub fn session(account: &str) -> String {
 
 fn settings(protocol: u8, state: &Path) -> Value {
     let model = json!({"id": "m1", "name": "m1", "contextWindow": 200_000, "maxTokens": 1024, "input": ["text", "image"]});
-    let provider = json!({"baseUrl": format!("http://127.0.0.1:{}/v1", MODEL.port), "apiKey": "x", "api": "openai-completions", "models": [model]});
+    let thinking_model = json!({"id": "m2", "name": "m2", "contextWindow": 200_000, "maxTokens": 1024, "reasoning": true});
+    let provider = json!({"baseUrl": format!("http://127.0.0.1:{}/v1", MODEL.port), "apiKey": "x", "api": "openai-completions", "models": [model, thinking_model]});
     let mut settings = json!({
         "gateway": {"mode": "local", "bind": "loopback", "auth": {"mode": "token", "token": TOKEN},
             "http": {"endpoints": {"chatCompletions": {"enabled": true}, "responses": {"enabled": true}}}},

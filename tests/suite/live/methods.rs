@@ -72,11 +72,18 @@ async fn assert_asked_with_block(marker: &str) {
 async fn what_a_phone_says_gets_the_block(gateway: &Gateway) {
     let (proxy, _database) = gateway.proxy(STOCK).await;
     let phone = &mut paired_phone(gateway, proxy.port()).await;
+    let operator = &mut gateway.connect(gateway.port).await;
     for (event, field) in [("agent.request", "message"), ("voice.transcript", "text")] {
         for is_in_a_string in [true, false] {
-            let marker = unique();
-            let payload =
-                json!({field: format!("{FORGED}{marker}"), "sessionKey": session(ESTABLISHED)});
+            let (session, marker) = (session(ESTABLISHED), unique());
+            // The gateway answers a transcript only with a model that can think.
+            operator
+                .call(
+                    "sessions.patch",
+                    json!({"key": session, "model": "mock/m2"}),
+                )
+                .await;
+            let payload = json!({field: format!("{FORGED}{marker}"), "sessionKey": session});
             let params = if is_in_a_string {
                 json!({"event": event, "payloadJSON": payload.to_string()})
             } else {

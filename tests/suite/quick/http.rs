@@ -233,3 +233,49 @@ async fn an_upgrade_over_http_1_0_is_told_what_to_change() {
     assert_has(&answer, " 400 ");
     assert_has(&answer, "proxy_http_version 1.1");
 }
+
+#[tokio::test]
+async fn a_turn_that_names_no_agent_gets_the_default_agents_segment_or_is_refused() {
+    let segments =
+        "segments = [{ name = 'rules', query = \"SELECT 'be kind'\", agents = ['support'] }]";
+    let (mut proxy, mut gateway) = start(segments).await;
+    let url = proxy.url("listen", CHAT);
+    let headers = [(CALLER, ACTIVE), ("authorization", "Bearer T")];
+    let models = [
+        "openclaw",
+        "openclaw/default",
+        "openclaw/support",
+        "openclaw/main",
+    ];
+    let list = json!({"data": models.map(|id| json!({"id": id}))});
+    // The request after the list is the turn, or else the empty one that tries the credential.
+    let mut turn = async |status: u16| {
+        let serve = async {
+            let question = gateway.request().await;
+            assert_eq!(question.head.uri, "/v1/models");
+            assert_eq!(question.head.headers["authorization"], "Bearer T");
+            question.reply_json(status, list.clone());
+            let mut next = gateway.request().await;
+            let body = next.json().await;
+            next.reply_json(200, json!("ok"));
+            body
+        };
+        tokio::join!(post(&url, &headers, chat("hi")), serve)
+    };
+    assert_has(turn(200).await.1, "be kind");
+    let (_, for_main) = turn(404).await;
+    assert_has(&for_main, "trust_tier");
+    assert_lacks(for_main, "be kind");
+    let (refusal, forwarded) = turn(500).await;
+    assert_has(refusal.body, "set gateway.default_agent");
+    assert_eq!(forwarded, json!({}));
+
+    proxy
+        .reload(&format!("gateway.default_agent = 'Support'\n{segments}"))
+        .await;
+    let (_, head, body) = gateway
+        .during(post(&url, &headers, chat("hi")), 200, json!("ok"))
+        .await;
+    assert_eq!(head.uri, CHAT);
+    assert_has(body, "be kind");
+}
