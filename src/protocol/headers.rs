@@ -89,6 +89,25 @@ impl Headers {
     }
 }
 
+/// Refuses a `holder` that repeats `outboundHeaders`, or the `header` in them, beyond reason. Taking
+/// a copy out costs several times its size.
+pub(super) fn limit_removals(holder: Node<'_>, header: Option<&str>) -> Result<(), Refusal> {
+    let copies = holder.members().filter(|(key, _)| key.is(OUTBOUND_HEADERS));
+    let count = match header {
+        None => copies.count(),
+        Some(name) => copies
+            .flat_map(|(_, outbound)| outbound.members())
+            .filter(|(key, _)| key.text().is_some_and(|key| is_header(&key, name)))
+            .count(),
+    };
+    if count > MOST_SPELLINGS {
+        return Err(Refusal::Malformed(
+            "`outboundHeaders`, or the token in it, is repeated more than 64 times",
+        ));
+    }
+    Ok(())
+}
+
 /// Whether a key of `outboundHeaders` spells the header `name`.
 pub(super) fn is_header(key: &str, name: &str) -> bool {
     key.trim().eq_ignore_ascii_case(name)

@@ -95,12 +95,15 @@ impl RequestRules {
         })
     }
 
-    fn outbound_header_edits(&self, holder: Node<'_>) -> Vec<Edit> {
+    fn outbound_header_edits(&self, holder: Node<'_>) -> Result<Vec<Edit>, Refusal> {
         if self.remove_outbound_headers {
-            holder.without(headers::OUTBOUND_HEADERS)
-        } else {
-            self.caller.token_removals(holder)
+            headers::limit_removals(holder, None)?;
+            return Ok(holder.without(headers::OUTBOUND_HEADERS));
         }
+        if let Some(name) = &self.caller.token_header {
+            headers::limit_removals(holder, Some(name))?;
+        }
+        Ok(self.caller.token_removals(holder))
     }
 }
 

@@ -147,7 +147,7 @@ impl<'a> RequestFrame<'a> {
             Some((_, Kind::Wait | Kind::NoTurn)) | None => None,
         };
         Ok(Request {
-            edits: rules.outbound_header_edits(self.params),
+            edits: rules.outbound_header_edits(self.params)?,
             restarts: restarted_key.as_deref().and_then(Conversation::new),
             ..Request::default()
         })

@@ -91,3 +91,21 @@ fn a_name_that_would_be_copied_and_kept_has_a_limit() {
         );
     }
 }
+
+#[test]
+fn what_would_be_taken_out_may_be_repeated_only_so_often() {
+    let jwt = "caller.jwt = { header = 'x-token', secret = '0123456789abcdef0123456789abcdef', issuer = 'i', audience = 'a' }";
+    for settings in ["gateway.outbound_headers = 'remove'", jwt] {
+        let rules = rules(settings);
+        let with = |copies: usize| {
+            let members = r#""outboundHeaders":{"x-token":"t"},"a":0,"#.repeat(copies);
+            format!(r#"{{"method":"sessions.patch","params":{{{members}"b":0}}}}"#)
+        };
+        let forwarded = read(&with(64), 4, &rules).unwrap().finish(&[]).unwrap();
+        assert!(!forwarded.contains("x-token"));
+        assert_eq!(
+            read(&with(65), 4, &rules).unwrap_err().cause(),
+            "malformed_request"
+        );
+    }
+}
