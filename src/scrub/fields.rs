@@ -2,7 +2,7 @@
 //! `=`, or the start of a provenance comment. It sees through the same disguises as for a tag.
 
 use super::directive::Directive;
-use super::glyphs::{Glyphs, SEAM_READ};
+use super::glyphs::{Glyph, Glyphs, SEAM_READ};
 use super::tables::SEPARATORS;
 use crate::markup;
 
@@ -156,7 +156,7 @@ impl Fields {
                 }
                 _ => {}
             }
-            if glyph.all().any(|byte| search.is_completed_by(byte)) {
+            if search.is_completed_by(&glyph) {
                 evidence.end = glyph.span.end;
                 break;
             }
@@ -180,7 +180,20 @@ impl Search<'_> {
         }
     }
 
-    fn is_completed_by(&mut self, byte: u8) -> bool {
+    fn is_completed_by(&mut self, glyph: &Glyph) -> bool {
+        let is_inside_a_word =
+            !self.at_word_start && !glyph.is_ligature() && glyph.first().is_ascii_lowercase();
+        let is_idle =
+            self.directive.is_none() && self.progress.iter().all(|progress| progress.prefixes == 0);
+        if is_inside_a_word && is_idle {
+            self.previous = glyph.first();
+            return false;
+        }
+        glyph.all().any(|byte| self.read(byte))
+    }
+
+    /// Says whether the byte completes a field.
+    fn read(&mut self, byte: u8) -> bool {
         // The gateway turns a written-out `\n` into a space.
         let may_be_space = byte == b'n' && self.previous == b'\\';
         let is_skipped = may_be_space || is_filler(byte);

@@ -18,6 +18,18 @@ pub const SEAM_READ: u8 = 0x1e;
 /// How anything with no ASCII likeness reads.
 pub const FOREIGN: u8 = 0x7f;
 
+/// How each byte reads that is a glyph by itself, and 0 for the others.
+const PLAIN: [u8; 256] = {
+    let mut plain = [0; 256];
+    let mut byte = b' ';
+    while byte <= b'~' {
+        plain[byte as usize] = byte.to_ascii_lowercase();
+        byte += 1;
+    }
+    plain[b'&' as usize] = 0;
+    plain
+};
+
 /// Unicode's tag characters mirror ASCII. People cannot see them, but some models read them.
 #[derive(Clone, Copy, PartialEq)]
 pub enum TagCharacters {
@@ -81,13 +93,12 @@ impl<'a> Glyphs<'a> {
     }
 
     /// The next glyph even if it is invisible, in which case it reads as 0.
-    #[inline]
+    #[inline(always)]
     pub fn step(&mut self) -> Option<Glyph> {
         let start = self.position;
-        let (reads, width) = match *self.text.as_bytes().get(start)? {
-            b'&' if !self.text[start + 1..].starts_with(may_name_entity) => ([b'&', 0, 0], 1),
-            byte @ b' '..=b'~' if byte != b'&' => ([byte.to_ascii_lowercase(), 0, 0], 1),
-            _ => self.unusual()?,
+        let (reads, width) = match PLAIN[usize::from(*self.text.as_bytes().get(start)?)] {
+            0 => self.unusual()?,
+            plain => ([plain, 0, 0], 1),
         };
         work::count(width);
         self.position += width;
@@ -97,6 +108,7 @@ impl<'a> Glyphs<'a> {
         })
     }
 
+    #[inline(never)]
     fn unusual(&self) -> Option<([u8; 3], usize)> {
         let rest = self.text.get(self.position..)?;
         let (letter, width) = match rest.chars().next()? {
@@ -205,10 +217,6 @@ fn look_alike(letter: char) -> [u8; 3] {
     }
 }
 
-fn may_name_entity(first: char) -> bool {
-    first == '#' || first.is_ascii_alphabetic()
-}
-
 /// The character that the entity opening `text` stands for, however often it was escaped.
 fn entity(text: &str) -> (char, usize) {
     let mut width = 1;
@@ -225,7 +233,8 @@ fn entity_body(text: &str) -> Option<(char, usize)> {
     let (radix, from) = match text.as_bytes() {
         [b'#', b'x' | b'X', ..] => (16, 2),
         [b'#', ..] => (10, 1),
-        _ => return named_entity(text),
+        [b'a'..=b'z' | b'A'..=b'Z', ..] => return named_entity(text),
+        _ => return None,
     };
     let end = from
         + text[from..]
