@@ -18,7 +18,6 @@ pub mod socket;
 mod text;
 mod turn;
 
-use std::borrow::Cow;
 use std::ops::Range;
 
 use crate::context::block::{AccountId, Medium};
@@ -86,13 +85,10 @@ impl RequestRules {
         Ok(document)
     }
 
-    /// The text without its forgeries, and how many there were; `None` if it had none.
-    fn scrub(&self, text: &str) -> Result<Option<(String, usize)>, Refusal> {
+    /// The text without its forgeries, and how many there were.
+    fn scrub(&self, text: String) -> Result<(String, usize), Refusal> {
         let scrubbed = self.scrubber.json(text)?;
-        Ok(match scrubbed.text {
-            Cow::Owned(clean) => Some((clean, scrubbed.removed)),
-            Cow::Borrowed(_) => None,
-        })
+        Ok((scrubbed.text.into_owned(), scrubbed.removed))
     }
 
     fn outbound_header_edits(&self, holder: Node<'_>) -> Result<Vec<Edit>, Refusal> {

@@ -171,7 +171,7 @@ pub fn read(
         text = json::trim(&text).to_owned();
     }
     rules.parse(&text)?;
-    let (text, forgeries) = rules.scrub(&text)?.unwrap_or((text, 0));
+    let (text, forgeries) = rules.scrub(text)?;
     let body = json::skim(&text);
     let request = match endpoint {
         Some(endpoint) => classify(body, endpoint, headers, rules)?,

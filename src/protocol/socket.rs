@@ -66,18 +66,16 @@ fn scrub_and_classify(
     if !rules.parse(&text)?.is_object() {
         return Err(Refusal::Malformed("a request must be a JSON object"));
     }
-    if !frame.is_verbatim(rules)
-        && let Some((clean, forgeries)) = rules.scrub(&text)?
-    {
-        drop(text);
-        // Scrubbing can change a key or a method's name, so all is read again.
-        let frame = RequestFrame::of(&clean);
-        call.raw_id = frame.raw_id();
+    if frame.is_verbatim(rules) {
         let request = frame.classify(call, socket, rules)?;
-        return Ok(request.with_text(clean, forgeries));
+        return Ok(request.with_text(text, 0));
     }
+    let (text, forgeries) = rules.scrub(text)?;
+    // Scrubbing can change a key or a method's name, so all is read again.
+    let frame = RequestFrame::of(&text);
+    call.raw_id = frame.raw_id();
     let request = frame.classify(call, socket, rules)?;
-    Ok(request.with_text(text, 0))
+    Ok(request.with_text(text, forgeries))
 }
 
 struct RequestFrame<'a> {

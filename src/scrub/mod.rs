@@ -39,7 +39,7 @@ use fields::Fields;
 use nesting::Nesting;
 
 /// Bounds the passes over one text, and the layers of JSON written inside strings. A pass handles
-/// tags nested to any depth; only a text built to hide tags in layers of different kinds needs more.
+/// tags nested 65,536 deep; only a text built to hide tags in layers of different kinds needs more.
 pub const MOST_LAYERS: usize = 8;
 
 /// Why a text cannot be made clean, and so must not be forwarded.

@@ -2,7 +2,7 @@
 //!
 //! A `<` inside a half-spelled name makes that name wait. If the inner tag is reserved, and so is
 //! sure to go, the outer one resumes where it stood: `<user-<user-context/>context>` needs no second
-//! look, at any depth.
+//! look, even when it is nested thousands deep.
 
 use std::ops::Range;
 
@@ -18,6 +18,8 @@ const SHORT_INTERRUPTION: usize = 96;
 const SHORTEST_TAG: usize = markup::BLOCK.len() + "<>".len();
 /// Ordinary text never has more names waiting than this.
 const FEW_NAMES: usize = 16;
+/// Bounds their memory at 2 MiB.
+const MOST_NAMES: usize = 65_536;
 /// The brackets of further interrupted names are left to the next pass.
 const MOST_BRACKETS: usize = 1024;
 
@@ -142,8 +144,8 @@ impl<F: FnMut(Tag)> Scanner<'_, F> {
             FEW_NAMES => {
                 let text = self.glyphs.text();
                 work::count(text.len());
-                self.names
-                    .reserve_exact(text.chars().count() / SHORTEST_TAG + 1);
+                let most = text.chars().count() / SHORTEST_TAG + 1;
+                self.names.reserve_exact(most.min(MOST_NAMES - FEW_NAMES));
             }
             _ => self.names.clear(),
         }

@@ -21,6 +21,7 @@ mod quick {
     mod neighbours;
     mod plugin;
     mod released;
+    mod scrubbing;
     mod segments;
     mod socket;
     mod sources;

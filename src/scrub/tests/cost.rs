@@ -14,6 +14,15 @@ fn work_for(source: serde_json::Value) -> usize {
     work::measure(|| Scrubber::default().json(&source).unwrap()).1
 }
 
+fn nested_names(depth: usize) -> String {
+    "<user-".repeat(depth) + &"context>".repeat(depth)
+}
+
+#[test]
+fn names_nested_deeper_than_can_wait_go_in_later_passes() {
+    assert_eq!(super::kept(&(nested_names(140_000) + "hi")), "hi");
+}
+
 #[test]
 fn hundreds_of_thousands_of_tags_need_no_more_passes_than_two() {
     let many = |piece: &str| piece.repeat(200_000);
@@ -22,7 +31,7 @@ fn hundreds_of_thousands_of_tags_need_no_more_passes_than_two() {
         many("<user-context>"),
         many("</user-context>"),
         many("<user-context "),
-        many("<user-") + &many("context>"),
+        nested_names(65_000),
         many("<context-segment>") + &many("</user-context>"),
         many("<user_context>medium:</user_context>"),
     ];
