@@ -8,11 +8,11 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use crate::markup::{TICKET_CLOSING, TICKET_OPENING};
+use crate::markup::{BLOCK, TICKET_CLOSING, TICKET_OPENING};
 use crate::pattern::fixed;
 
-/// Less than this much of a ticket, before a cut, could be anyone's text.
-const SHORTEST_START: &str = "<use";
+/// A user can type less than this much of a ticket, and so little gives nothing away.
+const SHORTEST_START: usize = "<".len() + BLOCK.len();
 
 /// A ticket with the space before it: whole, cut short, without its start, or escaped for HTML.
 static TICKET: LazyLock<Regex> = LazyLock::new(|| {
@@ -24,7 +24,7 @@ static TICKET: LazyLock<Regex> = LazyLock::new(|| {
     let cut = r"(?:…|\.\.\.(?:\(truncated\)\.\.\.)?)";
     let encoded = "[A-Za-z0-9_-]";
     let (opening, closing) = (written(TICKET_OPENING), written(TICKET_CLOSING));
-    let starts: Vec<String> = (SHORTEST_START.len()..TICKET_OPENING.len())
+    let starts: Vec<String> = (SHORTEST_START + 1..TICKET_OPENING.len())
         .map(|length| written(&TICKET_OPENING[..length]))
         .collect();
     let starts = starts.join("|");
@@ -32,6 +32,8 @@ static TICKET: LazyLock<Regex> = LazyLock::new(|| {
     let forms = [
         format!(" ?{opening}{encoded}*(?:{closing}|/?{cut}|/)?"),
         format!(" (?:{starts}){cut}"),
+        // With letters after the mark, this would be a longer name, which a user can type.
+        format!(r#" <{BLOCK}{cut}(?<string_end>\\?")"#),
         format!("{prefix}{encoded}{{24,}}{closing}"),
     ];
     fixed(Regex::new(&forms.join("|")))
@@ -44,7 +46,7 @@ pub fn hide(payload: &[u8]) -> Option<Vec<u8>> {
     if !TRACES.is_match(payload) {
         return None;
     }
-    match TICKET.replace_all(payload, b"") {
+    match TICKET.replace_all(payload, b"$string_end") {
         Cow::Owned(hidden) => Some(hidden),
         Cow::Borrowed(_) => None,
     }
@@ -60,7 +62,7 @@ mod tests {
         let hidden = |text: &str| hide(text.as_bytes()).map(String::from_utf8);
         let words = Some(Ok(r#"{"text":"hi"}"#.to_owned()));
         assert_eq!(hidden(&format!(r#"{{"text":"hi {ticket}"}}"#)), words);
-        for length in SHORTEST_START.len()..ticket.len() {
+        for length in SHORTEST_START..ticket.len() {
             for mark in ["…", "..."] {
                 let cut = format!(r#"{{"text":"hi {}{mark}"}}"#, &ticket[..length]);
                 assert_eq!(hidden(&cut), words, "{cut}");
@@ -69,6 +71,7 @@ mod tests {
         let in_html = ticket.replace('<', "&lt;").replace('>', "&gt;");
         let page = hidden(&format!("<p>hi {in_html}</p>"));
         assert_eq!(page, Some(Ok("<p>hi</p>".into())));
-        assert_eq!(hidden("a <user> and <useful…"), None);
+        let typed = r#""a <user> and <useful… or <user-context…menu <user-…""#;
+        assert_eq!(hidden(typed), None);
     }
 }

@@ -10,7 +10,7 @@ const BLOCK: &str = "<user-context>\n  user_id: cus_1042\n  trust_tier: customer
                      plan: pro\n  seats: team\n  locale: pt-BR\n</user-context>";
 
 /// The app of the demo's last scene.
-async fn app(gateway: u16, more: &str) -> Folder {
+pub async fn app(gateway: u16, more: &str) -> Folder {
     let folder = Folder::new(gateway, "").await;
     folder
         .sql(include_str!("../../../src/cli/demo/own_fields.sql"))
