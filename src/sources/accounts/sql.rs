@@ -243,7 +243,7 @@ impl SqlAccounts {
             Ok(scanned) if scanned.is_empty() => Verdict::Passed("the query needs no full scan"),
             Ok(scanned) => Verdict::Failed(format!(
                 "every look-up would read all of {}; index the column that it is searched by, \
-                 as in CREATE INDEX receipts_by_account ON charge_receipts (billing_account_id)",
+                 as in CREATE INDEX index_name ON table_name (column_name)",
                 scanned.join(", ")
             )),
             Err(error) => self.failed(&error).await,
