@@ -40,8 +40,6 @@ impl Folder {
             ("admin.listen", "127.0.0.1:0".into()),
             ("gateway.url", format!("ws://127.0.0.1:{}", self.gateway)),
             ("database.url", "sqlite:app.db".into()),
-            // So that a busy machine fails no test.
-            ("database.timeout", "60s".into()),
         ];
         let unset = defaults.iter().filter(|(key, _)| {
             !settings
