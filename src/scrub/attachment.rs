@@ -21,7 +21,7 @@ pub const MOST_NESTED: usize = 1024;
 
 /// What one object says about the file it may hold.
 #[derive(Default)]
-struct Holder<'a> {
+struct FileHolder<'a> {
     depth: usize,
     contents: [Option<Node<'a>>; CONTENT_KEYS.len()],
     media_types: [Option<Node<'a>>; TYPE_KEYS.len()],
@@ -39,7 +39,7 @@ pub fn edits(
     if !may_hold_file(document.raw()) {
         return Ok(edits);
     }
-    let mut holders = Vec::<Holder<'_>>::new();
+    let mut holders = Vec::<FileHolder<'_>>::new();
     let (mut depth, mut in_messages) = (0_usize, false);
     for step in document.walk() {
         match step {
@@ -94,13 +94,13 @@ fn may_hold_file(written: &str) -> bool {
 }
 
 fn holder_at<'h, 'a>(
-    holders: &'h mut Vec<Holder<'a>>,
+    holders: &'h mut Vec<FileHolder<'a>>,
     depth: usize,
-) -> Result<&'h mut Holder<'a>, ScrubError> {
+) -> Result<&'h mut FileHolder<'a>, ScrubError> {
     if holders.last().is_none_or(|holder| holder.depth != depth) {
-        holders.push(Holder {
+        holders.push(FileHolder {
             depth,
-            ..Holder::default()
+            ..FileHolder::default()
         });
     }
     let innermost = holders.len() - 1;
@@ -110,7 +110,7 @@ fn holder_at<'h, 'a>(
     Ok(&mut holders[innermost])
 }
 
-impl Holder<'_> {
+impl FileHolder<'_> {
     fn scrub_into(self, edits: &mut Vec<Edit>, scrubber: &Scrubber) -> Result<(), ScrubError> {
         if self.is_message {
             return Ok(());

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::ScrubError;
 use super::candidates::{json_may_hold_tag, may_hold_tag};
-use super::elements::{self, Scope};
+use super::elements::{self, Extent};
 use super::fields::Fields;
 use super::glyphs::SEAM;
 use super::nesting::Nesting;
@@ -98,7 +98,7 @@ impl Pass<'_> {
             let text = string.text().unwrap_or_default();
             is_candidate = may_hold_tag(&text);
             if is_candidate && !is_part {
-                let cuts = elements::cuts(&text, self.fields, Scope::OneMessage)?;
+                let cuts = elements::cuts(&text, self.fields, Extent::OneMessage)?;
                 drop(text);
                 self.add(string, cuts);
             }
@@ -129,7 +129,7 @@ impl Pass<'_> {
 
     fn finish_parts(&mut self) -> Result<(), ScrubError> {
         let parts = std::mem::take(&mut self.parts);
-        self.read_joined(&[parts], Scope::OneMessage)
+        self.read_joined(&[parts], Extent::OneMessage)
     }
 
     fn finish(mut self) -> Result<Spans, ScrubError> {
@@ -137,13 +137,13 @@ impl Pass<'_> {
         let prompt = [&mut self.instructions, &mut self.messages].map(std::mem::take);
         let count: usize = prompt.iter().map(|group| group.strings.len()).sum();
         if self.cuts.is_empty() && count > 1 {
-            self.read_joined(&prompt, Scope::ManyMessages)?;
+            self.read_joined(&prompt, Extent::ManyMessages)?;
         }
         self.cuts.sort_unstable_by_key(|cut| cut.start);
         Ok(self.cuts)
     }
 
-    fn read_joined(&mut self, groups: &[Joined], scope: Scope) -> Result<(), ScrubError> {
+    fn read_joined(&mut self, groups: &[Joined], extent: Extent) -> Result<(), ScrubError> {
         if !groups.iter().any(|group| group.may_hold_tag) {
             return Ok(());
         }
@@ -161,7 +161,7 @@ impl Pass<'_> {
             text.push(SEAM);
         }
         text.pop();
-        let cuts = elements::cuts(&text, self.fields, scope)?;
+        let cuts = elements::cuts(&text, self.fields, extent)?;
         drop(text);
 
         let mut remaining = cuts.as_slice();

@@ -18,7 +18,7 @@ const CODE: &[u8] = b"(){};,&<>";
 pub const MOST_SUSPECTS: usize = 10_000;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Scope {
+pub enum Extent {
     /// An element goes with its content.
     OneMessage,
     /// Tags go alone, since no element spans two messages.
@@ -26,13 +26,13 @@ pub enum Scope {
 }
 
 /// The spans to remove: in order, and not overlapping.
-pub fn cuts(text: &str, fields: &Fields, scope: Scope) -> Result<Vec<Range<usize>>, ScrubError> {
+pub fn cuts(text: &str, fields: &Fields, extent: Extent) -> Result<Vec<Range<usize>>, ScrubError> {
     let read = |tag_characters| {
         let glyphs = Glyphs::new(text, tag_characters);
         let mut elements = Elements {
             glyphs,
             fields,
-            scope,
+            extent,
             open: Default::default(),
             evidence: None,
             has_too_many_suspects: false,
@@ -67,7 +67,7 @@ struct Suspect {
 struct Elements<'a> {
     glyphs: Glyphs<'a>,
     fields: &'a Fields,
-    scope: Scope,
+    extent: Extent,
     /// Of the block, and of a segment.
     open: [Open; 2],
     /// The last search for a field, which serves every tag that stands before its result.
@@ -146,7 +146,7 @@ impl Elements<'_> {
 
     /// A tag that is never closed opens the rest of its message, unless it is a type's argument.
     fn reaches(&self, tag: &Tag, evidence: Evidence) -> bool {
-        let is_in_later_message = self.scope == Scope::ManyMessages
+        let is_in_later_message = self.extent == Extent::ManyMessages
             && evidence.last_seam.is_some_and(|seam| seam >= tag.span.end);
         if !evidence.is_found() || is_in_later_message {
             return false;
@@ -175,9 +175,9 @@ impl Elements<'_> {
                 _ => return,
             },
         };
-        match self.scope {
-            Scope::OneMessage => self.cut(opening.start..tag.span.end),
-            Scope::ManyMessages => self.cuts.extend([opening, tag.span.clone()]),
+        match self.extent {
+            Extent::OneMessage => self.cut(opening.start..tag.span.end),
+            Extent::ManyMessages => self.cuts.extend([opening, tag.span.clone()]),
         }
     }
 

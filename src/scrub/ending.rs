@@ -26,7 +26,7 @@ pub enum Finish {
     Far,
 }
 
-pub struct Ending {
+pub struct TagEnding {
     pub end: usize,
     pub finish: Finish,
     /// Whether the tag is ours whatever it holds.
@@ -42,11 +42,11 @@ pub struct Endings {
 
 impl Endings {
     /// `after` stands at the name's end.
-    pub fn find(&mut self, after: Glyphs<'_>, likeness: Likeness) -> Option<Ending> {
+    pub fn find(&mut self, after: Glyphs<'_>, likeness: Likeness) -> Option<TagEnding> {
         if continues_the_name(after) {
             return None;
         }
-        let unfinished = Ending {
+        let unfinished = TagEnding {
             end: after.position(),
             finish: Finish::Never,
             is_reserved: likeness == Likeness::Exact,
@@ -59,7 +59,7 @@ impl Endings {
             } else {
                 Finish::Never
             };
-            return Some(Ending {
+            return Some(TagEnding {
                 finish,
                 ..unfinished
             });
@@ -76,7 +76,7 @@ impl Endings {
             return Some(unfinished);
         }
         let closes_itself = attributes.trim_end().ends_with('/');
-        Some(Ending {
+        Some(TagEnding {
             end: beyond.position(),
             finish: if closes_itself {
                 Finish::SelfClosed

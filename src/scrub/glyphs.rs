@@ -1,6 +1,7 @@
 //! Reads text as a model might: look-alikes and entities as the ASCII they resemble, invisible
 //! characters as nothing. The reading only finds spans; folded text is never forwarded.
 
+use std::iter;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -230,41 +231,99 @@ fn entity(text: &str) -> (char, usize) {
 }
 
 fn entity_body(text: &str) -> Option<(char, usize)> {
-    let (radix, from) = match text.as_bytes() {
-        [b'#', b'x' | b'X', ..] => (16, 2),
-        [b'#', ..] => (10, 1),
-        [b'a'..=b'z' | b'A'..=b'Z', ..] => return named_entity(text),
-        _ => return None,
-    };
-    let end = from
-        + text[from..]
-            .chars()
-            .take_while(|digit| digit.is_digit(radix))
-            .count();
-    work::count(end);
-    let letter = char::from_u32(u32::from_str_radix(&text[from..end], radix).ok()?)?;
-    Some((letter, end + usize::from(text[end..].starts_with(';'))))
+    match undeleted(text).next()? {
+        (b'#', after) => {
+            let (letter, width) = numeric_entity(&text[after..])?;
+            Some((letter, after + width))
+        }
+        (b'a'..=b'z' | b'A'..=b'Z', _) => named_entity(text),
+        _ => None,
+    }
+}
+
+fn numeric_entity(text: &str) -> Option<(char, usize)> {
+    let mut bytes = undeleted(text).peekable();
+    let is_hex = bytes.next_if(|(byte, _)| matches!(byte, b'x' | b'X'));
+    let radix = if is_hex.is_some() { 16 } else { 10 };
+    let (mut code, mut end) = (0_u32, None);
+    for (byte, after) in bytes {
+        let Some(digit) = char::from(byte).to_digit(radix) else {
+            end = end.map(|end| if byte == b';' { after } else { end });
+            break;
+        };
+        work::count(1);
+        code = code.checked_mul(radix)?.checked_add(digit)?;
+        end = Some(after);
+    }
+    char::from_u32(code).zip(end)
 }
 
 fn named_entity(text: &str) -> Option<(char, usize)> {
     const LONGEST_NAME: usize = 32;
-    let end = text
-        .bytes()
-        .take(LONGEST_NAME)
-        .take_while(u8::is_ascii_alphanumeric)
-        .count();
-    work::count(end);
-    if text[end..].starts_with(';') {
-        let written = format!("&{}", &text[..=end]);
-        if let Some(expansion) = htmlize::ENTITIES.get(written.as_bytes()) {
+    let mut written = [b'&'; LONGEST_NAME + "&;".len()];
+    for (index, (byte, after)) in (1..written.len()).zip(undeleted(text)) {
+        written[index] = byte;
+        if byte == b';'
+            && let Some(expansion) = htmlize::ENTITIES.get(&written[..=index])
+        {
             let letter = str::from_utf8(expansion).ok()?.chars().next()?;
-            return Some((letter, end + 1));
+            return Some((letter, after));
         }
+        if !byte.is_ascii_alphanumeric() {
+            break;
+        }
+        work::count(1);
     }
     // Browsers read these two without their semicolon.
-    match text.get(..2)? {
-        "lt" | "LT" => Some(('<', 2)),
-        "gt" | "GT" => Some(('>', 2)),
+    let (_, after) = undeleted(text).nth(1)?;
+    match &written[1..3] {
+        b"lt" | b"LT" => Some(('<', after)),
+        b"gt" | b"GT" => Some(('>', after)),
         _ => None,
+    }
+}
+
+/// The bytes that are left once the gateway has deleted control characters, each with where it
+/// ends. JSON is also searched as it is written, where two of those characters are `\b` and `\f`.
+fn undeleted(text: &str) -> impl Iterator<Item = (u8, usize)> {
+    let mut position = 0;
+    iter::from_fn(move || {
+        loop {
+            let rest = &text.as_bytes()[position..];
+            let backslashes = rest.iter().take_while(|byte| **byte == b'\\').count();
+            let is_deleted = match *rest.get(backslashes)? {
+                byte if backslashes > 0 => matches!(byte, b'b' | b'f'),
+                b'\t' | b'\n' | b'\r' => false,
+                byte => byte.is_ascii_control(),
+            };
+            if !is_deleted {
+                position += 1;
+                return Some((rest[0], position));
+            }
+            work::count(backslashes + 1);
+            position += backslashes + 1;
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::scrub::candidates::json_may_hold_tag;
+
+    #[test]
+    fn a_control_character_does_not_hide_an_entity() {
+        for entity in ["&lt;", "&lt", "&amp;lt;", "&#60;", "&#x3c;"] {
+            for at in 1..entity.len() {
+                for control in ['\u{1}', '\u{8}', '\u{c}', '\u{7f}'] {
+                    let mut text = format!("{entity}user-context>");
+                    text.insert(at, control);
+                    assert_eq!(reading(&text), "<user-context>", "{text:?}");
+                    let json = serde_json::to_string(&text).unwrap();
+                    assert!(json_may_hold_tag(&json), "{json}");
+                }
+            }
+        }
+        assert_eq!(reading("&l\nt; &#; &#x;"), "&l t; &#; &#x;");
     }
 }

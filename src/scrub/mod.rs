@@ -34,7 +34,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::json;
-use elements::Scope;
+use elements::Extent;
 use fields::Fields;
 use nesting::Nesting;
 
@@ -119,7 +119,7 @@ impl Scrubber {
     }
 
     fn cuts(&self, text: &str) -> Result<Vec<Range<usize>>, ScrubError> {
-        elements::cuts(text, &self.fields, Scope::OneMessage)
+        elements::cuts(text, &self.fields, Extent::OneMessage)
     }
 
     fn text_pass(&self, text: &mut Cow<'_, str>) -> Result<usize, ScrubError> {

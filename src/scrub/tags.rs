@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::candidates::Candidates;
 use super::directive::Directive;
-use super::ending::{Ending, Endings, Finish};
+use super::ending::{Endings, Finish, TagEnding};
 use super::glyphs::{Glyph, Glyphs, SEAM_READ};
 use super::spelling::{Likeness, Name, Spelling};
 use crate::{markup, work};
@@ -260,7 +260,7 @@ impl<F: FnMut(Tag)> Scanner<'_, F> {
     }
 }
 
-fn tag(spelling: &Spelling, name: Name, last_letter: &Glyph, ending: &Ending) -> Tag {
+fn tag(spelling: &Spelling, name: Name, last_letter: &Glyph, ending: &TagEnding) -> Tag {
     Tag {
         span: spelling.start..ending.end,
         name_end: last_letter.span.end,

@@ -51,7 +51,10 @@ function spelled(name, separator) {
 }
 
 const quote = `(?:${backslashes})?["']`;
-const value = anyOf(raw`${quote}[^"'<>\\]{0,128}${quote}`, raw`[^\s"'<>/\\]{1,256}`);
+const bareCharacter = raw`(?!${space}|${invisible}|${greaterThan})[^"'<>/\\]`;
+/** It gives nothing back, since what follows a comment's last value may start with dashes too. */
+const bareValue = `${bareCharacter}(?:${invisible}*${bareCharacter}){0,255}(?!${invisible}*${bareCharacter})`;
+const value = anyOf(raw`${quote}[^"'<>\\]{0,128}${quote}`, bareValue);
 const attributes = raw`(?:${space}+[\w:]{1,32}(?: ?= ?${value})?){0,8}`;
 
 /**
@@ -73,18 +76,37 @@ function tag(name) {
 const elementNames = [names.block, names.segment];
 const reserved = elementNames.map((name) => tag(spelled(name, dash)));
 const provenance = spelled(names.provenance, anySeparator);
-const comment = `${lessThan}${blank}(?:${glyph("!")}${dashes})?${provenance}(?:${attributes}${dashes}${greaterThan})?`;
+const commentStart = `${lessThan}${blank}(?:${glyph("!")}${dashes})?${provenance}`;
+const comment = `${commentStart}(?:${attributes}${dashes}${greaterThan})?`;
 
 const elements = reserved.map(({ opening, content, closing }) => `${opening}${content}${closing}`);
 const tags = [...reserved.map(({ any }) => any), comment];
 const mentions = reserved.map(({ any }) => `(?<=\`)${any}(?=\`)`);
 
+/** The last letter of an escape, as in `\n`, belongs to no word. */
+const outsideWord = anyOf("(?<![A-Za-z0-9])", raw`(?<=\\[nrtf]|${escapedControl})`);
+
+/**
+ * The same number of backticks stands on each side. Backticks that follow a word end a code span.
+ * @param {string} pattern
+ */
+const aloneInCodeSpan = (pattern) =>
+  `(?<=${outsideWord}(?<!\`)(?<fence>\`{1,8})(?<gap> ?))${pattern}\\k<gap>\\k<fence>(?!\`)`;
+
+/** As little as possible, and none of the code around a type such as `Vec<user_context>`. */
+const beforeCode = `(?:(?!${lessThan}|${greaterThan})[^(){};,&])*?`;
+
 // With another separator, as in `user_context`, a tag is somebody else's unless it holds what ours does.
 const field = anyOf(...fields.map((name) => spelled(name, anySeparator)));
-const ourContent = anyOf(`${field}${blank}${anyOf(glyph(":"), glyph("="))}`, provenance);
-const imitations = elementNames.map((name) => {
+const ourContent = anyOf(`${outsideWord}${field}${blank}${anyOf(glyph(":"), glyph("="))}`, commentStart);
+const imitations = elementNames.flatMap((name) => {
   const { opening, content, closing } = tag(raw`${spelled(name, anySeparator)}(?<!User\.Context|::\w{7})`);
-  return `${opening}(?=${content}${ourContent})(?:${content}${closing})?`;
+  const notMentioned = `(?=${lessThan})(?!${aloneInCodeSpan(opening)})`;
+  return [
+    `${notMentioned}${opening}(?=${content}${ourContent})${content}${closing}`,
+    `${notMentioned}${outsideWord}(?<!::)${opening}(?=${content}${ourContent})`,
+    `${notMentioned}${opening}(?=${beforeCode}${ourContent})`,
+  ];
 });
 
 /** Unicode's tag characters mirror ASCII. People cannot see them, but some models read them. */

@@ -83,7 +83,9 @@ export function registerRuns(api, proxy) {
 async function ask(proxy, prompt, ctx, earlierAttempt) {
   if (isSystemRun(ctx)) return undefined;
   const ticket = prompt.match(TICKET)?.at(-1);
-  const subagent = await subagentOf(ctx);
+  // A client can claim that its turn is a report, but only a client's turn carries a ticket.
+  const reporter = ticket ? undefined : reportingSubagent(ctx);
+  const subagent = reporter ?? (await runningSubagent(ctx));
   if (subagent && !subagent.owner && !ticket && !ctx.senderId) return undefined;
 
   const facts = {
@@ -105,19 +107,28 @@ async function ask(proxy, prompt, ctx, earlierAttempt) {
 }
 
 /**
- * The sub-agent that is reporting back in this run, or whose own run this is.
+ * The sub-agent that is reporting back to its parent in this run.
  * @param {RunContext} ctx
  */
-async function subagentOf({ sessionKey, inputProvenance }) {
-  const reporting = state.subagents.get(inputProvenance?.sourceSessionKey);
-  if (reporting && reporting.parentSession === sessionKey) return reporting;
+function reportingSubagent({ sessionKey, inputProvenance }) {
+  const subagent = state.subagents.get(inputProvenance?.sourceSessionKey);
+  return subagent?.parentSession === sessionKey ? subagent : undefined;
+}
 
+/**
+ * The sub-agent whose own run this is. A message from any session but its parent's is not its own run.
+ * @param {RunContext} ctx
+ */
+async function runningSubagent({ sessionKey, inputProvenance }) {
   // A sub-agent is launched just before the call that spawned it returns.
   const deadline = performance.now() + SPAWN_WAIT_MS;
   while (sessionKey?.includes(":subagent:") && !state.subagents.has(sessionKey) && performance.now() < deadline) {
     await sleep(20);
   }
-  return state.subagents.get(sessionKey);
+  const subagent = state.subagents.get(sessionKey);
+  // When the gateway wakes a sub-agent, it names that sub-agent as the source.
+  const source = inputProvenance?.sourceSessionKey ?? sessionKey;
+  return source === sessionKey || source === subagent?.parentSession ? subagent : undefined;
 }
 
 /**

@@ -1,7 +1,7 @@
 //! Finds the strings of a JSON message in which the gateway repeats what a user sent.
 
 use super::may_hold_ours;
-use super::stored::{Kind, added_spans};
+use super::stored::{Purpose, added_spans};
 use crate::json::{self, Edit, Node, Step};
 
 /// Members that hold the agent's words, or an operator's file, and are never touched.
@@ -64,7 +64,7 @@ pub fn without_context(payload: &[u8]) -> Option<Vec<u8>> {
                     continue;
                 }
                 let text = value.text().unwrap_or_default();
-                let spans = added_spans(&text, kind_of(key));
+                let spans = added_spans(&text, purpose_of(key));
                 if is_named("prompt") {
                     container.prompt = Some(value);
                 } else if is_named("title") && spans.first() == Some(&(0..text.len())) {
@@ -86,7 +86,7 @@ fn title_from(prompt: &str) -> String {
     const LONGEST: usize = 80;
     let words = json::splice(
         prompt,
-        added_spans(prompt, Kind::Message)
+        added_spans(prompt, Purpose::Message)
             .into_iter()
             .map(Edit::remove)
             .collect(),
@@ -103,10 +103,10 @@ fn title_from(prompt: &str) -> String {
     line.chars().take(LONGEST - 1).chain(['…']).collect()
 }
 
-fn kind_of(key: Option<Node<'_>>) -> Kind {
+fn purpose_of(key: Option<Node<'_>>) -> Purpose {
     let key = key.and_then(Node::text).unwrap_or_default();
     match &*key {
-        "title" | "derivedTitle" | "lastMessagePreview" | "snippet" => Kind::Summary,
-        _ => Kind::Message,
+        "title" | "derivedTitle" | "lastMessagePreview" | "snippet" => Purpose::Summary,
+        _ => Purpose::Message,
     }
 }

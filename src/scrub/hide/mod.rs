@@ -28,13 +28,14 @@ pub fn may_hold_ours(payload: &[u8]) -> bool {
 fn traces() -> Vec<String> {
     let last_word = |name: &'static str| name.rsplit('-').next().unwrap_or(name);
     let mut traces = vec![
-        format!("<{}", &markup::BLOCK[..3]),
         format!("{}>", last_word(markup::BLOCK)),
         format!("<{}", markup::SEGMENT),
         format!("{}>", last_word(markup::SEGMENT)),
         markup::PROVENANCE.to_owned(),
         TOKEN_PREFIX.to_owned(),
     ];
+    // The block starts as a ticket does, so these cover its opening tag too.
+    traces.extend(ticket::traces());
     traces.extend(markup::FIELDS.map(|field| format!("{field}: ")));
     traces
 }

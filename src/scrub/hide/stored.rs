@@ -6,13 +6,13 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::markup::{BLOCK, FIELDS, MEDIUM, PROVENANCE, SEGMENT, USER_ID};
+use crate::markup::{BLOCK, FIELDS, MEDIUM, PROVENANCE, PROVENANCE_ATTRIBUTES, SEGMENT, USER_ID};
 use crate::pattern::fixed;
 use crate::work;
 
 /// What a text is to the gateway.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum Purpose {
     Message,
     /// A title or a preview, which is nearly always cut short.
     Summary,
@@ -40,7 +40,7 @@ static FORMS: LazyLock<[Form; 2]> = LazyLock::new(|| {
 });
 
 /// The spans of `text` that the proxy wrote, each with the space that it put after them.
-pub fn added_spans(text: &str, kind: Kind) -> Vec<Range<usize>> {
+pub fn added_spans(text: &str, purpose: Purpose) -> Vec<Range<usize>> {
     static TIMESTAMP: LazyLock<Regex> =
         LazyLock::new(|| fixed(Regex::new(r"^\s*(\[[^\]]*\]\s*)?")));
     static COMMAND: LazyLock<Regex> =
@@ -60,7 +60,8 @@ pub fn added_spans(text: &str, kind: Kind) -> Vec<Range<usize>> {
             None => start == after_command,
         };
         // After the block the user's words begin, and they too may be `<con…`.
-        let is_no_ones_words = is_where_expected && (spans.is_empty() || kind == Kind::Summary);
+        let is_no_ones_words =
+            is_where_expected && (spans.is_empty() || purpose == Purpose::Summary);
         at = match element(&whole[start..]) {
             Element::Closed { length } => past_separator(text, start + length),
             Element::Unclosed if is_cut || is_where_expected => text.len(),
@@ -170,12 +171,13 @@ fn headless_end(text: &str) -> Option<usize> {
 fn is_from_the_middle(excerpt: &str) -> bool {
     static SIGNS: LazyLock<Regex> = LazyLock::new(|| {
         let (built_in, any) = (FIELDS.join("|"), "[a-z][a-z0-9_]*");
+        let [first_attribute, ..] = PROVENANCE_ATTRIBUTES;
         let signs = [
             format!(r"(?-u:\b)({built_in}): [^:\n]+\s({built_in})(?-u:\b)"),
             format!(r"(?-u:\b)({built_in}): [^\n]+\n  [a-z]"),
             format!(r"\n  ({built_in}): "),
             format!(r"^[^:\n]*\s{MEDIUM}: \S+ {any}: "),
-            format!("{PROVENANCE} source="),
+            format!("{PROVENANCE} {first_attribute}="),
         ];
         fixed(Regex::new(&signs.join("|")))
     });

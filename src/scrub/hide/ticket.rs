@@ -28,7 +28,7 @@ static TICKET: LazyLock<Regex> = LazyLock::new(|| {
         .map(|length| written(&TICKET_OPENING[..length]))
         .collect();
     let starts = starts.join("|");
-    let (_, prefix) = TICKET_OPENING.split_once('=').unwrap_or_default();
+    let prefix = prefix();
     let forms = [
         format!(" ?{opening}{encoded}*(?:{closing}|/?{cut}|/)?"),
         format!(" (?:{starts}){cut}"),
@@ -39,10 +39,26 @@ static TICKET: LazyLock<Regex> = LazyLock::new(|| {
     fixed(Regex::new(&forms.join("|")))
 });
 
+/// What a ticket's own characters start with.
+fn prefix() -> &'static str {
+    let (_, prefix) = TICKET_OPENING.split_once('=').unwrap_or_default();
+    prefix
+}
+
+/// Every form of a ticket holds one of these.
+pub fn traces() -> [String; 3] {
+    let first_letters = &BLOCK[..3];
+    [
+        format!("<{first_letters}"),
+        format!("&lt;{first_letters}"),
+        prefix().to_owned(),
+    ]
+}
+
 /// `payload` without its tickets, if it has any.
 pub fn hide(payload: &[u8]) -> Option<Vec<u8>> {
     // One quick search, which nearly every message fails.
-    static TRACES: LazyLock<Regex> = LazyLock::new(|| fixed(Regex::new("<use|&lt;use|ctxt_")));
+    static TRACES: LazyLock<Regex> = LazyLock::new(|| fixed(Regex::new(&traces().join("|"))));
     if !TRACES.is_match(payload) {
         return None;
     }
@@ -55,6 +71,19 @@ pub fn hide(payload: &[u8]) -> Option<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::scrub::hide::for_client;
+
+    #[test]
+    fn a_reply_with_no_other_trace_loses_its_ticket() {
+        let tail = format!("{}{}{TICKET_CLOSING}", prefix(), "aB3-_".repeat(8));
+        let escaped = format!(" {}aB3…", TICKET_OPENING.replace('<', "&lt;"));
+        let cut_early = format!(" &lt;{BLOCK} ti…");
+        for ticket in [tail, escaped, cut_early] {
+            let reply = format!(r#"{{"text":"hi,{ticket}"}}"#);
+            let shown = for_client(reply.as_bytes(), true);
+            assert_eq!(shown, Some(br#"{"text":"hi,"}"#.to_vec()), "{reply}");
+        }
+    }
 
     #[test]
     fn a_ticket_is_hidden_wherever_the_gateway_cuts_it() {

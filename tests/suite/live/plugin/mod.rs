@@ -5,6 +5,7 @@
 mod channels;
 mod patterns;
 mod proxied;
+mod subagents;
 mod telegram;
 mod workspace;
 

@@ -77,6 +77,13 @@ async fn hostile_text_is_read_to_its_end() {
         ("<user_context>", "user "),
         ("<user_context>user", " "),
         ("<user-context>", "< "),
+        ("<user_context>", "\\u001c"),
+        ("<user-context a=x", "\u{200b}"),
+        ("<ctx:provenance a=", "-"),
+        ("", "a<user_context>"),
+        ("", "`<user_context>` "),
+        ("<user-context", &format!(" a=x{}", "\u{2800}".repeat(30))),
+        ("<user-context", &format!(" a=x{}", "\u{85}".repeat(30))),
     ];
     let text = |(start, unit): (&str, &str)| {
         json!(format!(
