@@ -72,3 +72,10 @@ impl Lane {
         }
     }
 }
+
+/// Lowers this thread's priority, so that on few cores the sockets' thread does not wait for one.
+pub fn give_way_to_sockets() {
+    // Elsewhere a priority belongs to the whole process.
+    #[cfg(target_os = "linux")]
+    rustix::process::nice(5).ok();
+}

@@ -22,7 +22,7 @@ use crate::config::{self, Config};
 use crate::context::block::{AccountId, Medium};
 use crate::context::token::{self, Grant, Scope};
 use crate::server::Server;
-use crate::telemetry;
+use crate::{telemetry, workers};
 
 /// Tells an OpenClaw agent who it is talking to, without telling it who they are.
 #[derive(Parser)]
@@ -132,6 +132,7 @@ pub fn main() -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(64)
+        .on_thread_start(workers::give_way_to_sockets)
         .build();
     let result = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
         let result = runtime.block_on(run(command));

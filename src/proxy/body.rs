@@ -77,8 +77,13 @@ impl Buffer {
         if size <= SMALL.max(self.reservation.bytes()) {
             return true;
         }
-        self.reservation.try_resize(size)
-            || (!wait.is_zero() && timeout(wait, self.reservation.resize(size)).await.is_ok())
+        let has_room = self.reservation.try_resize(size)
+            || (!wait.is_zero() && timeout(wait, self.reservation.resize(size)).await.is_ok());
+        if has_room {
+            // In one step, since growing towards it would leave each smaller copy behind.
+            self.bytes.reserve(size.saturating_sub(self.bytes.len()));
+        }
+        has_room
     }
 
     /// What has been read, and then the rest as it comes.

@@ -7,10 +7,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::Notify;
 
-use crate::workers::{Admission, HUGE};
+use crate::workers::{Admission, HUGE, Lane};
 
-/// Strangers may hold one part in this many.
-const STRANGERS_SHARE: usize = 4;
+/// Strangers' requests may hold one part in this many.
+const STRANGERS_REQUESTS_SHARE: usize = 4;
+/// Replies to strangers have a share of their own, which unfinished uploads cannot fill.
+const STRANGERS_REPLIES_SHARE: usize = 8;
 /// One part in this many is kept from huge messages, so that they never crowd out ordinary ones.
 const ORDINARY_SHARE: usize = 8;
 
@@ -24,20 +26,21 @@ pub struct Budget {
 struct Ledger {
     limit: usize,
     held: usize,
-    held_by_strangers: usize,
+    strangers_requests: usize,
+    strangers_replies: usize,
 }
 
 /// Room for one message. It is given back when this is dropped.
 pub struct Reservation {
     budget: Arc<Budget>,
     bytes: usize,
-    admission: Admission,
+    lane: Lane,
 }
 
 impl Ledger {
     /// Whether a message of `size` may take `more` bytes beside what it has. One that is larger than
     /// its whole share may once it has the share to itself, so that it does not wait for ever.
-    fn allows(&self, size: usize, more: usize, admission: Admission) -> bool {
+    fn allows(&self, size: usize, more: usize, lane: Lane) -> bool {
         let fits = |held: usize, share: usize| {
             let kept_back = if size > HUGE {
                 share / ORDINARY_SHARE
@@ -47,8 +50,27 @@ impl Ledger {
             let held_by_others = held - (size - more);
             held_by_others == 0 || held.saturating_add(more) <= share - kept_back
         };
-        let fits_strangers = || fits(self.held_by_strangers, self.limit / STRANGERS_SHARE);
-        fits(self.held, self.limit) && (admission == Admission::Admitted || fits_strangers())
+        let fits_its_share = match lane {
+            Lane::Requests(Admission::Stranger) => fits(
+                self.strangers_requests,
+                self.limit / STRANGERS_REQUESTS_SHARE,
+            ),
+            Lane::Replies(Admission::Stranger) => {
+                fits(self.strangers_replies, self.limit / STRANGERS_REPLIES_SHARE)
+            }
+            Lane::Requests(Admission::Admitted) | Lane::Replies(Admission::Admitted) => true,
+        };
+        fits_its_share && fits(self.held, self.limit)
+    }
+
+    fn record(&mut self, before: usize, after: usize, lane: Lane) {
+        self.held = self.held - before + after;
+        let share = match lane {
+            Lane::Requests(Admission::Stranger) => &mut self.strangers_requests,
+            Lane::Replies(Admission::Stranger) => &mut self.strangers_replies,
+            Lane::Requests(Admission::Admitted) | Lane::Replies(Admission::Admitted) => return,
+        };
+        *share = *share - before + after;
     }
 }
 
@@ -72,11 +94,11 @@ impl Budget {
     }
 
     /// A reservation that holds nothing yet.
-    pub fn open(self: &Arc<Self>, admission: Admission) -> Reservation {
+    pub fn open(self: &Arc<Self>, lane: Lane) -> Reservation {
         Reservation {
             budget: self.clone(),
             bytes: 0,
-            admission,
+            lane,
         }
     }
 
@@ -93,13 +115,10 @@ impl Reservation {
     /// Returns whether it now holds `size`. Shrinking always succeeds.
     pub fn try_resize(&mut self, size: usize) -> bool {
         let mut ledger = self.budget.ledger();
-        if size > self.bytes && !ledger.allows(size, size - self.bytes, self.admission) {
+        if size > self.bytes && !ledger.allows(size, size - self.bytes, self.lane) {
             return false;
         }
-        ledger.held = ledger.held - self.bytes + size;
-        if self.admission == Admission::Stranger {
-            ledger.held_by_strangers = ledger.held_by_strangers - self.bytes + size;
-        }
+        ledger.record(self.bytes, size, self.lane);
         self.budget.gauge.set(ledger.held as i64);
         if size < self.bytes {
             self.budget.freed.notify_waiters();
@@ -140,7 +159,7 @@ mod tests {
 
     fn all_of(budget: &Arc<Budget>, size: usize, admission: Admission) -> Vec<Reservation> {
         let one = || {
-            let mut reservation = budget.open(admission);
+            let mut reservation = budget.open(Lane::Requests(admission));
             reservation.try_resize(size).then_some(reservation)
         };
         std::iter::from_fn(one).collect()
@@ -163,9 +182,19 @@ mod tests {
     }
 
     #[test]
+    fn strangers_uploads_leave_room_for_replies_to_strangers() {
+        let budget = budget();
+        let _uploads = all_of(&budget, HUGE, Stranger);
+        assert!(budget.open(Lane::Replies(Stranger)).try_resize(HUGE));
+    }
+
+    #[test]
     fn a_message_over_the_whole_budget_waits_until_it_is_alone() {
         let budget = budget();
-        let (mut first, mut second) = (budget.open(Admitted), budget.open(Admitted));
+        let (mut first, mut second) = (
+            budget.open(Lane::Requests(Admitted)),
+            budget.open(Lane::Requests(Admitted)),
+        );
         assert!(first.try_resize(HUGE));
         let mut waiting = Box::pin(second.resize(300 * HUGE));
         assert!((&mut waiting).now_or_never().is_none());

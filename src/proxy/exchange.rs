@@ -18,7 +18,7 @@ use super::upload::Upload;
 use super::{Proxy, ProxySetup, headers, http};
 use crate::protocol::openai::Endpoint;
 use crate::protocol::refusal::Refusal;
-use crate::workers::Admission;
+use crate::workers::{Admission, Lane};
 
 pub struct Exchange<'a> {
     pub proxy: &'a Arc<Proxy>,
@@ -55,7 +55,7 @@ impl Exchange<'_> {
     async fn try_send(self, body: Incoming) -> Result<Response<Incoming>, Stop> {
         let proxy = self.proxy;
         let mut admission = proxy.credentials.admission(self.credential);
-        let buffer = Buffer::new(body, proxy.budget.open(admission));
+        let buffer = Buffer::new(body, proxy.budget.open(Lane::Requests(admission)));
         let mut upload = Upload::new(buffer, &self.setup.config.limits);
         if self.endpoint.is_none() && !upload.may_be_json().await? {
             return Ok(http::send(self.setup, self.head, upload.buffer.into_stream()).await?);
@@ -63,7 +63,7 @@ impl Exchange<'_> {
         match upload.receive(admission).await {
             Err(Refusal::OutOfMemory) if self.may_be_promoted(admission) => {
                 admission = self.ask_gateway().await?;
-                upload.buffer.reservation = proxy.budget.open(admission);
+                upload.buffer.reservation = proxy.budget.open(Lane::Requests(admission));
                 upload.receive(admission).await?;
             }
             received => received?,

@@ -74,7 +74,7 @@ impl Responder<'_> {
 
     fn download(&self, body: Incoming) -> Download {
         Download {
-            buffer: Buffer::new(body, self.budget.open(self.admission)),
+            buffer: Buffer::new(body, self.budget.open(Lane::Replies(self.admission))),
             lane: Lane::Replies(self.admission),
             hide: self.hide,
             limit: self.config.limits.reply_bytes(),

@@ -2,6 +2,8 @@
 
 use super::reader::Violation;
 
+const LONGEST_HEADER: usize = 14;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Opcode {
     Continuation = 0,
@@ -95,26 +97,41 @@ pub fn apply_mask(payload: &mut [u8], mask: [u8; 4]) {
 
 /// Appends a whole message, as one frame.
 pub fn write(out: &mut Vec<u8>, sender: Sender, opcode: Opcode, payload: &[u8]) {
+    out.reserve(payload.len() + LONGEST_HEADER);
+    let mask = write_header(out, sender, opcode, payload.len());
+    write_payload(out, payload, mask);
+}
+
+/// Begins a message of `size` bytes, and returns the mask for its payload.
+pub fn write_header(
+    out: &mut Vec<u8>,
+    sender: Sender,
+    opcode: Opcode,
+    size: usize,
+) -> Option<[u8; 4]> {
     let masked = if sender == Sender::Client { 0x80 } else { 0 };
-    out.reserve(payload.len() + 14);
     out.push(0x80 | opcode as u8);
-    match u16::try_from(payload.len()) {
+    match u16::try_from(size) {
         Ok(size @ ..126) => out.push(masked | size as u8),
         Ok(size) => out.extend([masked | 126].into_iter().chain(size.to_be_bytes())),
         Err(_) => out.extend(
             [masked | 127]
                 .into_iter()
-                .chain((payload.len() as u64).to_be_bytes()),
+                .chain((size as u64).to_be_bytes()),
         ),
     }
-    if sender == Sender::Server {
-        return out.extend_from_slice(payload);
-    }
-    let mask: [u8; 4] = rand::random();
-    out.extend(mask);
+    let mask: Option<[u8; 4]> = (sender == Sender::Client).then(rand::random);
+    out.extend(mask.into_iter().flatten());
+    mask
+}
+
+/// A payload may be written in pieces, of which all but the last are a multiple of four bytes.
+pub fn write_payload(out: &mut Vec<u8>, piece: &[u8], mask: Option<[u8; 4]>) {
     let start = out.len();
-    out.extend_from_slice(payload);
-    apply_mask(&mut out[start..], mask);
+    out.extend_from_slice(piece);
+    if let Some(mask) = mask {
+        apply_mask(&mut out[start..], mask);
+    }
 }
 
 /// A close frame's payload.

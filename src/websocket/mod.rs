@@ -6,7 +6,7 @@
 mod frame;
 mod reader;
 
-pub use frame::{Opcode, Sender, close, write};
+pub use frame::{Opcode, Sender, close, write, write_header, write_payload};
 pub use reader::{Message, Reader, Violation};
 
 #[cfg(test)]

@@ -51,7 +51,14 @@ pub struct Reader {
     buffer: Vec<u8>,
     /// How much of `buffer` has been returned already.
     taken: usize,
-    fragments: Option<(Opcode, Vec<u8>)>,
+    /// Boxed, since nearly every socket never has any.
+    fragments: Option<Box<Fragments>>,
+}
+
+#[derive(Debug)]
+struct Fragments {
+    opcode: Opcode,
+    joined: Vec<u8>,
 }
 
 impl Reader {
@@ -112,10 +119,15 @@ impl Reader {
             if header.is_final && header.opcode != Opcode::Continuation {
                 return checked(header.opcode, self.payload(payload));
             }
-            let (_, joined) = self.fragments.get_or_insert((header.opcode, Vec::new()));
-            joined.extend_from_slice(&self.buffer[payload]);
-            if let Some((opcode, joined)) = self.fragments.take_if(|_| header.is_final) {
-                return checked(opcode, Cow::Owned(joined));
+            let fragments = self.fragments.get_or_insert_with(|| {
+                Box::new(Fragments {
+                    opcode: header.opcode,
+                    joined: Vec::new(),
+                })
+            });
+            fragments.joined.extend_from_slice(&self.buffer[payload]);
+            if let Some(whole) = self.fragments.take_if(|_| header.is_final) {
+                return checked(whole.opcode, Cow::Owned(whole.joined));
             }
         }
     }
@@ -134,7 +146,7 @@ impl Reader {
     fn fragments_size(&self) -> usize {
         self.fragments
             .as_ref()
-            .map_or(0, |(_, joined)| joined.len())
+            .map_or(0, |fragments| fragments.joined.len())
     }
 
     fn whole_frame(&self, limit: usize) -> Result<Option<(Header, usize)>, Violation> {

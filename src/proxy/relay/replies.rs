@@ -1,5 +1,6 @@
 //! From the gateway to the client: one read, one search of each frame, and one write for a burst.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -17,7 +18,10 @@ use crate::proxy::budget::Reservation;
 use crate::proxy::{Proxy, ProxySetup};
 use crate::scrub::hide;
 use crate::websocket::Opcode;
-use crate::workers::{Lane, SMALL};
+use crate::workers::{Admission, Lane, SMALL};
+
+/// The gateway sends large frames, `hello-ok` among them, only to those whom it has admitted.
+const LANE: Lane = Lane::Replies(Admission::Admitted);
 
 /// A large reply, as the client may see it.
 pub struct Hidden {
@@ -38,7 +42,7 @@ impl<S: Transport> Relay<S> {
         let intake = Intake {
             takes_data: true,
             largest: limits.reply_bytes(),
-            admission: self.admission(),
+            lane: LANE,
             budget: &proxy.budget,
             upload: limits.upload,
         };
@@ -80,14 +84,13 @@ impl<S: Transport> Relay<S> {
             self.hiding = None;
             self.client
                 .outbox
-                .send(hidden.opcode, &hidden.payload, hidden.reservation);
+                .send(hidden.opcode, hidden.payload, hidden.reservation);
         }
     }
 
     /// Handles one message. Returns whether it changed the state of the socket.
     fn pass_on_reply(&mut self, setup: &ProxySetup, slice: &mut TimeSlice) -> Result<bool, Reason> {
         let config = &setup.config;
-        let lane = Lane::Replies(self.admission());
         let Some((message, reservation)) = self.gateway.inbox.take(config.limits.reply_bytes())?
         else {
             return Ok(false);
@@ -97,7 +100,7 @@ impl<S: Transport> Relay<S> {
         if self.gate == Gate::Undecided && !opcode.is_control() {
             // The gateway's first message, which never repeats a turn, settles it.
             let is_its_own = other_sockets::is_gateway_frame(&payload);
-            self.client.outbox.send(opcode, &payload, reservation);
+            self.client.outbox.send(opcode, payload, reservation);
             if is_its_own {
                 self.expect_connect();
             } else {
@@ -106,7 +109,7 @@ impl<S: Transport> Relay<S> {
             return Ok(true);
         }
         if opcode.is_control() || self.gate == Gate::Opaque {
-            self.client.outbox.send(opcode, &payload, reservation);
+            self.client.outbox.send(opcode, payload, reservation);
             if opcode == Opcode::Close {
                 self.gateway.has_ended = true;
                 self.note_close(Peer::Gateway);
@@ -130,12 +133,12 @@ impl<S: Transport> Relay<S> {
                 payload: reply::for_client(&payload, hide).unwrap_or(payload),
                 reservation,
             };
-            self.hiding = Some(lane.run(size, edit).boxed());
+            self.hiding = Some(LANE.run(size, edit).boxed());
         } else {
             let hidden = reply::for_client(&payload, hide);
             self.client
                 .outbox
-                .send(opcode, hidden.as_deref().unwrap_or(&payload), reservation);
+                .send(opcode, hidden.map_or(payload, Cow::Owned), reservation);
         }
         let Some(greeting) = greeting.filter(|_| self.gate == Gate::Deciding) else {
             return Ok(false);

@@ -20,25 +20,25 @@ use crate::proxy::budget::Reservation;
 use crate::proxy::pipeline::{self, Format, Inbound, Processed};
 use crate::proxy::{Proxy, ProxySetup};
 use crate::websocket::{Opcode, Violation};
-use crate::workers::{Admission, SMALL};
+use crate::workers::{Admission, Lane, SMALL};
 
 /// Past this the client is not read, which bounds one socket's share of the database.
 const MOST_QUEUED: usize = 32;
 
 #[derive(Default)]
 pub struct Queue {
-    entries: FuturesOrdered<BoxFuture<'static, Entry>>,
+    entries: FuturesOrdered<BoxFuture<'static, QueueEntry>>,
     bytes: usize,
 }
 
-struct Entry {
+struct QueueEntry {
     /// The size that it came in.
     size: usize,
     reservation: Option<Reservation>,
-    item: Item,
+    item: Outgoing,
 }
 
-enum Item {
+enum Outgoing {
     Request(Opcode, Box<Processed>),
     /// A control frame, or a message of another protocol.
     Unread(Opcode, Vec<u8>),
@@ -73,7 +73,7 @@ impl<S: Transport> Relay<S> {
                 // What came before it is still passed on.
                 Err(Reason::Violation(violation)) => {
                     self.client.has_ended = true;
-                    self.enqueue(0, None, ready(Item::Violation(violation)));
+                    self.enqueue(0, None, ready(Outgoing::Violation(violation)));
                 }
                 Err(reason) => return Err(Peer::Client.ended(reason)),
             }
@@ -96,7 +96,7 @@ impl<S: Transport> Relay<S> {
                 Gate::Shut | Gate::Deciding | Gate::Undecided => limits.connect_bytes,
                 Gate::Open | Gate::Opaque => limits.message_bytes.min(self.max_payload),
             },
-            admission: self.admission(),
+            lane: Lane::Requests(self.admission()),
             budget: &proxy.budget,
             upload: limits.upload,
         }
@@ -123,7 +123,7 @@ impl<S: Transport> Relay<S> {
             }
         }
         if opcode.is_control() || matches!(self.gate, Gate::Undecided | Gate::Opaque) {
-            self.enqueue(size, reservation, ready(Item::Unread(opcode, payload)));
+            self.enqueue(size, reservation, ready(Outgoing::Unread(opcode, payload)));
             return Ok(());
         }
 
@@ -142,7 +142,7 @@ impl<S: Transport> Relay<S> {
         let telemetry = self.proxy.telemetry.clone();
         self.enqueue(size, reservation, async move {
             let processed = pipeline::process(&setup, &telemetry, inbound).await;
-            Item::Request(opcode, Box::new(processed))
+            Outgoing::Request(opcode, Box::new(processed))
         });
         Ok(())
     }
@@ -151,11 +151,11 @@ impl<S: Transport> Relay<S> {
         &mut self,
         size: usize,
         reservation: Option<Reservation>,
-        item: impl Future<Output = Item> + Send + 'static,
+        item: impl Future<Output = Outgoing> + Send + 'static,
     ) {
         let queue = self.queue.get_or_insert_default();
         queue.bytes += size;
-        let entry = item.map(move |item| Entry {
+        let entry = item.map(move |item| QueueEntry {
             size,
             reservation,
             item,
@@ -163,7 +163,7 @@ impl<S: Transport> Relay<S> {
         queue.entries.push_back(entry.boxed());
     }
 
-    fn next_entry(&mut self, cx: &mut Context<'_>) -> Option<Entry> {
+    fn next_entry(&mut self, cx: &mut Context<'_>) -> Option<QueueEntry> {
         let queue = self.queue.as_mut()?;
         let Poll::Ready(Some(entry)) = queue.entries.poll_next_unpin(cx) else {
             return None;
@@ -173,20 +173,18 @@ impl<S: Transport> Relay<S> {
         Some(entry)
     }
 
-    fn deliver(&mut self, entry: Entry) -> Result<(), Ending> {
+    fn deliver(&mut self, entry: QueueEntry) -> Result<(), Ending> {
         match entry.item {
-            Item::Request(opcode, processed) => {
+            Outgoing::Request(opcode, processed) => {
                 self.forward_or_refuse(opcode, *processed, entry.reservation)
             }
-            Item::Unread(opcode, payload) => {
-                self.gateway
-                    .outbox
-                    .send(opcode, &payload, entry.reservation);
+            Outgoing::Unread(opcode, payload) => {
+                self.gateway.outbox.send(opcode, payload, entry.reservation);
                 if opcode == Opcode::Close {
                     self.note_close(Peer::Client);
                 }
             }
-            Item::Violation(violation) => {
+            Outgoing::Violation(violation) => {
                 if let Violation::TooLarge { limit } = violation {
                     self.proxy
                         .telemetry
@@ -214,7 +212,7 @@ impl<S: Transport> Relay<S> {
             Ok(forward) => {
                 self.gateway
                     .outbox
-                    .send(opcode, &forward.payload, reservation);
+                    .send(opcode, forward.payload, reservation);
                 self.calls.add(call, forward.settlement);
             }
             Err(refusal) => {
@@ -223,7 +221,7 @@ impl<S: Transport> Relay<S> {
                 let frame = refusal.to_frame(&call.raw_id);
                 self.client
                     .outbox
-                    .send(Opcode::Text, frame.as_bytes(), reservation);
+                    .send(Opcode::Text, frame.into_bytes(), reservation);
                 self.has_unread_refusal = true;
             }
         }

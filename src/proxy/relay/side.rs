@@ -18,7 +18,7 @@ use super::outbox::Outbox;
 use super::slice::TimeSlice;
 use crate::proxy::budget::{Budget, Reservation};
 use crate::websocket::{Message, Reader, Sender};
-use crate::workers::{Admission, SMALL};
+use crate::workers::{HUGE, Lane, SMALL};
 
 const LARGEST_READ: usize = 128 * 1024;
 
@@ -45,12 +45,13 @@ pub struct Inbox {
     room: Option<Box<Room>>,
 }
 
-enum Room {
-    Awaited(BoxFuture<'static, Reservation>),
-    Held {
-        reservation: Reservation,
-        deadline: Pin<Box<Sleep>>,
-    },
+/// A large message's part of the budget.
+#[derive(Default)]
+struct Room {
+    held: Option<Reservation>,
+    awaited: Option<BoxFuture<'static, Reservation>>,
+    /// Runs from when the message first gets room.
+    deadline: Option<Pin<Box<Sleep>>>,
 }
 
 /// The terms on which a side is read.
@@ -58,7 +59,7 @@ pub struct Intake<'a> {
     /// Without this only control frames are taken, which is still enough to see the peer leave.
     pub takes_data: bool,
     pub largest: usize,
-    pub admission: Admission,
+    pub lane: Lane,
     pub budget: &'a Arc<Budget>,
     /// How long a large message may take to arrive.
     pub upload: Duration,
@@ -104,13 +105,13 @@ impl<S: Transport> Side<S> {
                     return Poll::Ready(Ok(()));
                 }
                 if frame.size > SMALL {
-                    // Room is taken once, so that no two messages can each wait for the other's.
-                    let size = if frame.is_final {
-                        frame.size
-                    } else {
-                        intake.largest
+                    // A message in fragments asks twice at most, and holds little while it waits.
+                    let size = match frame.size {
+                        size if frame.is_final => size,
+                        ..=HUGE => HUGE,
+                        _ => intake.largest,
                     };
-                    ready!(self.inbox.poll_room(cx, size, intake));
+                    ready!(self.inbox.poll_room(cx, size, intake))?;
                     read_size = LARGEST_READ;
                 }
                 if frame.is_here {
@@ -174,41 +175,51 @@ impl Inbox {
             return Ok(None);
         };
         let room = self.room.take_if(|_| !message.opcode.is_control());
-        let reservation = room.and_then(|room| match *room {
-            Room::Held {
-                mut reservation, ..
-            } => reservation
-                .try_resize(message.payload.len())
-                .then_some(reservation),
-            Room::Awaited(_) => None,
-        });
+        let mut reservation = room.and_then(|room| room.held);
+        if let Some(reservation) = &mut reservation {
+            reservation.try_resize(message.payload.len());
+        }
         Ok(Some((message, reservation)))
     }
 
-    fn poll_room(&mut self, cx: &mut Context<'_>, size: usize, intake: &Intake<'_>) -> Poll<()> {
-        let room = self.room.get_or_insert_with(|| {
-            let mut reservation = intake.budget.open(intake.admission);
-            Box::new(Room::Awaited(Box::pin(async move {
+    fn poll_room(
+        &mut self,
+        cx: &mut Context<'_>,
+        size: usize,
+        intake: &Intake<'_>,
+    ) -> Poll<Result<(), Reason>> {
+        let room = self.room.get_or_insert_default();
+        if room.held.as_ref().is_some_and(|held| held.bytes() >= size) {
+            return Poll::Ready(Ok(()));
+        }
+        let awaited = room.awaited.get_or_insert_with(|| {
+            let held = room.held.take();
+            let mut reservation = held.unwrap_or_else(|| intake.budget.open(intake.lane));
+            Box::pin(async move {
                 reservation.resize(size).await;
                 reservation
-            })))
+            })
         });
-        if let Room::Awaited(awaited) = &mut **room {
-            let reservation = ready!(awaited.poll_unpin(cx));
-            let deadline = Box::pin(sleep(intake.upload));
-            **room = Room::Held {
-                reservation,
-                deadline,
-            };
-            self.reader.make_room(LARGEST_READ);
+        match awaited.poll_unpin(cx) {
+            Poll::Ready(reservation) => {
+                room.awaited = None;
+                room.held = Some(reservation);
+                room.deadline
+                    .get_or_insert_with(|| Box::pin(sleep(intake.upload)));
+                self.reader.make_room(LARGEST_READ);
+                Poll::Ready(Ok(()))
+            }
+            Poll::Pending => {
+                if self.is_overdue(cx) {
+                    return Poll::Ready(Err(Reason::SlowMessage));
+                }
+                Poll::Pending
+            }
         }
-        Poll::Ready(())
     }
 
     fn is_overdue(&mut self, cx: &mut Context<'_>) -> bool {
-        match self.room.as_deref_mut() {
-            Some(Room::Held { deadline, .. }) => deadline.poll_unpin(cx).is_ready(),
-            Some(Room::Awaited(_)) | None => false,
-        }
+        let deadline = self.room.as_mut().and_then(|room| room.deadline.as_mut());
+        deadline.is_some_and(|deadline| deadline.poll_unpin(cx).is_ready())
     }
 }

@@ -249,3 +249,32 @@ async fn a_built_in_path_is_guarded_once_either_side_speaks_the_gateways_protoco
     assert!(client.receive().await.contains("not valid JSON"));
     assert!(client.receive().await.contains("limits.handshake"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_message_in_fragments_takes_room_for_the_largest_only_once_it_is_huge() {
+    let proxy = proxy("");
+    let (mut client, mut gateway) = connected(&proxy).await;
+    let message = request(2000 * KIB);
+    let pieces = [
+        (0x01, &message[..128 * KIB], KIB * KIB),
+        (0x00, &message[128 * KIB..1500 * KIB], 25 * KIB * KIB),
+        (0x80, &message[1500 * KIB..], message.len()),
+    ];
+    for (first_byte, piece, held) in pieces {
+        let mut wire = frame(Sender::Client, Opcode::Text, piece.as_bytes());
+        wire[0] = first_byte;
+        client.write(&wire).await;
+        let gauge = &proxy.telemetry.metrics.buffered_bytes;
+        while gauge.get() != held as i64 {
+            yield_now().await;
+        }
+    }
+    assert_eq!(gateway.receive().await, message);
+}
+
+/// Past this, the allocator's next size costs each idle socket 128 bytes more.
+#[test]
+fn a_relay_fits_in_512_bytes() {
+    let size = size_of::<Relay<crate::proxy::Stream>>();
+    assert!(size <= 512, "{size}");
+}
