@@ -181,7 +181,7 @@ fn requests(
     scrubber: Scrubber,
 ) -> Option<protocol::RequestRules> {
     let verbatim = gateway.list("verbatim_methods", |name| {
-        if methods::can_start_a_turn(name) {
+        if methods::is_for_chat(name) {
             return Err("must not list a method that starts a user's turn".into());
         }
         filled(name)

@@ -150,8 +150,10 @@ pub fn find(name: &str, params: Node<'_>) -> Option<(&'static str, Kind)> {
     })
 }
 
-pub fn can_start_a_turn(name: &str) -> bool {
-    rows(name).any(|(_, kind)| matches!(kind, Turn(_)))
+/// Whether the method exists to carry a user's `message`. Others start a turn only now and then, and
+/// an operator may exempt those from scrubbing.
+pub fn is_for_chat(name: &str) -> bool {
+    rows(name).any(|(_, kind)| matches!(kind, Turn(turn) if turn.when.is_none() && turn.text.contains(&"message")))
 }
 
 fn rows(name: &str) -> impl Iterator<Item = (&'static str, Kind)> {

@@ -36,7 +36,11 @@ pub fn read(settings: &DatabaseSettings, warnings: &mut Vec<String>) -> anyhow::
             }
             ("schema", _) => search_path = Some(format!("\"{}\"", value.replace('"', "\"\""))),
             ("pgbouncer", _) => {
-                let flag = value.to_ascii_lowercase().parse();
+                let flag = match value.as_str() {
+                    "1" => Ok(true),
+                    "0" => Ok(false),
+                    word => word.to_ascii_lowercase().parse(),
+                };
                 names_pooler = flag
                     .ok()
                     .context("database.url: `pgbouncer` must be true or false")?;
@@ -119,6 +123,7 @@ mod tests {
     fn a_pooler_is_known_by_a_parameter_or_its_host() {
         for (url, is_pooler) in [
             ("postgres://h/db?pgbouncer=true", true),
+            ("postgres://h/db?pgbouncer=1", true),
             ("postgres://h/db?pgbouncer=false", false),
             ("postgres://ep-1-pooler.example/db", true),
             ("postgres://eu.pooler.example:6543/db", true),
