@@ -5,13 +5,13 @@ use std::time::Duration;
 use hyper::StatusCode;
 use serde_json::{Value, json};
 
-pub enum Answer {
+pub enum BrokerAnswer {
     Text(String),
     Json(Value),
     Nothing,
 }
 
-impl Answer {
+impl BrokerAnswer {
     pub fn status(&self) -> StatusCode {
         match self {
             Self::Text(_) | Self::Json(_) => StatusCode::OK,

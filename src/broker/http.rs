@@ -19,7 +19,7 @@ use url::form_urlencoded;
 
 use super::discord::Action;
 use super::operation::{Operation, Parameters, channel_id};
-use super::{Answer, Broker, Credential, Denied, mcp};
+use super::{Broker, BrokerAnswer, Denied, Proof, mcp};
 
 const LARGEST_BODY: usize = 64 * 1024;
 
@@ -203,7 +203,7 @@ async fn perform(
     headers: &HeaderMap,
     operation: Result<Operation, Denied>,
 ) -> Response {
-    let credential = Credential::Token(token(headers));
+    let credential = Proof::Token(token(headers));
     let result = broker.perform("http", credential, operation).await;
     ([(CACHE_CONTROL, "no-store")], result).into_response()
 }
@@ -215,7 +215,7 @@ pub(super) fn token(headers: &HeaderMap) -> Option<String> {
     is_known.then(|| token.trim().to_owned())
 }
 
-impl IntoResponse for Answer {
+impl IntoResponse for BrokerAnswer {
     fn into_response(self) -> Response {
         match self {
             Self::Text(text) => text.into_response(),

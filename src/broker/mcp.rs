@@ -18,7 +18,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Value, json};
 
 use super::tools::{self, TOOLS, Tool, ToolResult};
-use super::{Broker, Credential, Denied, http};
+use super::{Broker, Denied, Proof, http};
 
 /// A browser's request from any other origin is refused, as MCP requires. Agents send no `Origin`.
 const LOCAL_ORIGINS: [&str; 3] = ["http://localhost:*", "http://127.0.0.1:*", "http://[::1]:*"];
@@ -36,7 +36,7 @@ pub async fn handle(broker: Arc<Broker>, request: Request<Bytes>) -> Response {
     let header_token = http::token(request.headers());
     // The library refuses such a call by itself, which would leave no audit line.
     if is_malformed_call(request.body()) {
-        let credential = Credential::Token(header_token.clone());
+        let credential = Proof::Token(header_token.clone());
         let malformed = Err(Denied::forbidden("the tool call is malformed"));
         broker.perform("mcp", credential, malformed).await.ok();
     }
@@ -104,9 +104,7 @@ impl ServerHandler for McpServer {
             _ => self.header_token.clone(),
         };
         let operation = tools::operation(&request.name, arguments.into());
-        let performed = self
-            .broker
-            .perform("mcp", Credential::Token(token), operation);
+        let performed = self.broker.perform("mcp", Proof::Token(token), operation);
         let result = ToolResult::from(performed.await);
         let content = vec![ContentBlock::text(result.text)];
         Ok(if result.is_error {

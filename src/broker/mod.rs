@@ -22,7 +22,7 @@ use crate::context::block::AccountId;
 use crate::context::token::Grant;
 use crate::enrich::Enricher;
 use crate::telemetry::{AUDIT, Telemetry};
-use answer::{Answer, Denied};
+use answer::{BrokerAnswer, Denied};
 use discord::DiscordLimits;
 pub use http::router;
 use limits::CallLimits;
@@ -42,22 +42,22 @@ struct BrokerSetup {
     limits: Arc<CallLimits>,
 }
 
-enum Credential {
+enum Proof {
     /// As the agent sent it.
     Token(Option<String>),
     /// From a door that already knows the run.
-    Grant(Holder),
+    Grant(Grantee),
 }
 
 /// Whoever makes a call.
-struct Holder {
+struct Grantee {
     grant: Grant,
     /// Calls with the same key share `broker.calls_per_minute`.
     rate_key: String,
 }
 
 /// What an allowed operation acts with.
-struct Access<'a> {
+struct Permitted<'a> {
     setup: &'a BrokerSetup,
     settings: &'a BrokerSettings,
     grant: &'a Grant,
@@ -95,7 +95,7 @@ impl Broker {
         name: &str,
         arguments: Value,
     ) -> ToolResult {
-        let credential = Credential::Grant(Holder { grant, rate_key });
+        let credential = Proof::Grant(Grantee { grant, rate_key });
         let operation = tools::operation(name, arguments);
         self.perform("plugin", credential, operation).await.into()
     }
@@ -108,9 +108,9 @@ impl Broker {
     async fn perform(
         self: &Arc<Self>,
         via: &'static str,
-        credential: Credential,
+        credential: Proof,
         operation: Result<Operation, Denied>,
-    ) -> Result<Answer, Denied> {
+    ) -> Result<BrokerAnswer, Denied> {
         // In a task of its own, so that a call is finished and audited even if the agent hangs up.
         let broker = self.clone();
         let task = tokio::spawn(async move {
@@ -125,14 +125,14 @@ impl Broker {
 
     async fn attempt(
         &self,
-        credential: Credential,
+        credential: Proof,
         operation: Result<Operation, Denied>,
         audit: &mut Audit,
-    ) -> Result<Answer, Denied> {
+    ) -> Result<BrokerAnswer, Denied> {
         let setup = self.setup.load_full();
         let settings = setup.config.broker.as_ref();
         let settings = settings.ok_or(Denied::forbidden("the broker has been turned off"))?;
-        let Holder { grant, rate_key } = credential.verify(settings)?;
+        let Grantee { grant, rate_key } = credential.verify(settings)?;
         audit.account = grant.account.clone();
         audit.serial = Some(grant.serial);
         setup.limits.admit(rate_key)?;
@@ -143,7 +143,7 @@ impl Broker {
             return Err(Denied::forbidden(reason));
         }
 
-        let access = Access {
+        let access = Permitted {
             setup: &setup,
             settings,
             grant: &grant,
@@ -161,8 +161,8 @@ impl Broker {
     }
 }
 
-impl Credential {
-    fn verify(self, settings: &BrokerSettings) -> Result<Holder, Denied> {
+impl Proof {
+    fn verify(self, settings: &BrokerSettings) -> Result<Grantee, Denied> {
         let unauthorized = |reason: &str| Denied::new(StatusCode::UNAUTHORIZED, reason);
         let token = match self {
             Self::Grant(holder) => return Ok(holder),
@@ -172,7 +172,7 @@ impl Credential {
             Self::Token(Some(token)) => token,
         };
         match Grant::verify(&token, settings.all_secrets(), Utc::now()) {
-            Ok(grant) => Ok(Holder {
+            Ok(grant) => Ok(Grantee {
                 grant,
                 rate_key: token,
             }),
@@ -201,7 +201,7 @@ impl Audit {
         }
     }
 
-    fn record(self, result: &Result<Answer, Denied>, telemetry: &Telemetry) {
+    fn record(self, result: &Result<BrokerAnswer, Denied>, telemetry: &Telemetry) {
         let (status, outcome, reason) = match result {
             Ok(answer) => (answer.status(), "allowed", None),
             Err(denied) => (denied.status, "refused", Some(&denied.reason)),

@@ -4,16 +4,16 @@ use chrono::Utc;
 use hyper::StatusCode;
 use serde_json::json;
 
-use super::{Access, Answer, Denied};
+use super::{BrokerAnswer, Denied, Permitted};
 use crate::config::{Deliver, Segment, Source};
 use crate::context::block::AccountId;
 use crate::context::token::fingerprint;
 use crate::workers::Admission;
 
-pub(super) async fn me(access: &Access<'_>) -> Result<Answer, Denied> {
+pub(super) async fn me(access: &Permitted<'_>) -> Result<BrokerAnswer, Denied> {
     let enricher = &access.setup.enricher;
     match enricher.block(account(access)?, access.grant.medium).await {
-        Ok(Some(block)) => Ok(Answer::Text(block.to_string())),
+        Ok(Some(block)) => Ok(BrokerAnswer::Text(block.to_string())),
         Ok(None) => Err(Denied::new(
             StatusCode::NOT_FOUND,
             "the token's account does not exist",
@@ -25,7 +25,7 @@ pub(super) async fn me(access: &Access<'_>) -> Result<Answer, Denied> {
     }
 }
 
-pub(super) fn list(access: &Access<'_>) -> Answer {
+pub(super) fn list(access: &Permitted<'_>) -> BrokerAnswer {
     let described = offered(access).map(|segment| {
         json!({
             "name": segment.name,
@@ -34,14 +34,14 @@ pub(super) fn list(access: &Access<'_>) -> Answer {
             "parameters": segment.parameters(),
         })
     });
-    Answer::Json(json!({"segments": described.collect::<Vec<_>>()}))
+    BrokerAnswer::Json(json!({"segments": described.collect::<Vec<_>>()}))
 }
 
 pub(super) async fn segment(
-    access: &Access<'_>,
+    access: &Permitted<'_>,
     name: &str,
     given: &[(String, String)],
-) -> Result<Answer, Denied> {
+) -> Result<BrokerAnswer, Denied> {
     let segment = offered(access).find(|segment| segment.name == name);
     let segment = segment.ok_or(Denied::forbidden(
         "no such segment is offered; /v1/segments lists those that are",
@@ -65,7 +65,7 @@ pub(super) async fn segment(
     let enricher = &access.setup.enricher;
     let reading = enricher.read_segment(segment, account, &arguments, Admission::Admitted);
     match reading.await {
-        Some(content) => Ok(Answer::Text(content.wrapped(segment, Utc::now()))),
+        Some(content) => Ok(BrokerAnswer::Text(content.wrapped(segment, Utc::now()))),
         None => Err(Denied::new(
             StatusCode::SERVICE_UNAVAILABLE,
             "the segment's source could not be read; try again",
@@ -73,12 +73,12 @@ pub(super) async fn segment(
     }
 }
 
-fn account<'a>(access: &Access<'a>) -> Result<&'a AccountId, Denied> {
+fn account<'a>(access: &Permitted<'a>) -> Result<&'a AccountId, Denied> {
     let account = access.grant.account.as_ref();
     account.ok_or(Denied::forbidden("the token is bound to no account"))
 }
 
-fn offered<'a>(access: &Access<'a>) -> impl Iterator<Item = &'a Segment> {
+fn offered<'a>(access: &Permitted<'a>) -> impl Iterator<Item = &'a Segment> {
     let (grant, settings) = (access.grant, access.settings);
     let is_the_agent = move |name: &str| {
         settings

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::discord::Action;
 use super::operation::{Operation, Parameters, channel_id};
-use super::{Answer, Denied};
+use super::{BrokerAnswer, Denied};
 use crate::context::token::Scope;
 
 pub struct Tool {
@@ -146,13 +146,13 @@ pub struct ToolResult {
     pub is_error: bool,
 }
 
-impl From<Result<Answer, Denied>> for ToolResult {
-    fn from(result: Result<Answer, Denied>) -> Self {
+impl From<Result<BrokerAnswer, Denied>> for ToolResult {
+    fn from(result: Result<BrokerAnswer, Denied>) -> Self {
         let is_error = result.is_err();
         let text = match result {
-            Ok(Answer::Text(text)) => text,
-            Ok(Answer::Json(value)) => value.to_string(),
-            Ok(Answer::Nothing) => "done".into(),
+            Ok(BrokerAnswer::Text(text)) => text,
+            Ok(BrokerAnswer::Json(value)) => value.to_string(),
+            Ok(BrokerAnswer::Nothing) => "done".into(),
             Err(denied) => format!("{} {}", denied.status, denied.to_json()),
         };
         Self { text, is_error }

@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use hyper::{Request, StatusCode};
 use serde_json::json;
 
-use super::client::Client;
+use super::client::GatewayClient;
 use super::say;
 use crate::config::Config;
 use crate::protocol::reply::{self, Answer, Interest, Reply};
@@ -117,7 +117,7 @@ async fn reach_gateway(config: &Config) -> anyhow::Result<Gateway> {
             // A server that speaks only WebSocket, as the demo's does, hangs up on that.
             Err(error) => {
                 let opened =
-                    Client::open(gateway.connect(timeout).await?, &gateway.authority).await;
+                    GatewayClient::open(gateway.connect(timeout).await?, &gateway.authority).await;
                 opened
                     .map(|_| StatusCode::SWITCHING_PROTOCOLS)
                     .map_err(|_| error)
@@ -172,8 +172,8 @@ async fn connect_as_backend(
     gateway: &Gateway,
     config: &Config,
     token: &str,
-) -> anyhow::Result<Client> {
-    let mut client = Client::open(
+) -> anyhow::Result<GatewayClient> {
+    let mut client = GatewayClient::open(
         gateway.connect(config.limits.handshake).await?,
         &gateway.authority,
     )
@@ -189,7 +189,7 @@ async fn connect_as_backend(
     Ok(client)
 }
 
-async fn takes_outbound_headers(client: &mut Client) -> anyhow::Result<bool> {
+async fn takes_outbound_headers(client: &mut GatewayClient) -> anyhow::Result<bool> {
     // With no message this cannot start a run, and the gateway lists all that is wrong with it.
     let frame = client.call("agent", json!({"outboundHeaders": {}})).await?;
     let verdict = answer(&frame)?;

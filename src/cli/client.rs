@@ -11,9 +11,9 @@ use crate::proxy::Stream;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 
-pub struct Client(WebSocketStream<Stream>);
+pub struct GatewayClient(WebSocketStream<Stream>);
 
-impl Client {
+impl GatewayClient {
     /// Upgrades, and waits for the gateway's challenge.
     pub async fn open(stream: Stream, authority: &str) -> anyhow::Result<Self> {
         let upgrade = tokio_tungstenite::client_async(format!("ws://{authority}/"), stream);

@@ -36,7 +36,7 @@ pub use outline::Outline;
 pub use plugin::PluginSettings;
 use reader::{File, Table};
 pub use segments::{Deliver, Segment, Source};
-pub use sources::{AccountsApi, DatabaseSettings, Dialect, Endpoint, PoolSettings};
+pub use sources::{AccountsApi, DatabaseSettings, Dialect, PoolSettings, UrlSource};
 pub use values::{Secret, duration};
 
 #[derive(Debug)]

@@ -13,7 +13,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::values;
 
-type Value<'a> = Spanned<DeValue<'a>>;
+type Written<'a> = Spanned<DeValue<'a>>;
 
 /// What all the tables of one file share.
 pub struct File<'a> {
@@ -97,11 +97,11 @@ impl<'a> Table<'a> {
         self.peek(key).is_some()
     }
 
-    fn peek(&self, key: &str) -> Option<&'a Value<'a>> {
+    fn peek(&self, key: &str) -> Option<&'a Written<'a>> {
         self.entries?.get(key)
     }
 
-    fn take(&mut self, key: &'static str) -> Option<&'a Value<'a>> {
+    fn take(&mut self, key: &'static str) -> Option<&'a Written<'a>> {
         self.asked.push(key);
         self.peek(key)
     }
@@ -123,7 +123,7 @@ impl<'a> Table<'a> {
     fn convert<T>(
         &self,
         key: &str,
-        value: &Value<'a>,
+        value: &Written<'a>,
         convert: impl FnOnce(&DeValue<'a>) -> Result<T, String>,
     ) -> Option<T> {
         convert(value.get_ref())
@@ -307,7 +307,7 @@ impl<'a> Table<'a> {
         self.file.folder
     }
 
-    fn child(&self, key: &str, value: Option<&'a Value<'a>>) -> Self {
+    fn child(&self, key: &str, value: Option<&'a Written<'a>>) -> Self {
         let entries = value.and_then(|value| value.get_ref().as_table());
         if value.is_some() && entries.is_none() {
             self.fault(key, "must be a table");

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::reader::{Table, filled, one_of};
-use super::sources::{self, Endpoint};
+use super::sources::{self, UrlSource};
 use crate::context::block::Medium;
 use crate::context::segment::LONGEST_NAME;
 use crate::markup;
@@ -33,7 +33,7 @@ pub enum Source {
         sql: String,
         parameters: Vec<String>,
     },
-    Url(Endpoint),
+    Url(UrlSource),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -115,7 +115,7 @@ fn server_url(text: &str) -> Result<String, String> {
 
 /// One of the app's URLs, which is asked about an account.
 #[derive(Clone, Debug)]
-pub struct Endpoint {
+pub struct UrlSource {
     /// May hold `{account}`, and an API key.
     pub template: Secret<String>,
     pub headers: Secret<HeaderMap>,
@@ -124,7 +124,7 @@ pub struct Endpoint {
 /// `[accounts]`.
 #[derive(Clone, Debug)]
 pub struct AccountsApi {
-    pub endpoint: Endpoint,
+    pub endpoint: UrlSource,
     pub timeout: Duration,
     pub connections: usize,
     pub queue: usize,
@@ -185,7 +185,7 @@ pub fn accounts(mut table: Table<'_>) -> Option<AccountsApi> {
 }
 
 /// Reads a table's `url` and `headers`.
-pub fn endpoint(table: &mut Table<'_>) -> Option<Endpoint> {
+pub fn endpoint(table: &mut Table<'_>) -> Option<UrlSource> {
     if table.has("headers") && !table.has("url") {
         table.fault("headers", "applies only to `url`");
     }
@@ -197,5 +197,5 @@ pub fn endpoint(table: &mut Table<'_>) -> Option<Endpoint> {
         }
         Ok(Secret::new(url.to_owned()))
     })?;
-    Some(Endpoint { template, headers })
+    Some(UrlSource { template, headers })
 }

@@ -99,7 +99,7 @@ fn a_conversation_is_known_by_any_spelling_of_its_key_and_by_its_agent() {
 }
 
 #[test]
-fn any_doubt_about_a_delivery_sends_it_again() {
+fn an_unconfirmed_delivery_is_sent_again() {
     let all = Conversations::new();
     all.run("unanswered", "v1", 0);
     all.offer("unanswered", None, "v2", 0);

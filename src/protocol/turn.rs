@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use super::commands::{self, CommandSet, Meaning};
+use super::commands::{self, CommandKind, CommandSet};
 use super::headers::OUTBOUND_HEADERS;
 use super::methods::{Holder, TurnMethod};
 use super::refusal::Refusal;
@@ -127,13 +127,13 @@ impl TurnRequest<'_> {
             Some(message) => {
                 let start = MessageStart::of(message);
                 let meaning = self.meaning(params, message, &start)?;
-                if meaning != Meaning::Ordinary {
+                if meaning != CommandKind::Ordinary {
                     is_side_question = commands::is_aside(&start.text);
                     request.restarts = conversation
                         .clone()
                         .filter(|_| commands::restarts(&start.text));
                 }
-                if let Meaning::Shell { mark_at } = meaning
+                if let CommandKind::Shell { mark_at } = meaning
                     && !has_attachments
                 {
                     request.edits.push(as_bash_command(message, mark_at));
@@ -183,7 +183,7 @@ impl TurnRequest<'_> {
         params: &Members<'_>,
         message: Node<'_>,
         start: &MessageStart<'_>,
-    ) -> Result<Meaning, Refusal> {
+    ) -> Result<CommandKind, Refusal> {
         let (set, hello) = (self.method.commands, &self.socket.hello);
         if set == CommandSet::Chat && !hello.is_newer() && commands::would_drop_the_block(message) {
             return Err(Refusal::Malformed(
@@ -193,7 +193,7 @@ impl TurnRequest<'_> {
         // With either of these, the gateway looks for no commands.
         let suppressed = params.get("suppressCommandInterpretation");
         if suppressed.is_some_and(Node::is_true) || params.get("intent").is_some() {
-            return Ok(Meaning::Ordinary);
+            return Ok(CommandKind::Ordinary);
         }
         Ok(self.rules.commands.read(start, set, hello))
     }
@@ -203,21 +203,21 @@ impl TurnRequest<'_> {
         &self,
         message: Node<'_>,
         start: &MessageStart<'_>,
-        meaning: Meaning,
+        meaning: CommandKind,
         has_attachments: bool,
     ) -> Result<Option<Slot>, Refusal> {
         let (offset, is_one_line) = match meaning {
-            Meaning::Ordinary => return Ok(Some(self.ordinary_slot(message))),
-            Meaning::Shell { .. } => {
+            CommandKind::Ordinary => return Ok(Some(self.ordinary_slot(message))),
+            CommandKind::Shell { .. } => {
                 return Ok(has_attachments.then(|| self.ordinary_slot(message)));
             }
-            Meaning::CommandOrText => {
+            CommandKind::CommandOrText => {
                 return Ok(Some(Slot::after_command(message, start.text.len(), "\n")));
             }
-            Meaning::WithText { text_at, one_line } => (text_at, one_line),
+            CommandKind::WithText { text_at, one_line } => (text_at, one_line),
             // An attachment is the user's text too.
-            Meaning::Bare if has_attachments => (start.text.len(), true),
-            Meaning::Bare | Meaning::Stop => return Ok(None),
+            CommandKind::Bare if has_attachments => (start.text.len(), true),
+            CommandKind::Bare | CommandKind::Stop => return Ok(None),
         };
         let is_separated = start.text[..offset].ends_with(json::is_space);
         let slot = Slot::after_command(message, offset, if is_separated { "" } else { " " });

@@ -86,7 +86,7 @@ impl Settlement {
     }
 }
 
-enum Content {
+enum Received {
     Request(Box<Request>),
     /// An HTTP body that only starts like JSON.
     File(Vec<u8>),
@@ -132,8 +132,8 @@ pub async fn process(
     let reading = move || read(payload, &format, admission, &config.requests);
     let (call, content) = Lane::Requests(admission).run(bytes, reading).await;
     let result = match content {
-        Ok(Content::Request(request)) => passage.rewrite(request).await,
-        Ok(Content::File(payload)) => Ok(Forward::plain(payload, None)),
+        Ok(Received::Request(request)) => passage.rewrite(request).await,
+        Ok(Received::File(payload)) => Ok(Forward::plain(payload, None)),
         Err(refusal) => Err(refusal),
     };
     let cause = result.as_ref().err().map(Refusal::cause);
@@ -247,7 +247,7 @@ fn read(
     format: &Format,
     admission: Admission,
     rules: &RequestRules,
-) -> (Call, Result<Content, Refusal>) {
+) -> (Call, Result<Received, Refusal>) {
     let (call, request) = match format {
         Format::Frame(socket) => {
             let (call, request) = socket::read(decode(payload), socket, rules);
@@ -261,7 +261,7 @@ fn read(
             claims_json: false,
             ..
         } if !is_json(&payload) => {
-            return (Call::default(), Ok(Content::File(payload)));
+            return (Call::default(), Ok(Received::File(payload)));
         }
         Format::Body {
             endpoint, headers, ..
@@ -272,7 +272,7 @@ fn read(
     };
     (
         call,
-        request.map(|request| Content::Request(Box::new(request))),
+        request.map(|request| Received::Request(Box::new(request))),
     )
 }
 

@@ -5,7 +5,7 @@ use hyper::{Method, StatusCode};
 use reqwest::RequestBuilder;
 use url::{Url, form_urlencoded};
 
-use crate::config::Endpoint;
+use crate::config::UrlSource;
 use crate::context::block::AccountId;
 use crate::web;
 
@@ -14,7 +14,7 @@ use crate::web;
 pub struct UrlAnswered(pub StatusCode);
 
 /// A GET with the account in place of `{account}`, or else as `?account=`.
-pub fn get(endpoint: &Endpoint, account: &AccountId) -> anyhow::Result<RequestBuilder> {
+pub fn get(endpoint: &UrlSource, account: &AccountId) -> anyhow::Result<RequestBuilder> {
     // However they are encoded, these two would lead to another path.
     ensure!(
         !matches!(account.as_str(), "." | ".."),

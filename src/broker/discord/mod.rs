@@ -10,7 +10,7 @@ mod text;
 use hyper::Method;
 use serde_json::{Value, json};
 
-use super::{Access, Answer, Denied};
+use super::{BrokerAnswer, Denied, Permitted};
 use crate::context::segment::Text;
 pub use action::Action;
 use client::ChannelClient;
@@ -23,11 +23,11 @@ const THREAD_TYPES: [u64; 3] = [10, 11, 12];
 const MOST_MENTIONS: usize = 100;
 
 pub(super) async fn act(
-    access: &Access<'_>,
+    access: &Permitted<'_>,
     limits: &DiscordLimits,
     channel: u64,
     action: Action,
-) -> Result<Answer, Denied> {
+) -> Result<BrokerAnswer, Denied> {
     let settings = access.settings.discord.as_ref();
     let settings = settings.ok_or(Denied::forbidden("Discord is not configured"))?;
     let channels = &access.grant.channels;
@@ -61,17 +61,17 @@ pub(super) async fn act(
             let kind = retitle(&client, &name).await?;
             let name = Text::masked(&name, scrubber).into_string();
             let thread = json!({"id": channel.to_string(), "type": kind, "name": name});
-            return Ok(Answer::Json(thread));
+            return Ok(BrokerAnswer::Json(thread));
         }
         Action::React { message, emoji } => {
             let path = ["messages", &message.to_string(), "reactions", &emoji, "@me"];
             let request = client.request(Method::PUT, &path, &[]);
             client.send(request.header("content-length", 0)).await?;
-            return Ok(Answer::Nothing);
+            return Ok(BrokerAnswer::Nothing);
         }
     };
     let redactor = Redactor::new(access.settings.signing_secret(), bots, scrubber, &messages);
-    Ok(Answer::Json(redactor.messages(&messages)))
+    Ok(BrokerAnswer::Json(redactor.messages(&messages)))
 }
 
 /// Of all that the text mentions, only the allowed bots are pinged.

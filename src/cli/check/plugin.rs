@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 use url::Url;
 
 use super::Report;
-use crate::cli::client::Client;
+use crate::cli::client::GatewayClient;
 use crate::config::PluginSettings;
 use crate::plugin::{ID, VERSION};
 
@@ -14,7 +14,11 @@ const SUBJECT: &str = "plugin";
 /// In the gateway's other queue modes, a second person's message joins the first one's run.
 const QUEUE_MODES: [&str; 2] = ["followup", "interrupt"];
 
-pub async fn check(report: &mut Report, client: &mut Client, settings: Option<&PluginSettings>) {
+pub async fn check(
+    report: &mut Report,
+    client: &mut GatewayClient,
+    settings: Option<&PluginSettings>,
+) {
     let status = status(client, settings).await;
     let Some(settings) = settings else {
         if status.is_ok() {
@@ -45,7 +49,10 @@ pub async fn check(report: &mut Report, client: &mut Client, settings: Option<&P
     }
 }
 
-async fn status(client: &mut Client, settings: Option<&PluginSettings>) -> anyhow::Result<Value> {
+async fn status(
+    client: &mut GatewayClient,
+    settings: Option<&PluginSettings>,
+) -> anyhow::Result<Value> {
     let digest = settings.map(|settings| Sha256::digest(settings.secret.expose()));
     let hex: String = digest
         .iter()

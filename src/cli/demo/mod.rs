@@ -11,7 +11,7 @@ use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{ConnectOptions, Connection, Executor};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::client::Client;
+use super::client::GatewayClient;
 use super::say;
 use crate::config::Config;
 use crate::proxy::Stream;
@@ -155,7 +155,7 @@ impl DemoApp {
 
     async fn show(&self, proxy: SocketAddr) -> anyhow::Result<()> {
         let stream = Stream::Left(TcpStream::connect(proxy).await?);
-        let mut client = Client::open(stream, "demo").await?;
+        let mut client = GatewayClient::open(stream, "demo").await?;
         client.connect("demo").await?;
         for scene in self.scenes {
             let headers = json!({"x-litellm-end-user-id": scene.account});

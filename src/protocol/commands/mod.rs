@@ -32,7 +32,7 @@ pub enum CommandSet {
 
 /// What a message is to the gateway. Offsets are in the message's text.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Meaning {
+pub enum CommandKind {
     Ordinary,
     Stop,
     /// A command that sends no text of the user's to the model.
@@ -82,19 +82,24 @@ impl Commands {
         })
     }
 
-    pub(super) fn read(&self, start: &MessageStart<'_>, set: CommandSet, hello: &Hello) -> Meaning {
+    pub(super) fn read(
+        &self,
+        start: &MessageStart<'_>,
+        set: CommandSet,
+        hello: &Hello,
+    ) -> CommandKind {
         match set {
             CommandSet::Chat => self.read_chat(start, hello),
             CommandSet::Agent if hello.is_newer() => self.read_agent(start),
-            CommandSet::Agent | CommandSet::None => Meaning::Ordinary,
+            CommandSet::Agent | CommandSet::None => CommandKind::Ordinary,
         }
     }
 
-    fn read_agent(&self, start: &MessageStart<'_>) -> Meaning {
+    fn read_agent(&self, start: &MessageStart<'_>) -> CommandKind {
         static RESET: LazyLock<Regex> =
             LazyLock::new(|| fixed(Regex::new(r"(?-u)^/(new|reset)(\s|$)")));
         let Some(line) = CommandLine::of(start).filter(|line| RESET.is_match(&line.text)) else {
-            return Meaning::Ordinary;
+            return CommandKind::Ordinary;
         };
         // To this method the `soft` of `/reset soft` is the user's text.
         let bare = self
@@ -102,16 +107,16 @@ impl Commands {
             .bare(&line)
             .filter(|_| !line.text.contains("soft"));
         bare.or_else(|| self.newer.with_text(&line))
-            .unwrap_or(Meaning::Ordinary)
+            .unwrap_or(CommandKind::Ordinary)
     }
 
-    fn read_chat(&self, start: &MessageStart<'_>, hello: &Hello) -> Meaning {
+    fn read_chat(&self, start: &MessageStart<'_>, hello: &Hello) -> CommandKind {
         let release = if hello.is_newer() { Newer } else { Older };
         if start.is_whole && is_stop_phrase(json::trim(&start.text), release) {
-            return Meaning::Stop;
+            return CommandKind::Stop;
         }
         let Some(line) = CommandLine::of(start) else {
-            return Meaning::Ordinary;
+            return CommandKind::Ordinary;
         };
         let meaning = if release == Newer {
             self.newer
@@ -120,7 +125,7 @@ impl Commands {
         } else {
             self.older.read(&line).or_else(|| read_older_extras(&line))
         };
-        meaning.unwrap_or(Meaning::Ordinary)
+        meaning.unwrap_or(CommandKind::Ordinary)
     }
 }
 
@@ -193,19 +198,21 @@ impl CommandPatterns {
         Self::new(&bare, &with_text, &rows(tables::WITH_ONE_LINE))
     }
 
-    fn read(&self, line: &CommandLine) -> Option<Meaning> {
+    fn read(&self, line: &CommandLine) -> Option<CommandKind> {
         self.bare(line).or_else(|| self.with_text(line))
     }
 
-    fn bare(&self, line: &CommandLine) -> Option<Meaning> {
-        self.bare.is_match(line.alone()?).then_some(Meaning::Bare)
+    fn bare(&self, line: &CommandLine) -> Option<CommandKind> {
+        self.bare
+            .is_match(line.alone()?)
+            .then_some(CommandKind::Bare)
     }
 
-    fn with_text(&self, line: &CommandLine) -> Option<Meaning> {
+    fn with_text(&self, line: &CommandLine) -> Option<CommandKind> {
         let found = self.with_text.captures(&line.text)?;
         let length = found[0].len();
         // Where the start of a long message ends, its word may go on.
-        (line.is_whole || length < line.text.len()).then(|| Meaning::WithText {
+        (line.is_whole || length < line.text.len()).then(|| CommandKind::WithText {
             text_at: line.indent + length,
             one_line: found.name("one_line").is_some(),
         })
@@ -225,7 +232,7 @@ pub(super) fn plugins() -> impl Iterator<Item = &'static str> {
     tables::PLUGINS.iter().map(|row| row.id)
 }
 
-fn read_plugins(line: &CommandLine, hello: &Hello) -> Option<Meaning> {
+fn read_plugins(line: &CommandLine, hello: &Hello) -> Option<CommandKind> {
     static PATTERNS: LazyLock<Vec<CommandPatterns>> = LazyLock::new(|| {
         let compile = |row: &tables::PluginRow| {
             let with_one_line: Vec<_> = row.with_one_line.iter().map(ToString::to_string).collect();
@@ -243,7 +250,7 @@ fn read_plugins(line: &CommandLine, hello: &Hello) -> Option<Meaning> {
         .find_map(|(_, patterns)| patterns.read(line))
 }
 
-fn read_older_extras(line: &CommandLine) -> Option<Meaning> {
+fn read_older_extras(line: &CommandLine) -> Option<CommandKind> {
     // Not `!!! help` or `![an image](…)`, which are better off with the model.
     static SHELL: LazyLock<Regex> = LazyLock::new(|| fixed(Regex::new(r"^![ \t:]*[a-z0-9./~]")));
     static PLUGINS: LazyLock<Regex> = LazyLock::new(|| {
@@ -252,11 +259,11 @@ fn read_older_extras(line: &CommandLine) -> Option<Meaning> {
     });
     if SHELL.is_match(&line.text) {
         let mark_at = line.indent;
-        return Some(Meaning::Shell { mark_at });
+        return Some(CommandKind::Shell { mark_at });
     }
     PLUGINS
         .is_match(line.alone()?)
-        .then_some(Meaning::CommandOrText)
+        .then_some(CommandKind::CommandOrText)
 }
 
 /// Whether a command makes its conversation forget earlier turns.

@@ -14,7 +14,7 @@ use lru::LruCache;
 use tokio::time::Instant;
 
 use super::{Content, Segments, bytes_for};
-use crate::config::{Endpoint, Segment};
+use crate::config::{Segment, UrlSource};
 use crate::context::block::AccountId;
 use crate::sources::endpoint::{self, UrlAnswered};
 use crate::web;
@@ -27,7 +27,7 @@ impl Segments {
     pub(super) async fn read_url(
         &self,
         segment: &Segment,
-        endpoint: &Endpoint,
+        endpoint: &UrlSource,
         account: &AccountId,
         admission: Admission,
     ) -> anyhow::Result<Content> {
