@@ -101,6 +101,10 @@ impl Contender {
         usage::cpu_micros(self.daemon.pid())
     }
 
+    pub fn peak_resident_kib(&self) -> f64 {
+        usage::peak_resident_kib(self.daemon.pid())
+    }
+
     pub fn resident_kib(&self) -> f64 {
         usage::resident_kib(self.daemon.pid())
     }

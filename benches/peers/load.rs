@@ -215,3 +215,40 @@ pub async fn burst(contender: &Contender) -> [f64; 2] {
     tokio::time::sleep(Duration::from_secs(12)).await;
     [before, contender.resident_kib()].map(|kib| kib / 1024.0)
 }
+
+/// Messages of about 20 MB, each of a shape that is costly to scrub.
+pub fn costly_messages() -> [(&'static str, String); 6] {
+    const SIZE: usize = 20_000_000;
+    let run = |params| request("agent", &account(0), params);
+    let part = json!({"type": "text", "text": format!("<user{}", " word".repeat(60))});
+    let headers: String = (0..SIZE / 14)
+        .map(|number| format!(r#""h{number}":"v","#))
+        .collect();
+    let deep = (0..4).fold(
+        "<user-context/>".to_owned() + &"x".repeat(SIZE),
+        |inner, _| json!([inner]).to_string(),
+    );
+    [
+        ("plain text", large("A plain sentence. ", 20)),
+        ("`<`", large("<", 20)),
+        ("forged tags", large("<user-context/>a", 20)),
+        (
+            "60,000 parts",
+            run(json!({"message": "hi", "content": vec![part; 60_000]})),
+        ),
+        (
+            "`outboundHeaders`",
+            agent(&account(0)).replace(r#"ders":{"#, &format!(r#"ders":{{{headers}"#)),
+        ),
+        ("JSON in a string", run(json!({"message": deep}))),
+    ]
+}
+
+/// The growth of a fresh process's peak memory over one message, in multiples of its size.
+pub async fn peak_memory(contender: &Contender, message: &str) -> f64 {
+    let mut client = Client::connect(contender.port, None).await.unwrap();
+    client.run(&agent(&account(0))).await;
+    let before = contender.resident_kib();
+    client.call(message).await.unwrap();
+    (contender.peak_resident_kib() - before) * 1024.0 / message.len() as f64
+}

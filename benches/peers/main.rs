@@ -238,6 +238,13 @@ async fn bulk(kinds: [Kind; 4], stage: &Stage<'_>, samples: &mut Samples) {
     let [before, after] = load::burst(&proxy).await;
     record("Memory before 16 messages of 10 MB at once, MiB", before);
     record("Memory 12 s after them, MiB", after);
+    for (shape, message) in load::costly_messages() {
+        let fresh = Contender::start(Kind::Proxy, stage, false);
+        record(
+            &format!("Peak memory for 20 MB of {shape}, times its size"),
+            load::peak_memory(&fresh, &message).await,
+        );
+    }
     for (name, sample) in TEXTS {
         record(
             &large_message(name, 10),

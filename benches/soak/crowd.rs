@@ -15,6 +15,8 @@ use tokio::time::{sleep, timeout};
 use crate::common::account;
 use crate::common::client::{Client, request};
 
+/// An account, and so a conversation, that no ordinary client has.
+pub const NEIGHBOUR: usize = crate::ordinary::CLIENTS;
 const MIB: usize = 1 << 20;
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -25,7 +27,7 @@ pub async fn run(port: u16, lasts: Duration) -> BTreeMap<&'static str, u32> {
     let run = |sample: &str, size: usize| {
         request(
             "agent",
-            &account(0),
+            &account(NEIGHBOUR),
             json!({"message": sample.repeat(size / sample.len())}),
         )
     };
@@ -39,7 +41,7 @@ pub async fn run(port: u16, lasts: Duration) -> BTreeMap<&'static str, u32> {
     let long_id = json!({"id": "i".repeat(2 * MIB), "method": 1}).to_string();
     let report = request(
         "agent",
-        &account(1),
+        &account(NEIGHBOUR),
         json!({"message": "hi", "agentId": "reporter"}),
     )
     .replace("agent:main:", "agent:reporter:THREAD");
@@ -118,7 +120,7 @@ async fn post(port: u16, size: usize) -> anyhow::Result<TcpStream> {
     let mut tcp = TcpStream::connect(("127.0.0.1", port)).await?;
     let head = format!(
         "POST /v1/chat/completions HTTP/1.1\r\nhost: a\r\nx-litellm-end-user-id: {}\r\ncontent-length: {size}\r\n\r\n",
-        account(2)
+        account(NEIGHBOUR)
     );
     tcp.write_all(head.as_bytes()).await?;
     Ok(tcp)

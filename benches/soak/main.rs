@@ -12,7 +12,7 @@ use common::postgres::Postgres;
 
 fn main() {
     let mut database = Postgres::new();
-    for number in 0..ordinary::CLIENTS {
+    for number in (0..ordinary::CLIENTS).chain([crowd::NEIGHBOUR]) {
         database.add_account(&common::account(number), 150, 300);
     }
     let gateway = common::gateway::start();

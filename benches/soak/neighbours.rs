@@ -12,6 +12,8 @@ use crate::crowd;
 use crate::ordinary::under_load;
 
 const LASTS: Duration = Duration::from_secs(90);
+/// Held against the peak of resident memory, which is what a container's limit counts. A limit on
+/// address space would also count what the allocator has given back.
 const CAP_MIB: usize = 512;
 
 pub fn run(database: &Postgres, gateway: u16) {
@@ -41,11 +43,8 @@ pub fn run(database: &Postgres, gateway: u16) {
         .write(true)
         .open(path("log"))
         .unwrap();
-    let mut command = tethered("prlimit", "TERM");
-    command.arg(format!("--data={}", CAP_MIB << 20));
-    command
-        .args([PROXY, "serve", "--config"])
-        .arg(path("proxy.toml"));
+    let mut command = tethered(PROXY, "TERM");
+    command.args(["serve", "--config"]).arg(path("proxy.toml"));
     let proxy = Daemon::start(&mut command, &path("log"));
     wait_for_port(admin, &path("no log"));
 
