@@ -45,6 +45,7 @@ tests:
     input_series:
       - {series: 'context_proxy_runs_total{instance="bad", outcome="enriched"}', values: 1+7x30}
       - {series: 'context_proxy_runs_total{instance="bad", outcome="skipped"}', values: 1+3x30}
+      - {series: 'context_proxy_runs_total{instance="bad", outcome="ticketed"}', values: 1+10x30}
       - {series: 'context_proxy_runs_total{instance="good", outcome="enriched"}', values: 1+9x30}
       - {series: 'context_proxy_runs_total{instance="good", outcome="refused"}', values: 1+1x30}
       - {series: 'context_proxy_runs_total{instance="quiet", outcome="refused"}', values: 1+1x30}

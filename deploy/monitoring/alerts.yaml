@@ -18,11 +18,13 @@ groups:
         annotations:
           summary: "Sound requests are being refused: {{ $labels.cause }}."
 
+      # A ticketed turn is counted again when the plugin asks for its block.
+      # If your channels are open to people with no account, take `anonymous` out.
       - alert: ContextProxyTurnsWithoutAccount
         expr: >-
           sum by (instance) (rate(context_proxy_runs_total{outcome=~"refused|anonymous|skipped"}[10m]))
-          / sum by (instance) (rate(context_proxy_runs_total[10m])) > 0.2
-          and sum by (instance) (increase(context_proxy_runs_total[10m])) >= 20
+          / sum by (instance) (rate(context_proxy_runs_total{outcome!="ticketed"}[10m])) > 0.2
+          and sum by (instance) (increase(context_proxy_runs_total{outcome!="ticketed"}[10m])) >= 20
         for: 10m
         labels: {severity: warning}
         annotations:
