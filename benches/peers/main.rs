@@ -24,7 +24,7 @@ const IDLE: [&str; 2] = [
 const TRIP: &str = "Round trip of a run, µs";
 const QUERY: &str = "The look-up alone, in pgbench, µs";
 const HEAVY_TRIP: &str = "Round trip with 1,000,000 receipts, µs";
-const LIGHT_TRIP: &str = "Round trip with 150, taken in turn with it, µs";
+const LIGHT_TRIP: &str = "Round trip with 150 receipts, on the same socket, µs";
 const RUN: &str = "CPU with Postgres for a run, 64 at once, among 10,000 accounts, µs";
 const RUN_AMONG_FEW: &str = "CPU with Postgres for a run, 64 at once, among 65 accounts, µs";
 

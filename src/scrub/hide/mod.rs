@@ -60,6 +60,15 @@ pub fn in_html(page: &[u8], hide: bool) -> Option<Vec<u8>> {
 }
 
 fn without_credentials(payload: &[u8]) -> Option<Vec<u8>> {
+    // This is the only search of a streamed frame, so it serves for tickets and tokens at once.
+    static TRACES: LazyLock<Regex> = LazyLock::new(|| {
+        let tickets = ticket::traces().join("|");
+        fixed(Regex::new(&format!("{tickets}|{TOKEN_PREFIX}")))
+    });
+    work::count(payload.len());
+    if !TRACES.is_match(payload) {
+        return None;
+    }
     let hidden = ticket::hide(payload);
     mask_tokens(hidden.as_deref().unwrap_or(payload)).or(hidden)
 }
@@ -72,7 +81,6 @@ fn mask_tokens(payload: &[u8]) -> Option<Vec<u8>> {
         )))
     });
     static PREFIX: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(TOKEN_PREFIX));
-    work::count(payload.len());
     PREFIX.find(payload)?;
     let (mut masked, mut copied) = (Vec::new(), 0);
     let found = ESCAPE_OR_TOKEN.find_iter(payload);

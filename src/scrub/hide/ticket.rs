@@ -57,11 +57,6 @@ pub fn traces() -> [String; 3] {
 
 /// `payload` without its tickets, if it has any.
 pub fn hide(payload: &[u8]) -> Option<Vec<u8>> {
-    // One quick search, which nearly every message fails.
-    static TRACES: LazyLock<Regex> = LazyLock::new(|| fixed(Regex::new(&traces().join("|"))));
-    if !TRACES.is_match(payload) {
-        return None;
-    }
     match TICKET.replace_all(payload, b"$string_end") {
         Cow::Owned(hidden) => Some(hidden),
         Cow::Borrowed(_) => None,
