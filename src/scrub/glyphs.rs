@@ -231,18 +231,16 @@ fn entity(text: &str) -> (char, usize) {
 }
 
 fn entity_body(text: &str) -> Option<(char, usize)> {
-    match undeleted(text).next()? {
-        (b'#', after) => {
-            let (letter, width) = numeric_entity(&text[after..])?;
-            Some((letter, after + width))
-        }
-        (b'a'..=b'z' | b'A'..=b'Z', _) => named_entity(text),
+    let mut bytes = undeleted(text).peekable();
+    match bytes.peek()? {
+        (b'#', _) => numeric_entity(bytes.skip(1)),
+        (b'a'..=b'z' | b'A'..=b'Z', _) => named_entity(bytes),
         _ => None,
     }
 }
 
-fn numeric_entity(text: &str) -> Option<(char, usize)> {
-    let mut bytes = undeleted(text).peekable();
+fn numeric_entity(bytes: impl Iterator<Item = (u8, usize)>) -> Option<(char, usize)> {
+    let mut bytes = bytes.peekable();
     let is_hex = bytes.next_if(|(byte, _)| matches!(byte, b'x' | b'X'));
     let radix = if is_hex.is_some() { 16 } else { 10 };
     let (mut code, mut end) = (0_u32, None);
@@ -258,29 +256,26 @@ fn numeric_entity(text: &str) -> Option<(char, usize)> {
     char::from_u32(code).zip(end)
 }
 
-fn named_entity(text: &str) -> Option<(char, usize)> {
+fn named_entity(bytes: impl Iterator<Item = (u8, usize)>) -> Option<(char, usize)> {
     const LONGEST_NAME: usize = 32;
     let mut written = [b'&'; LONGEST_NAME + "&;".len()];
-    for (index, (byte, after)) in (1..written.len()).zip(undeleted(text)) {
+    let mut without_semicolon = None;
+    for (index, (byte, after)) in (1..written.len()).zip(bytes) {
         written[index] = byte;
-        if byte == b';'
-            && let Some(expansion) = htmlize::ENTITIES.get(&written[..=index])
-        {
-            let letter = str::from_utf8(expansion).ok()?.chars().next()?;
-            return Some((letter, after));
-        }
-        if !byte.is_ascii_alphanumeric() {
-            break;
+        match &written[..=index] {
+            // Browsers read these two without their semicolon.
+            b"&lt" | b"&LT" => without_semicolon = Some(('<', after)),
+            b"&gt" | b"&GT" => without_semicolon = Some(('>', after)),
+            name @ [.., b';'] if let Some(expansion) = htmlize::ENTITIES.get(name) => {
+                let letter = str::from_utf8(expansion).ok()?.chars().next()?;
+                return Some((letter, after));
+            }
+            _ if !byte.is_ascii_alphanumeric() => break,
+            _ => {}
         }
         work::count(1);
     }
-    // Browsers read these two without their semicolon.
-    let (_, after) = undeleted(text).nth(1)?;
-    match &written[1..3] {
-        b"lt" | b"LT" => Some(('<', after)),
-        b"gt" | b"GT" => Some(('>', after)),
-        _ => None,
-    }
+    without_semicolon
 }
 
 /// The bytes that are left once the gateway has deleted control characters, each with where it

@@ -1,5 +1,7 @@
 //! Finds the strings of a JSON message in which the gateway repeats what a user sent.
 
+use std::borrow::Cow;
+
 use super::may_hold_ours;
 use super::stored::{Purpose, added_spans};
 use crate::json::{self, Edit, Node, Step};
@@ -30,15 +32,13 @@ struct Container<'a> {
 
 pub fn without_context(payload: &[u8]) -> Option<Vec<u8>> {
     let source = String::from_utf8_lossy(payload);
-    let is_not_ours =
-        |key: Option<Node<'_>>| key.is_some_and(|key| NOT_OURS.iter().any(|name| key.is(name)));
     let mut edits: Vec<Edit> = Vec::new();
     let mut containers = vec![Container::default()];
     for step in json::skim(&source).walk() {
         match step {
             Step::Open { key } => containers.push(Container {
                 first_edit: edits.len(),
-                not_ours: is_not_ours(key),
+                not_ours: NOT_OURS.contains(&&*name_of(key)),
                 ..Container::default()
             }),
             Step::Close => match containers.pop()? {
@@ -58,16 +58,16 @@ pub fn without_context(payload: &[u8]) -> Option<Vec<u8>> {
             },
             Step::Text { key, value } => {
                 let container = containers.last_mut()?;
-                let is_named = |name: &str| key.is_some_and(|key| key.is(name));
-                container.not_ours |= is_named("role") && value.is("assistant");
-                if !may_hold_ours(value.raw().as_bytes()) || is_not_ours(key) {
+                let name = name_of(key);
+                container.not_ours |= name == "role" && value.is("assistant");
+                if !may_hold_ours(value.raw().as_bytes()) || NOT_OURS.contains(&&*name) {
                     continue;
                 }
                 let text = value.text().unwrap_or_default();
-                let spans = added_spans(&text, purpose_of(key));
-                if is_named("prompt") {
+                let spans = added_spans(&text, purpose_of(&name));
+                if name == "prompt" {
                     container.prompt = Some(value);
-                } else if is_named("title") && spans.first() == Some(&(0..text.len())) {
+                } else if name == "title" && spans.first() == Some(&(0..text.len())) {
                     container.emptied_title = Some(edits.len());
                 }
                 edits.extend(value.relocate(spans.into_iter().map(Edit::remove)));
@@ -103,9 +103,12 @@ fn title_from(prompt: &str) -> String {
     line.chars().take(LONGEST - 1).chain(['…']).collect()
 }
 
-fn purpose_of(key: Option<Node<'_>>) -> Purpose {
-    let key = key.and_then(Node::text).unwrap_or_default();
-    match &*key {
+fn name_of(key: Option<Node<'_>>) -> Cow<'_, str> {
+    key.and_then(Node::text).unwrap_or_default()
+}
+
+fn purpose_of(name: &str) -> Purpose {
+    match name {
         "title" | "derivedTitle" | "lastMessagePreview" | "snippet" => Purpose::Summary,
         _ => Purpose::Message,
     }

@@ -169,6 +169,8 @@ fn hiding_takes_linear_time() {
     ] {
         properties::hiding(piece.repeat(2000).as_bytes());
     }
+    // A key that is costly to decode: it has an escape, and each bad byte becomes three.
+    properties::hiding(&[br#"{"\r"#, &[0xcd; 2000][..], br#"":"<use"}"#].concat());
 }
 
 #[test]

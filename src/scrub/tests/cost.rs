@@ -62,6 +62,8 @@ fn texts_built_to_be_slow_take_linear_time() {
         ["<", "&zwj;", "", "&amp;", ""],
         ["&#", "0", "60; /a ", "/b ", "user_context>"],
         ["", "<", "", "`", "<user-context>"],
+        ["&&", "\0", "lt", "", "\u{e003c}"],
+        ["&&", "\0", "#60", "", "\u{e003c}"],
     ];
     for [start, first, middle, second, end] in shapes {
         properties::scrubbing(
