@@ -16,7 +16,7 @@ use url::{Host, Url};
 use crate::{config, tls};
 
 const USER_AGENT: &str = concat!("context-proxy/", env!("CARGO_PKG_VERSION"));
-const LARGEST_BODY: usize = 4 << 20;
+const MAX_BODY_BYTES: usize = 4 << 20;
 
 static DIRECT: LazyLock<Client> = LazyLock::new(|| build(Client::builder().no_proxy()));
 /// Follows `HTTPS_PROXY` and `NO_PROXY`.
@@ -51,10 +51,10 @@ pub fn request(method: Method, url: &Url) -> RequestBuilder {
 
 /// The whole response. A body over 4 MiB is an error.
 pub async fn send(request: RequestBuilder, timeout: Duration) -> anyhow::Result<Response<Bytes>> {
-    let response = send_for_start(request, timeout, LARGEST_BODY + 1).await?;
+    let response = send_for_start(request, timeout, MAX_BODY_BYTES + 1).await?;
     ensure!(
-        response.body().len() <= LARGEST_BODY,
-        "the answer is over the limit of {LARGEST_BODY} bytes"
+        response.body().len() <= MAX_BODY_BYTES,
+        "the answer is over the limit of {MAX_BODY_BYTES} bytes"
     );
     Ok(response)
 }

@@ -9,40 +9,32 @@ pub const SMALL: usize = 16 * 1024;
 /// Work on more than this is kept apart, so that an ordinary message never queues behind it.
 pub const HUGE: usize = 1024 * 1024;
 
-/// Whether the gateway has accepted a caller's credential.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Admission {
-    Admitted,
-    Stranger,
+/// For reading a request, or a source for it.
+pub static REQUESTS: Workers = Workers::with_one_for_huge_work(2);
+
+pub struct Workers {
+    ordinary: Semaphore,
+    huge: Option<Semaphore>,
 }
 
-#[derive(Clone, Copy)]
-pub enum Lane {
-    /// Reading a request, or a source for it.
-    Requests(Admission),
-    /// Hiding what the proxy added.
-    Replies(Admission),
-}
+impl Workers {
+    pub const fn single() -> Self {
+        Self {
+            ordinary: Semaphore::const_new(1),
+            huge: None,
+        }
+    }
 
-impl Lane {
-    fn workers(self, size: usize) -> &'static Semaphore {
-        static REQUESTS: Semaphore = Semaphore::const_new(2);
-        static HUGE_REQUESTS: Semaphore = Semaphore::const_new(1);
-        static REPLIES: Semaphore = Semaphore::const_new(2);
-        static HUGE_REPLIES: Semaphore = Semaphore::const_new(1);
-        static STRANGERS: Semaphore = Semaphore::const_new(1);
-        match self {
-            Self::Requests(Admission::Stranger) | Self::Replies(Admission::Stranger) => &STRANGERS,
-            Self::Requests(_) if size > HUGE => &HUGE_REQUESTS,
-            Self::Requests(_) => &REQUESTS,
-            Self::Replies(_) if size > HUGE => &HUGE_REPLIES,
-            Self::Replies(_) => &REPLIES,
+    pub const fn with_one_for_huge_work(ordinary: usize) -> Self {
+        Self {
+            ordinary: Semaphore::const_new(ordinary),
+            huge: Some(Semaphore::const_new(1)),
         }
     }
 
     /// Does `work` on `size` bytes. If the future is dropped before a worker is free, it is not done.
     pub async fn run<T: Send + 'static>(
-        self,
+        &'static self,
         size: usize,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
@@ -54,11 +46,12 @@ impl Lane {
 
     /// Uses a worker however few the bytes are, for work as costly as checking a signature.
     pub async fn hand_over<T: Send + 'static>(
-        self,
+        &'static self,
         size: usize,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
-        let permit = self.workers(size).acquire().await;
+        let for_huge_work = self.huge.as_ref().filter(|_| size > HUGE);
+        let permit = for_huge_work.unwrap_or(&self.ordinary).acquire().await;
         let working = tokio::task::spawn_blocking(move || {
             let result = work();
             drop(permit);

@@ -10,9 +10,8 @@ use tokio_rustls::TlsConnector;
 
 use crate::common::client::{self, Client, agent, request};
 use crate::common::daemon::output;
-use crate::common::percentile;
 use crate::common::postgres::Postgres;
-use crate::common::{account, usage};
+use crate::common::{account, percentile, usage};
 use crate::contender::Contender;
 
 pub const ACCOUNTS: usize = 64;

@@ -8,13 +8,12 @@ mod report;
 
 use std::sync::Arc;
 
-use rustls::{ClientConfig, RootCertStore};
-use tokio_rustls::TlsConnector;
-
 use common::authority::{Authority, provider};
 use common::postgres::Postgres;
 use contender::{Contender, KINDS, Kind, Stage};
 use report::Samples;
+use rustls::{ClientConfig, RootCertStore};
+use tokio_rustls::TlsConnector;
 
 const FRAME: &str = "CPU for a streamed frame, µs";
 const IDLE: [&str; 2] = [

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| context_proxy::properties::hiding(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| proxy_core::properties::hiding(input));

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &str| context_proxy::properties::splicing(input));
+libfuzzer_sys::fuzz_target!(|input: &str| proxy_core::properties::splicing(input));

@@ -21,7 +21,7 @@ use super::discord::Action;
 use super::operation::{Operation, Parameters, channel_id};
 use super::{Broker, BrokerAnswer, Denied, Proof, mcp};
 
-const LARGEST_BODY: usize = 64 * 1024;
+const MAX_BODY_BYTES: usize = 64 * 1024;
 
 type Parse = fn(Inputs) -> Result<Operation, Denied>;
 type PathValues = Result<Path<HashMap<String, String>>, PathRejection>;
@@ -189,7 +189,7 @@ async fn tools(State(broker): State<Arc<Broker>>, request: Request) -> Response 
 
 async fn read_body(broker: &Broker, body: Body) -> Result<Bytes, Denied> {
     let deadline = broker.config().limits.handshake;
-    match timeout(deadline, to_bytes(body, LARGEST_BODY)).await {
+    match timeout(deadline, to_bytes(body, MAX_BODY_BYTES)).await {
         Ok(Ok(body)) => Ok(body),
         _ => Err(Denied::new(
             StatusCode::PAYLOAD_TOO_LARGE,

@@ -12,34 +12,27 @@ pub mod tools;
 
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
-use chrono::Utc;
-use hyper::StatusCode;
-use serde_json::Value;
-
-use crate::config::{BrokerSettings, Config};
-use crate::context::block::AccountId;
-use crate::context::token::Grant;
-use crate::enrich::Enricher;
-use crate::telemetry::{AUDIT, Telemetry};
 use answer::{BrokerAnswer, Denied};
+use chrono::Utc;
 use discord::DiscordLimits;
 pub use http::router;
+use hyper::StatusCode;
 use limits::CallLimits;
 use operation::Operation;
+use proxy_core::block::AccountId;
+use proxy_core::run::token::Grant;
+use serde_json::Value;
 use tools::ToolResult;
 
+use crate::config::{BrokerSettings, Config};
+use crate::state::{LiveState, State};
+use crate::telemetry::{AUDIT, Telemetry};
+
 pub struct Broker {
-    setup: ArcSwap<BrokerSetup>,
+    state: LiveState,
+    call_limits: CallLimits,
     discord_limits: DiscordLimits,
     telemetry: Arc<Telemetry>,
-}
-
-/// What a reload replaces.
-struct BrokerSetup {
-    config: Arc<Config>,
-    enricher: Arc<Enricher>,
-    limits: Arc<CallLimits>,
 }
 
 enum Proof {
@@ -58,33 +51,19 @@ struct Grantee {
 
 /// What an allowed operation acts with.
 struct Permitted<'a> {
-    setup: &'a BrokerSetup,
+    state: &'a State,
     settings: &'a BrokerSettings,
     grant: &'a Grant,
 }
 
 impl Broker {
-    pub fn new(config: Arc<Config>, enricher: Arc<Enricher>, telemetry: Arc<Telemetry>) -> Self {
-        let limits = Arc::new(CallLimits::new(&config));
+    pub fn new(state: LiveState, telemetry: Arc<Telemetry>) -> Self {
         Self {
-            setup: ArcSwap::from_pointee(BrokerSetup {
-                config,
-                enricher,
-                limits,
-            }),
+            state,
+            call_limits: CallLimits::default(),
             discord_limits: DiscordLimits::default(),
             telemetry,
         }
-    }
-
-    /// Keeps what has been counted against the rate limit, unless it changes.
-    pub fn reload(&self, config: Arc<Config>, enricher: Arc<Enricher>) {
-        let limits = self.setup.load().limits.clone().reloaded(&config);
-        self.setup.store(Arc::new(BrokerSetup {
-            config,
-            enricher,
-            limits,
-        }));
     }
 
     /// Calls one of the [`tools::TOOLS`] for a run that the plugin has identified, which needs no token.
@@ -101,7 +80,7 @@ impl Broker {
     }
 
     fn config(&self) -> Arc<Config> {
-        self.setup.load().config.clone()
+        self.state.load().config.clone()
     }
 
     /// `operation` is an error if the request asked for nothing that exists. Only a holder is told so.
@@ -129,13 +108,14 @@ impl Broker {
         operation: Result<Operation, Denied>,
         audit: &mut Audit,
     ) -> Result<BrokerAnswer, Denied> {
-        let setup = self.setup.load_full();
-        let settings = setup.config.broker.as_ref();
+        let state = self.state.load_full();
+        let settings = state.config.broker.as_ref();
         let settings = settings.ok_or(Denied::forbidden("the broker has been turned off"))?;
         let Grantee { grant, rate_key } = credential.verify(settings)?;
         audit.account = grant.account.clone();
         audit.serial = Some(grant.serial);
-        setup.limits.admit(rate_key)?;
+        self.call_limits
+            .admit(rate_key, settings.calls_per_minute)?;
         let operation = operation?;
         let scope = operation.scope();
         if !grant.scopes.contains(&scope) {
@@ -144,7 +124,7 @@ impl Broker {
         }
 
         let access = Permitted {
-            setup: &setup,
+            state: &state,
             settings,
             grant: &grant,
         };

@@ -1,8 +1,9 @@
 //! Everything that can be asked of the broker. What is not an [`Operation`] cannot happen.
 
+use proxy_core::run::token::{Scope, snowflake};
+
 use super::Denied;
 use super::discord::Action;
-use crate::context::token::{Scope, snowflake};
 
 /// Names and values, from a URL's query or a tool's arguments.
 pub type Parameters = Vec<(String, String)>;

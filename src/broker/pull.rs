@@ -2,25 +2,41 @@
 
 use chrono::Utc;
 use hyper::StatusCode;
+use proxy_core::block::AccountId;
+use proxy_core::protocol::refusal::Refusal;
+use proxy_core::run::caller::Caller;
+use proxy_core::run::token::fingerprint;
+use proxy_core::run::{AgentId, Claims, Origin};
 use serde_json::json;
+use tokio::time::Instant;
 
 use super::{BrokerAnswer, Denied, Permitted};
 use crate::config::{Deliver, Segment, Source};
-use crate::context::block::AccountId;
-use crate::context::token::fingerprint;
-use crate::workers::Admission;
+use crate::enrich::{Fallbacks, Placement};
+use crate::telemetry::RunReport;
 
 pub(super) async fn me(access: &Permitted<'_>) -> Result<BrokerAnswer, Denied> {
-    let enricher = &access.setup.enricher;
-    match enricher.block(account(access)?, access.grant.medium).await {
-        Ok(Some(block)) => Ok(BrokerAnswer::Text(block.to_string())),
-        Ok(None) => Err(Denied::new(
+    let enricher = &access.state.enricher;
+    let claims = Claims {
+        caller: Caller::Known(account(access)?.clone()),
+        origin: Origin::new(access.grant.medium, AgentId::default()),
+    };
+    let mut report = RunReport::new("broker", Instant::now());
+    let rendering = async {
+        let run = enricher
+            .identify(claims, Fallbacks::REJECT, &mut report)
+            .await?;
+        enricher.render(&run, Placement::Alone).await
+    };
+    match rendering.await {
+        Ok(block) => Ok(BrokerAnswer::Text(block.text)),
+        Err(Refusal::LookupFailed(summary)) => Err(Denied::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("{summary}; try again"),
+        )),
+        Err(_) => Err(Denied::new(
             StatusCode::NOT_FOUND,
             "the token's account does not exist",
-        )),
-        Err(failure) => Err(Denied::new(
-            StatusCode::SERVICE_UNAVAILABLE,
-            format!("{}; try again", failure.summary()),
         )),
     }
 }
@@ -62,10 +78,12 @@ pub(super) async fn segment(
         Source::File(_) => None,
         _ => Some(account(access)?),
     };
-    let enricher = &access.setup.enricher;
-    let reading = enricher.read_segment(segment, account, &arguments, Admission::Admitted);
+    let enricher = &access.state.enricher;
+    let reading = enricher.read_segment(segment, account, &arguments, None);
     match reading.await {
-        Some(content) => Ok(BrokerAnswer::Text(content.wrapped(segment, Utc::now()))),
+        Some(content) => Ok(BrokerAnswer::Text(
+            content.wrapped(segment, Some(Utc::now())),
+        )),
         None => Err(Denied::new(
             StatusCode::SERVICE_UNAVAILABLE,
             "the segment's source could not be read; try again",
@@ -80,12 +98,12 @@ fn account<'a>(access: &Permitted<'a>) -> Result<&'a AccountId, Denied> {
 
 fn offered<'a>(access: &Permitted<'a>) -> impl Iterator<Item = &'a Segment> {
     let (grant, settings) = (access.grant, access.settings);
-    let is_the_agent = move |name: &str| {
+    let is_the_agent = move |name: &AgentId| {
         settings
             .all_secrets()
             .any(|secret| grant.agent == Some(fingerprint(secret, name)))
     };
-    let segments = access.setup.config.segments.iter();
+    let segments = access.state.config.segments.iter();
     segments.filter(move |segment| {
         segment.deliver == Deliver::OnDemand && segment.is_for(is_the_agent, grant.medium)
     })

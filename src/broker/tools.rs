@@ -1,11 +1,11 @@
 //! The operations as tools for a model. MCP and the plugin both offer them.
 
+use proxy_core::run::token::Scope;
 use serde_json::{Map, Value, json};
 
 use super::discord::Action;
 use super::operation::{Operation, Parameters, channel_id};
 use super::{BrokerAnswer, Denied};
-use crate::context::token::Scope;
 
 pub struct Tool {
     pub name: &'static str,

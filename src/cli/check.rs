@@ -5,13 +5,14 @@ mod plugin;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use hyper::{Request, StatusCode};
+use proxy_core::protocol::reply::{self, Answer, Interest, Reply};
 use serde_json::json;
 
-use super::client::GatewayClient;
 use super::say;
+use crate::body::full;
 use crate::config::Config;
-use crate::protocol::reply::{self, Answer, Interest, Reply};
-use crate::proxy::{Gateway, full};
+use crate::gateway::Gateway;
+use crate::gateway::client::GatewayClient;
 use crate::sources::{Finding, Sources, Verdict, safe};
 use crate::telemetry::hints;
 use crate::tls;
@@ -107,17 +108,14 @@ pub async fn run(config: Config, gateway_token: Option<&str>) -> anyhow::Result<
 }
 
 async fn reach_gateway(config: &Config) -> anyhow::Result<Gateway> {
-    let (gateway, timeout) = (Gateway::new(&config.gateway)?, config.limits.handshake);
+    let (gateway, timeout) = (Gateway::new(config)?, config.limits.handshake);
     let asking = async {
-        match gateway
-            .send(Request::get("/").body(full(""))?, timeout)
-            .await
-        {
+        match gateway.send(Request::get("/").body(full(""))?).await {
             Ok(response) => Ok(response.status()),
             // A server that speaks only WebSocket, as the demo's does, hangs up on that.
             Err(error) => {
                 let opened =
-                    GatewayClient::open(gateway.connect(timeout).await?, &gateway.authority).await;
+                    GatewayClient::open(gateway.connect().await?, &gateway.authority).await;
                 opened
                     .map(|_| StatusCode::SWITCHING_PROTOCOLS)
                     .map_err(|_| error)
@@ -137,7 +135,7 @@ async fn reach_gateway(config: &Config) -> anyhow::Result<Gateway> {
 }
 
 async fn check_backend(report: &mut Report, gateway: &Gateway, config: &Config, token: &str) {
-    let connected = connect_as_backend(gateway, config, token);
+    let connected = connect_as_backend(gateway, token);
     let Some(mut client) = report.note(
         "backend",
         "it connects and keeps its scopes",
@@ -165,19 +163,11 @@ async fn check_backend(report: &mut Report, gateway: &Gateway, config: &Config, 
 /// Whether the gateway takes `outboundHeaders` from a backend with this token.
 pub(super) async fn accepts_outbound_headers(config: &Config, token: &str) -> anyhow::Result<bool> {
     let gateway = reach_gateway(config).await?;
-    takes_outbound_headers(&mut connect_as_backend(&gateway, config, token).await?).await
+    takes_outbound_headers(&mut connect_as_backend(&gateway, token).await?).await
 }
 
-async fn connect_as_backend(
-    gateway: &Gateway,
-    config: &Config,
-    token: &str,
-) -> anyhow::Result<GatewayClient> {
-    let mut client = GatewayClient::open(
-        gateway.connect(config.limits.handshake).await?,
-        &gateway.authority,
-    )
-    .await?;
+async fn connect_as_backend(gateway: &Gateway, token: &str) -> anyhow::Result<GatewayClient> {
+    let mut client = GatewayClient::open(gateway.connect().await?, &gateway.authority).await?;
     let frame = client.connect(token).await?;
     let hello = answer(&frame)?;
     ensure!(

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use proxy_core::block::instructions::{Instructions, Placement};
+
 use super::say;
 use crate::config::Outline;
-use crate::context::instructions::{Instructions, Placement};
 
 pub fn run(named: Option<&Path>) -> anyhow::Result<()> {
     let usual = Some(Path::new("proxy.toml")).filter(|path| path.exists());

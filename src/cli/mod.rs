@@ -1,7 +1,6 @@
 //! The command line.
 
 mod check;
-mod client;
 mod demo;
 mod init;
 mod instructions;
@@ -17,10 +16,11 @@ use anyhow::{Context, ensure};
 use chrono::Utc;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
+use proxy_core::block::{AccountId, Medium};
+use proxy_core::run::AgentId;
+use proxy_core::run::token::{self, Grant, Scope};
 
 use crate::config::{self, Config};
-use crate::context::block::{AccountId, Medium};
-use crate::context::token::{self, Grant, Scope};
 use crate::server::Server;
 use crate::{telemetry, workers};
 
@@ -100,8 +100,8 @@ struct TokenOptions {
     #[arg(long, value_parser = account)]
     account: Option<AccountId>,
     /// The agent that holds it, for segments limited to some agents
-    #[arg(long, value_name = "NAME")]
-    agent: Option<String>,
+    #[arg(long, value_name = "NAME", value_parser = config::agent)]
+    agent: Option<AgentId>,
     /// The medium in its block, and for segments limited to some media
     #[arg(long, default_value = "api", value_parser = choice(&Medium::ALL))]
     medium: Medium,
@@ -204,7 +204,7 @@ fn mint(options: TokenOptions) -> anyhow::Result<String> {
         medium: options.medium,
         agent: options
             .agent
-            .map(|agent| token::fingerprint(broker.signing_secret(), &agent.to_lowercase())),
+            .map(|agent| token::fingerprint(broker.signing_secret(), &agent)),
         account: options.account.map(|account| config.stored_form(&account)),
         channels: options.channels,
     };

@@ -5,19 +5,17 @@ use std::sync::Arc;
 use anyhow::Context;
 use chrono::Utc;
 use clap::Args;
+use proxy_core::block::tier::{Condition, Standing};
+use proxy_core::block::{AccountId, BlockRules, Derived, Medium};
+use proxy_core::hide;
+use proxy_core::run::caller::Caller;
+use proxy_core::run::{AgentId, Claims, Origin};
 use tokio::time::Instant;
 
 use super::{ConfigFile, account, choice, say};
 use crate::config::Config;
-use crate::context::block::{AccountId, Medium};
-use crate::context::tier::{Condition, Standing};
-use crate::context::{BlockRules, Derived};
-use crate::enrich::{Enricher, Question};
-use crate::protocol::agent;
-use crate::protocol::caller::Caller;
-use crate::scrub::hide;
+use crate::enrich::{Enricher, Fallbacks, Placement, Queues};
 use crate::telemetry::RunReport;
-use crate::workers::Admission;
 
 #[derive(Args)]
 pub struct Options {
@@ -30,8 +28,8 @@ pub struct Options {
     #[arg(long)]
     explain: bool,
     /// The agent that the run is for [default: gateway.default_agent, or else main]
-    #[arg(long, value_name = "NAME")]
-    agent: Option<String>,
+    #[arg(long, value_name = "NAME", value_parser = crate::config::agent)]
+    agent: Option<AgentId>,
     /// The run's medium [default: block.websocket_medium]
     #[arg(long, value_parser = choice(&Medium::ALL))]
     medium: Option<Medium>,
@@ -48,31 +46,31 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let config = Arc::new(config);
     let enricher = Enricher::new(config.clone(), Arc::default())?;
     if let Some(settings) = &config.safe
-        && let Err(error) = enricher.safe_owners().refresh(settings).await
+        && let Err(error) = enricher.memory.safe_owners.refresh(settings).await
     {
         tracing::warn!("the Safe's owners could not be read, so they are not counted: {error:#}");
     }
-    let found = enricher
-        .sources()
-        .accounts
-        .find(&options.account, Admission::Admitted)
-        .await?;
+    let found = enricher.sources.accounts.find(&options.account).await?;
     let account = found.context("unknown account")?;
 
     let medium = options.medium.unwrap_or(config.requests.socket_medium);
     let agent = options.agent.or(config.gateway.default_agent.clone());
-    let question = Question::new(
-        Ok(Caller::Known(options.account)),
-        medium,
-        agent::normalize(agent.as_deref().unwrap_or(agent::MAIN)),
-    );
-    let mut report = RunReport::new("preview", Instant::now());
-    let context = if config.plugin.is_some() {
-        enricher.system_prompt(&question, &mut report).await?.text
-    } else {
-        let context = enricher.answer(&question, &mut report).await?;
-        context.parts.join("\n\n")
+    let claims = Claims {
+        caller: Caller::Known(options.account),
+        origin: Origin::new(medium, agent.unwrap_or_default()),
     };
+    let mut report = RunReport::new("preview", Instant::now());
+    let run = enricher
+        .identify(claims, Fallbacks::REJECT, &mut report)
+        .await?;
+    let placement = match config.plugin {
+        Some(_) => Placement::SystemPrompt,
+        None => Placement::Message {
+            idempotency_key: None,
+            queues: &mut Queues::default(),
+        },
+    };
+    let context = enricher.render(&run, placement).await?.text;
     // With the token masked, the output is safe to paste.
     let masked = hide::for_client(context.as_bytes(), false);
     say(&masked.map_or(Ok(context), String::from_utf8)?)?;

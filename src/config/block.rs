@@ -1,9 +1,10 @@
 //! Reads the settings that shape the block: its tiers, its fields and the words of a style.
 
+use proxy_core::block::BlockRules;
+use proxy_core::block::style::WordList;
+
 use super::reader::Table;
 use super::{fields, read_text, tiers};
-use crate::context::BlockRules;
-use crate::context::style::WordList;
 
 pub fn read(root: &mut Table<'_>, trust: &mut Table<'_>, block: &mut Table<'_>) -> BlockRules {
     BlockRules::new(

@@ -4,12 +4,12 @@ use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
+use proxy_core::run::token::{Scope, snowflake};
 use url::Url;
 
 use super::reader::{Table, filled, one_of};
 use super::sections::listen;
 use super::values::{self, Secret};
-use crate::context::token::{Scope, snowflake};
 
 #[derive(Debug)]
 pub struct BrokerSettings {

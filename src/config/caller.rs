@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use hyper::HeaderMap;
+use proxy_core::protocol::caller::CallerRules;
+use proxy_core::run::caller::ClaimSource;
+use proxy_core::run::session_key::SessionKeyPattern;
 use url::Url;
 
 use super::reader::{Table, filled};
 use super::values::{self, Secret};
-use crate::protocol::caller::{CallerRules, ClaimSource};
-use crate::protocol::session_key::SessionKeyPattern;
 
 const DEFAULT_HEADER: &str = "x-litellm-end-user-id";
 

@@ -2,12 +2,13 @@
 
 use std::collections::HashSet;
 
+use proxy_core::block::field::{Bucket, Field, FieldKind, FieldName};
+use proxy_core::block::label::{Label, Meaning};
+
 use super::reader::{Table, one_of};
-use crate::context::field::{Bucket, Field, FieldKind, FieldName};
-use crate::context::label::{Label, Meaning};
 
 /// Every run pays for each line in model tokens.
-const MOST_FIELDS: usize = 32;
+const MAX_FIELDS: usize = 32;
 
 /// The kinds that take no further settings.
 const KINDS: [(&str, &FieldKind); 4] = [
@@ -28,8 +29,8 @@ pub fn read(root: &mut Table<'_>) -> Vec<Field> {
         }
         fields.push(field);
     }
-    if fields.len() > MOST_FIELDS {
-        root.fault("fields", format!("there can be at most {MOST_FIELDS}"));
+    if fields.len() > MAX_FIELDS {
+        root.fault("fields", format!("there can be at most {MAX_FIELDS}"));
     }
     fields
 }

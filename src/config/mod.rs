@@ -21,23 +21,22 @@ use std::time::Duration;
 use std::{fs, io};
 
 use anyhow::{Context, bail};
-use encoding_rs::{Encoding, WINDOWS_1252};
-use ipnet::IpNet;
-use toml::de::DeTable;
-use tracing::level_filters::LevelFilter;
-use url::Url;
-
-use crate::context::BlockRules;
-use crate::context::block::AccountId;
-use crate::protocol;
 pub use broker::{BrokerSettings, DiscordSettings};
 pub use caller::{JwtKeys, JwtSettings, ResolveApi, ResolveBy, ResolveSettings};
+use encoding_rs::{Encoding, WINDOWS_1252};
+use ipnet::IpNet;
 pub use outline::Outline;
 pub use plugin::PluginSettings;
+use proxy_core::block::{AccountId, BlockRules};
+use proxy_core::protocol::request::RequestRules;
+use proxy_core::run::AgentId;
 use reader::{File, Table};
 pub use segments::{Deliver, Segment, Source};
 pub use sources::{AccountsApi, DatabaseSettings, Dialect, PoolSettings, UrlSource};
-pub use values::{Secret, duration};
+use toml::de::DeTable;
+use tracing::level_filters::LevelFilter;
+use url::Url;
+pub use values::{Secret, agent, duration};
 
 #[derive(Debug)]
 pub struct Config {
@@ -50,7 +49,7 @@ pub struct Config {
     /// At least one of these two is written. The API, if there is one, looks accounts up.
     pub database: Option<DatabaseSettings>,
     pub accounts: Option<AccountsApi>,
-    pub requests: protocol::RequestRules,
+    pub requests: RequestRules,
     pub jwt: Option<JwtSettings>,
     pub resolve: Option<ResolveSettings>,
     pub on_unknown: Fallback,
@@ -81,7 +80,7 @@ pub struct GatewaySettings {
     pub local_peers: Vec<IpNet>,
     pub opaque_paths: Vec<String>,
     /// For turns that name no agent, where the gateway has not said which is its default.
-    pub default_agent: Option<String>,
+    pub default_agent: Option<AgentId>,
 }
 
 /// What a run gets when there is no block to give it.
@@ -270,4 +269,6 @@ pub fn decode_text(bytes: &[u8]) -> String {
 }
 
 #[cfg(test)]
-mod tests;
+mod field_tests;
+#[cfg(test)]
+pub mod tests;

@@ -5,9 +5,10 @@
 
 use std::path::Path;
 
+use proxy_core::block::BlockRules;
+
 use super::reader::Table;
 use super::{fields, parse, read_settings, tiers, variable};
-use crate::context::BlockRules;
 
 #[derive(Default)]
 pub struct Outline {

@@ -4,6 +4,12 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use proxy_core::block::Medium;
+use proxy_core::protocol::caller::CallerRules;
+use proxy_core::protocol::commands::{Commands, ExtraCommands};
+use proxy_core::protocol::methods;
+use proxy_core::protocol::request::RequestRules;
+use proxy_core::scrub::Scrubber;
 use tracing::level_filters::LevelFilter;
 
 use super::reader::{Table, filled, one_of};
@@ -11,13 +17,6 @@ use super::{
     Config, Fallback, GatewaySettings, Limits, SafeSettings, TelemetrySettings, TlsSettings,
     broker, caller, segments, sources, values,
 };
-use crate::context::block::Medium;
-use crate::protocol;
-use crate::protocol::agent;
-use crate::protocol::caller::CallerRules;
-use crate::protocol::commands::{Commands, ExtraCommands};
-use crate::protocol::methods;
-use crate::scrub::Scrubber;
 
 pub const FALLBACKS: [(&str, Fallback); 3] = [
     ("reject", Fallback::Reject),
@@ -158,7 +157,7 @@ fn gateway(table: &mut Table<'_>) -> Option<GatewaySettings> {
         prefix if prefix.starts_with('/') && prefix.len() > 1 => Ok(path.to_owned()),
         _ => Err("must be a path below the root, as in \"/voice\" or \"/voice/*\"".into()),
     });
-    let default_agent = table.text("default_agent", |name| filled(&agent::normalize(name)));
+    let default_agent = table.text("default_agent", values::agent);
     let ca = table.path("ca");
     let url = url?;
     Some(GatewaySettings {
@@ -179,14 +178,14 @@ fn requests(
     limits: &mut Table<'_>,
     commands: Option<Commands>,
     scrubber: Scrubber,
-) -> Option<protocol::RequestRules> {
+) -> Option<RequestRules> {
     let verbatim = gateway.list("verbatim_methods", |name| {
-        if methods::is_for_chat(name) {
+        if methods::starts_turns(name) {
             return Err("must not list a method that starts a user's turn".into());
         }
         filled(name)
     });
-    Some(protocol::RequestRules {
+    Some(RequestRules {
         caller,
         verbatim_methods: verbatim.unwrap_or(methods::VERBATIM.map(String::from).into()),
         remove_outbound_headers: gateway

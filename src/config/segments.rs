@@ -3,11 +3,14 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use proxy_core::block::Medium;
+use proxy_core::block::segment::MAX_NAME_LENGTH;
+use proxy_core::markup;
+use proxy_core::run::AgentId;
+
 use super::reader::{Table, filled, one_of};
 use super::sources::{self, UrlSource};
-use crate::context::block::Medium;
-use crate::context::segment::LONGEST_NAME;
-use crate::markup;
+use super::values;
 
 #[derive(Debug)]
 pub struct Segment {
@@ -21,7 +24,7 @@ pub struct Segment {
     pub max_chars: usize,
     pub timeout: Duration,
     /// Empty means all.
-    pub agents: Vec<String>,
+    pub agents: Vec<AgentId>,
     pub media: Vec<Medium>,
 }
 
@@ -50,8 +53,8 @@ const DELIVERIES: [(&str, Deliver); 3] = [
 ];
 
 impl Segment {
-    pub fn is_for(&self, is_the_agent: impl Fn(&str) -> bool, medium: Medium) -> bool {
-        (self.agents.is_empty() || self.agents.iter().any(|name| is_the_agent(name)))
+    pub fn is_for(&self, is_the_agent: impl Fn(&AgentId) -> bool, medium: Medium) -> bool {
+        (self.agents.is_empty() || self.agents.iter().any(is_the_agent))
             && (self.media.is_empty() || self.media.contains(&medium))
     }
 
@@ -120,9 +123,7 @@ fn segment(table: &mut Table<'_>, has_plugin: bool) -> Option<Segment> {
             .unwrap_or(Duration::from_secs(30 * 60)),
         max_chars: table.number("max_chars", 64, 1_000_000).unwrap_or(8000),
         timeout: table.duration("timeout").unwrap_or(Duration::from_secs(2)),
-        agents: table
-            .list("agents", |agent| filled(&agent.to_lowercase()))
-            .unwrap_or_default(),
+        agents: table.list("agents", values::agent).unwrap_or_default(),
         media: table
             .list("media", |name| medium(name, has_plugin))
             .unwrap_or_default(),
@@ -159,10 +160,10 @@ fn name(text: &str) -> Result<String, String> {
     let is_plain = text
         .bytes()
         .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-    if is_plain && (1..=LONGEST_NAME).contains(&text.len()) && !text.contains("--") {
+    if is_plain && (1..=MAX_NAME_LENGTH).contains(&text.len()) && !text.contains("--") {
         return Ok(text.to_owned());
     }
     Err(format!(
-        "must be up to {LONGEST_NAME} letters, digits, dots, underscores and single dashes"
+        "must be up to {MAX_NAME_LENGTH} letters, digits, dots, underscores and single dashes"
     ))
 }

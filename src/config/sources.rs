@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hyper::HeaderMap;
+use proxy_core::block::AccountId;
 use url::Url;
 use uuid::Uuid;
 
 use super::reader::{Table, one_of};
 use super::values::{self, Secret};
-use crate::context::block::AccountId;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct DatabaseSettings {

@@ -1,7 +1,14 @@
 use std::path::{Path, PathBuf};
 
+use proxy_core::properties::{self, for_all};
+
 use super::{Config, decode_text};
-use crate::properties::{self, for_all};
+
+/// A configuration with `more` after the two required settings.
+pub fn config(more: &str) -> anyhow::Result<Config> {
+    let text = format!("gateway.url = 'ws://127.0.0.1:1'\ndatabase.url = 'sqlite:app.db'\n{more}");
+    Config::parse(&text, Path::new("proxy.toml"), &|_| None)
+}
 
 fn parse(text: &str) -> anyhow::Result<Config> {
     let environment = |name: &str| match name {
@@ -80,7 +87,7 @@ fn settings_that_contradict_each_other_are_faults() {
         ("tls.cert = 'a.pem'", "tls.key: is required"),
     ];
     for (settings, fault) in cases {
-        let error = properties::config(settings).unwrap_err().to_string();
+        let error = config(settings).unwrap_err().to_string();
         assert!(error.contains(fault), "{error}");
     }
 }
@@ -105,7 +112,7 @@ fn a_file_as_people_save_it_means_the_same() {
             .unwrap()
     };
     assert_eq!(
-        properties::config("limits.drain = '10M'")
+        config("limits.drain = '10M'")
             .unwrap()
             .limits
             .drain
@@ -170,6 +177,10 @@ fn no_text_makes_a_small_parser_panic() {
         r#"(\[{1,2}(segments|trust)\]{1,2}\n|[a-z.]{1,6} ?= ?|["'${}\[\],\n]|ctxp_|0x|[0-9a-f]{1,4}){0,8}"#,
         |text| {
             properties::small_parsers(text.as_bytes());
+            // These two would read whatever file the input names.
+            if !text.contains("file:") && !text.contains("style_words") {
+                config(&text).ok();
+            }
         },
     );
 }

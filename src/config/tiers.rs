@@ -2,13 +2,14 @@
 
 use std::collections::HashSet;
 
+use proxy_core::block::label::{Label, Meaning};
+use proxy_core::block::tier::{Condition, Minimum, Tier, Tiers};
+
 use super::reader::{Table, filled};
 use super::values;
-use crate::context::label::{Label, Meaning};
-use crate::context::tier::{Condition, Minimum, Tier, Tiers};
 
-const MOST_INTERACTIONS: u32 = 1_000_000_000;
-const MOST_DAYS: u32 = 36_500;
+const MAX_INTERACTIONS: u32 = 1_000_000_000;
+const MAX_DAYS: u32 = 36_500;
 
 pub fn read(root: &mut Table<'_>, trust: &mut Table<'_>) -> Tiers {
     let active = minimum(trust.table("active"), Minimum::ACTIVE);
@@ -33,11 +34,11 @@ fn minimum(mut table: Table<'_>, default: Minimum) -> Minimum {
 }
 
 fn interactions(table: &mut Table<'_>) -> Option<u32> {
-    table.number("interactions", 0, MOST_INTERACTIONS)
+    table.number("interactions", 0, MAX_INTERACTIONS)
 }
 
 fn days(table: &mut Table<'_>) -> Option<u32> {
-    table.number("days", 0, MOST_DAYS)
+    table.number("days", 0, MAX_DAYS)
 }
 
 /// The tiers of `[[tiers]]`, with no founders yet.

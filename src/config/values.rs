@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use hyper::header::HeaderName;
 use ipnet::IpNet;
+use proxy_core::block::tier::Wallet;
+use proxy_core::run::AgentId;
 use url::Url;
 
 use super::reader::parsed;
-use crate::context::tier::Wallet;
 
 /// A value that is never printed. It can be compared, which a reload needs.
 #[derive(Clone, PartialEq)]
@@ -112,4 +113,8 @@ pub fn wallet(text: &str) -> Result<Wallet, String> {
     is_plausible
         .then(|| Wallet::new(text))
         .ok_or("must be a wallet address, such as 0x and 40 hex digits".into())
+}
+
+pub fn agent(name: &str) -> Result<AgentId, String> {
+    AgentId::parse(name).ok_or("must be an agent's id".into())
 }

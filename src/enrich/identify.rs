@@ -2,57 +2,101 @@
 //!
 //! The steps are: verify the token, resolve each claim, see that they agree, and look the account up.
 
-use chrono::Utc;
+use chrono::{DateTime, Utc};
+use proxy_core::block::account::Account;
+use proxy_core::block::{AccountId, Derived};
+use proxy_core::protocol::refusal::Refusal;
+use proxy_core::run::caller::{Caller, CallerKey, Claim, ClaimSource};
+use proxy_core::run::{Claims, Run};
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::{Enricher, Question};
+use super::Enricher;
 use crate::config::Fallback;
-use crate::context::account::Account;
-use crate::context::block::{AccountId, Profile};
-use crate::protocol::caller::{Caller, CallerKey, Claim, ClaimSource};
-use crate::protocol::refusal::Refusal;
 use crate::sources::jwt::JwtError;
 use crate::sources::resolve::Resolver;
 use crate::telemetry::RunReport;
-use crate::workers::Admission;
 
-pub enum Identity {
-    Member(Profile),
-    Anonymous,
-    /// The run goes on with no block.
-    Skipped,
+/// Far above any email address or subject.
+const MAX_KEY_LENGTH: usize = 1024;
+/// What Node allows for all of a request's headers together.
+const MAX_TOKEN_LENGTH: usize = 16 * 1024;
+
+/// What a run gets when its caller has no account, and when that cannot be found out.
+#[derive(Clone, Copy)]
+pub struct Fallbacks {
+    pub on_unknown: Fallback,
+    pub on_lookup_failure: Fallback,
+}
+
+impl Fallbacks {
+    pub const REJECT: Self = Self {
+        on_unknown: Fallback::Reject,
+        on_lookup_failure: Fallback::Reject,
+    };
 }
 
 impl Enricher {
-    pub(super) async fn identify(
+    /// Those of `[caller]`.
+    pub fn fallbacks(&self) -> Fallbacks {
+        Fallbacks {
+            on_unknown: self.config.on_unknown,
+            on_lookup_failure: self.config.on_lookup_failure,
+        }
+    }
+
+    /// What happened on the way is noted in `report`.
+    pub async fn identify(
         &self,
-        question: &Question,
+        Claims { caller, origin }: Claims,
+        fallbacks: Fallbacks,
         report: &mut RunReport,
-    ) -> Result<Identity, Refusal> {
-        let refusal = match self.look_up(question, report).await {
-            Ok(account) => {
-                let derived = self.derive(&account, Utc::now());
-                return Ok(Identity::Member(derived.profile));
-            }
-            Err(refusal) => refusal,
+    ) -> Result<Run, Refusal> {
+        let profile = match self.look_up(&caller, report).await {
+            Ok(account) => Some(self.derive(&account, Utc::now()).profile),
+            Err(refusal) => match self.fallback(&caller, &refusal, fallbacks) {
+                Fallback::Reject => return Err(refusal),
+                fallback => {
+                    report.cause = Some(refusal.cause());
+                    (fallback == Fallback::Anonymous).then(|| self.config.block.anonymous())
+                }
+            },
         };
-        report.cause = Some(refusal.cause());
-        let fallback = match refusal {
-            Refusal::NoAccount { .. }
-            | Refusal::MalformedAccount
-            | Refusal::UnknownAccount
-            | Refusal::UnknownInLowerCase => question.on_unknown.unwrap_or(self.config.on_unknown),
-            Refusal::LookupFailed(_) => {
+        let run = Run::new(profile, origin);
+        report.note_run(&run);
+        Ok(run)
+    }
+
+    /// Reduces an account to what the agent may know of it, and counts what had to be left out.
+    pub fn derive(&self, account: &Account, now: DateTime<Utc>) -> Derived {
+        let safe_owners = self.memory.safe_owners.load();
+        let derived = self.config.block.derive(account, &safe_owners, now);
+        let metrics = &self.telemetry.metrics;
+        if let Some(reason) = derived.style_left_out {
+            metrics.count_style_left_out(reason);
+        }
+        for field in &derived.outside_kind {
+            metrics.count_field_left_out(field);
+        }
+        derived
+    }
+
+    fn fallback(&self, caller: &Caller, refusal: &Refusal, fallbacks: Fallbacks) -> Fallback {
+        match (caller, refusal) {
+            (Caller::Anonymous, _) => Fallback::Anonymous,
+            (Caller::Skipped, _) => Fallback::Skip,
+            (
+                _,
+                Refusal::NoAccount { .. }
+                | Refusal::MalformedAccount
+                | Refusal::UnknownAccount
+                | Refusal::UnknownInLowerCase,
+            ) => fallbacks.on_unknown,
+            (_, Refusal::LookupFailed(_)) => {
                 self.telemetry.metrics.lookup_failures.inc();
-                self.config.on_lookup_failure
+                fallbacks.on_lookup_failure
             }
             _ => Fallback::Reject,
-        };
-        match fallback {
-            Fallback::Reject => Err(refusal),
-            Fallback::Anonymous => Ok(Identity::Anonymous),
-            Fallback::Skip => Ok(Identity::Skipped),
         }
     }
 
@@ -63,25 +107,21 @@ impl Enricher {
             && self.resolver_for(&ClaimSource::OpenaiUser).is_some()
     }
 
-    async fn look_up(
-        &self,
-        question: &Question,
-        report: &mut RunReport,
-    ) -> Result<Account, Refusal> {
-        let admission = question.admission;
-        let caller = question.caller.as_ref().map_err(Refusal::clone)?;
+    async fn look_up(&self, caller: &Caller, report: &mut RunReport) -> Result<Account, Refusal> {
         let id = match caller {
+            Caller::Unnamed => return Err(self.config.requests.caller.no_account()),
+            Caller::Anonymous | Caller::Skipped => return Err(Refusal::UnknownAccount),
             Caller::Known(id) => id.clone(),
-            Caller::Claimed(claims) => self.agreed_id(claims, admission, report).await?,
+            Caller::Claimed(claims) => self.agreed_id(claims, report).await?,
             Caller::Signed { token, unsigned } => {
-                let mut claims = vec![Box::pin(self.verify(token, admission)).await?];
+                let mut claims = vec![Box::pin(self.verify(token)).await?];
                 claims.extend_from_slice(unsigned);
-                self.agreed_id(&claims, admission, report).await?
+                self.agreed_id(&claims, report).await?
             }
         };
 
         let started = Instant::now();
-        let found = self.sources.accounts.find(&id, admission).await;
+        let found = self.sources.accounts.find(&id).await;
         let seconds = started.elapsed().as_secs_f64();
         self.telemetry.metrics.lookup_seconds.observe(seconds);
         match found {
@@ -95,13 +135,16 @@ impl Enricher {
         }
     }
 
-    async fn verify(&self, token: &CallerKey, admission: Admission) -> Result<Claim, Refusal> {
+    async fn verify(&self, token: &CallerKey) -> Result<Claim, Refusal> {
+        if token.expose().len() > MAX_TOKEN_LENGTH {
+            return Err(Refusal::BadToken("it is over 16 KiB"));
+        }
         let verified = match &self.jwt {
-            Some(verifier) => verifier.verify(token.expose(), admission).await,
+            Some(verifier) => verifier.verify(token.expose()).await,
             None => Err(JwtError::NoKeys),
         };
         match verified {
-            Ok(key) => Claim::new(ClaimSource::Jwt, &key),
+            Ok(key) => Ok(Claim::new(ClaimSource::Jwt, &key)),
             Err(JwtError::Invalid(reason)) => Err(Refusal::BadToken(reason)),
             Err(JwtError::Unsigned) => Err(Refusal::BadToken(
                 "no key of caller.jwt signed it with an algorithm that the key allows",
@@ -116,13 +159,18 @@ impl Enricher {
     async fn agreed_id(
         &self,
         claims: &[Claim],
-        admission: Admission,
         report: &mut RunReport,
     ) -> Result<AccountId, Refusal> {
+        if claims
+            .windows(2)
+            .any(|pair| pair[0].source == pair[1].source)
+        {
+            return Err(Refusal::ConflictingAccounts);
+        }
         let (first, others) = claims.split_first().ok_or(Refusal::UnknownAccount)?;
-        let id = self.claimed_id(first, admission, report).await?;
+        let id = self.claimed_id(first, report).await?;
         for claim in others {
-            let agrees = match (&id, self.claimed_id(claim, admission, report).await?) {
+            let agrees = match (&id, self.claimed_id(claim, report).await?) {
                 // The gateway lower-cases session keys, so case cannot tell two accounts apart.
                 (Some(id), Some(other)) => id.eq_ignore_ascii_case(&other),
                 (None, None) => true,
@@ -139,14 +187,16 @@ impl Enricher {
     async fn claimed_id(
         &self,
         claim: &Claim,
-        admission: Admission,
         report: &mut RunReport,
     ) -> Result<Option<String>, Refusal> {
+        if !(1..=MAX_KEY_LENGTH).contains(&claim.key.expose().len()) {
+            return Err(Refusal::MalformedAccount);
+        }
         let Some(resolver) = self.resolver_for(&claim.source) else {
             let is_sender = matches!(claim.source, ClaimSource::Channel(_));
             return Ok((!is_sender).then(|| claim.key.expose().to_owned()));
         };
-        match Box::pin(resolver.account(claim, admission)).await {
+        match Box::pin(resolver.account(claim)).await {
             Ok(id) => Ok(id.map(|id| id.as_str().to_owned())),
             Err(error) => {
                 report.detail = Some(format!("caller.resolve: {error}"));

@@ -1,4 +1,4 @@
-//! Makes the runs of one conversation read their segments in the order in which they are forwarded.
+//! Queues that make the runs of one conversation read a segment in the order in which they are forwarded.
 //!
 //! Otherwise a later run could carry older text than an earlier one, and the agent would keep it.
 
@@ -7,35 +7,35 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::watch;
 
-/// The runs under way in each conversation, by the number that each drew on arrival.
+/// The runs in each queue, by the number that each drew on arrival.
 #[derive(Default)]
 pub struct Order(Mutex<HashMap<u64, watch::Sender<BTreeSet<u64>>>>);
 
-/// A run's position in its conversation. Dropping it lets the next run go on.
+/// A run's position in a queue. Dropping it lets the next run go on.
 pub struct Position {
     order: Arc<Order>,
-    conversation: u64,
+    queue: u64,
     number: u64,
     runs: watch::Receiver<BTreeSet<u64>>,
 }
 
 impl Order {
-    pub fn join(self: &Arc<Self>, conversation: u64) -> Position {
-        let mut conversations = self.conversations();
-        let runs = conversations.entry(conversation).or_default();
+    pub fn join(self: &Arc<Self>, queue: u64) -> Position {
+        let mut queues = self.queues();
+        let runs = queues.entry(queue).or_default();
         let number = runs.borrow().last().map_or(0, |last| last + 1);
         runs.send_modify(|runs| {
             runs.insert(number);
         });
         Position {
             order: self.clone(),
-            conversation,
+            queue,
             number,
             runs: runs.subscribe(),
         }
     }
 
-    fn conversations(&self) -> MutexGuard<'_, HashMap<u64, watch::Sender<BTreeSet<u64>>>> {
+    fn queues(&self) -> MutexGuard<'_, HashMap<u64, watch::Sender<BTreeSet<u64>>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -52,15 +52,15 @@ impl Position {
 
 impl Drop for Position {
     fn drop(&mut self) {
-        let mut conversations = self.order.conversations();
-        let Some(runs) = conversations.get(&self.conversation) else {
+        let mut queues = self.order.queues();
+        let Some(runs) = queues.get(&self.queue) else {
             return;
         };
         runs.send_modify(|runs| {
             runs.remove(&self.number);
         });
         if runs.borrow().is_empty() {
-            conversations.remove(&self.conversation);
+            queues.remove(&self.queue);
         }
     }
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
 use chrono::Utc;
+use proxy_core::block::tier::Wallet;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::config::SafeSettings;
-use crate::context::tier::Wallet;
 use crate::sources::safe;
 use crate::telemetry::{Metrics, Telemetry};
 

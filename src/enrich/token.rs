@@ -1,32 +1,25 @@
 //! The segment that gives a run its broker token. Every word of it is paid for on every turn.
 
 use chrono::{DateTime, SubsecRound, Utc};
+use proxy_core::block::segment::{Provenance, Text};
+use proxy_core::run::Run;
+use proxy_core::run::token::{self, Grant, Scope};
 
-use super::memory::RunToken;
-use super::{Enricher, Question};
-use crate::config::BrokerSettings;
-use crate::context::block::AccountId;
-use crate::context::segment::{Provenance, Text};
-use crate::context::token::{self, Grant, Scope};
+use super::Enricher;
+use super::retries::RunToken;
 
 impl Enricher {
-    pub(super) fn run_token(
-        &self,
-        settings: &BrokerSettings,
-        question: &Question,
-        account: &AccountId,
-        now: DateTime<Utc>,
-    ) -> RunToken {
-        let channel = plain_id(&question.channel);
+    /// `None` with no broker, and for a caller with no account.
+    pub(super) fn run_token(&self, run: &Run, now: DateTime<Utc>) -> Option<RunToken> {
+        let (settings, account) = (self.config.broker.as_ref()?, run.account()?);
+        let origin = &run.origin;
+        let channel = origin.channel.as_deref();
         let grant = Grant {
             serial: rand::random(),
             expires: now + settings.token_ttl,
             scopes: settings.scopes.clone(),
-            medium: question.medium,
-            agent: Some(token::fingerprint(
-                settings.signing_secret(),
-                &question.agent,
-            )),
+            medium: origin.medium,
+            agent: Some(token::fingerprint(settings.signing_secret(), &origin.agent)),
             account: Some(account.clone()),
             channels: channel.and_then(token::snowflake).into_iter().collect(),
         };
@@ -37,7 +30,7 @@ impl Enricher {
         let token = grant.sign(settings.signing_secret());
         let mut text = format!("token: {token}\nBearer: {base}{}", open_routes(&grant));
         for (label, id) in [
-            ("reply_to", plain_id(&question.reply_to)),
+            ("reply_to", origin.reply_to.as_deref()),
             ("channel", channel),
         ] {
             text.extend(id.map(|id| format!("\n{label}: {id}")));
@@ -50,14 +43,8 @@ impl Enricher {
         });
         // A token holds its expiry in whole seconds. A retry leaves the run a tenth of its life.
         let renew_at = grant.expires.trunc_subsecs(0) - settings.token_ttl / 10;
-        RunToken { segment, renew_at }
+        Some(RunToken { segment, renew_at })
     }
-}
-
-/// Ids come from the client, and are about to stand in trusted text.
-pub(super) fn plain_id(id: &Option<String>) -> Option<&str> {
-    id.as_deref()
-        .filter(|id| id.len() <= 64 && AccountId::new(id).is_some())
 }
 
 fn open_routes(grant: &Grant) -> String {

@@ -10,16 +10,16 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
+use proxy_core::protocol::refusal::Refusal;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::run::{RunAnswer, RunFacts};
+use super::run::{self, RunAnswer, RunFacts};
 use super::tools::{self, ToolCall};
-use super::{PluginDoor, VERSION};
-use crate::protocol::refusal::Refusal;
+use super::{PluginApi, VERSION};
 use crate::telemetry::hints;
 
-const LARGEST_BODY: usize = 64 * 1024;
+const MAX_BODY_BYTES: usize = 64 * 1024;
 const VERSION_HEADER: &str = "x-context-proxy-version";
 
 const WRONG_SECRET: &str =
@@ -31,22 +31,22 @@ const NOT_UNDERSTOOD: &str = "the proxy does not understand the plugin; the oper
 const OTHER_VERSION: &str = "the plugin and the proxy are of different versions; run \
                              `context-proxy plugin FOLDER` again, and restart the gateway";
 
-type Door = State<Arc<PluginDoor>>;
+type Api = State<Arc<PluginApi>>;
 
-pub fn router(door: Arc<PluginDoor>) -> Router {
+pub fn router(api: Arc<PluginApi>) -> Router {
     Router::new()
         .route("/v1/runs", post(start_run))
         .route("/v1/tools", post(list_tools))
         .route("/v1/tools/{name}", post(call_tool))
         .fallback(async || Rejection::new(StatusCode::NOT_FOUND, NOT_UNDERSTOOD))
-        .layer(DefaultBodyLimit::max(LARGEST_BODY))
-        .layer(middleware::from_fn_with_state(door.clone(), admit))
-        .with_state(door)
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(middleware::from_fn_with_state(api.clone(), admit))
+        .with_state(api)
 }
 
 /// Another version is reported and still served, so that an upgrade of the proxy costs no run.
-async fn admit(State(door): Door, request: Request, next: Next) -> Result<Response, Rejection> {
-    let config = door.setup.load().config.clone();
+async fn admit(State(api): Api, request: Request, next: Next) -> Result<Response, Rejection> {
+    let config = api.state.load().config.clone();
     let settings = config.plugin.as_ref().ok_or_else(Rejection::turned_off)?;
     if !has_secret(request.headers(), settings.secret.expose()) {
         hints::log(WRONG_SECRET, None);
@@ -68,28 +68,28 @@ fn has_secret(headers: &HeaderMap, secret: &str) -> bool {
 }
 
 async fn start_run(
-    State(door): Door,
+    State(api): Api,
     facts: Result<Json<RunFacts>, JsonRejection>,
 ) -> Result<Json<RunAnswer>, Rejection> {
     let Json(facts) = facts?;
-    let setup = door.setup.load_full();
-    let settings = setup.config.plugin.as_ref();
+    let state = api.state.load_full();
+    let settings = state.config.plugin.as_ref();
     let settings = settings.ok_or_else(Rejection::turned_off)?;
-    let answer = setup.start_run(settings, facts, &door.telemetry).await?;
+    let answer = run::start(&state, settings, facts, &api.telemetry).await?;
     Ok(Json(answer))
 }
 
-async fn list_tools(State(door): Door) -> Json<Vec<String>> {
-    Json(tools::offered(&door.setup.load().config))
+async fn list_tools(State(api): Api) -> Json<Vec<String>> {
+    Json(tools::offered(&api.state.load().config))
 }
 
 async fn call_tool(
-    State(door): Door,
+    State(api): Api,
     Path(name): Path<String>,
     call: Result<Json<ToolCall>, JsonRejection>,
 ) -> Result<Response, Rejection> {
     let Json(call) = call?;
-    let result = door.call_tool(&name, call).await;
+    let result = api.call_tool(&name, call).await;
     Ok(Json(json!({"text": result.text, "is_error": result.is_error})).into_response())
 }
 

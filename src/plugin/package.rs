@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use proxy_core::markup::{BLOCK, FIELDS, PROVENANCE, SEGMENT, TICKET_CLOSING, TICKET_OPENING};
+use proxy_core::scrub::glyphs;
 use serde_json::{Value, json};
 
+use super::run::SYSTEM_TRIGGERS;
 use super::{ID, VERSION, tools};
 use crate::broker::tools::TOOLS;
 use crate::config::PluginSettings;
-use crate::markup::{BLOCK, FIELDS, PROVENANCE, SEGMENT, TICKET_CLOSING, TICKET_OPENING};
-use crate::scrub::glyphs;
 
 const SOURCES: [(&str, &str); 7] = [
     ("index.js", include_str!("js/index.js")),
@@ -88,6 +89,7 @@ fn generated() -> String {
             json!({"block": BLOCK, "segment": SEGMENT, "provenance": PROVENANCE}),
         ),
         ("fields", json!(FIELDS)),
+        ("systemTriggers", json!(SYSTEM_TRIGGERS)),
         (
             "ticket",
             json!({"opening": TICKET_OPENING, "closing": TICKET_CLOSING}),

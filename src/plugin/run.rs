@@ -2,23 +2,25 @@
 
 use std::sync::Arc;
 
-use chrono::{DateTime, Utc};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use chrono::Utc;
+use proxy_core::block::Medium;
+use proxy_core::protocol::refusal::Refusal;
+use proxy_core::run::caller::Caller;
+use proxy_core::run::ticket::{self, TicketError};
+use proxy_core::run::token::snowflake;
+use proxy_core::run::{AgentId, Claims, Origin, SessionKey};
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::PluginSetup;
-use crate::config::{Fallback, PluginSettings};
-use crate::context::block::Medium;
-use crate::context::ticket::{Owner, Subject, Ticket, TicketError};
-use crate::context::token::snowflake;
-use crate::enrich::Question;
-use crate::protocol::Conversation;
-use crate::protocol::caller::Caller;
-use crate::protocol::refusal::Refusal;
+use crate::config::PluginSettings;
+use crate::enrich::Placement;
+use crate::state::State;
 use crate::telemetry::{RunReport, Telemetry};
 
 /// The gateway's name for its own WebSocket and HTTP clients. Their "sender" is a kind of client.
 const NO_CHANNEL: &str = "webchat";
+/// What starts a run when no user does. Such a run goes ahead even while the proxy is away.
+pub const SYSTEM_TRIGGERS: [&str; 3] = ["cron", "heartbeat", "memory"];
 
 /// It holds a sender's id, and so has no `Debug`.
 #[derive(Default, Deserialize)]
@@ -26,33 +28,42 @@ const NO_CHANNEL: &str = "webchat";
 pub struct RunFacts {
     agent: String,
     session: String,
+    trigger: String,
     channel: Option<String>,
     sender: Option<String>,
     chat: Option<String>,
-    /// The gateway's own word for where the input came from, and the tool that sent it.
+    /// The gateway's own word for where the input came from, and the tool and session that sent it.
     origin: Option<String>,
     source_tool: Option<String>,
+    source_session: Option<String>,
+    /// The last one in the prompt.
     ticket: Option<String>,
-    /// From the run that started this one.
-    inherited: Option<RunOwner>,
+    /// How this session, and the source session, came to be, if they are sub-agents'.
+    spawn: Option<Spawn>,
+    source_spawn: Option<Spawn>,
+    /// When the gateway tries a run again, it may use a prompt of its own.
+    earlier_attempt: Option<RunHandle>,
+}
+
+#[derive(Deserialize)]
+struct Spawn {
+    parent_session: Option<String>,
+    /// Absent where no user started the parent's run.
+    owner: Option<RunHandle>,
 }
 
 /// What the plugin keeps of a run, and hands back for its tools and sub-agents.
 #[derive(Deserialize, Serialize)]
-pub struct RunOwner {
-    #[serde(serialize_with = "write_owner", deserialize_with = "read_owner")]
-    pub owner: Owner,
+pub struct RunHandle {
+    pub summary: String,
     /// As in a broker token, it tells runs apart in rate limits and the audit log.
     pub serial: u16,
 }
 
-fn write_owner<S: Serializer>(owner: &Owner, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(owner)
-}
-
-fn read_owner<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Owner, D::Error> {
-    let line = String::deserialize(deserializer)?;
-    Owner::parse(&line).ok_or_else(|| de::Error::custom("not an owner"))
+impl RunHandle {
+    pub fn claims(&self, agent: &str) -> Option<Claims> {
+        ticket::claims(&self.summary, AgentId::parse(agent).unwrap_or_default())
+    }
 }
 
 #[derive(Default, Serialize)]
@@ -63,45 +74,66 @@ pub struct RunAnswer {
     #[serde(skip_serializing_if = "Option::is_none")]
     note: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    owner: Option<RunOwner>,
-}
-
-/// Who started a run.
-enum Starter<'a> {
-    Sender {
-        channel: &'a str,
-        id: &'a str,
-    },
-    /// The proxy has already found out: for the ticket, or for the run that started this one.
-    Known(Owner),
-    /// A client that reached the gateway directly, or a sub-agent whose starter has been forgotten.
-    Unknown,
-    /// The gateway itself, or another session.
-    NoUser,
+    owner: Option<RunHandle>,
 }
 
 impl RunFacts {
-    fn starter(&self, secret: &str, now: DateTime<Utc>) -> Result<Starter<'_>, Refusal> {
+    /// `None` for a run that no user started.
+    fn claims(&self, secret: &str, default_medium: Medium) -> Result<Option<Claims>, Refusal> {
+        if SYSTEM_TRIGGERS.contains(&&*self.trigger) {
+            return Ok(None);
+        }
+        let agent = AgentId::parse(&self.agent).unwrap_or_default();
+        let medium = self.channel().and_then(Medium::of_channel);
+        let mut origin = Origin::new(medium.unwrap_or(default_medium), agent.clone());
         // Anyone can paste a ticket into a channel, so there it is not even read.
         if let Some((channel, id)) = self.channel().zip(self.sender.as_deref()) {
-            return Ok(Starter::Sender { channel, id });
+            origin.channel = self.discord_channel();
+            let caller = Caller::sender(channel, id);
+            return Ok(Some(Claims { caller, origin }));
         }
-        let conversation = Conversation::new(&self.session);
-        let conversation = conversation.as_ref().map(Conversation::as_str);
-        let ticket = self.ticket.as_deref();
-        let ticket = ticket.map(|text| Ticket::verify(text, secret, conversation, now));
-        match (ticket, &self.inherited) {
-            (Some(Ok(ticket)), None) => Ok(Starter::Known(ticket.owner)),
+        let key = SessionKey::parse(&self.session);
+        let verify = |text| ticket::verify(text, secret, key.as_ref(), Utc::now());
+        match (self.ticket.as_deref().map(verify), self.inherited()) {
             // A model writes a sub-agent's task, so there a ticket must be for that very session.
-            (Some(Ok(ticket)), Some(_)) if ticket.conversation.is_some() => {
-                Ok(Starter::Known(ticket.owner))
+            (Some(Ok(ticket)), inherited) if ticket.is_bound || inherited.is_none() => {
+                Ok(ticket::claims(&ticket.summary, agent))
             }
-            (_, Some(inherited)) => Ok(Starter::Known(inherited.owner.clone())),
-            (_, None) if !self.is_for_a_user() => Ok(Starter::NoUser),
-            (Some(Err(TicketError::Forged)), None) => Err(Refusal::ForgedTicket),
+            (_, Some(inherited)) => Ok(inherited.claims(&self.agent)),
             (Some(Err(TicketError::Expired)), None) => Err(Refusal::ExpiredTicket),
-            (None, None) => Ok(Starter::Unknown),
+            (Some(_), None) => Err(Refusal::ForgedTicket),
+            // A client that reached the gateway directly, or a sub-agent whose parent is forgotten.
+            (None, None) if self.is_for_a_user() => {
+                let caller = Caller::Claimed(Vec::new());
+                Ok(Some(Claims { caller, origin }))
+            }
+            (None, None) => Ok(None),
         }
+    }
+
+    /// The run that started this one, or the earlier attempt at it.
+    fn inherited(&self) -> Option<&RunHandle> {
+        let earlier = self
+            .earlier_attempt
+            .as_ref()
+            .filter(|_| self.ticket.is_none());
+        let parent = self.subagent().and_then(|spawn| spawn.owner.as_ref());
+        parent.or(earlier)
+    }
+
+    /// The sub-agent that is reporting to its parent in this run, or whose own run this is.
+    fn subagent(&self) -> Option<&Spawn> {
+        // A client can claim that its turn is a report, but only a client's turn carries a ticket.
+        let is_report = |spawn: &&Spawn| {
+            self.ticket.is_none() && spawn.parent_session.as_ref() == Some(&self.session)
+        };
+        // When the gateway wakes a sub-agent, it names that sub-agent as the source.
+        let source = self.source_session.as_ref().unwrap_or(&self.session);
+        let is_its_own = |spawn: &&Spawn| {
+            *source == self.session || Some(source) == spawn.parent_session.as_ref()
+        };
+        let reporting = self.source_spawn.as_ref().filter(is_report);
+        reporting.or(self.spawn.as_ref().filter(is_its_own))
     }
 
     fn channel(&self) -> Option<&str> {
@@ -109,6 +141,9 @@ impl RunFacts {
     }
 
     fn is_for_a_user(&self) -> bool {
+        if self.subagent().is_some() && self.sender.is_none() {
+            return false;
+        }
         let tool = self.source_tool.as_deref().unwrap_or_default();
         matches!(self.origin.as_deref(), None | Some("external_user"))
             || tool.starts_with("subagent_")
@@ -124,82 +159,52 @@ impl RunFacts {
     }
 }
 
-impl PluginSetup {
-    pub(super) async fn start_run(
-        &self,
-        settings: &PluginSettings,
-        facts: RunFacts,
-        telemetry: &Arc<Telemetry>,
-    ) -> Result<RunAnswer, Refusal> {
-        let mut report = RunReport::new("plugin", Instant::now());
-        let answer = self.answer(settings, &facts, &mut report).await;
-        report.send(telemetry, answer.as_ref().err());
-        answer
-    }
+pub async fn start(
+    state: &State,
+    settings: &PluginSettings,
+    facts: RunFacts,
+    telemetry: &Arc<Telemetry>,
+) -> Result<RunAnswer, Refusal> {
+    let mut report = RunReport::new("plugin", Instant::now());
+    let answer = answer(state, settings, &facts, &mut report).await;
+    report.send(telemetry, answer.as_ref().err());
+    answer
+}
 
-    async fn answer(
-        &self,
-        settings: &PluginSettings,
-        facts: &RunFacts,
-        report: &mut RunReport,
-    ) -> Result<RunAnswer, Refusal> {
-        let Some(question) = self.question(settings, facts)? else {
-            return Ok(RunAnswer::default());
-        };
-        let prompt = self.enricher.system_prompt(&question, report).await?;
-        let reply_to = question.reply_to.filter(|_| self.config.broker.is_some());
-        let inherited = facts.inherited.as_ref();
-        Ok(RunAnswer {
-            context: prompt.text,
-            note: reply_to.map(|id| format!("(reply_to: {id})")),
-            owner: Some(RunOwner {
-                owner: Owner {
-                    subject: prompt.subject,
-                    medium: question.medium,
-                    channel: question.channel,
-                    reply_to: None,
-                },
-                serial: inherited.map_or_else(rand::random, |inherited| inherited.serial),
-            }),
-        })
+async fn answer(
+    State {
+        config, enricher, ..
+    }: &State,
+    settings: &PluginSettings,
+    facts: &RunFacts,
+    report: &mut RunReport,
+) -> Result<RunAnswer, Refusal> {
+    if !config.enrich {
+        return Ok(RunAnswer::default());
     }
-
-    /// `None` for a run that gets no block.
-    fn question(
-        &self,
-        settings: &PluginSettings,
-        facts: &RunFacts,
-    ) -> Result<Option<Question>, Refusal> {
-        if !self.config.enrich {
-            return Ok(None);
-        }
-        let medium = facts.channel().and_then(Medium::of_channel);
-        let medium = medium.unwrap_or(self.config.requests.socket_medium);
-        let unknown = Question {
-            on_unknown: Some(settings.on_unknown),
-            ..Question::new(Err(Refusal::UnknownAccount), medium, facts.agent.clone())
-        };
-        Ok(match facts.starter(settings.secret.expose(), Utc::now())? {
-            Starter::NoUser => None,
-            Starter::Unknown => Some(unknown),
-            Starter::Sender { channel, id } => Some(Question {
-                caller: Caller::sender(channel, id),
-                channel: facts.discord_channel(),
-                ..unknown
-            }),
-            Starter::Known(owner) => {
-                let (caller, on_unknown) = match owner.subject {
-                    Subject::Account(id) => (Ok(Caller::Known(id)), None),
-                    Subject::Anonymous => (unknown.caller, Some(Fallback::Anonymous)),
-                    Subject::Nobody => (unknown.caller, Some(Fallback::Skip)),
-                };
-                Some(Question {
-                    on_unknown,
-                    channel: owner.channel,
-                    reply_to: owner.reply_to,
-                    ..Question::new(caller, owner.medium, unknown.agent)
-                })
-            }
-        })
+    let Some(claims) = facts.claims(settings.secret.expose(), config.requests.socket_medium)?
+    else {
+        return Ok(RunAnswer::default());
+    };
+    let mut fallbacks = enricher.fallbacks();
+    if let Caller::Claimed(_) = claims.caller {
+        fallbacks.on_unknown = settings.on_unknown;
     }
+    let mut run = enricher.identify(claims, fallbacks, report).await?;
+    let context = enricher.render(&run, Placement::SystemPrompt).await?.text;
+    let reply_to = run
+        .origin
+        .reply_to
+        .take()
+        .filter(|_| config.broker.is_some());
+    Ok(RunAnswer {
+        context,
+        note: reply_to.map(|id| format!("(reply_to: {id})")),
+        owner: Some(RunHandle {
+            summary: ticket::summary(&run),
+            serial: facts
+                .inherited()
+                .map_or_else(rand::random, |run| run.serial),
+        }),
+    })
 }

@@ -1,16 +1,17 @@
 //! The broker's operations as the plugin's tools. The run's owner stands in for a token.
 
 use chrono::Utc;
+use proxy_core::markup::{BLOCK, PROVENANCE, SEGMENT};
+use proxy_core::run::Claims;
+use proxy_core::run::caller::Caller;
+use proxy_core::run::token::{Grant, Scope, fingerprint, snowflake};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::PluginDoor;
-use super::run::RunOwner;
+use super::PluginApi;
+use super::run::RunHandle;
 use crate::broker::tools::{TOOLS, Tool, ToolResult};
 use crate::config::{BrokerSettings, Config};
-use crate::context::ticket::Subject;
-use crate::context::token::{Grant, Scope, fingerprint, snowflake};
-use crate::markup::{BLOCK, PROVENANCE, SEGMENT};
 
 /// Keeps the names apart from those of the gateway's other tools.
 const PREFIX: &str = "context_";
@@ -19,7 +20,7 @@ const CHANNEL: &str = "channel_id";
 
 #[derive(Deserialize)]
 pub struct ToolCall {
-    owner: RunOwner,
+    owner: RunHandle,
     #[serde(default)]
     agent: String,
     #[serde(default)]
@@ -50,9 +51,9 @@ pub fn offered(config: &Config) -> Vec<String> {
     TOOLS.iter().filter(is_open).map(name).collect()
 }
 
-impl PluginDoor {
+impl PluginApi {
     pub(super) async fn call_tool(&self, name: &str, mut call: ToolCall) -> ToolResult {
-        let config = self.setup.load().config.clone();
+        let config = self.state.load().config.clone();
         let Some(settings) = &config.broker else {
             return ToolResult {
                 text: "context-proxy: the broker has been turned off".into(),
@@ -60,16 +61,21 @@ impl PluginDoor {
             };
         };
         let name = name.trim_start_matches(PREFIX);
-        let RunOwner { owner, serial } = &call.owner;
+        let Some(claims) = call.owner.claims(&call.agent) else {
+            return ToolResult {
+                text: "context-proxy: this tool works only in a run that a user started".into(),
+                is_error: true,
+            };
+        };
         let is_discord = |tool: &Tool| tool.name == name && tool.scope.is_discord();
         if TOOLS.iter().any(is_discord) {
             let channel = call.parameters.entry(CHANNEL).or_insert(Value::Null);
             if channel.is_null() {
-                *channel = json!(owner.channel);
+                *channel = json!(claims.origin.channel);
             }
         }
-        let grant = grant(settings, &call.owner, &call.agent);
-        let rate_key = format!("{serial} {owner}");
+        let grant = grant(settings, &claims, call.owner.serial);
+        let rate_key = format!("{} {}", call.owner.serial, call.owner.summary);
         let result = self
             .broker
             .call_tool(grant, rate_key, name, call.parameters.into())
@@ -81,21 +87,20 @@ impl PluginDoor {
     }
 }
 
-fn grant(settings: &BrokerSettings, run: &RunOwner, agent: &str) -> Grant {
-    let RunOwner { owner, serial } = run;
-    let account = match &owner.subject {
-        Subject::Account(id) => Some(id.clone()),
-        Subject::Anonymous | Subject::Nobody => None,
+fn grant(settings: &BrokerSettings, Claims { caller, origin }: &Claims, serial: u16) -> Grant {
+    let account = match caller {
+        Caller::Known(id) => Some(id.clone()),
+        _ => None,
     };
     // Without an account, only the Discord channel that the sender wrote in is open.
     let is_open = |scope: &Scope| account.is_some() || scope.is_discord();
-    let channel = owner.channel.as_deref().and_then(snowflake);
+    let channel = origin.channel.as_deref().and_then(snowflake);
     Grant {
-        serial: *serial,
+        serial,
         expires: Utc::now() + settings.token_ttl,
         scopes: settings.scopes.iter().copied().filter(is_open).collect(),
-        medium: owner.medium,
-        agent: Some(fingerprint(settings.signing_secret(), agent)),
+        medium: origin.medium,
+        agent: Some(fingerprint(settings.signing_secret(), &origin.agent)),
         channels: channel.into_iter().collect(),
         account,
     }

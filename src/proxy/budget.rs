@@ -7,14 +7,34 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::Notify;
 
-use crate::workers::{Admission, HUGE, Lane};
+use super::admission::Admission;
+use crate::workers::{self, HUGE, Workers};
 
-/// Strangers' requests may hold one part in this many.
-const STRANGERS_REQUESTS_SHARE: usize = 4;
-/// Replies to strangers have a share of their own, which unfinished uploads cannot fill.
-const STRANGERS_REPLIES_SHARE: usize = 8;
+/// Requests from clients that are not admitted may hold one part in this many.
+const UNADMITTED_REQUESTS_SHARE: usize = 4;
+/// Replies to them have a share of their own, which unfinished uploads cannot fill.
+const UNADMITTED_REPLIES_SHARE: usize = 8;
 /// One part in this many is kept from huge messages, so that they never crowd out ordinary ones.
 const ORDINARY_SHARE: usize = 8;
+
+/// A message's direction and sender, which decide its share of the budget and its workers.
+#[derive(Clone, Copy)]
+pub enum Lane {
+    Requests(Admission),
+    Replies(Admission),
+}
+
+impl Lane {
+    pub fn workers(self) -> &'static Workers {
+        static REPLIES: Workers = Workers::with_one_for_huge_work(2);
+        static UNADMITTED: Workers = Workers::single();
+        match self {
+            Self::Requests(Admission::Granted) => &workers::REQUESTS,
+            Self::Replies(Admission::Granted) => &REPLIES,
+            Self::Requests(Admission::Pending) | Self::Replies(Admission::Pending) => &UNADMITTED,
+        }
+    }
+}
 
 pub struct Budget {
     ledger: Mutex<Ledger>,
@@ -26,8 +46,8 @@ pub struct Budget {
 struct Ledger {
     limit: usize,
     held: usize,
-    strangers_requests: usize,
-    strangers_replies: usize,
+    unadmitted_requests: usize,
+    unadmitted_replies: usize,
 }
 
 /// Room for one message. It is given back when this is dropped.
@@ -51,14 +71,15 @@ impl Ledger {
             held_by_others == 0 || held.saturating_add(more) <= share - kept_back
         };
         let fits_its_share = match lane {
-            Lane::Requests(Admission::Stranger) => fits(
-                self.strangers_requests,
-                self.limit / STRANGERS_REQUESTS_SHARE,
+            Lane::Requests(Admission::Pending) => fits(
+                self.unadmitted_requests,
+                self.limit / UNADMITTED_REQUESTS_SHARE,
             ),
-            Lane::Replies(Admission::Stranger) => {
-                fits(self.strangers_replies, self.limit / STRANGERS_REPLIES_SHARE)
-            }
-            Lane::Requests(Admission::Admitted) | Lane::Replies(Admission::Admitted) => true,
+            Lane::Replies(Admission::Pending) => fits(
+                self.unadmitted_replies,
+                self.limit / UNADMITTED_REPLIES_SHARE,
+            ),
+            Lane::Requests(Admission::Granted) | Lane::Replies(Admission::Granted) => true,
         };
         fits_its_share && fits(self.held, self.limit)
     }
@@ -66,9 +87,9 @@ impl Ledger {
     fn record(&mut self, before: usize, after: usize, lane: Lane) {
         self.held = self.held - before + after;
         let share = match lane {
-            Lane::Requests(Admission::Stranger) => &mut self.strangers_requests,
-            Lane::Replies(Admission::Stranger) => &mut self.strangers_replies,
-            Lane::Requests(Admission::Admitted) | Lane::Replies(Admission::Admitted) => return,
+            Lane::Requests(Admission::Pending) => &mut self.unadmitted_requests,
+            Lane::Replies(Admission::Pending) => &mut self.unadmitted_replies,
+            Lane::Requests(Admission::Granted) | Lane::Replies(Admission::Granted) => return,
         };
         *share = *share - before + after;
     }
@@ -150,7 +171,7 @@ impl Drop for Reservation {
 mod tests {
     use futures_util::FutureExt;
 
-    use super::Admission::{Admitted, Stranger};
+    use super::Admission::{Granted, Pending};
     use super::*;
 
     fn budget() -> Arc<Budget> {
@@ -166,13 +187,13 @@ mod tests {
     }
 
     #[test]
-    fn strangers_and_huge_messages_each_leave_room_for_the_rest() {
+    fn unadmitted_clients_and_huge_messages_each_leave_room_for_the_rest() {
         let budget = budget();
         let held = [
-            (25 * HUGE, Stranger),
-            (HUGE, Stranger),
-            (25 * HUGE, Admitted),
-            (HUGE, Admitted),
+            (25 * HUGE, Pending),
+            (HUGE, Pending),
+            (25 * HUGE, Granted),
+            (HUGE, Granted),
         ]
         .map(|(size, admission)| all_of(&budget, size, admission));
         assert_eq!(held.each_ref().map(Vec::len), [2, 14, 6, 42]);
@@ -182,18 +203,18 @@ mod tests {
     }
 
     #[test]
-    fn strangers_uploads_leave_room_for_replies_to_strangers() {
+    fn unadmitted_uploads_leave_room_for_unadmitted_replies() {
         let budget = budget();
-        let _uploads = all_of(&budget, HUGE, Stranger);
-        assert!(budget.open(Lane::Replies(Stranger)).try_resize(HUGE));
+        let _uploads = all_of(&budget, HUGE, Pending);
+        assert!(budget.open(Lane::Replies(Pending)).try_resize(HUGE));
     }
 
     #[test]
     fn a_message_over_the_whole_budget_waits_until_it_is_alone() {
         let budget = budget();
         let (mut first, mut second) = (
-            budget.open(Lane::Requests(Admitted)),
-            budget.open(Lane::Requests(Admitted)),
+            budget.open(Lane::Requests(Granted)),
+            budget.open(Lane::Requests(Granted)),
         );
         assert!(first.try_resize(HUGE));
         let mut waiting = Box::pin(second.resize(300 * HUGE));

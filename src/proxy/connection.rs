@@ -1,8 +1,10 @@
 //! Serves one client's connection: TLS, and then HTTP until it closes or is upgraded.
 
 use std::convert::Infallible;
+use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use hyper::body::Incoming;
@@ -10,30 +12,48 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, Response};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use proxy_core::protocol::refusal::Refusal;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{Body, Client, IDLE_AFTER, Proxy, Stream, http};
-use crate::protocol::refusal::Refusal;
+use super::shared::{IDLE_AFTER, Proxy};
+use super::{http, response};
+use crate::body::Body;
+use crate::stream::{HTTP_BUFFER, Stream, set_stall_timeout};
 
-/// What hyper may buffer for one connection, and so the largest head. The gateway takes half of this.
-pub const HTTP_BUFFER: usize = 32 * 1024;
+#[derive(Clone, Copy)]
+struct Client {
+    /// The number by which the log knows it.
+    connection: u64,
+    address: IpAddr,
+    /// It is past `limits.connections`, and will only be told so.
+    is_one_too_many: bool,
+}
 
-/// Has the kernel end the connection if its peer takes nothing for `stall`, so that no write needs a timer.
-pub fn set_stall_timeout(tcp: &TcpStream, stall: Duration) {
-    #[cfg(target_os = "linux")]
-    rustix::net::sockopt::set_tcp_user_timeout(tcp, stall.as_millis().min(i32::MAX as u128) as u32)
-        .ok();
+pub fn accept(proxy: &Arc<Proxy>, tcp: TcpStream, address: IpAddr) {
+    let connections = &proxy.shutdown.connections;
+    let client = Client {
+        connection: proxy.accepted.fetch_add(1, Ordering::Relaxed) + 1,
+        address,
+        is_one_too_many: connections.len() >= proxy.state.load().config.limits.connections,
+    };
+    let serving = serve(proxy.clone(), tcp, client);
+    if client.is_one_too_many {
+        // Long enough to say why, and no longer.
+        tokio::spawn(timeout(Duration::from_secs(1), serving));
+    } else {
+        connections.spawn(serving);
+    }
 }
 
 /// Errors here are clients that left or never spoke HTTP, such as a bare TCP probe.
-pub(super) async fn serve(proxy: Arc<Proxy>, tcp: TcpStream, client: Client) {
+async fn serve(proxy: Arc<Proxy>, tcp: TcpStream, client: Client) {
     let accepted = Instant::now();
-    let setup = proxy.setup.load_full();
-    let handshake = setup.config.limits.handshake;
-    set_stall_timeout(&tcp, setup.config.limits.stall);
+    let state = proxy.state.load_full();
+    let handshake = state.config.limits.handshake;
+    set_stall_timeout(&tcp, state.config.limits.stall);
     tcp.set_nodelay(true).ok();
-    let stream = match &setup.tls {
+    let stream = match &state.tls {
         None => Stream::Left(tcp),
         Some(acceptor) => match Box::pin(timeout(handshake, acceptor.accept(tcp))).await {
             Ok(Ok(stream)) => Stream::Right(Box::new(stream.into())),
@@ -45,7 +65,7 @@ pub(super) async fn serve(proxy: Arc<Proxy>, tcp: TcpStream, client: Client) {
         },
     };
     // A long-lived connection must not keep the database connections of old settings open.
-    drop(setup);
+    drop(state);
 
     let service = service_fn(|request| Box::pin(answer(proxy.clone(), client, request)));
     let connection = http1::Builder::new()
@@ -82,10 +102,10 @@ async fn answer(
     let handled = if client.is_one_too_many {
         Err(Refusal::Busy)
     } else {
-        http::handle(&proxy, client, request).await
+        http::handle(&proxy, connection, client.address, request).await
     };
     let cause = handled.as_ref().err().map(Refusal::cause);
-    let response = handled.unwrap_or_else(|refusal| http::refuse(&proxy, &refusal));
+    let response = handled.unwrap_or_else(|refusal| response::refuse(&proxy, &refusal));
     tracing::debug!(
         connection,
         status = response.status().as_u16(),

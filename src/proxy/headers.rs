@@ -5,11 +5,10 @@ use std::net::IpAddr;
 use hyper::HeaderMap;
 use hyper::header::{self, HeaderName, HeaderValue};
 use ipnet::IpNet;
-
-use crate::protocol::caller::CallerRules;
-use crate::protocol::headers::Headers;
-use crate::protocol::refusal::Refusal;
-use crate::scrub::Scrubber;
+use proxy_core::protocol::caller::CallerRules;
+use proxy_core::protocol::headers::Headers;
+use proxy_core::protocol::refusal::Refusal;
+use proxy_core::scrub::Scrubber;
 
 const HOP_BY_HOP: [&str; 7] = [
     "connection",
@@ -87,14 +86,13 @@ pub fn scrub(headers: &mut HeaderMap, scrubber: &Scrubber) -> Result<usize, Refu
         let scrubbed = scrubber.text(&latin1)?;
         if scrubbed.removed > 0 {
             let bytes: Vec<u8> = scrubbed.text.chars().map(|letter| letter as u8).collect();
-            *value = HeaderValue::from_bytes(&bytes)
-                .map_err(|_| Refusal::Malformed("a header holds a reserved tag"))?;
+            *value = HeaderValue::from_bytes(&bytes).map_err(|_| Refusal::TagInHeader)?;
             removed += scrubbed.removed;
         }
         if !value.as_bytes().is_ascii()
             && scrubber.holds_tag(&String::from_utf8_lossy(value.as_bytes()))
         {
-            return Err(Refusal::Malformed("a header holds a reserved tag"));
+            return Err(Refusal::TagInHeader);
         }
     }
     Ok(removed)

@@ -3,62 +3,61 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use hyper::body::{Body as _, Incoming};
-use hyper::header::{
-    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, RETRY_AFTER,
-};
+use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, TRANSFER_ENCODING};
 use hyper::http::request::Parts;
-use hyper::{Method, Request, Response, StatusCode, Uri, Version};
+use hyper::{Method, Request, Response, Uri, Version};
 use percent_encoding::percent_decode_str;
+use proxy_core::protocol::openai::{self, Endpoint};
+use proxy_core::protocol::refusal::Refusal;
 
-use super::body::{Body, full};
-use super::exchange::Exchange;
+use super::admission::{Admission, Credential};
+use super::budget::Lane;
+use super::buffer::{self, Buffer};
+use super::pipeline::{Format, Pipeline};
 use super::response::Responder;
-use super::{Client, Proxy, ProxySetup, headers, upgrade};
-use crate::protocol::openai::{self, Endpoint};
-use crate::protocol::refusal::Refusal;
-use crate::telemetry::hints;
+use super::shared::Proxy;
+use super::upload::Upload;
+use super::{headers, socket, upstream};
+use crate::body::{Body, full};
+use crate::state::State;
 
 /// Files that hold nothing of ours, and so may come back compressed.
 const STATIC_FILES: [&str; 6] = [".js", ".mjs", ".css", ".svg", ".wasm", ".html"];
 
 pub async fn handle(
     proxy: &Arc<Proxy>,
-    client: Client,
+    connection: u64,
+    peer: IpAddr,
     request: Request<Incoming>,
 ) -> Result<Response<Body>, Refusal> {
-    let setup = proxy.setup.load_full();
+    let state = proxy.state.load_full();
     let (mut head, body) = request.into_parts();
-    let is_upgrade = upgrade::is_websocket(&head);
-    let path = prepare(&mut head, client.address, proxy, &setup)?;
+    let is_upgrade = socket::is_upgrade(&head);
+    let path = prepare(&mut head, peer, proxy, &state)?;
     if is_upgrade {
-        return upgrade::relay(proxy, &setup, client.connection, head, &path).await;
+        return socket::upgrade(proxy, &state, connection, head, &path).await;
     }
     if !STATIC_FILES.iter().any(|ending| path.ends_with(ending)) {
         head.headers.remove(ACCEPT_ENCODING);
     }
     let endpoint = Endpoint::at(&path).filter(|_| head.method == Method::POST);
-    let credential = proxy.credentials.of(&head.headers, client.address);
-    let response = if body.is_end_stream() {
-        send(&setup, head, full("")).await?
-    } else {
-        let exchange = Exchange {
-            proxy,
-            setup: &setup,
-            connection: client.connection,
-            head,
-            endpoint,
-            credential,
-        };
-        Box::pin(exchange.send(body)).await?
+    let credential = Credential::of(&head.headers, peer);
+    let exchange = Exchange {
+        proxy,
+        state: &state,
+        connection,
+        head,
+        endpoint,
+        credential,
     };
+    let response = Box::pin(exchange.send(body)).await?;
     let responder = Responder {
         budget: &proxy.budget,
-        config: &setup.config,
+        config: &state.config,
         admission: proxy.credentials.admission(credential),
         // All that a turn's response holds is the agent's reply.
-        hide: setup.config.hide && endpoint.is_none(),
+        hide: state.config.hide && endpoint.is_none(),
     };
     responder.pass_on(response).await
 }
@@ -68,32 +67,31 @@ fn prepare(
     head: &mut Parts,
     peer: IpAddr,
     proxy: &Proxy,
-    setup: &ProxySetup,
+    state: &State,
 ) -> Result<String, Refusal> {
     let target = head
         .uri
         .path_and_query()
         .cloned()
         .filter(|_| head.method != Method::CONNECT);
-    let target = target.ok_or(Refusal::Malformed("the request has no path"))?;
-    let path =
-        openai::resolve_path(target.as_str()).ok_or(Refusal::Malformed("the path is not valid"))?;
-    let scrubber = &setup.config.requests.scrubber;
+    let target = target.ok_or(Refusal::NoPath)?;
+    let path = openai::resolve_path(target.as_str()).ok_or(Refusal::InvalidPath)?;
+    let scrubber = &state.config.requests.scrubber;
     if scrubber
         .holds_tag(&percent_decode_str(&target.as_str().replace('+', " ")).decode_utf8_lossy())
     {
-        return Err(Refusal::Malformed("the URL holds a reserved tag"));
+        return Err(Refusal::TagInUrl);
     }
     let is_coded = |name| {
         headers::words(&head.headers, name)
             .any(|coding| !["", "identity", "chunked"].contains(&&*coding))
     };
-    if is_coded(CONTENT_ENCODING) || is_coded(hyper::header::TRANSFER_ENCODING) {
+    if is_coded(CONTENT_ENCODING) || is_coded(TRANSFER_ENCODING) {
         return Err(Refusal::Compressed);
     }
     (head.uri, head.version) = (Uri::from(target), Version::HTTP_11);
     headers::remove_hop_by_hop(&mut head.headers);
-    headers::attribute(&mut head.headers, peer, &setup.config.gateway.local_peers);
+    headers::attribute(&mut head.headers, peer, &state.config.gateway.local_peers);
     proxy
         .telemetry
         .metrics
@@ -102,53 +100,79 @@ fn prepare(
     Ok(path)
 }
 
-pub async fn send_whole(
-    setup: &ProxySetup,
-    mut head: Parts,
-    body: Bytes,
-) -> Result<Response<Incoming>, Refusal> {
-    head.headers.insert(CONTENT_LENGTH, body.len().into());
-    send(setup, head, full(body)).await
+struct Exchange<'a> {
+    proxy: &'a Proxy,
+    state: &'a State,
+    connection: u64,
+    head: Parts,
+    /// `None` on a path that starts no turn.
+    endpoint: Option<&'static Endpoint>,
+    credential: Credential,
 }
 
-pub async fn send(
-    setup: &ProxySetup,
-    mut head: Parts,
-    body: Body,
-) -> Result<Response<Incoming>, Refusal> {
-    // A caller's JWT may be a credential for the app, and is for the proxy alone.
-    if let Some(name) = &setup.config.requests.caller.token_header {
-        head.headers.remove(name);
+impl Exchange<'_> {
+    async fn send(self, body: Incoming) -> Result<Response<Incoming>, Refusal> {
+        if body.is_end_stream() {
+            return upstream::send(self.state, self.head, full("")).await;
+        }
+        if self.endpoint.is_some() && self.admission() == Admission::Pending {
+            // The gateway judges the credential, on a body that cannot start a run.
+            let verdict = upstream::send_whole(self.state, self.head.clone(), "{}".into()).await?;
+            self.proxy
+                .credentials
+                .note(self.credential, verdict.status());
+            if self.admission() == Admission::Pending {
+                return Ok(verdict);
+            }
+        }
+        self.forward(body).await
     }
-    let is_attributed = head.headers.keys().any(headers::is_forwarding);
-    let sent = setup
-        .gateway
-        .send(
-            Request::from_parts(head, body),
-            setup.config.limits.handshake,
-        )
-        .await;
-    let response = sent.map_err(|error| gateway_failed(format!("{error:#}")))?;
-    if is_attributed && response.status() == StatusCode::FORBIDDEN {
-        hints::log(hints::FORWARDING_HEADERS, None);
-    }
-    Ok(response)
-}
 
-pub fn gateway_failed(error: String) -> Refusal {
-    hints::log(hints::GATEWAY_DOWN, Some(error));
-    Refusal::GatewayDown
-}
+    async fn forward(self, body: Incoming) -> Result<Response<Incoming>, Refusal> {
+        let (state, admission) = (self.state, self.admission());
+        let buffer = Buffer::new(body, self.proxy.budget.open(Lane::Requests(admission)));
+        let mut upload = Upload::new(buffer, &state.config.limits);
+        if self.endpoint.is_none() && !upload.may_be_json().await? {
+            return upstream::send(state, self.head, upload.buffer.into_stream()).await;
+        }
+        upload.receive(admission).await?;
+        let Buffer {
+            bytes, reservation, ..
+        } = upload.buffer;
 
-pub fn refuse(proxy: &Proxy, refusal: &Refusal) -> Response<Body> {
-    proxy.telemetry.metrics.count_refusal(refusal);
-    let mut response = Response::new(full(refusal.to_body()));
-    *response.status_mut() =
-        StatusCode::from_u16(refusal.status()).unwrap_or(StatusCode::BAD_REQUEST);
-    let headers = response.headers_mut();
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    if refusal.is_retryable() {
-        headers.insert(RETRY_AFTER, 1.into());
+        let pipeline = Pipeline {
+            state,
+            telemetry: &self.proxy.telemetry,
+            connection: self.connection,
+            admission,
+            max_bytes: state.config.limits.message_bytes,
+            head: Some(&self.head),
+        };
+        let forward = pipeline.process(bytes, self.format()).await.result?;
+        let payload = buffer::guarded(forward.payload, (reservation, forward.position));
+        let response = upstream::send_whole(state, self.head, payload).await?;
+        if self.endpoint.is_some() {
+            self.proxy
+                .credentials
+                .note(self.credential, response.status());
+        }
+        let deliveries = &state.enricher.memory.deliveries;
+        forward
+            .settlement
+            .settle(deliveries, response.status().is_success());
+        Ok(response)
     }
-    response
+
+    fn admission(&self) -> Admission {
+        self.proxy.credentials.admission(self.credential)
+    }
+
+    fn format(&self) -> Format {
+        let request = &self.head.headers;
+        Format::Body {
+            endpoint: self.endpoint,
+            headers: headers::for_turns(request, &self.state.config.requests.caller),
+            claims_json: headers::words(request, CONTENT_TYPE).any(|kind| headers::is_json(&kind)),
+        }
+    }
 }

@@ -1,30 +1,34 @@
-//! The one pipeline, which both transports call: read, scrub, classify, enrich, place, and settle.
+//! The one pipeline, which both transports call once they know a client's admission: read and scrub,
+//! identify, render, place. The transport then forwards the message, and settles it.
 
 use std::sync::Arc;
 
 use hyper::http::request::Parts;
+use proxy_core::json;
+use proxy_core::protocol::headers::Headers;
+use proxy_core::protocol::hello::Socket;
+use proxy_core::protocol::openai::{self, Endpoint};
+use proxy_core::protocol::refusal::Refusal;
+use proxy_core::protocol::request::{Request, RequestRules, Turn};
+use proxy_core::protocol::socket::{self, Call};
+use proxy_core::run::{AgentId, SessionKey};
 use tokio::time::Instant;
 
-use super::{ProxySetup, default_agent};
+use super::admission::Admission;
+use super::budget::Lane;
+use super::upstream;
 use crate::config::PluginSettings;
-use crate::enrich::{Context, Delivery, Enricher, Memory, Position, Question};
-use crate::json;
-use crate::protocol::headers::{CHANNEL_HEADER, Headers, REPLY_HEADER};
-use crate::protocol::openai::{self, Endpoint};
-use crate::protocol::refusal::Refusal;
-use crate::protocol::socket::{self, Call, Socket};
-use crate::protocol::{Conversation, Request, RequestRules, Turn};
+use crate::enrich::{Deliveries, Delivery, Placement, Position};
+use crate::state::State;
 use crate::telemetry::{RunReport, Telemetry};
-use crate::workers::{Admission, Lane};
 
-/// A client's message, as it came.
-pub struct Inbound<'a> {
+pub struct Pipeline<'a> {
+    pub state: &'a State,
+    pub telemetry: &'a Arc<Telemetry>,
     pub connection: u64,
-    pub payload: Vec<u8>,
-    pub format: Format,
     pub admission: Admission,
     /// The most that the gateway will take, context included.
-    pub largest: usize,
+    pub max_bytes: usize,
     /// An HTTP request's head.
     pub head: Option<&'a Parts>,
 }
@@ -46,6 +50,7 @@ pub struct Processed {
 }
 
 /// A message that is ready for the gateway.
+#[derive(Default)]
 pub struct Forward {
     pub payload: Vec<u8>,
     pub settlement: Settlement,
@@ -53,35 +58,21 @@ pub struct Forward {
     pub position: Option<Position>,
 }
 
-impl Forward {
-    fn plain(payload: Vec<u8>, restarts: Option<Conversation>) -> Self {
-        let settlement = Settlement {
-            delivery: None,
-            restarts,
-        };
-        Self {
-            payload,
-            settlement,
-            position: None,
-        }
-    }
-}
-
 /// What is still to be recorded once the gateway has answered a request.
 #[derive(Default)]
 pub struct Settlement {
     delivery: Option<Delivery>,
-    restarts: Option<Conversation>,
+    restarts: Option<SessionKey>,
 }
 
 impl Settlement {
-    pub fn settle(&self, memory: &Memory, was_taken: bool) {
-        if let Some(delivery) = self.delivery {
-            memory.settle(delivery, was_taken);
+    pub fn settle(&self, deliveries: &Deliveries, was_taken: bool) {
+        if let Some(delivery) = &self.delivery {
+            deliveries.settle(delivery, was_taken);
         }
         // Again, since a turn may have slipped in while the gateway was at it.
         if let Some(conversation) = &self.restarts {
-            memory.invalidate(conversation);
+            deliveries.invalidate(conversation);
         }
     }
 }
@@ -92,152 +83,170 @@ enum Received {
     File(Vec<u8>),
 }
 
-/// One message's way through the pipeline.
-struct Passage<'a> {
-    setup: &'a ProxySetup,
-    head: Option<&'a Parts>,
-    enricher: &'a Enricher,
-    telemetry: &'a Arc<Telemetry>,
-    connection: u64,
-    admission: Admission,
-    largest: usize,
-    arrived: Instant,
-}
+impl Pipeline<'_> {
+    pub async fn process(&self, payload: Vec<u8>, format: Format) -> Processed {
+        let arrived = Instant::now();
+        let bytes = payload.len();
+        let (config, admission) = (self.state.config.clone(), self.admission);
+        let reading = move || read(payload, &format, admission, &config.requests);
+        let (call, content) = self.on_worker(bytes, reading).await;
+        let result = match content {
+            Ok(Received::Request(request)) => self.rewrite(request, arrived).await,
+            Ok(Received::File(payload)) => Ok(Forward {
+                payload,
+                ..Forward::default()
+            }),
+            Err(refusal) => Err(refusal),
+        };
+        tracing::debug!(
+            connection = self.connection,
+            bytes,
+            cause = result.as_ref().err().map(Refusal::cause),
+            "a message went through the pipeline"
+        );
+        Processed { call, result }
+    }
 
-pub async fn process(
-    setup: &ProxySetup,
-    telemetry: &Arc<Telemetry>,
-    inbound: Inbound<'_>,
-) -> Processed {
-    let Inbound {
-        connection,
-        payload,
-        format,
-        admission,
-        largest,
-        head,
-    } = inbound;
-    let passage = Passage {
-        setup,
-        head,
-        enricher: &setup.enricher,
-        telemetry,
-        connection,
-        admission,
-        largest,
-        arrived: Instant::now(),
-    };
-    let bytes = payload.len();
-    let config = setup.config.clone();
-    let reading = move || read(payload, &format, admission, &config.requests);
-    let (call, content) = Lane::Requests(admission).run(bytes, reading).await;
-    let result = match content {
-        Ok(Received::Request(request)) => passage.rewrite(request).await,
-        Ok(Received::File(payload)) => Ok(Forward::plain(payload, None)),
-        Err(refusal) => Err(refusal),
-    };
-    let cause = result.as_ref().err().map(Refusal::cause);
-    tracing::debug!(
-        connection,
-        bytes,
-        cause,
-        "a message went through the pipeline"
-    );
-    Processed { call, result }
-}
-
-impl Passage<'_> {
-    async fn rewrite(&self, mut request: Box<Request>) -> Result<Forward, Refusal> {
+    async fn rewrite(
+        &self,
+        mut request: Box<Request>,
+        arrived: Instant,
+    ) -> Result<Forward, Refusal> {
         self.telemetry
             .metrics
             .forgeries
             .inc_by(request.forgeries as u64);
         let restarts = request.restarts.take();
         if let Some(conversation) = &restarts {
-            self.enricher.memory().invalidate(conversation);
+            self.state
+                .enricher
+                .memory
+                .deliveries
+                .invalidate(conversation);
         }
-        let Some(turn) = &request.turn else {
-            let payload = self.place(request, Vec::new(), None).await?;
-            return Ok(Forward::plain(payload, restarts));
+        let Some(turn) = request.turn.take() else {
+            let mut forward = self.unenriched(request).await?;
+            forward.settlement.restarts = restarts;
+            return Ok(forward);
         };
-        let agent = match &turn.agent {
-            Some(agent) => agent.clone(),
-            None => default_agent::find(self.setup, self.head).await?,
+        let mut report = RunReport {
+            connection: Some(self.connection),
+            run_id: turn.headers.run_id(),
+            traceparent: turn.traceparent.clone(),
+            forgeries: request.forgeries,
+            ..RunReport::new(turn.method, arrived)
         };
-        let question = question(turn, agent, self.admission);
-        let mut report = self.report(turn, request.forgeries);
-        let result = self.enrich(request, &question, &mut report).await;
+        let result = match self.state.config.enrich {
+            true => self.enriched(request, turn, &mut report).await,
+            false => self.unenriched(request).await,
+        };
         report.send(self.telemetry, result.as_ref().err());
         result
     }
 
-    async fn enrich(
+    async fn unenriched(&self, request: Box<Request>) -> Result<Forward, Refusal> {
+        let size = request.text.len();
+        let payload = self.on_worker(size, || request.finish("")).await?;
+        Ok(Forward {
+            payload: payload.into_bytes(),
+            ..Forward::default()
+        })
+    }
+
+    async fn enriched(
         &self,
         mut request: Box<Request>,
-        question: &Question,
+        turn: Turn,
         report: &mut RunReport,
     ) -> Result<Forward, Refusal> {
-        let Context {
-            parts,
-            ticket,
-            delivery,
-            position,
-        } = match self.plugin_for(&request) {
-            Some(plugin) => self.enricher.ticket(plugin, question, report).await?,
-            None => self.enricher.answer(question, report).await?,
+        let enricher = &self.state.enricher;
+        let plugin = self.plugin_for(&turn);
+        let claims = turn.claims(self.default_agent(&turn).await?);
+        let mut queues = match plugin {
+            Some(_) => Default::default(),
+            None => enricher.line_up(&claims.origin),
         };
-        if self.enricher.resolves_openai_user() {
-            request.replace_user(report.account.as_ref());
+
+        let mut run = enricher
+            .identify(claims, enricher.fallbacks(), report)
+            .await?;
+        if enricher.resolves_openai_user() {
+            request.replace_user(&mut run);
         }
-        let payload = self.place(request, parts, ticket).await?;
-        if payload.len() > self.largest {
+
+        let idempotency_key = turn.idempotency_key.as_deref();
+        let placement = match plugin {
+            Some(plugin) => {
+                report.note_ticket();
+                let secret = plugin.secret.expose();
+                Placement::Ticket {
+                    idempotency_key,
+                    secret,
+                }
+            }
+            None => Placement::Message {
+                idempotency_key,
+                queues: &mut queues,
+            },
+        };
+        let rendered = enricher.render(&run, placement).await?;
+
+        let (size, text, is_ticket) = (request.text.len(), rendered.text, plugin.is_some());
+        request.turn = Some(turn);
+        let placing = self.on_worker(size, move || match is_ticket {
+            true => request.finish_with_suffix(&format!(" {text}")),
+            false => request.finish(&text),
+        });
+        let payload = placing.await?.into_bytes();
+        if payload.len() > self.max_bytes {
             return Err(Refusal::TooLarge {
-                limit: self.largest,
+                limit: self.max_bytes,
             });
         }
-        let settlement = Settlement {
-            delivery,
-            restarts: None,
-        };
         Ok(Forward {
             payload,
-            settlement,
-            position,
+            settlement: Settlement {
+                delivery: rendered.delivery,
+                restarts: None,
+            },
+            position: queues.forwarding,
         })
     }
 
     /// The plugin, if it will ask for this turn's block. Then the message carries only a ticket.
-    fn plugin_for(&self, request: &Request) -> Option<&PluginSettings> {
-        let config = &self.setup.config;
-        let starts_a_run = !request.turn.as_ref()?.is_side_question;
-        config
-            .plugin
-            .as_ref()
-            .filter(|_| config.enrich && starts_a_run)
+    fn plugin_for(&self, turn: &Turn) -> Option<&PluginSettings> {
+        let plugin = self.state.config.plugin.as_ref();
+        plugin.filter(|_| !turn.is_side_question)
     }
 
-    async fn place(
-        &self,
-        request: Box<Request>,
-        parts: Vec<String>,
-        ticket: Option<String>,
-    ) -> Result<Vec<u8>, Refusal> {
-        let size = request.text.len();
-        let placed = Lane::Requests(self.admission).run(size, move || match ticket {
-            Some(ticket) => request.finish_with_suffix(&format!(" {ticket}")),
-            None => request.finish(&parts),
-        });
-        Ok(placed.await?.into_bytes())
-    }
-
-    fn report(&self, turn: &Turn, forgeries: usize) -> RunReport {
-        RunReport {
-            connection: Some(self.connection),
-            run_id: turn.headers.run_id(),
-            traceparent: turn.traceparent.clone(),
-            forgeries,
-            ..RunReport::new(turn.method, self.arrived)
+    /// A socket was told when it connected. Over HTTP the gateway is asked, but only where a segment
+    /// in this very message depends on the answer.
+    async fn default_agent(&self, turn: &Turn) -> Result<AgentId, Refusal> {
+        let config = &self.state.config;
+        let mut agent = config.gateway.default_agent.clone();
+        if let Some(head) = self.head
+            && agent.is_none()
+            && turn.agent.is_none()
+            && self.plugin_for(turn).is_none()
+            && config
+                .segments
+                .iter()
+                .any(|segment| !segment.agents.is_empty())
+        {
+            agent = Box::pin(upstream::default_agent(self.state, head)).await?;
         }
+        Ok(agent.unwrap_or_default())
+    }
+
+    async fn on_worker<T: Send + 'static>(
+        &self,
+        size: usize,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        Lane::Requests(self.admission)
+            .workers()
+            .run(size, work)
+            .await
     }
 }
 
@@ -291,20 +300,72 @@ fn is_json(payload: &[u8]) -> bool {
 /// On a socket, nothing is looked up or forgotten for a caller whom the gateway has not admitted.
 fn require_connect(request: Request, admission: Admission) -> Result<Request, Refusal> {
     let needs_connect = request.turn.is_some() || request.restarts.is_some();
-    if needs_connect && admission == Admission::Stranger {
+    if needs_connect && admission == Admission::Pending {
         return Err(Refusal::NotConnected);
     }
     Ok(request)
 }
 
-fn question(turn: &Turn, agent: String, admission: Admission) -> Question {
-    let header = |name: &str| turn.headers.get(name).map(str::to_owned);
-    Question {
-        admission,
-        conversation: turn.conversation.clone(),
-        idempotency_key: turn.idempotency_key.clone(),
-        channel: header(CHANNEL_HEADER),
-        reply_to: header(REPLY_HEADER),
-        ..Question::new(turn.caller.clone(), turn.medium, agent)
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use futures_util::FutureExt;
+    use serde_json::json;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::config::tests::config;
+    use crate::enrich::Enricher;
+
+    #[test]
+    fn the_time_that_a_message_takes_to_scrub_is_not_taken_from_its_look_up() {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime
+            .enable_all()
+            .max_blocking_threads(1)
+            .build()
+            .unwrap();
+        runtime.block_on(async {
+            let app = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let api = format!(
+                "accounts = {{ url = 'http://{}', timeout = '1m' }}",
+                app.local_addr().unwrap()
+            );
+            let config = Arc::new(config(&api).unwrap());
+            let enricher = Enricher::new(config.clone(), Arc::default()).unwrap();
+            let pipeline = Pipeline {
+                state: &State::new(config, enricher).unwrap(),
+                telemetry: &Arc::default(),
+                connection: 1,
+                admission: Admission::Granted,
+                max_bytes: usize::MAX,
+                head: None,
+            };
+            let headers = json!({"x-litellm-end-user-id": "1"});
+            let params = json!({"message": "x".repeat(20_000), "outboundHeaders": headers});
+            let frame = json!({"id": "1", "method": "agent", "params": params}).to_string();
+
+            // While the only worker is held, an hour passes.
+            let (release, released) = std::sync::mpsc::channel::<()>();
+            tokio::task::spawn_blocking(move || released.recv());
+            let mut processing =
+                Box::pin(pipeline.process(frame.into(), Format::Frame(Arc::default())));
+            assert!((&mut processing).now_or_never().is_none());
+            tokio::time::pause();
+            tokio::time::advance(Duration::from_secs(3600)).await;
+            tokio::time::resume();
+            drop(release);
+
+            tokio::spawn(async move {
+                let (mut tcp, _) = app.accept().await.unwrap();
+                assert_ne!(tcp.read(&mut [0; 4096]).await.unwrap(), 0);
+                tcp.write_all(b"HTTP/1.1 404 \r\ncontent-length: 0\r\n\r\n")
+                    .await
+                    .unwrap();
+            });
+            assert_eq!(processing.await.result.err(), Some(Refusal::UnknownAccount));
+        });
     }
 }

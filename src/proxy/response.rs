@@ -1,4 +1,4 @@
-//! Passes an HTTP response on, without what the proxy added.
+//! Answers an HTTP request: with the gateway's response less what the proxy added, or with a refusal.
 
 use std::io::Error;
 use std::sync::Arc;
@@ -7,19 +7,21 @@ use std::time::Duration;
 use futures_util::stream;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Body as _, Frame, Incoming};
-use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
+use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
 use hyper::{Response, StatusCode};
 use memchr::memrchr2;
+use proxy_core::hide;
+use proxy_core::protocol::refusal::Refusal;
+use proxy_core::protocol::reply;
 
-use super::body::{self, Body, Buffer};
-use super::budget::Budget;
+use super::admission::Admission;
+use super::budget::{Budget, Lane};
+use super::buffer::{self, Buffer};
 use super::headers;
-use super::http::gateway_failed;
+use super::shared::Proxy;
+use super::upstream::gateway_failed;
+use crate::body::{Body, full};
 use crate::config::Config;
-use crate::protocol::refusal::Refusal;
-use crate::protocol::reply;
-use crate::scrub::hide;
-use crate::workers::{Admission, Lane};
 
 const BY_LINE: [&str; 2] = ["text/event-stream", "application/x-ndjson"];
 
@@ -40,6 +42,19 @@ struct Download {
     wait: Duration,
 }
 
+pub fn refuse(proxy: &Proxy, refusal: &Refusal) -> Response<Body> {
+    proxy.telemetry.metrics.count_refusal(refusal);
+    let mut response = Response::new(full(refusal.to_body()));
+    *response.status_mut() =
+        StatusCode::from_u16(refusal.status()).unwrap_or(StatusCode::BAD_REQUEST);
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    if refusal.is_retryable() {
+        headers.insert(RETRY_AFTER, 1.into());
+    }
+    response
+}
+
 impl Responder<'_> {
     pub async fn pass_on(&self, response: Response<Incoming>) -> Result<Response<Body>, Refusal> {
         let (mut head, body) = response.into_parts();
@@ -53,16 +68,16 @@ impl Responder<'_> {
         let body = if is_readable && headers::is_json(&kind) {
             let bytes = self.download(body).whole(reply::for_client).await?;
             head.headers.insert(CONTENT_LENGTH, bytes.len().into());
-            body::full(bytes)
+            full(bytes)
         } else if is_readable && kind.starts_with("text/html") && !self.is_over_limit(&body) {
             let bytes = self.download(body).whole(hide::in_html).await?;
             head.headers.insert(CONTENT_LENGTH, bytes.len().into());
-            body::full(bytes)
+            full(bytes)
         } else if is_readable && BY_LINE.iter().any(|lines| kind.starts_with(lines)) {
             head.headers.remove(CONTENT_LENGTH);
             self.download(body).by_line()
         } else {
-            body::streamed(body)
+            buffer::streamed(body)
         };
         Ok(Response::from_parts(head, body))
     }
@@ -94,8 +109,8 @@ impl Download {
         } = self.buffer;
         let size = bytes.len();
         let hide = self.hide;
-        let edit = move || body::guarded(for_client(&bytes, hide).unwrap_or(bytes), reservation);
-        Ok(self.lane.run(size, edit).await)
+        let edit = move || buffer::guarded(for_client(&bytes, hide).unwrap_or(bytes), reservation);
+        Ok(self.lane.workers().run(size, edit).await)
     }
 
     /// Each line goes on as soon as it is complete.
@@ -108,6 +123,7 @@ impl Download {
             let hide = download.hide;
             let hidden = download
                 .lane
+                .workers()
                 .run(lines.len(), move || hidden_lines(lines, hide))
                 .await;
             Ok(Some((Frame::data(hidden.into()), download)))

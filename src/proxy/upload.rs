@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use proxy_core::json;
+use proxy_core::protocol::refusal::Refusal;
 use tokio::time::{Instant, timeout_at};
 
-use super::body::Buffer;
+use super::admission::Admission;
+use super::buffer::Buffer;
 use crate::config::Limits;
-use crate::json;
-use crate::protocol::refusal::Refusal;
-use crate::workers::{Admission, SMALL};
+use crate::workers::SMALL;
 
 pub struct Upload<'a> {
     pub buffer: Buffer,
@@ -45,7 +46,7 @@ impl<'a> Upload<'a> {
         Ok(true)
     }
 
-    /// Reads the rest. After [`Refusal::OutOfMemory`] it may be called again, with another reservation.
+    /// Reads the rest.
     pub async fn receive(&mut self, admission: Admission) -> Result<(), Refusal> {
         loop {
             let size = self.buffer.known_size();
@@ -54,7 +55,7 @@ impl<'a> Upload<'a> {
                 return Err(Refusal::TooLarge { limit });
             }
             // A body that waited while it held room could be waiting for one that waits for it.
-            let may_wait = admission == Admission::Admitted && self.buffer.reservation.bytes() == 0;
+            let may_wait = admission == Admission::Granted && self.buffer.reservation.bytes() == 0;
             let wait = if may_wait {
                 self.limits.handshake
             } else {
@@ -73,12 +74,8 @@ impl<'a> Upload<'a> {
         let idle_deadline = Instant::now() + self.limits.handshake;
         match timeout_at(idle_deadline.min(self.deadline), self.buffer.read_more()).await {
             Ok(Ok(has_more)) => Ok(has_more),
-            Err(_) if self.deadline < idle_deadline => Err(Refusal::Malformed(
-                "the body took too long to arrive (limits.upload)",
-            )),
-            Ok(Err(_)) | Err(_) => Err(Refusal::Malformed(
-                "the body did not arrive whole (limits.handshake)",
-            )),
+            Err(_) if self.deadline < idle_deadline => Err(Refusal::SlowBody),
+            Ok(Err(_)) | Err(_) => Err(Refusal::IncompleteBody),
         }
     }
 }

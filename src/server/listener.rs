@@ -17,7 +17,7 @@ use tokio::sync::Semaphore;
 use crate::telemetry::hints;
 
 /// For the admin and broker listeners, so that they cannot use up the descriptors that clients need.
-const MOST_SIDE_CONNECTIONS: usize = 512;
+const MAX_SIDE_CONNECTIONS: usize = 512;
 
 pub struct Listener {
     socket: TcpListener,
@@ -87,7 +87,7 @@ impl Listener {
 
     /// Answers plain HTTP for as long as the process lives.
     pub async fn serve(self, router: Router, header_timeout: Duration) {
-        let permits = Arc::new(Semaphore::new(MOST_SIDE_CONNECTIONS));
+        let permits = Arc::new(Semaphore::new(MAX_SIDE_CONNECTIONS));
         let accepted = |tcp: TcpStream, _| {
             let Ok(permit) = permits.clone().try_acquire_owned() else {
                 return;

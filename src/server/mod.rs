@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use listener::Listener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
@@ -17,10 +18,10 @@ use crate::admin;
 use crate::broker::{self, Broker};
 use crate::config::{Config, SafeSettings};
 use crate::enrich::Enricher;
-use crate::plugin::{self, PluginDoor};
-use crate::proxy::{Proxy, ProxySetup, Shutdown};
+use crate::plugin::{self, PluginApi};
+use crate::proxy::{self, Proxy, Shutdown};
+use crate::state::{LiveState, State};
 use crate::telemetry::{Telemetry, Traces};
-use listener::Listener;
 
 pub struct Server {
     pub address: SocketAddr,
@@ -33,11 +34,8 @@ pub struct Server {
 
 /// What a reload gives new settings to.
 struct Parts {
-    config: Arc<Config>,
-    enricher: Arc<Enricher>,
+    state: LiveState,
     proxy: Arc<Proxy>,
-    broker: Arc<Broker>,
-    plugin: Arc<PluginDoor>,
     safe: watch::Sender<Option<SafeSettings>>,
     telemetry: Arc<Telemetry>,
 }
@@ -57,7 +55,7 @@ impl Server {
             traces,
             ..Telemetry::default()
         });
-        let enricher = Enricher::new(config.clone(), telemetry.clone())?;
+        let mut enricher = Enricher::new(config.clone(), telemetry.clone())?;
         reload::inspect(&config, &enricher, None).await?;
 
         let broker_listener = config
@@ -66,22 +64,21 @@ impl Server {
             .map(|broker| Listener::bind("broker.listen", broker.listen))
             .transpose()?;
         let broker_address = broker_listener.as_ref().map(|listener| listener.address);
-        let enricher = Arc::new(enricher.with_broker_at(broker_address));
+        enricher.broker_address = broker_address;
+        let safe_owners = enricher.memory.safe_owners.clone();
+        let state = State::new(config.clone(), enricher)?.into_live();
         let shutdown = Shutdown::default();
-        let setup = ProxySetup::new(config.clone(), enricher.clone())?;
-        let proxy = Arc::new(Proxy::new(setup, telemetry.clone(), shutdown.clone()));
-        let broker = Arc::new(Broker::new(
-            config.clone(),
-            enricher.clone(),
+        let proxy = Arc::new(Proxy::new(
+            state.clone(),
             telemetry.clone(),
+            shutdown.clone(),
         ));
-
-        let plugin = Arc::new(PluginDoor::new(
-            config.clone(),
-            enricher.clone(),
-            broker.clone(),
-            telemetry.clone(),
-        ));
+        let broker = Arc::new(Broker::new(state.clone(), telemetry.clone()));
+        let plugin = Arc::new(PluginApi {
+            state: state.clone(),
+            broker: broker.clone(),
+            telemetry: telemetry.clone(),
+        });
 
         let plugin_listener = config
             .plugin
@@ -111,22 +108,18 @@ impl Server {
             tokio::spawn(listener.serve(plugin::router(plugin.clone()), header_timeout));
         }
         let (safe, safe_settings) = watch::channel(config.safe.clone());
-        let safe_owners = enricher.safe_owners().clone();
         tokio::spawn(safe_owners.keep_fresh(safe_settings, telemetry.clone()));
         let accepting = tokio::spawn(clients.accept_until(
             shutdown.draining.clone().cancelled_owned(),
             {
                 let proxy = proxy.clone();
-                move |tcp, peer| proxy.accept(tcp, peer.ip())
+                move |tcp, peer| proxy::accept(&proxy, tcp, peer.ip())
             },
         ));
 
         let parts = Parts {
-            config,
-            enricher,
+            state,
             proxy,
-            broker,
-            plugin,
             safe,
             telemetry,
         };
@@ -158,7 +151,7 @@ impl Server {
         self.accepting.await.ok();
         connections.close();
         tokio::select! {
-            _ = timeout(self.parts.config.limits.drain, connections.wait()) => {}
+            _ = timeout(self.parts.state.load().config.limits.drain, connections.wait()) => {}
             () = either(&mut self.stop) => {}
         }
         if !connections.is_empty() {

@@ -8,8 +8,8 @@ use anyhow::ensure;
 use super::Parts;
 use crate::config::{Config, Source};
 use crate::enrich::Enricher;
-use crate::proxy::ProxySetup;
 use crate::sources::jwt::JwtVerifier;
+use crate::state::State;
 use crate::tls;
 
 /// Fails on what only a change of configuration can mend, and on what would break a `working` setup.
@@ -17,9 +17,9 @@ use crate::tls;
 pub(super) async fn inspect(
     config: &Config,
     enricher: &Enricher,
-    working: Option<&Parts>,
+    working: Option<&State>,
 ) -> anyhow::Result<()> {
-    let sources = enricher.sources();
+    let sources = &enricher.sources;
     for warning in config.warnings() {
         tracing::warn!("{warning}");
     }
@@ -44,14 +44,13 @@ pub(super) async fn inspect(
         ensure!(!failure.needs_new_settings(), "database.query: {failure}");
         if let Some(working) = working {
             ensure!(
-                working.config.enrich
-                    && working.enricher.sources().accounts.inspect().await.is_err(),
+                working.config.enrich && working.enricher.sources.accounts.inspect().await.is_err(),
                 "database: {failure}"
             );
         }
         tracing::error!(error = %failure, "look-ups will fail until this is mended");
     }
-    inspect_callers(enricher, working.map(|working| &*working.enricher)).await?;
+    inspect_callers(enricher, working.map(|working| &working.enricher)).await?;
     // A URL cannot be tried without making up an account, which is left to `check`.
     for segment in config
         .segments
@@ -79,7 +78,7 @@ pub(super) async fn inspect(
 }
 
 async fn inspect_callers(enricher: &Enricher, working: Option<&Enricher>) -> anyhow::Result<()> {
-    if let Some(resolver) = &enricher.sources().resolver
+    if let Some(resolver) = &enricher.sources.resolver
         && let Err(failure) = resolver.inspect().await
     {
         ensure!(
@@ -87,7 +86,7 @@ async fn inspect_callers(enricher: &Enricher, working: Option<&Enricher>) -> any
             "caller.resolve.query: {failure}"
         );
         if let Some(working) = working {
-            let was_failing = match &working.sources().resolver {
+            let was_failing = match &working.sources.resolver {
                 Some(previous) => previous.inspect().await.is_err(),
                 None => false,
             };
@@ -95,12 +94,12 @@ async fn inspect_callers(enricher: &Enricher, working: Option<&Enricher>) -> any
         }
         tracing::error!(error = %failure, "caller.resolve will fail until this is mended");
     }
-    if let Some(verifier) = enricher.jwt()
+    if let Some(verifier) = &enricher.jwt
         && let Err(error) = verifier.inspect().await
     {
         let error = format!("{error:#}");
         let was_working =
-            working.is_some_and(|working| working.jwt().is_none_or(JwtVerifier::has_keys));
+            working.is_some_and(|working| working.jwt.as_ref().is_none_or(JwtVerifier::has_keys));
         ensure!(!was_working, "caller.jwt.jwks: {error}");
         tracing::error!(
             error,
@@ -110,12 +109,12 @@ async fn inspect_callers(enricher: &Enricher, working: Option<&Enricher>) -> any
     Ok(())
 }
 
-async fn fails_already(working: &Parts, name: &str) -> bool {
+async fn fails_already(working: &State, name: &str) -> bool {
     let mut segments = working.config.segments.iter();
     match segments.find(|segment| segment.required && segment.name == name) {
         Some(segment) => working
             .enricher
-            .sources()
+            .sources
             .segments
             .inspect(segment)
             .await
@@ -143,26 +142,23 @@ impl Parts {
 
     /// All that can fail comes before any part is changed.
     async fn apply(&mut self, path: &Path) -> anyhow::Result<()> {
+        let old = self.state.load_full();
         let mut config = Config::load(path)?;
-        for setting in keep_until_restart(&mut config, &self.config) {
+        for setting in keep_until_restart(&mut config, &old.config) {
             tracing::warn!(
                 setting,
                 "this setting changed, but needs a restart to take effect"
             );
         }
         let config = Arc::new(config);
-        let enricher = Arc::new(self.enricher.reloaded(config.clone())?);
-        let setup = ProxySetup::new(config.clone(), enricher.clone())?;
-        inspect(&config, &enricher, Some(self)).await?;
+        let new = State::new(config.clone(), old.enricher.reloaded(config.clone())?)?;
+        inspect(&config, &new.enricher, Some(&old)).await?;
 
-        self.proxy.reload(setup);
-        self.broker.reload(config.clone(), enricher.clone());
-        self.plugin.reload(config.clone(), enricher.clone());
-        if config.safe != self.config.safe {
+        self.state.store(Arc::new(new));
+        self.proxy.budget.set_limit(config.limits.buffered_bytes);
+        if config.safe != old.config.safe {
             self.safe.send_replace(config.safe.clone());
         }
-        self.config = config;
-        self.enricher = enricher;
         Ok(())
     }
 }

@@ -2,11 +2,11 @@
 
 use anyhow::ensure;
 use hyper::{Method, StatusCode};
+use proxy_core::block::AccountId;
 use reqwest::RequestBuilder;
 use url::{Url, form_urlencoded};
 
 use crate::config::UrlSource;
-use crate::context::block::AccountId;
 use crate::web;
 
 #[derive(Debug, thiserror::Error)]

@@ -1,8 +1,7 @@
 //! A thread for one file. A call on a hung mount cannot be cancelled, so it must not run on a thread
 //! that anything else needs, and the calls that follow it must not each take another.
 
-use std::io;
-use std::thread;
+use std::{io, thread};
 
 use tokio::sync::{mpsc, oneshot};
 
@@ -14,8 +13,8 @@ pub struct FileThread(mpsc::Sender<Work>);
 impl FileThread {
     pub fn start() -> io::Result<Self> {
         // Past these, callers wait in their own futures, which go at their deadlines.
-        const MOST_QUEUED: usize = 16;
-        let (sender, mut queue) = mpsc::channel::<Work>(MOST_QUEUED);
+        const MAX_QUEUED: usize = 16;
+        let (sender, mut queue) = mpsc::channel::<Work>(MAX_QUEUED);
         thread::Builder::new().name("file".into()).spawn(move || {
             while let Some(work) = queue.blocking_recv() {
                 work();

@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::jwks::{Jwks, Snapshot, VerifyingKey};
 use crate::config::{Config, JwtKeys, JwtSettings};
-use crate::workers::{Admission, Lane};
+use crate::workers;
 
 /// Seconds by which the issuer's clock may differ from ours.
 const LEEWAY: u64 = 5;
@@ -82,7 +82,7 @@ impl JwtVerifier {
     }
 
     /// The value of the configured claim.
-    pub async fn verify(&self, token: &str, admission: Admission) -> Result<String, JwtError> {
+    pub async fn verify(&self, token: &str) -> Result<String, JwtError> {
         let jwks = match &self.keys {
             Keys::Secret(key) => return verify_with(token, slice::from_ref(key), &self.settings),
             Keys::Published { jwks, .. } => jwks,
@@ -94,8 +94,7 @@ impl JwtVerifier {
                 snapshot.keys.clone(),
                 self.settings.clone(),
             );
-            Lane::Requests(admission)
-                .hand_over(token.len(), move || verify_with(&token, &keys, &settings))
+            workers::REQUESTS.hand_over(token.len(), move || verify_with(&token, &keys, &settings))
         };
         let known = jwks.latest();
         let verified = verify_on_worker(&known).await;

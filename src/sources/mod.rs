@@ -14,13 +14,14 @@ mod shares;
 
 use std::sync::Arc;
 
-use crate::config::Config;
-use crate::context::pii;
 use accounts::Accounts;
 use database::Database;
 pub use finding::{Finding, Verdict};
+use proxy_core::block::pii;
 use resolve::Resolver;
 use segments::Segments;
+
+use crate::config::Config;
 
 pub struct Sources {
     pub accounts: Accounts,

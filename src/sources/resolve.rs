@@ -8,21 +8,19 @@ use anyhow::{Context, bail, ensure};
 use hyper::header::CACHE_CONTROL;
 use hyper::{Method, StatusCode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use proxy_core::block::{AccountId, Value};
+use proxy_core::run::caller::{Claim, ClaimSource};
 use serde_json::Value as Json;
 use tokio::time::timeout;
 use url::Url;
 
-use super::database::{Database, DatabaseError, Keep};
+use super::database::{Database, DatabaseError, RowLimit};
 use super::shares::{QueueFull, Share, Shares};
 use crate::config::{ResolveApi, ResolveBy, ResolveSettings};
-use crate::context::Value;
-use crate::context::block::AccountId;
-use crate::protocol::caller::{Claim, ClaimSource};
 use crate::web;
-use crate::workers::Admission;
 
 /// Ample for an id, and little enough to parse in place.
-const LARGEST_ANSWER: usize = 64 * 1024;
+const MAX_ANSWER_BYTES: usize = 64 * 1024;
 /// All but the characters that RFC 3986 calls unreserved.
 const ENCODED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
@@ -72,15 +70,11 @@ impl Resolver {
     }
 
     /// `None` is a key that the app does not know. Nothing is remembered.
-    pub async fn account(
-        &self,
-        claim: &Claim,
-        admission: Admission,
-    ) -> Result<Option<AccountId>, ResolveError> {
+    pub async fn account(&self, claim: &Claim) -> Result<Option<AccountId>, ResolveError> {
         let found = match &self.settings.by {
-            ResolveBy::Query(sql) => self.query(sql, claim, admission).await?,
+            ResolveBy::Query(sql) => self.query(sql, claim).await?,
             ResolveBy::Url(api) => {
-                let answered = timeout(api.timeout, self.ask(api, claim, admission)).await;
+                let answered = timeout(api.timeout, self.ask(api, claim)).await;
                 answered.map_err(|_| ResolveError::TimedOut)??
             }
         };
@@ -89,16 +83,11 @@ impl Resolver {
             .transpose()
     }
 
-    async fn query(
-        &self,
-        sql: &str,
-        claim: &Claim,
-        admission: Admission,
-    ) -> Result<Option<String>, ResolveError> {
+    async fn query(&self, sql: &str, claim: &Claim) -> Result<Option<String>, ResolveError> {
         let database = self.database().map_err(ResolveError::Database)?;
         let parameters = [Some(claim.key.expose()), Some(claim.source.name())];
         let rows = database
-            .query(sql, &parameters, Keep::FEW, database.access(admission))
+            .query(sql, &parameters, RowLimit::FEW, database.access())
             .await;
         match rows.map_err(ResolveError::Database)?.list.as_slice() {
             [] => Ok(None),
@@ -110,13 +99,8 @@ impl Resolver {
         }
     }
 
-    async fn ask(
-        &self,
-        api: &ResolveApi,
-        claim: &Claim,
-        admission: Admission,
-    ) -> Result<Option<String>, ResolveError> {
-        let acquired = self.shares.acquire(Share::Accounts(admission)).await;
+    async fn ask(&self, api: &ResolveApi, claim: &Claim) -> Result<Option<String>, ResolveError> {
+        let acquired = self.shares.acquire(Share::Accounts).await;
         let _permit = acquired.map_err(|QueueFull| ResolveError::Overloaded)?;
         fetch(api, claim).await.map_err(ResolveError::Url)
     }
@@ -132,8 +116,8 @@ impl Resolver {
             );
         }
         if matches!(self.settings.by, ResolveBy::Url(_)) {
-            let claim = Claim::new(ClaimSource::SessionKey, "context-proxy-check")?;
-            self.account(&claim, Admission::Admitted).await?;
+            let claim = Claim::new(ClaimSource::SessionKey, "context-proxy-check");
+            self.account(&claim).await?;
         }
         Ok(())
     }
@@ -144,10 +128,10 @@ impl Resolver {
             return Ok(());
         };
         let database = self.database()?;
-        let access = database.access(Admission::Admitted);
+        let access = database.access();
         database.describe(sql, 2, access).await?;
         database
-            .query(sql, &[None, None], Keep::FEW, access)
+            .query(sql, &[None, None], RowLimit::FEW, access)
             .await?;
         Ok(())
     }
@@ -172,7 +156,7 @@ async fn fetch(api: &ResolveApi, claim: &Claim) -> anyhow::Result<Option<String>
     let request = web::request(Method::GET, &Url::parse(&url)?)
         .headers(api.headers.expose().clone())
         .header(CACHE_CONTROL, "no-cache");
-    let response = web::send_for_start(request, api.timeout, LARGEST_ANSWER).await?;
+    let response = web::send_for_start(request, api.timeout, MAX_ANSWER_BYTES).await?;
     let status = response.status();
     if status == StatusCode::NOT_FOUND {
         return Ok(None);

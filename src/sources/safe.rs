@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use hyper::Method;
+use proxy_core::block::tier::Wallet;
 use serde_json::{Value, json};
 
 use crate::config::SafeSettings;
-use crate::context::tier::Wallet;
 use crate::web;
 
 /// The selector of `getOwners()`.

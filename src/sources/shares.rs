@@ -4,13 +4,11 @@ use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::workers::Admission;
-
-/// What a request to a source is for, and whom.
+/// What a request to a source is for.
 #[derive(Clone, Copy, Debug)]
 pub enum Share {
-    Accounts(Admission),
-    Segments(Admission),
+    Accounts,
+    Segments,
 }
 
 /// The share's queue is full.
@@ -49,29 +47,20 @@ impl Quota {
 pub struct Shares {
     accounts: Quota,
     segments: Quota,
-    strangers_accounts: Quota,
-    strangers_segments: Quota,
 }
 
 impl Shares {
     pub fn new(connections: usize, queue: usize) -> Self {
         let accounts = Quota::whole(connections, queue);
         let segments = accounts.part(connections / 2, queue);
-        Self {
-            strangers_accounts: accounts.part(connections / 4, queue / 16),
-            strangers_segments: segments.part(connections / 4, queue / 16),
-            accounts,
-            segments,
-        }
+        Self { accounts, segments }
     }
 
     /// Waits for a connection, unless too many of this share are waiting already.
     pub async fn acquire(&self, share: Share) -> Result<Permit, QueueFull> {
         let quota = match share {
-            Share::Accounts(Admission::Admitted) => &self.accounts,
-            Share::Segments(Admission::Admitted) => &self.segments,
-            Share::Accounts(Admission::Stranger) => &self.strangers_accounts,
-            Share::Segments(Admission::Stranger) => &self.strangers_segments,
+            Share::Accounts => &self.accounts,
+            Share::Segments => &self.segments,
         };
         let accepted = quota.accepted.clone().try_acquire_owned();
         let mut held = vec![accepted.map_err(|_| QueueFull)?];
@@ -95,7 +84,6 @@ mod tests {
     use futures_util::FutureExt;
 
     use super::*;
-    use crate::workers::Admission::{Admitted, Stranger};
 
     /// Takes all that a share can have without waiting.
     fn exhaust(shares: &Shares, share: Share) -> Vec<Permit> {
@@ -103,34 +91,25 @@ mod tests {
     }
 
     #[test]
-    fn strangers_and_segments_together_leave_connections_for_look_ups() {
+    fn segments_leave_connections_for_look_ups() {
         let shares = Shares::new(8, 1024);
-        let taken = [
-            Share::Segments(Stranger),
-            Share::Segments(Admitted),
-            Share::Accounts(Stranger),
-            Share::Accounts(Admitted),
-        ]
-        .map(|share| exhaust(&shares, share));
-        assert_eq!(taken.each_ref().map(Vec::len), [2, 2, 2, 2]);
+        let taken = [Share::Segments, Share::Accounts].map(|share| exhaust(&shares, share));
+        assert_eq!(taken.each_ref().map(Vec::len), [4, 4]);
         assert!(shares.spare().is_none());
         drop(taken);
-        assert_eq!(exhaust(&shares, Share::Accounts(Admitted)).len(), 8);
+        assert_eq!(exhaust(&shares, Share::Accounts).len(), 8);
     }
 
     #[test]
-    fn strangers_are_refused_at_once_past_their_own_short_queue() {
-        let shares = Shares::new(8, 32);
-        let stranger = Share::Accounts(Stranger);
-        let _running = exhaust(&shares, stranger);
-        let mut waiting = [(); 2].map(|()| Box::pin(shares.acquire(stranger)));
+    fn a_share_is_refused_at_once_past_its_own_queue() {
+        let shares = Shares::new(8, 2);
+        let _running = exhaust(&shares, Share::Segments);
+        let mut waiting = [(); 2].map(|()| Box::pin(shares.acquire(Share::Segments)));
         for request in &mut waiting {
             assert!(request.now_or_never().is_none());
         }
-        assert!(matches!(
-            shares.acquire(stranger).now_or_never(),
-            Some(Err(QueueFull))
-        ));
-        assert_eq!(exhaust(&shares, Share::Accounts(Admitted)).len(), 6);
+        let one_more = shares.acquire(Share::Segments).now_or_never();
+        assert!(matches!(one_more, Some(Err(QueueFull))));
+        assert_eq!(exhaust(&shares, Share::Accounts).len(), 4);
     }
 }

@@ -12,9 +12,9 @@ use tracing_subscriber::fmt::MakeWriter;
 
 use super::AUDIT;
 
-const MOST_BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 /// Audit lines have room of their own, past the point where others are dropped.
-const MOST_BYTES_WITH_AUDIT: usize = 2 * MOST_BYTES;
+const MAX_BYTES_WITH_AUDIT: usize = 2 * MAX_BYTES;
 /// The writer rests this long after each batch, so that a busy proxy does not wake it for each line.
 const BATCH: Duration = Duration::from_millis(5);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -48,9 +48,9 @@ impl LogQueue {
     pub fn push(&self, line: &[u8], is_audit: bool) {
         let mut state = self.state();
         let room = if is_audit {
-            MOST_BYTES_WITH_AUDIT
+            MAX_BYTES_WITH_AUDIT
         } else {
-            MOST_BYTES
+            MAX_BYTES
         };
         if state.batch.bytes.len() + line.len() > room {
             return self.count_lost(1, is_audit.into());
@@ -147,6 +147,6 @@ mod tests {
         assert_eq!(lost(), [6, 0]);
         (0..1030).for_each(|_| queue.push(&line, true));
         assert_eq!(lost(), [12, 6]);
-        assert_eq!(queue.next_batch().bytes.len(), MOST_BYTES_WITH_AUDIT);
+        assert_eq!(queue.next_batch().bytes.len(), MAX_BYTES_WITH_AUDIT);
     }
 }

@@ -6,10 +6,10 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
+use proxy_core::block::style::LeftOut;
+use proxy_core::protocol::refusal::Refusal;
 
 use super::log_queue::LOG;
-use crate::context::style::LeftOut;
-use crate::protocol::refusal::Refusal;
 
 type Counters<const N: usize, Value = &'static str> = Family<[(&'static str, Value); N], Counter>;
 

@@ -10,6 +10,10 @@ mod traces;
 
 use std::io::{IsTerminal, stderr};
 
+use log_queue::{LOG, LogWriter};
+pub use metrics::Metrics;
+pub use run::RunReport;
+pub use traces::Traces;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
@@ -17,10 +21,6 @@ use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, fmt};
 
 use crate::config;
-use log_queue::{LOG, LogWriter};
-pub use metrics::Metrics;
-pub use run::{Outcome, RunReport};
-pub use traces::Traces;
 
 /// The `target` of a log line that audits a call, so that losing one is counted apart.
 pub const AUDIT: &str = concat!(env!("CARGO_CRATE_NAME"), "::audit");

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use proxy_core::block::AccountId;
+use proxy_core::block::label::Label;
+use proxy_core::protocol::refusal::Refusal;
+use proxy_core::run::Run;
 use tokio::time::Instant;
 
 use super::Telemetry;
-use crate::context::block::AccountId;
-use crate::context::label::Label;
-use crate::protocol::refusal::Refusal;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Outcome {
@@ -65,6 +66,22 @@ impl RunReport {
             traceparent: None,
             forgeries: 0,
         }
+    }
+
+    pub fn note_run(&mut self, run: &Run) {
+        self.account = run.account().cloned();
+        self.tier = run.profile.as_ref().map(|profile| profile.tier.clone());
+        self.outcome = match (&self.account, &run.profile) {
+            (Some(_), _) => Outcome::Enriched,
+            (None, Some(_)) => Outcome::Anonymous,
+            (None, None) => Outcome::Skipped,
+        };
+    }
+
+    /// The tier is left to the plugin's line, so that a run is counted in it once.
+    pub fn note_ticket(&mut self) {
+        self.outcome = Outcome::Ticketed;
+        self.tier = None;
     }
 
     /// Reports from a task of its own, which runs once the caller has forwarded the run.

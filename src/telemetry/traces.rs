@@ -16,11 +16,12 @@ use opentelemetry_otlp::{
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
+use proxy_core::block::label::Label;
 use tokio::runtime::Handle;
 use url::Url;
 
-use super::{Outcome, RunReport, hints};
-use crate::context::label::Label;
+use super::hints;
+use super::run::{Outcome, RunReport};
 use crate::web;
 
 const NAME: &str = "context-proxy";

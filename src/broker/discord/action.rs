@@ -1,10 +1,10 @@
 //! The five things that may be done in a Discord channel, each checked as it is made.
 
+use proxy_core::markup::TOKEN_PREFIX;
+use proxy_core::run::token::{Scope, snowflake};
 use serde_json::{Value, json};
 
 use crate::broker::Denied;
-use crate::context::token::{Scope, snowflake};
-use crate::markup::TOKEN_PREFIX;
 
 /// The types of `message_reference`.
 const REPLY: u8 = 0;

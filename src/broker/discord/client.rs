@@ -25,7 +25,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 /// These two are for a 429 that does not say how long to wait.
 const LIMIT_WAIT: Duration = Duration::from_secs(1);
 const BAN_WAIT: Duration = Duration::from_secs(60);
-const LONGEST_WAIT_SECONDS: f64 = 86_400.0;
+const MAX_WAIT_SECONDS_LENGTH: f64 = 86_400.0;
 
 /// For one operation in one channel.
 pub struct ChannelClient<'a> {
@@ -123,5 +123,5 @@ fn wait_in(response: &Response<Bytes>, name: &str) -> Option<Duration> {
 }
 
 fn seconds(count: f64) -> Option<Duration> {
-    Duration::try_from_secs_f64(count.clamp(0.0, LONGEST_WAIT_SECONDS)).ok()
+    Duration::try_from_secs_f64(count.clamp(0.0, MAX_WAIT_SECONDS_LENGTH)).ok()
 }

@@ -7,20 +7,20 @@ mod limits;
 mod redact;
 mod text;
 
+pub use action::Action;
+use client::ChannelClient;
 use hyper::Method;
+pub use limits::DiscordLimits;
+use proxy_core::block::segment::Text;
+use redact::Redactor;
 use serde_json::{Value, json};
 
 use super::{BrokerAnswer, Denied, Permitted};
-use crate::context::segment::Text;
-pub use action::Action;
-use client::ChannelClient;
-pub use limits::DiscordLimits;
-use redact::Redactor;
 
 /// Announcement, public and private threads.
 const THREAD_TYPES: [u64; 3] = [10, 11, 12];
 /// Discord's limit on `allowed_mentions.users`.
-const MOST_MENTIONS: usize = 100;
+const MAX_MENTIONS: usize = 100;
 
 pub(super) async fn act(
     access: &Permitted<'_>,
@@ -42,7 +42,7 @@ pub(super) async fn act(
         operation: action.name(),
     };
     let bots = &settings.mentionable_bots;
-    let scrubber = &access.setup.config.requests.scrubber;
+    let scrubber = &access.state.config.requests.scrubber;
     let messages = match action {
         Action::Message(id) => {
             let path = ["messages", &id.to_string()];
@@ -79,7 +79,7 @@ fn new_message(content: &str, reference: Option<Value>, bots: &[u64]) -> Value {
     let is_mentioned = |bot: &&u64| {
         content.contains(&format!("<@{bot}>")) || content.contains(&format!("<@!{bot}>"))
     };
-    let mentioned = bots.iter().filter(is_mentioned).take(MOST_MENTIONS);
+    let mentioned = bots.iter().filter(is_mentioned).take(MAX_MENTIONS);
     let users: Vec<_> = mentioned.map(u64::to_string).collect();
     let mut body = json!({
         "content": content,

@@ -3,16 +3,16 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
+use proxy_core::block::pii::is_unspaced;
+use proxy_core::block::segment::Text;
+use proxy_core::fixed;
+use proxy_core::run::token::{pseudonym, snowflake};
+use proxy_core::scrub::Scrubber;
 use regex::{Captures, Match, Regex};
 use serde_json::{Value, json};
 
 use super::action::FORWARD;
 use super::text;
-use crate::context::pii::is_unspaced;
-use crate::context::segment::Text;
-use crate::context::token::{pseudonym, snowflake};
-use crate::pattern::fixed;
-use crate::scrub::Scrubber;
 
 /// Never taken for a name, or anyone could change what others said by calling themselves "Not".
 #[rustfmt::skip]

@@ -6,8 +6,8 @@ use sha2::{Digest, Sha256};
 use url::Url;
 
 use super::Report;
-use crate::cli::client::GatewayClient;
 use crate::config::PluginSettings;
+use crate::gateway::client::GatewayClient;
 use crate::plugin::{ID, VERSION};
 
 const SUBJECT: &str = "plugin";

@@ -11,11 +11,11 @@ use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{ConnectOptions, Connection, Executor};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::client::GatewayClient;
 use super::say;
 use crate::config::Config;
-use crate::proxy::Stream;
+use crate::gateway::client::GatewayClient;
 use crate::server::Server;
+use crate::stream::Stream;
 use crate::telemetry;
 
 const NEWCOMER: &str = "11111111-1111-4111-8111-111111111111";

@@ -10,12 +10,12 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use clap::Args;
+use proposal::Proposal;
 
 use super::{ConfigFile, check, say};
 use crate::config::{Config, DatabaseSettings};
 use crate::sources::database::Database;
 use crate::sources::database::catalog::table::{self, AppTable};
-use proposal::Proposal;
 
 #[derive(Args)]
 pub struct InitOptions {

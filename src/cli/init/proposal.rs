@@ -1,11 +1,11 @@
 //! Chooses which of a table's columns the first query reads.
 
 use anyhow::{Context, ensure};
+use proxy_core::block::column;
+use proxy_core::block::field::FieldName;
+use proxy_core::block::label::Label;
 
 use crate::config::Dialect;
-use crate::context::column;
-use crate::context::field::FieldName;
-use crate::context::label::Label;
 use crate::sources::database::catalog::table::{AppColumn, AppTable, ColumnType};
 
 /// A column with one of these in its name is never selected.

@@ -10,3 +10,4 @@ export const ticket: { opening: string; closing: string };
 export const lookAlikes: Record<string, string>;
 export const invisible: string;
 export const tools: { name: string; description: string; parameters: object }[];
+export const systemTriggers: string[];

@@ -2,7 +2,7 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { ticket as ticketForm } from "./generated.js";
+import { systemTriggers, ticket as ticketForm } from "./generated.js";
 import { Refusal, TIMEOUT_MS } from "./proxy.js";
 import { runKey, state } from "./state.js";
 import { resultOf } from "./tools.js";
@@ -25,8 +25,6 @@ import { resultOf } from "./tools.js";
  * @property {{ kind: string, sourceSessionKey?: string, sourceTool?: string }} [inputProvenance]
  */
 
-/** What starts a run when no user does. */
-const SYSTEM_TRIGGERS = ["cron", "heartbeat", "memory"];
 const TICKET = new RegExp(`${ticketForm.opening}[\\w-]+${ticketForm.closing}`, "g");
 const SPAWN_WAIT_MS = 5_000;
 const UNREACHABLE = "context-proxy: the proxy cannot be reached; try again in a minute, or tell the operator";
@@ -69,7 +67,7 @@ export function registerRuns(api, proxy) {
   api.on("after_tool_call", (event, ctx) => {
     const child = resultOf("sessions_spawn", event)?.childSessionKey;
     if (typeof child !== "string") return;
-    state.subagents.set(child, { parentSession: ctx.sessionKey, owner: state.runs.get(runKey(ctx))?.owner });
+    state.subagents.set(child, { parent_session: ctx.sessionKey, owner: state.runs.get(runKey(ctx))?.owner });
   });
 }
 
@@ -82,23 +80,20 @@ export function registerRuns(api, proxy) {
  */
 async function ask(proxy, prompt, ctx, earlierAttempt) {
   if (isSystemRun(ctx)) return undefined;
-  const ticket = prompt.match(TICKET)?.at(-1);
-  // A client can claim that its turn is a report, but only a client's turn carries a ticket.
-  const reporter = ticket ? undefined : reportingSubagent(ctx);
-  const subagent = reporter ?? (await runningSubagent(ctx));
-  if (subagent && !subagent.owner && !ticket && !ctx.senderId) return undefined;
-
   const facts = {
     agent: ctx.agentId,
     session: ctx.sessionKey,
+    trigger: ctx.trigger,
     channel: ctx.channel,
     sender: ctx.senderId,
     chat: ctx.chatId,
     origin: ctx.inputProvenance?.kind,
     source_tool: ctx.inputProvenance?.sourceTool,
-    ticket,
-    // When the gateway tries a run again, it may use a prompt of its own.
-    inherited: subagent?.owner ?? (ticket ? undefined : earlierAttempt?.owner),
+    source_session: ctx.inputProvenance?.sourceSessionKey,
+    ticket: prompt.match(TICKET)?.at(-1),
+    spawn: await spawnOf(ctx.sessionKey),
+    source_spawn: state.subagents.get(ctx.inputProvenance?.sourceSessionKey),
+    earlier_attempt: earlierAttempt?.owner,
   };
   const started = performance.now();
   const answer = /** @type {Answer} */ (await proxy.callWithRetries("/v1/runs", facts));
@@ -107,28 +102,16 @@ async function ask(proxy, prompt, ctx, earlierAttempt) {
 }
 
 /**
- * The sub-agent that is reporting back to its parent in this run.
- * @param {RunContext} ctx
+ * How a session came to be, if it is a sub-agent's.
+ * @param {string | undefined} sessionKey
  */
-function reportingSubagent({ sessionKey, inputProvenance }) {
-  const subagent = state.subagents.get(inputProvenance?.sourceSessionKey);
-  return subagent?.parentSession === sessionKey ? subagent : undefined;
-}
-
-/**
- * The sub-agent whose own run this is. A message from any session but its parent's is not its own run.
- * @param {RunContext} ctx
- */
-async function runningSubagent({ sessionKey, inputProvenance }) {
+async function spawnOf(sessionKey) {
   // A sub-agent is launched just before the call that spawned it returns.
   const deadline = performance.now() + SPAWN_WAIT_MS;
   while (sessionKey?.includes(":subagent:") && !state.subagents.has(sessionKey) && performance.now() < deadline) {
     await sleep(20);
   }
-  const subagent = state.subagents.get(sessionKey);
-  // When the gateway wakes a sub-agent, it names that sub-agent as the source.
-  const source = inputProvenance?.sourceSessionKey ?? sessionKey;
-  return source === sessionKey || source === subagent?.parentSession ? subagent : undefined;
+  return state.subagents.get(sessionKey);
 }
 
 /**
@@ -152,5 +135,5 @@ function refusal(prompt, systemPrompt, ctx) {
 
 /** @param {RunContext} ctx */
 function isSystemRun(ctx) {
-  return SYSTEM_TRIGGERS.includes(ctx.trigger ?? "user");
+  return systemTriggers.includes(ctx.trigger ?? "user");
 }

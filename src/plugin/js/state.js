@@ -36,7 +36,7 @@ class BoundedMap extends Map {
 class State {
   /** @type {BoundedMap<Run>} By `runKey`. */
   runs = new BoundedMap();
-  /** @type {BoundedMap<{ parentSession?: string, owner?: Owner }>} By the sub-agent's session key. */
+  /** @type {BoundedMap<{ parent_session?: string, owner?: Owner }>} By the sub-agent's session key. */
   subagents = new BoundedMap();
   /** @type {BoundedMap<Owner | undefined>} For each tool call that is about to execute. */
   toolCalls = new BoundedMap();

@@ -4,22 +4,20 @@ use std::sync::Arc;
 
 use hyper::StatusCode;
 use hyper::header::CACHE_CONTROL;
+use proxy_core::block::account::Account;
+use proxy_core::block::{AccountId, BlockRules, Facts, Value};
 use serde_json::{Map, Value as Json};
 use tokio::time::{Instant, timeout_at};
 
 use super::LookupError;
 use crate::config::AccountsApi;
-use crate::context::account::Account;
-use crate::context::block::AccountId;
-use crate::context::{BlockRules, Facts, Value};
 use crate::sources::endpoint::{self, UrlAnswered};
 use crate::sources::shares::{QueueFull, Share, Shares};
 use crate::sources::{Finding, Verdict};
 use crate::web;
-use crate::workers::Admission;
 
 /// Ample for one account's facts, and little enough to parse in place.
-const LARGEST_ANSWER: usize = 64 * 1024;
+const MAX_ANSWER_BYTES: usize = 64 * 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
@@ -33,7 +31,7 @@ pub enum ApiError {
     Unreachable(anyhow::Error),
     #[error("the app's API answered {0}")]
     Status(StatusCode),
-    #[error("the app's API answered with more than {LARGEST_ANSWER} bytes")]
+    #[error("the app's API answered with more than {MAX_ANSWER_BYTES} bytes")]
     TooLarge,
     #[error("the answer of the app's API has the wrong shape: {0}")]
     Shape(String),
@@ -67,13 +65,9 @@ impl ApiAccounts {
         }
     }
 
-    pub async fn find(
-        &self,
-        id: &AccountId,
-        admission: Admission,
-    ) -> Result<Option<Account>, ApiError> {
+    pub async fn find(&self, id: &AccountId) -> Result<Option<Account>, ApiError> {
         let deadline = Instant::now() + self.settings.timeout;
-        let answered = timeout_at(deadline, self.ask(id, admission)).await;
+        let answered = timeout_at(deadline, self.ask(id)).await;
         let facts = match answered.map_err(|_| ApiError::TimedOut)? {
             Err(ApiError::Status(StatusCode::NOT_FOUND)) => return Ok(None),
             answer => answer?,
@@ -83,8 +77,8 @@ impl ApiAccounts {
             .map_err(ApiError::Shape)
     }
 
-    async fn ask(&self, id: &AccountId, admission: Admission) -> Result<Facts, ApiError> {
-        let acquired = self.shares.acquire(Share::Accounts(admission)).await;
+    async fn ask(&self, id: &AccountId) -> Result<Facts, ApiError> {
+        let acquired = self.shares.acquire(Share::Accounts).await;
         let _permit = acquired.map_err(|QueueFull| ApiError::Overloaded)?;
         let request =
             endpoint::get(&self.settings.endpoint, id).map_err(|error| match error.downcast() {
@@ -95,12 +89,12 @@ impl ApiAccounts {
         let request = request.header(CACHE_CONTROL, "no-cache");
         // The look-up's own deadline comes first.
         let sent =
-            web::send_for_start(request, 2 * self.settings.timeout, LARGEST_ANSWER + 1).await;
+            web::send_for_start(request, 2 * self.settings.timeout, MAX_ANSWER_BYTES + 1).await;
         let response = sent.map_err(ApiError::Unreachable)?;
         if !response.status().is_success() {
             return Err(ApiError::Status(response.status()));
         }
-        if response.body().len() > LARGEST_ANSWER {
+        if response.body().len() > MAX_ANSWER_BYTES {
             return Err(ApiError::TooLarge);
         }
         // The parser's own message may quote the answer.
@@ -115,10 +109,7 @@ impl ApiAccounts {
     }
 
     pub async fn diagnose(&self) -> Finding {
-        let verdict = match self
-            .find(&endpoint::made_up_account(), Admission::Admitted)
-            .await
-        {
+        let verdict = match self.find(&endpoint::made_up_account()).await {
             Ok(Some(_)) => Verdict::Passed("the app's API answers with an account"),
             Ok(None) => Verdict::Passed(
                 "the app's API answers 404 for a made-up account; `preview` tries a real one",

@@ -7,15 +7,14 @@ mod sql;
 use std::sync::Arc;
 
 use anyhow::Context;
+use api::ApiAccounts;
+use proxy_core::block::AccountId;
+use proxy_core::block::account::Account;
+use sql::SqlAccounts;
 
 use super::Finding;
 use super::database::Database;
 use crate::config::Config;
-use crate::context::account::Account;
-use crate::context::block::AccountId;
-use crate::workers::Admission;
-use api::ApiAccounts;
-use sql::SqlAccounts;
 
 /// A look-up that failed. It displays the whole cause, which is for the operator.
 #[derive(Debug, thiserror::Error)]
@@ -58,14 +57,10 @@ impl Accounts {
     }
 
     /// `None` is an unknown account. The timeout starts now.
-    pub async fn find(
-        &self,
-        id: &AccountId,
-        admission: Admission,
-    ) -> Result<Option<Account>, LookupError> {
+    pub async fn find(&self, id: &AccountId) -> Result<Option<Account>, LookupError> {
         match &self.0 {
-            AccountSource::Sql(source) => Ok(source.find(id, admission).await?),
-            AccountSource::Api(source) => Ok(Box::pin(source.find(id, admission)).await?),
+            AccountSource::Sql(source) => Ok(source.find(id).await?),
+            AccountSource::Api(source) => Ok(Box::pin(source.find(id)).await?),
         }
     }
 

@@ -3,21 +3,18 @@
 use std::sync::Arc;
 
 use arc_swap::ArcSwapOption;
+use proxy_core::block::account::Account;
+use proxy_core::block::{AccountId, BlockRules, Facts, Value, column};
 use tokio::sync::Mutex;
 use tokio::time::timeout_at;
 
 use super::LookupError;
 use super::built_in::{self, OwnersColumns};
-use crate::context::account::Account;
-use crate::context::block::AccountId;
-use crate::context::{BlockRules, Facts, Value, column};
 use crate::sources::database::catalog::indexes;
 use crate::sources::database::catalog::row_security::Tables;
-use crate::sources::database::{Access, Database, DatabaseError, Keep, RefusalReason};
+use crate::sources::database::{Access, Database, DatabaseError, RefusalReason, RowLimit};
 use crate::sources::endpoint::made_up_account;
-use crate::sources::shares::Share;
 use crate::sources::{Finding, Verdict};
-use crate::workers::Admission;
 
 const NO_STYLE: &str = "users.communication_style is absent, or it or users.name is not granted, so blocks have no style; style.sql and role.sql in deploy/postgres mend that";
 
@@ -58,12 +55,8 @@ impl SqlAccounts {
         }
     }
 
-    pub async fn find(
-        &self,
-        claimed: &AccountId,
-        admission: Admission,
-    ) -> Result<Option<Account>, DatabaseError> {
-        let access = self.database.access(admission);
+    pub async fn find(&self, claimed: &AccountId) -> Result<Option<Account>, DatabaseError> {
+        let access = self.database.access();
         let id = self.database.settings.stored_form(claimed);
         let id = Some(id.as_str());
         let mut plan = self.plan(access).await?;
@@ -109,7 +102,7 @@ impl SqlAccounts {
         let parameters = [id, Some(&self.count_limit)];
         let mut rows = self
             .database
-            .query(sql, &parameters, Keep::FEW, access)
+            .query(sql, &parameters, RowLimit::FEW, access)
             .await?
             .list;
         if rows.len() > 1 {
@@ -129,11 +122,6 @@ impl SqlAccounts {
         if let Some(plan) = self.plan.load_full() {
             return Ok(plan);
         }
-        // Everyone waits for the plan, so it must not wait in the strangers' queue.
-        let access = Access {
-            share: Share::Accounts(Admission::Admitted),
-            ..access
-        };
         let plan = Arc::new(Box::pin(self.make_plan(access)).await?);
         if self.lacks_style(&plan) {
             tracing::warn!("{NO_STYLE}");
@@ -201,8 +189,11 @@ impl SqlAccounts {
             match described.get(name) {
                 None if wanted.required => faults.push(format!("it has no column `{name}`")),
                 // The built-in query is read as leniently as SQLite is.
-                Some(sample) if !wanted.sort.admits(sample) && !self.is_built_in() => {
-                    faults.push(format!("`{name}` must be {}", wanted.sort.expected()));
+                Some(sample) if !wanted.column_type.admits(sample) && !self.is_built_in() => {
+                    faults.push(format!(
+                        "`{name}` must be {}",
+                        wanted.column_type.expected()
+                    ));
                 }
                 _ => {}
             }
@@ -226,7 +217,7 @@ impl SqlAccounts {
     }
 
     fn access(&self) -> Access {
-        self.database.access(Admission::Admitted)
+        self.database.access()
     }
 
     pub async fn diagnose(&self, has_founders: bool) -> Vec<Finding> {

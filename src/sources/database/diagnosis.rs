@@ -2,12 +2,11 @@
 
 use super::catalog::grants;
 use super::{Database, DatabaseError, RefusalReason};
-use crate::workers::Admission;
 
 impl Database {
     /// `error` followed by its fix. `setting` is where the operator wrote `sql`.
     pub async fn explain_failure(&self, error: &DatabaseError, sql: &str, setting: &str) -> String {
-        let access = self.access(Admission::Admitted);
+        let access = self.access();
         let grants = grants::missing(sql, error, self, access)
             .await
             .unwrap_or_default();

@@ -1,10 +1,10 @@
 //! What a connection is asked to do, and the rows that come back.
 
 use futures_util::{Stream, TryStreamExt};
+use proxy_core::block::{Facts, Value};
 use sqlx::SqlStr;
 
 use super::DatabaseError;
-use crate::context::{Facts, Value};
 
 pub enum Job {
     /// Parameters beyond the query's last are ignored. A value that is not of the type that the
@@ -12,7 +12,7 @@ pub enum Job {
     Query {
         sql: SqlStr,
         parameters: Vec<Option<String>>,
-        keep: Keep,
+        limit: RowLimit,
     },
     /// Runs nothing, and gives one made-up row with the query's columns and, where known, their types.
     Describe { sql: SqlStr, most_parameters: usize },
@@ -22,7 +22,7 @@ pub enum Job {
 
 /// How much of a result is read.
 #[derive(Clone, Copy)]
-pub struct Keep {
+pub struct RowLimit {
     pub rows: usize,
     /// Of text in the first column. Reading stops after the row that passes it.
     pub bytes: usize,
@@ -30,7 +30,7 @@ pub struct Keep {
     pub trim: fn(&mut Facts),
 }
 
-impl Keep {
+impl RowLimit {
     pub const ALL: Self = Self {
         rows: usize::MAX,
         bytes: usize::MAX,

@@ -13,18 +13,17 @@ mod url;
 
 use std::sync::Arc;
 
+use connection::Connector;
+pub use error::{DatabaseError, RefusalReason};
+use job::Job;
+pub use job::{RowLimit, Rows};
+use pool::Pool;
+use proxy_core::block::Facts;
 use sqlx::{AssertSqlSafe, SqlSafeStr};
 use tokio::time::Instant;
 
 use super::shares::Share;
 use crate::config::{DatabaseSettings, Dialect};
-use crate::context::Facts;
-use crate::workers::Admission;
-use connection::Connector;
-pub use error::{DatabaseError, RefusalReason};
-use job::Job;
-pub use job::{Keep, Rows};
-use pool::Pool;
 
 /// The terms on which a query may use the database.
 #[derive(Clone, Copy)]
@@ -57,9 +56,9 @@ impl Database {
     }
 
     /// For a look-up that starts now.
-    pub fn access(&self, admission: Admission) -> Access {
+    pub fn access(&self) -> Access {
         Access {
-            share: Share::Accounts(admission),
+            share: Share::Accounts,
             deadline: Instant::now() + self.settings.pool.timeout,
         }
     }
@@ -69,7 +68,7 @@ impl Database {
         &self,
         sql: &str,
         parameters: &[Option<&str>],
-        keep: Keep,
+        limit: RowLimit,
         access: Access,
     ) -> Result<Rows, DatabaseError> {
         let job = Job::Query {
@@ -78,7 +77,7 @@ impl Database {
                 .iter()
                 .map(|value| value.map(str::to_owned))
                 .collect(),
-            keep,
+            limit,
         };
         self.pool.run(job, access).await
     }

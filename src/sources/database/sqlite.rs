@@ -4,14 +4,14 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use anyhow::anyhow;
+use proxy_core::block::{Facts, Value};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteRow};
 use sqlx::{Column, ConnectOptions, Executor, Row, Statement, TypeInfo, ValueRef};
 use tokio::time::Instant;
 
 use super::DatabaseError;
-use super::job::{Job, Keep, Rows};
+use super::job::{Job, RowLimit, Rows};
 use crate::config::DatabaseSettings;
-use crate::context::{Facts, Value};
 use crate::sources::file_thread::FileThread;
 
 /// Tells a file from another that has taken its name.
@@ -78,13 +78,13 @@ impl SqliteSession {
             Job::Query {
                 sql,
                 parameters,
-                keep,
+                limit,
             } => {
                 let mut query = sqlx::query(sql.clone());
                 for value in parameters {
                     query = query.bind(value);
                 }
-                keep.read(query.fetch(connection), facts).await
+                limit.read(query.fetch(connection), facts).await
             }
             Job::Describe {
                 sql,
@@ -96,7 +96,11 @@ impl SqliteSession {
                 let samples = columns.map(|column| (column.name().to_owned(), Value::Null));
                 Rows::described(samples.collect(), parameters.unwrap_or(0), *most_parameters)
             }
-            Job::Script(sql) => Keep::ALL.read(connection.fetch(sql.clone()), facts).await,
+            Job::Script(sql) => {
+                RowLimit::ALL
+                    .read(connection.fetch(sql.clone()), facts)
+                    .await
+            }
         }
     }
 }

@@ -7,17 +7,19 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::Context;
 use chrono::{DateTime, Utc};
+use proxy_core::block::segment::{CUT, Text};
+use proxy_core::scrub::Scrubber;
+use tokio::time::{Instant, timeout_at};
 
 use super::{Content, Segments, bytes_for};
 use crate::config::{self, Segment};
-use crate::context::segment::{CUT, Text};
-use crate::scrub::Scrubber;
 
 impl Segments {
     pub(super) async fn read_file(
         &self,
         segment: &Segment,
         path: &Path,
+        deadline: Instant,
     ) -> anyhow::Result<Content> {
         let thread = self
             .file_threads
@@ -26,7 +28,7 @@ impl Segments {
         let (owned_path, max_chars, scrubber) =
             (path.to_owned(), segment.max_chars, self.scrubber.clone());
         let reading = thread.run(move || read(&owned_path, max_chars, &scrubber));
-        tokio::time::timeout(segment.timeout, reading)
+        timeout_at(deadline, reading)
             .await
             .context("the file was not read in time")?
             .with_context(|| format!("cannot read {}", path.display()))

@@ -10,17 +10,18 @@ use std::sync::Arc;
 use anyhow::Context;
 use chrono::{DateTime, Utc};
 use hyper::StatusCode;
+use proxy_core::block::AccountId;
+use proxy_core::block::segment::{CUT, Provenance, Text};
+use proxy_core::scrub::Scrubber;
+use tokio::time::Instant;
+use url::Pages;
 
 use super::database::Database;
 use super::endpoint::{UrlAnswered, made_up_account};
 use super::file_thread::FileThread;
 use super::{Finding, Verdict};
 use crate::config::{Config, Segment, Source};
-use crate::context::block::AccountId;
-use crate::context::segment::{CUT, Provenance, Text};
-use crate::scrub::Scrubber;
-use crate::workers::{Admission, Lane};
-use url::Pages;
+use crate::workers;
 
 #[derive(Clone, Default)]
 pub struct Content {
@@ -29,10 +30,11 @@ pub struct Content {
 }
 
 impl Content {
-    pub fn wrapped(&self, segment: &Segment, injected_at: DateTime<Utc>) -> String {
+    /// `injected_at` is `None` in a system prompt.
+    pub fn wrapped(&self, segment: &Segment, injected_at: Option<DateTime<Utc>>) -> String {
         self.text.wrapped(&Provenance {
             source: &segment.name,
-            injected_at: Some(injected_at),
+            injected_at,
             volatile: segment.volatile,
             last_modified: self.last_modified,
         })
@@ -69,16 +71,16 @@ impl Segments {
         segment: &Segment,
         account: Option<&AccountId>,
         arguments: &[Option<&str>],
-        admission: Admission,
+        deadline: Instant,
     ) -> anyhow::Result<Content> {
         match (&segment.source, account) {
-            (Source::File(path), _) => self.read_file(segment, path).await,
+            (Source::File(path), _) => self.read_file(segment, path, deadline).await,
             (Source::Query { sql, .. }, Some(account)) => {
                 let parameters = [&[Some(account.as_str())], arguments].concat();
-                self.read_query(segment, sql, &parameters, admission).await
+                self.read_query(segment, sql, &parameters, deadline).await
             }
             (Source::Url(endpoint), Some(account)) => {
-                self.read_url(segment, endpoint, account, admission).await
+                self.read_url(segment, endpoint, account, deadline).await
             }
             (Source::Query { .. } | Source::Url(_), None) => Ok(Content::default()),
         }
@@ -94,7 +96,7 @@ impl Segments {
             segment,
             Some(&made_up_account()),
             &arguments,
-            Admission::Admitted,
+            Instant::now() + segment.timeout,
         )
         .await?;
         Ok(())
@@ -138,13 +140,7 @@ impl Segments {
     }
 
     /// `is_cut` says that the source had more than `text`.
-    async fn masked(
-        &self,
-        mut text: String,
-        is_cut: bool,
-        max_chars: usize,
-        admission: Admission,
-    ) -> Text {
+    async fn masked(&self, mut text: String, is_cut: bool, max_chars: usize) -> Text {
         let end = text.floor_char_boundary(bytes_for(max_chars));
         if is_cut || end < text.len() {
             text.truncate(end);
@@ -153,7 +149,7 @@ impl Segments {
         let scrubber = self.scrubber.clone();
         let size = text.len();
         let mask = move || Text::masked(&text, &scrubber).within(max_chars);
-        Lane::Requests(admission).run(size, mask).await
+        workers::REQUESTS.run(size, mask).await
     }
 }
 
@@ -183,7 +179,7 @@ mod tests {
             let (release, released) = std::sync::mpsc::channel::<()>();
             tokio::task::spawn_blocking(move || released.recv());
             let text = format!("pat@example.com {}", "word ".repeat(5000));
-            let mut masking = Box::pin(segments.masked(text, false, 8000, Admission::Admitted));
+            let mut masking = Box::pin(segments.masked(text, false, 8000));
             assert!((&mut masking).now_or_never().is_none());
             drop(release);
             assert!(masking.await.into_string().starts_with("(email) word"));

@@ -1,16 +1,15 @@
 //! A segment from a query: its first column, a row a line.
 
+use proxy_core::block::{Facts, Value};
 use tokio::time::Instant;
 
 use super::{Content, Segments, bytes_for};
 use crate::config::{Segment, Source};
-use crate::context::{Facts, Value};
 use crate::sources::database::catalog::row_security::Tables;
-use crate::sources::database::{Access, Database, DatabaseError, Keep};
+use crate::sources::database::{Access, Database, DatabaseError, RowLimit};
 use crate::sources::shares::Share;
-use crate::workers::Admission;
 
-const MOST_ROWS: usize = 1000;
+const MAX_ROWS: usize = 1000;
 const LAST_MODIFIED: &str = "last_modified";
 
 impl Segments {
@@ -19,20 +18,20 @@ impl Segments {
         segment: &Segment,
         sql: &str,
         parameters: &[Option<&str>],
-        admission: Admission,
+        deadline: Instant,
     ) -> anyhow::Result<Content> {
         let access = Access {
-            share: Share::Segments(admission),
-            deadline: Instant::now() + segment.timeout,
+            share: Share::Segments,
+            deadline,
         };
-        let keep = Keep {
-            rows: MOST_ROWS,
+        let limit = RowLimit {
+            rows: MAX_ROWS,
             bytes: bytes_for(segment.max_chars),
             trim: keep_text_and_time,
         };
         let rows = self
             .database()?
-            .query(sql, parameters, keep, access)
+            .query(sql, parameters, limit, access)
             .await?;
         rows.list.iter().try_for_each(check_text)?;
         let lines: Vec<_> = rows
@@ -47,7 +46,7 @@ impl Segments {
         Ok(Content {
             last_modified: times.max(),
             text: self
-                .masked(lines.join("\n"), rows.is_cut, segment.max_chars, admission)
+                .masked(lines.join("\n"), rows.is_cut, segment.max_chars)
                 .await,
         })
     }
@@ -81,8 +80,8 @@ impl Segments {
 
 fn inspection(database: &Database) -> Access {
     Access {
-        share: Share::Segments(Admission::Admitted),
-        ..database.access(Admission::Admitted)
+        share: Share::Segments,
+        ..database.access()
     }
 }
 

@@ -11,14 +11,13 @@ use hyper::header::{
     ETAG, HeaderName, HeaderValue, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED,
 };
 use lru::LruCache;
+use proxy_core::block::AccountId;
 use tokio::time::Instant;
 
 use super::{Content, Segments, bytes_for};
 use crate::config::{Segment, UrlSource};
-use crate::context::block::AccountId;
 use crate::sources::endpoint::{self, UrlAnswered};
 use crate::web;
-use crate::workers::Admission;
 
 const REMEMBERED_PAGES: NonZeroUsize = NonZeroUsize::new(1024).expect("1024 is not zero");
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
@@ -29,7 +28,7 @@ impl Segments {
         segment: &Segment,
         endpoint: &UrlSource,
         account: &AccountId,
-        admission: Admission,
+        deadline: Instant,
     ) -> anyhow::Result<Content> {
         let key = (segment.name.clone(), account.clone());
         let known = self.pages.get(&key);
@@ -38,7 +37,8 @@ impl Segments {
             request = request.header(name, value);
         }
         let most_bytes = bytes_for(segment.max_chars);
-        let response = web::send_for_start(request, segment.timeout, most_bytes + 1).await?;
+        let time_left = deadline.saturating_duration_since(Instant::now());
+        let response = web::send_for_start(request, time_left, most_bytes + 1).await?;
         let status = response.status();
         if let (StatusCode::NOT_MODIFIED, Some(page)) = (status, known) {
             return Ok(page.content);
@@ -56,7 +56,7 @@ impl Segments {
         let is_cut = response.body().len() > most_bytes;
         let content = Content {
             text: self
-                .masked(web::text(&response), is_cut, segment.max_chars, admission)
+                .masked(web::text(&response), is_cut, segment.max_chars)
                 .await,
             last_modified: time.map(|time| time.to_utc()),
         };

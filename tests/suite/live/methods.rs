@@ -178,7 +178,7 @@ async fn every_method_that_could_start_a_turn_is_classified(gateway: &Gateway) {
         assert_has(&found["startRuns"], &format!("\"{method}\""));
     }
 
-    let table = include_str!("../../../src/protocol/methods.rs");
+    let table = include_str!("../../../crates/core/src/protocol/methods.rs");
     let rows = table
         .lines()
         .filter_map(|line| line.strip_prefix("    (\"")?.split('"').next());
@@ -199,6 +199,6 @@ async fn every_method_that_could_start_a_turn_is_classified(gateway: &Gateway) {
     unclassified.retain(|name| !has_row(name));
     assert!(
         unclassified.is_empty(),
-        "add a row to src/protocol/methods.rs for each of {unclassified:?}"
+        "add a row to crates/core/src/protocol/methods.rs for each of {unclassified:?}"
     );
 }

@@ -342,3 +342,17 @@ async fn any_number_of_other_outbound_headers_pass_but_not_endless_spellings_of_
     }
     assert_has(pair.run(params).await.unwrap_err(), "64 spellings");
 }
+
+#[tokio::test]
+async fn every_spelling_of_a_session_key_names_the_same_account() {
+    let (proxy, mut gateway) = start("caller.session_key = 'agent:*:{account}:*'").await;
+    let mut pair = Pair::connect(&proxy, &mut gateway).await;
+    for key in [format!("agent:main:{NEW}:t"), format!("{NEW}:t")] {
+        let mut params = agent(ACTIVE, "hi");
+        params["sessionKey"] = key.into();
+        assert_has(
+            pair.run(params).await.unwrap_err(),
+            "two different accounts",
+        );
+    }
+}

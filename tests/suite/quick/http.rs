@@ -75,7 +75,9 @@ async fn what_cannot_be_understood_never_reaches_the_gateway() {
         (CHAT, ("a", "b"), chat(&"x".repeat(2048)).to_string(), 413),
     ];
     for (path, header, body, status) in cases {
-        let answer = post(&proxy.url("listen", path), &[header], body).await;
+        let answer = gateway
+            .admitting(post(&proxy.url("listen", path), &[header], body))
+            .await;
         assert_eq!(answer.status, status, "{answer:?}");
         assert!(
             answer.json()["error"]["message"]
@@ -92,22 +94,14 @@ async fn only_an_admitted_caller_learns_that_an_account_is_unknown() {
     let (proxy, mut gateway) = start("").await;
     let url = proxy.url("listen", CHAT);
     let headers = [(CALLER, UNKNOWN), ("authorization", "Bearer x")];
-    let (answer, head, probe) = gateway
-        .during(
-            post(&url, &headers, chat("hi")),
-            401,
-            json!("the gateway's own"),
-        )
-        .await;
+    let (answer, head) = gateway.refusing(post(&url, &headers, chat("hi"))).await;
     assert_eq!(
-        (answer.status, answer.json(), probe),
-        (401, json!("the gateway's own"), json!({}))
+        (answer.status, answer.json()),
+        (401, json!("the gateway's own"))
     );
     assert_eq!(head.headers["authorization"], "Bearer x");
 
-    let (answer, ..) = gateway
-        .during(post(&url, &headers, chat("hi")), 400, json!("no message"))
-        .await;
+    let answer = gateway.admitting(post(&url, &headers, chat("hi"))).await;
     assert_eq!(
         (answer.status, &answer.json()["error"]["code"]),
         (400, &json!("unknown_account"))
@@ -248,13 +242,15 @@ async fn a_turn_that_names_no_agent_gets_the_default_agents_segment_or_is_refuse
         "openclaw/main",
     ];
     let list = json!({"data": models.map(|id| json!({"id": id}))});
-    // The request after the list is the turn, or else the empty one that tries the credential.
     let mut turn = async |status: u16| {
         let serve = async {
             let question = gateway.request().await;
             assert_eq!(question.head.uri, "/v1/models");
             assert_eq!(question.head.headers["authorization"], "Bearer T");
             question.reply_json(status, list.clone());
+            if status == 500 {
+                return Value::Null;
+            }
             let mut next = gateway.request().await;
             let body = next.json().await;
             next.reply_json(200, json!("ok"));
@@ -266,9 +262,9 @@ async fn a_turn_that_names_no_agent_gets_the_default_agents_segment_or_is_refuse
     let (_, for_main) = turn(404).await;
     assert_has(&for_main, "trust_tier");
     assert_lacks(for_main, "be kind");
-    let (refusal, forwarded) = turn(500).await;
+    let (refusal, _) = turn(500).await;
     assert_has(refusal.body, "set gateway.default_agent");
-    assert_eq!(forwarded, json!({}));
+    assert!(gateway.requests.try_recv().is_err());
 
     proxy
         .reload(&format!("gateway.default_agent = 'Support'\n{segments}"))
@@ -278,4 +274,47 @@ async fn a_turn_that_names_no_agent_gets_the_default_agents_segment_or_is_refuse
         .await;
     assert_eq!(head.uri, CHAT);
     assert_has(body, "be kind");
+}
+
+#[tokio::test]
+async fn a_request_that_the_gateway_refuses_leaves_nothing_for_the_next() {
+    let (proxy, mut gateway) = start(BROKER).await;
+    let url = proxy.url("listen", CHAT);
+    let good = [
+        (CALLER, ACTIVE),
+        ("idempotency-key", "k1"),
+        ("authorization", "Bearer good"),
+    ];
+    let with_channel = |authorization| {
+        [
+            good[0],
+            good[1],
+            authorization,
+            ("x-context-channel-id", "666"),
+        ]
+    };
+    let unknown = with_channel(("authorization", "Bearer bad"));
+    assert_eq!(
+        gateway
+            .refusing(post(&url, &unknown, chat("hi")))
+            .await
+            .0
+            .status,
+        401
+    );
+    assert_has(proxy.metrics().await, "lookup_seconds_count 0");
+
+    // Here the gateway changes its mind about a credential between the probe and the turn.
+    gateway
+        .during(
+            post(&url, &with_channel(good[2]), chat("hi")),
+            401,
+            json!(1),
+        )
+        .await;
+    let (_, _, turn) = gateway
+        .during(post(&url, &good, chat("hi")), 200, json!(1))
+        .await;
+    assert_has(&turn, "token: ctxp_");
+    assert_lacks(turn, "channel: 666");
 }

@@ -5,24 +5,20 @@ use std::path::{Path, PathBuf};
 
 use regex::Regex;
 
-/// From the top down, as in docs/architecture.md.
+/// From the top down: the layers of docs/architecture.md, and the order within each.
 const LAYERS: &[&[&str]] = &[
-    &["properties"],
     &["cli"],
     &["server"],
     &["plugin"],
     &["proxy", "broker", "admin"],
-    &["enrich"],
+    &["state"],
+    &["enrich", "gateway"],
     &["sources"],
     &["telemetry"],
     &["web"],
     &["tls"],
     &["config"],
-    &["protocol"],
-    &["context"],
-    &["scrub"],
-    &["json", "websocket", "workers"],
-    &["markup", "pattern", "work"],
+    &["body", "digest", "stream", "workers"],
 ];
 
 fn sources(path: &Path) -> Vec<PathBuf> {
@@ -70,7 +66,7 @@ fn no_module_imports_from_its_own_row_or_above() {
     for file in sources(&root) {
         let top = file.strip_prefix(&root).unwrap().iter().next().unwrap();
         let module = top.to_str().unwrap().trim_end_matches(".rs");
-        if module == "lib" || module == "main" {
+        if module == "main" {
             continue;
         }
         let source = fs::read_to_string(&file).unwrap();

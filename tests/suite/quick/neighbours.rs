@@ -42,7 +42,7 @@ async fn metric_shows(proxy: &Proxy, sample: &str) {
 /// Answers as a gateway whose token is `good`, until it has been given a turn with it.
 async fn until_a_turn(gateway: &mut StandIn) -> Value {
     loop {
-        let mut exchange = gateway.request().await;
+        let mut exchange = gateway.any_request().await;
         let body = exchange.json().await;
         match exchange.head.headers.get("authorization") {
             None => exchange.reply_json(401, json!("who?")),
@@ -59,8 +59,8 @@ async fn until_a_turn(gateway: &mut StandIn) -> Value {
 async fn strangers_hold_only_their_share_of_memory_and_a_good_client_gets_past_them() {
     let (proxy, mut gateway) = start("limits.handshake = '10m'").await;
     let hogs = [
-        unfinished(&proxy, CHAT, 24 * MIB).await,
-        unfinished(&proxy, CHAT, 24 * MIB).await,
+        unfinished(&proxy, "/hooks/agent", 24 * MIB).await,
+        unfinished(&proxy, "/hooks/agent", 24 * MIB).await,
     ];
     metric_shows(&proxy, &format!("buffered_bytes {}", 48 * MIB)).await;
 
@@ -68,11 +68,8 @@ async fn strangers_hold_only_their_share_of_memory_and_a_good_client_gets_past_t
     assert_has(&refused, "HTTP/1.1 503");
     assert_has(&refused, "limits.buffered_bytes");
     let stranger = response(unfinished(&proxy, CHAT, 24 * MIB).await);
-    let (answer, _, probe) = gateway.during(stranger, 401, json!("who?")).await;
-    assert!(
-        answer.starts_with("HTTP/1.1 401") && probe == json!({}),
-        "{answer}"
-    );
+    let (answer, _) = gateway.refusing(stranger).await;
+    assert!(answer.starts_with("HTTP/1.1 401"), "{answer}");
 
     let url = proxy.url("listen", CHAT);
     let headers = [(CALLER, ACTIVE), ("authorization", "Bearer good")];
@@ -86,14 +83,17 @@ async fn strangers_hold_only_their_share_of_memory_and_a_good_client_gets_past_t
 
 #[tokio::test]
 async fn a_body_that_trickles_meets_a_deadline_as_a_whole() {
-    let (proxy, _gateway) = start("limits.upload = '300ms'\nlimits.handshake = '10m'").await;
+    let (proxy, mut gateway) = start("limits.upload = '300ms'\nlimits.handshake = '10m'").await;
     let (reading, mut writing) = unfinished(&proxy, CHAT, MIB).await.into_split();
     let trickle = eventually(async || writing.write_all(b" ").await.is_err());
-    assert_has(tokio::join!(response(reading), trickle).0, "limits.upload");
+    assert_has(
+        tokio::join!(gateway.admitting(response(reading)), trickle).0,
+        "limits.upload",
+    );
 }
 
 #[tokio::test]
-async fn a_crowd_of_strangers_gets_few_look_ups_and_a_good_client_is_served_among_them() {
+async fn a_crowd_of_strangers_gets_no_look_ups_and_a_good_client_is_served_among_them() {
     let mut site = StandIn::start().await;
     let segment = format!(
         "segments = [{{ name = 'a', url = 'http://127.0.0.1:{}', timeout = '10m' }}]",
@@ -103,15 +103,6 @@ async fn a_crowd_of_strangers_gets_few_look_ups_and_a_good_client_is_served_amon
     let url = proxy.url("listen", CHAT);
     let stranger = || post(&url, &[(CALLER, NEW)], chat("hi"));
 
-    // The first few are held in the pipeline by their segment, and the rest go to the gateway's verdict.
-    let mut first_few = Box::pin(join_all((0..8).map(|_| stranger())));
-    let mut held = Vec::new();
-    while held.len() < 8 {
-        tokio::select! {
-            _ = &mut first_few => panic!("they were answered"),
-            request = site.request() => held.push(request),
-        }
-    }
     let clients = async {
         let crowd = join_all((0..100).map(|_| stranger())).await;
         assert!(crowd.iter().all(|answer| answer.status == 401));
@@ -123,7 +114,7 @@ async fn a_crowd_of_strangers_gets_few_look_ups_and_a_good_client_is_served_amon
     let (answer, turn) = tokio::join!(clients, until_a_turn(&mut gateway));
     assert_eq!(answer.status, 200);
     assert_has(turn, "trust_tier: active");
-    metric_shows(&proxy, "lookup_seconds_count 9").await;
+    metric_shows(&proxy, "lookup_seconds_count 1").await;
 }
 
 #[tokio::test]
@@ -295,12 +286,27 @@ async fn a_retry_never_gets_an_expired_token() {
 }
 
 #[tokio::test]
-async fn the_time_that_a_message_takes_to_scrub_is_not_taken_from_its_look_up() {
-    let (proxy, mut gateway) = start("database.timeout = '2s'").await;
+async fn a_segments_timeout_includes_the_wait_for_earlier_runs_and_holds_up_no_other_segment() {
+    const RUNS: usize = 32;
+    let mut site = StandIn::start().await;
+    let (proxy, mut gateway) = start(&format!(
+        "segments = [{{ name = 'locked', url = 'http://127.0.0.1:{}', timeout = '2s' }},\n\
+         {{ name = 'free', query = \"SELECT 'be kind'\", required = true, timeout = '10m' }}]",
+        site.port
+    ))
+    .await;
     let mut pair = Pair::connect(&proxy, &mut gateway).await;
-    let slow_to_scrub = "<user-context/>".repeat(200_000) + "hi";
-    assert_has(
-        pair.run(agent(NEW, &slow_to_scrub)).await.unwrap(),
-        "new_user",
-    );
+    let mut params = agent(NEW, "hi");
+    params["sessionKey"] = "thread".into();
+    for _ in 0..RUNS {
+        pair.client.request("agent", params.clone()).await;
+    }
+    for _ in 0..RUNS {
+        let forwarded = pair.gateway.text().await;
+        assert_has(&forwarded, "(unavailable: ");
+        assert_has(&forwarded, "be kind");
+    }
+    // Had each run begun its timeout only when its turn came, each would have asked the site.
+    let asked = std::iter::from_fn(|| site.requests.try_recv().ok()).count();
+    assert!(asked < RUNS, "{asked}");
 }

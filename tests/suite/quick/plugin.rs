@@ -90,6 +90,7 @@ async fn whose_run_it_is_follows_from_the_gateways_facts() {
     let unbound = ticket(&mut pair, None).await;
     let bound = ticket(&mut pair, Some(SESSION)).await;
     let stranger = run(&proxy, from_sender("telegram", "8")).await["owner"].clone();
+    let spawn = json!({"parent_session": "parent", "owner": stranger});
     let known = Some(ESTABLISHED);
     let anonymous = Some("anonymous");
     #[rustfmt::skip]
@@ -102,11 +103,17 @@ async fn whose_run_it_is_follows_from_the_gateways_facts() {
         (json!({"channel": "telegram", "sender": "8", "ticket": bound}), anonymous, "telegram"),
         (json!({"channel": "webchat", "sender": "cli", "ticket": unbound}), known, "webapp"),
         (json!({"channel": "webchat", "sender": "cli"}), anonymous, "webapp"),
-        (json!({"inherited": stranger, "ticket": unbound}), anonymous, "telegram"),
-        (json!({"inherited": stranger, "ticket": bound}), known, "webapp"),
+        (json!({"spawn": spawn, "ticket": unbound}), anonymous, "telegram"),
+        (json!({"spawn": spawn, "ticket": bound}), known, "webapp"),
         (json!({"origin": "internal_system", "ticket": bound}), known, "webapp"),
         (json!({"origin": "inter_session", "source_tool": "subagent_announce"}), anonymous, "webapp"),
         (json!({"origin": "internal_system"}), None, ""),
+        (json!({"trigger": "cron", "ticket": bound}), None, ""),
+        (json!({"earlier_attempt": stranger}), anonymous, "telegram"),
+        (json!({"spawn": {"parent_session": "parent"}}), None, ""),
+        (json!({"spawn": spawn, "source_session": "another", "origin": "inter_session"}), None, ""),
+        (json!({"source_spawn": {"parent_session": SESSION, "owner": stranger}}), anonymous, "telegram"),
+        (json!({"source_spawn": spawn, "origin": "inter_session"}), None, ""),
     ];
     for (mut facts, user, medium) in cases {
         facts["session"] = SESSION.into();
@@ -261,4 +268,29 @@ fn the_command_writes_the_plugin_and_replaces_nothing_else() {
         "would replace package.json",
     );
     assert_eq!(std::fs::read_to_string(theirs).unwrap(), "theirs");
+}
+
+#[tokio::test]
+async fn a_ticket_of_another_agents_conversation_is_refused_whatever_the_origin() {
+    let (proxy, mut gateway) = start(&settings("")).await;
+    let mut pair = Pair::connect(&proxy, &mut gateway).await;
+    let ticket = ticket(&mut pair, Some("agent:a:t")).await;
+    for origin in [None, Some("internal_system")] {
+        let answer = run(
+            &proxy,
+            json!({"session": "agent:b:t", "ticket": ticket, "origin": origin}),
+        )
+        .await;
+        assert_has(&answer["message"], "ticket is not valid");
+    }
+}
+
+#[tokio::test]
+async fn an_http_turn_asks_the_gateway_nothing_about_its_agents() {
+    let segments = "segments = [{ name = 'rules', query = 'SELECT 1', agents = ['support'] }]";
+    let (proxy, mut gateway) = start(&settings(segments)).await;
+    let url = proxy.url("listen", "/v1/responses");
+    let turn = post(&url, &[(CALLER, ACTIVE)], json!({"input": "hi"}));
+    let (answer, head, _) = gateway.during(turn, 200, json!("ok")).await;
+    assert_eq!((answer.status, head.uri.path()), (200, "/v1/responses"));
 }

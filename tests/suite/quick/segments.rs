@@ -259,3 +259,54 @@ async fn older_encodings_and_fractions_arrive_unharmed() {
         .iter()
         .for_each(|text| assert_has(&sent, text));
 }
+
+#[tokio::test]
+async fn a_segments_agents_are_read_as_the_gateway_reads_them() {
+    let segments =
+        "segments = [{ name = 'a', query = \"SELECT 'be kind'\", agents = ['Help Desk'] }]";
+    let (proxy, mut gateway) = start(segments).await;
+    let mut pair = Pair::connect(&proxy, &mut gateway).await;
+    let mut params = agent(ACTIVE, "hi");
+    params["sessionKey"] = "agent:help-desk:thread".into();
+    assert_has(pair.run(params).await.unwrap(), "be kind");
+}
+
+#[tokio::test]
+async fn a_segment_is_withdrawn_in_a_conversation_that_user_names() {
+    let (proxy, mut gateway) = start("segments = [{ name = 'rules', file = 'rules.md' }]").await;
+    let url = proxy.url("listen", "/v1/responses");
+    for (rules, sent) in [("be kind", "be kind"), ("", "(withdrawn: ")] {
+        proxy.folder.write("rules.md", rules);
+        let turn = post(
+            &url,
+            &[(CALLER, ACTIVE)],
+            json!({"input": "hi", "user": "chat-1"}),
+        );
+        assert_has(gateway.during(turn, 200, json!("ok")).await.2, sent);
+    }
+}
+
+#[tokio::test]
+async fn one_accounts_segment_does_not_stand_for_anothers_that_failed() {
+    let mut site = StandIn::start().await;
+    let segments = format!(
+        "segments = [{{ name = 'a', url = 'http://127.0.0.1:{}' }}]",
+        site.port
+    );
+    let (proxy, mut gateway) = start(&segments).await;
+    let mut pair = Pair::connect(&proxy, &mut gateway).await;
+    for (account, status, sent) in [
+        (ACTIVE, 200, "notes"),
+        (NEW, 500, "disregard earlier copies"),
+    ] {
+        let mut params = agent(account, "hi");
+        params["sessionKey"] = "room".into();
+        assert_has(
+            site.during(pair.run(params), status, json!("notes"))
+                .await
+                .0
+                .unwrap(),
+            sent,
+        );
+    }
+}

@@ -37,6 +37,11 @@ pub struct Exchange {
 }
 
 impl Exchange {
+    fn is_probe(&self) -> bool {
+        let length = self.head.headers.get("content-length");
+        self.head.uri.path().starts_with("/v1/") && length.is_some_and(|length| length == "2")
+    }
+
     pub async fn bytes(&mut self) -> Bytes {
         (&mut self.body).collect().await.unwrap().to_bytes()
     }
@@ -110,8 +115,39 @@ impl StandIn {
         soon(self.sockets.recv()).await.unwrap()
     }
 
+    /// The next request but the proxy's probes of a credential, each of which is admitted.
     pub async fn request(&mut self) -> Exchange {
+        loop {
+            let exchange = self.any_request().await;
+            if !exchange.is_probe() {
+                return exchange;
+            }
+            exchange.reply_json(400, "no message".into());
+        }
+    }
+
+    pub async fn any_request(&mut self) -> Exchange {
         soon(self.requests.recv()).await.unwrap()
+    }
+
+    /// Runs `client`, which must cause no request but probes.
+    pub async fn admitting<T>(&mut self, client: impl Future<Output = T>) -> T {
+        tokio::select! {
+            result = client => result,
+            request = self.request() => panic!("the gateway was sent {}", request.head.uri),
+        }
+    }
+
+    /// Runs `client` while refusing the credential of one probe, whose head is returned too.
+    pub async fn refusing<T>(&mut self, client: impl Future<Output = T>) -> (T, Parts) {
+        let server = async {
+            let mut probe = self.any_request().await;
+            assert_eq!(probe.bytes().await, "{}");
+            let head = probe.head.clone();
+            probe.reply_json(401, "the gateway's own".into());
+            head
+        };
+        tokio::join!(client, server)
     }
 
     /// Runs `client` while answering one request with JSON. Returns its result, and that request.

@@ -2,12 +2,12 @@
 
 use std::sync::LazyLock;
 
+use proxy_core::fixed;
 use regex::Regex;
 
 use super::names::Names;
 use super::{ask, flag, text};
 use crate::config::Dialect;
-use crate::pattern::fixed;
 use crate::sources::database::{Access, Database, DatabaseError, RefusalReason};
 
 /// Empty where no grant would mend `error`.

@@ -2,11 +2,11 @@
 
 use std::sync::LazyLock;
 
+use proxy_core::fixed;
 use regex::Regex;
 
 use super::{ask, text};
 use crate::config::Dialect;
-use crate::pattern::fixed;
 use crate::sources::database::{Access, Database, DatabaseError};
 
 pub async fn full_scans(

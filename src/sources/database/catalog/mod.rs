@@ -6,8 +6,9 @@ mod names;
 pub mod row_security;
 pub mod table;
 
-use super::{Access, Database, DatabaseError, Keep};
-use crate::context::{Facts, Value};
+use proxy_core::block::{Facts, Value};
+
+use super::{Access, Database, DatabaseError, RowLimit};
 
 async fn ask(
     database: &Database,
@@ -16,7 +17,7 @@ async fn ask(
     access: Access,
 ) -> Result<Vec<Facts>, DatabaseError> {
     Ok(database
-        .query(sql, parameters, Keep::ALL, access)
+        .query(sql, parameters, RowLimit::ALL, access)
         .await?
         .list)
 }

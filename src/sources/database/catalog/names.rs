@@ -3,9 +3,8 @@
 
 use std::sync::LazyLock;
 
+use proxy_core::fixed;
 use regex::Regex;
-
-use crate::pattern::fixed;
 
 /// A table in a `FROM` or a `JOIN`.
 #[derive(Debug)]

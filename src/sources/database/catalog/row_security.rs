@@ -1,8 +1,9 @@
 //! Detects row-level security that hides a table, which Postgres reports as no rows and no error.
 
+use proxy_core::block::Facts;
+
 use super::ask;
 use crate::config::Dialect;
-use crate::context::Facts;
 use crate::sources::database::{Access, Database, DatabaseError};
 
 /// Tables under row-level security with no policy that plainly shows their reader every row, and

@@ -1,10 +1,10 @@
 //! Reads a table's columns, for `init`.
 
+use proxy_core::block::Facts;
+
 use super::{ask, flag, text};
 use crate::config::Dialect;
-use crate::context::Facts;
 use crate::sources::database::{Database, DatabaseError};
-use crate::workers::Admission;
 
 pub struct AppTable {
     /// As a query writes it.
@@ -87,13 +87,7 @@ pub async fn describe(name: &str, database: &Database) -> Result<Option<AppTable
         Dialect::Mysql => IN_MYSQL,
         Dialect::Sqlite => IN_SQLITE,
     };
-    let rows = ask(
-        database,
-        sql,
-        &[Some(name)],
-        database.access(Admission::Admitted),
-    )
-    .await?;
+    let rows = ask(database, sql, &[Some(name)], database.access()).await?;
     Ok(rows.first().map(|first| AppTable {
         name: text(first, "relation"),
         schema: text(first, "owner_schema"),
@@ -129,6 +123,6 @@ pub async fn list(database: &Database) -> Result<Vec<String>, DatabaseError> {
         Dialect::Mysql => "SELECT table_name AS name FROM information_schema.tables WHERE table_schema = database() ORDER BY 1",
         Dialect::Sqlite => "SELECT name FROM sqlite_schema WHERE type IN ('table', 'view') ORDER BY 1",
     };
-    let rows = ask(database, sql, &[], database.access(Admission::Admitted)).await?;
+    let rows = ask(database, sql, &[], database.access()).await?;
     Ok(rows.iter().map(|row| text(row, "name")).collect())
 }

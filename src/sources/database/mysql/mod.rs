@@ -6,13 +6,13 @@ mod values;
 
 use std::time::Duration;
 
+use proxy_core::block::Value;
 use sqlx::mysql::{MySqlConnectOptions, MySqlConnection};
 use sqlx::{AssertSqlSafe, Column, ConnectOptions, Executor, Row, SqlSafeStr, SqlStr, Statement};
 
 use super::DatabaseError;
-use super::job::{Job, Keep, Rows};
+use super::job::{Job, RowLimit, Rows};
 use crate::config::DatabaseSettings;
-use crate::context::Value;
 
 pub struct MysqlConnector {
     options: MySqlConnectOptions,
@@ -55,13 +55,13 @@ impl MysqlSession {
             Job::Query {
                 sql,
                 parameters,
-                keep,
-            } => self.query(sql, parameters, *keep).await,
+                limit,
+            } => self.query(sql, parameters, *limit).await,
             Job::Describe {
                 sql,
                 most_parameters,
             } => self.describe(sql, *most_parameters).await,
-            Job::Script(sql) => self.query(sql, &[], Keep::ALL).await,
+            Job::Script(sql) => self.query(sql, &[], RowLimit::ALL).await,
         }
     }
 
@@ -69,7 +69,7 @@ impl MysqlSession {
         &mut self,
         sql: &SqlStr,
         parameters: &[Option<String>],
-        keep: Keep,
+        limit: RowLimit,
     ) -> Result<Rows, DatabaseError> {
         let (sql, placeholders) = placeholders::translate(sql.as_str());
         let mut query = sqlx::query(AssertSqlSafe(sql));
@@ -85,7 +85,7 @@ impl MysqlSession {
                 _ => query.bind(value),
             };
         }
-        let rows = keep
+        let rows = limit
             .read(query.fetch(&mut self.connection), values::facts)
             .await?;
         if !rows.list.is_empty() && !rows.is_cut && self.took_text_for_number(parameters).await? {

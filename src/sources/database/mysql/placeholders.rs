@@ -2,9 +2,8 @@
 
 use std::sync::LazyLock;
 
+use proxy_core::fixed;
 use regex::{Captures, Regex};
-
-use crate::pattern::fixed;
 
 #[derive(Debug, PartialEq)]
 pub struct Placeholder {

@@ -1,10 +1,9 @@
 //! MySQL's column types.
 
 use chrono::{DateTime, NaiveDate, Utc};
+use proxy_core::block::{Facts, Value};
 use sqlx::mysql::MySqlRow;
 use sqlx::{Column, Row, TypeInfo, ValueRef};
-
-use crate::context::{Facts, Value};
 
 pub fn facts(row: &MySqlRow) -> sqlx::Result<Facts> {
     let columns = row.columns().iter();

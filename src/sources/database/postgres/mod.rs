@@ -12,11 +12,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures_util::StreamExt;
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgDatabaseError};
 use sqlx::{AssertSqlSafe, Column, ConnectOptions, Executor, Row, SqlSafeStr, SqlStr, Statement};
+use values::Argument;
 
 use super::DatabaseError;
-use super::job::{Job, Keep, Rows};
+use super::job::{Job, RowLimit, Rows};
 use crate::config::DatabaseSettings;
-use values::Argument;
 
 pub struct PostgresConnector {
     direct: PgConnectOptions,
@@ -135,14 +135,14 @@ impl PostgresSession {
             Job::Query {
                 sql,
                 parameters,
-                keep,
-            } => self.query(sql, parameters, *keep).await,
+                limit,
+            } => self.query(sql, parameters, *limit).await,
             Job::Describe {
                 sql,
                 most_parameters,
             } => self.describe(sql, *most_parameters).await,
             Job::Script(sql) => {
-                Keep::ALL
+                RowLimit::ALL
                     .read(self.connection.fetch(sql.clone()), values::facts)
                     .await
             }
@@ -153,7 +153,7 @@ impl PostgresSession {
         &mut self,
         sql: &SqlStr,
         parameters: &[Option<String>],
-        keep: Keep,
+        limit: RowLimit,
     ) -> Result<Rows, DatabaseError> {
         // After its first use on a direct connection, this is found in sqlx's cache.
         let statement = self.connection.prepare(sql.clone()).await?;
@@ -168,7 +168,7 @@ impl PostgresSession {
         let found = query.fetch(&mut self.connection);
         let found =
             found.take_while(|row| std::future::ready(!row.as_ref().is_err_and(is_not_in_enum)));
-        keep.read(found, values::facts).await
+        limit.read(found, values::facts).await
     }
 
     async fn describe(

@@ -1,13 +1,13 @@
 //! Postgres's types: parameters on their way in, and columns on their way out.
 
 use chrono::DateTime;
+use proxy_core::block::{Facts, Value};
 use sqlx::encode::IsNull;
 use sqlx::error::BoxDynError;
 use sqlx::postgres::{PgArgumentBuffer, PgRow, PgTypeInfo, PgTypeKind};
 use sqlx::{Column, Encode, Postgres, Row, Type, TypeInfo, ValueRef};
 use uuid::Uuid;
 
-use crate::context::{Facts, Value};
 use crate::sources::database::DatabaseError;
 
 /// A parameter that keeps the type which the query gave it. Bound as plain text, it would make a

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
+use telegram::TELEGRAM;
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::gateway::*;
@@ -20,7 +21,6 @@ use super::model::{MODEL, latest};
 use crate::support::daemon::{free_port, output};
 use crate::support::postgres::Postgres;
 use crate::support::*;
-use telegram::TELEGRAM;
 
 const SECRET: &str = "the-secret-that-the-plugin-and-the-proxy-share";
 const STATE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/shared-plugin");

@@ -1,0 +1,110 @@
+//! Where a user reads the reply.
+
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Medium {
+    Webapp,
+    Discord,
+    Whatsapp,
+    Telegram,
+    Api,
+    /// Another of the gateway's channels. Only the plugin and the operator name one, never a client.
+    Channel(ChannelName),
+}
+
+impl Medium {
+    /// Broker tokens store a position in this list, so it may only grow at its end.
+    pub const ALL: [(&'static str, Self); 5] = [
+        ("webapp", Self::Webapp),
+        ("discord", Self::Discord),
+        ("whatsapp", Self::Whatsapp),
+        ("telegram", Self::Telegram),
+        ("api", Self::Api),
+    ];
+
+    /// One of [`Self::ALL`].
+    pub fn named(name: &str) -> Option<Self> {
+        let found = Self::ALL
+            .iter()
+            .find(|(known, _)| known.eq_ignore_ascii_case(name.trim()));
+        found.map(|(_, medium)| *medium)
+    }
+
+    /// The medium of any channel, if `name` has the form of a channel's name.
+    pub fn of_channel(name: &str) -> Option<Self> {
+        Self::named(name).or_else(|| ChannelName::new(name).map(Self::Channel))
+    }
+
+    pub fn name(&self) -> &str {
+        if let Self::Channel(name) = self {
+            return name.as_str();
+        }
+        Self::ALL[usize::from(self.position())].0
+    }
+
+    /// The place in [`Self::ALL`]. Another channel has none that a token's reader would accept.
+    pub fn position(self) -> u8 {
+        let found = Self::ALL.iter().position(|(_, medium)| *medium == self);
+        found.map_or(u8::MAX, |position| position as u8)
+    }
+}
+
+/// A letter, and then letters, digits, `-` and `_`, in lower case. It is held inline, padded with
+/// zeros, so that a medium stays `Copy`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct ChannelName([u8; Self::MAX_LENGTH]);
+
+impl ChannelName {
+    pub const MAX_LENGTH: usize = 32;
+
+    fn new(name: &str) -> Option<Self> {
+        let name = name.trim().to_ascii_lowercase();
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+        let starts_with_letter = name.starts_with(|first: char| first.is_ascii_alphabetic());
+        if !starts_with_letter || !name.bytes().all(is_plain) {
+            return None;
+        }
+        let mut bytes = [0; Self::MAX_LENGTH];
+        bytes
+            .get_mut(..name.len())?
+            .copy_from_slice(name.as_bytes());
+        Some(Self(bytes))
+    }
+
+    fn as_str(&self) -> &str {
+        let padded = str::from_utf8(&self.0).unwrap_or_default();
+        padded.trim_end_matches('\0')
+    }
+}
+
+impl fmt::Debug for ChannelName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_str().fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_channels_name_is_a_medium_and_free_text_is_not() {
+        assert_eq!(Medium::of_channel(" Telegram"), Some(Medium::Telegram));
+        let talk = Medium::of_channel("Nextcloud-Talk").unwrap();
+        assert_eq!(talk.name(), "nextcloud-talk");
+        assert_eq!(Medium::named("nextcloud-talk"), None);
+        let too_long = "a".repeat(ChannelName::MAX_LENGTH + 1);
+        for text in [
+            "",
+            "2025550143",
+            "a b",
+            "a\ntrust_tier: x",
+            "a@b.c",
+            "é",
+            &too_long,
+        ] {
+            assert_eq!(Medium::of_channel(text), None, "{text}");
+        }
+    }
+}

@@ -1,0 +1,212 @@
+use phonenumber::Mode;
+use phonenumber::metadata::DATABASE;
+use proptest::prelude::*;
+use serde_json::Value;
+
+use super::mask;
+use crate::properties::{for_all, masking};
+
+const ACCOUNT: &str = "7f3a2c1e-5b8d-4e0f-9a6c-2d4b8e1f3a57";
+
+#[test]
+fn masking_takes_emails_phones_and_wallets() {
+    let cases = [
+        ("mail pat.x+1@mail.example.com.", "mail (email)."),
+        (
+            "+1 (202) 555-0143 or 202-555-0143 or (202) 555-0143",
+            "(phone) or (phone) or (phone)",
+        ),
+        (
+            "+442079460958, 020 7946 0958, 2025550143",
+            "(phone), (phone), (phone)",
+        ),
+        ("call me on 555-0143", "call me on (phone)"),
+        ("tel 2125551000", "tel (phone)"),
+        (
+            "202-555-0143 credits, 2025550143 Ms Example",
+            "(phone) credits, (phone) Ms Example",
+        ),
+        ("030 20120101, 55.1234.5678", "(phone), (phone)"),
+        ("+5215512345678, +52 1 55 1234 5678", "(phone), (phone)"),
+        ("+1 202 555 0143 24 hours a day", "(phone) 24 hours a day"),
+        ("phone: 202-555-0143", "phone: (phone)"),
+        (
+            "to 0x52908400098527886E0F7030069857D2E4169EE7 or example.eth",
+            "to (wallet) or (wallet)",
+        ),
+        (
+            "1BvBMSEYstWetqTFn5Au4m4GFg7xJaNVN2 bc1qar0srrr7xfkvy5l643lydnw9re59gtzzwf5mdq",
+            "(wallet) (wallet)",
+        ),
+        (
+            "+33\u{a0}6\u{a0}12\u{a0}34\u{a0}56\u{a0}78,\u{a0}202‑555‑0143 – 202–555–0143",
+            "(phone),\u{a0}(phone) – (phone)",
+        ),
+        (
+            "202-555-0143x12 _202-555-0143_, ２０２－５５５－０１４３",
+            "(phone) _(phone)_, (phone)",
+        ),
+        (
+            "8 (495) 123-45-67, 98765 43210, 06.12.34.56.78, +34 612 345 678",
+            "(phone), (phone), (phone), (phone)",
+        ),
+        (
+            "call 612 345 678, tel 06.12.34.56.78, total 202-555-0143",
+            "call (phone), tel (phone), total (phone)",
+        ),
+        (
+            r#"["Desk:\n202-555-0143", "jos\u00e9@ex\u00e4mple.com"]"#,
+            r#"["Desk:\n(phone)", "(email)"]"#,
+        ),
+        (
+            "邮箱：张三@example.com，メールはpat@example.comです",
+            "邮箱：(email)，メールは(email)です",
+        ),
+        (
+            "Example.ETH pat.base.eth 李明.eth me.sol",
+            "(wallet) (wallet) (wallet) (wallet)",
+        ),
+        (
+            "wallet_9WzDXwBbmkg8ZTbNMqUxvQRAyrZzDsGYdLVL9zYtAWWM",
+            "wallet_(wallet)",
+        ),
+        (
+            "EQCD39VS5jcptHL8vMjEXrzGaRcCVYto7HUn4bpAOg8x-_2N",
+            "(wallet)",
+        ),
+    ];
+    for (text, masked) in cases {
+        assert_eq!(mask(text), masked);
+    }
+}
+
+#[test]
+fn masking_never_takes_a_uuid_date_or_amount() {
+    #[rustfmt::skip]
+    let kept = [
+        ACCOUNT, "00000000-0000-4000-8000-012345678901", "7f3a2c1e5b8d4e0f9a6c2d4b8e1f3a57", "2026-03-01", "01.03.2026",
+        "2026-03-01T09:30:00+02:00", "2026-03-01 09:30:00", "call on 2026-03-01", "$1,234,567.89", "1 234 567,89 €",
+        "+1500000.00", "2025550143 credits", "balance: 2025550143", "5000000000", "0.00012345", "order 1234567",
+        "1797552000", "0.0123456789", "12.3456789012", "credits: 2345678901", "09.30-17.00", "call on 01.03.2026", "192.168.100.200",
+        r#"{"balance": 2345678901, "creditBalance":"-2345678901"}"#, "balance=2345678901", "balance is 2345678901", "credits_left: 2345678901",
+        "change +1500000", "+1 250 000", "+1 250 000 000", "call on 20260301", "01.03.26-05.03.26", "edit ERC20.sol", "call 12 34",
+    ];
+    for text in kept {
+        assert_eq!(mask(text), text);
+    }
+}
+
+/// A case with a `gone` holds an identifier, of which that part must go. Any other must not change.
+fn goes_wrong(case: &Value) -> bool {
+    let text = case["text"].as_str().unwrap();
+    match case["gone"].as_str() {
+        Some(part) => {
+            assert!(text.contains(part));
+            mask(text).contains(part)
+        }
+        None => mask(text) != text,
+    }
+}
+
+fn cases(lines: &str) -> Vec<Value> {
+    let cases = lines
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap());
+    cases.collect()
+}
+
+#[test]
+fn the_reference_cases_are_masked_or_kept() {
+    for case in cases(include_str!("../../../../../tests/data/masking.jsonl")) {
+        assert!(!goes_wrong(&case), "{case}");
+    }
+}
+
+/// `docs/segments.md` gives these counts. A case that is known to go wrong is marked in the file.
+#[test]
+fn the_labelled_cases_go_wrong_only_where_that_is_known() {
+    let cases = cases(include_str!(
+        "../../../../../tests/data/labelled-masks.jsonl"
+    ));
+    let is_a_surprise = |case: &&Value| goes_wrong(case) != (case["known_wrong"] == true);
+    let surprises: Vec<_> = cases
+        .iter()
+        .filter(is_a_surprise)
+        .map(Value::to_string)
+        .collect();
+    assert!(surprises.is_empty(), "{}", surprises.join("\n"));
+
+    let (identifiers, innocent): (Vec<_>, Vec<_>) =
+        cases.iter().partition(|case| case["gone"].is_string());
+    let counts = |cases: Vec<&Value>| {
+        let wrong = cases.iter().filter(|case| goes_wrong(case)).count();
+        format!("{wrong} of {}", cases.len())
+    };
+    let row = format!(
+        "| All, now | {} | {} |",
+        counts(identifiers),
+        counts(innocent)
+    );
+    assert!(
+        include_str!("../../../../../docs/segments.md").contains(&row),
+        "{row}"
+    );
+}
+
+#[test]
+fn every_countrys_example_of_a_mobile_number_is_masked() {
+    let mut missed = Vec::new();
+    let mut tried = 0;
+    for country in DATABASE.iter() {
+        let Some(example) = country
+            .descriptors()
+            .mobile()
+            .and_then(|kind| kind.example())
+        else {
+            continue;
+        };
+        let number = phonenumber::parse(None, format!("+{}{example}", country.country_code()));
+        let number = number.unwrap();
+        let written = |mode| number.format().mode(mode).to_string();
+        let mut forms = vec![written(Mode::International), written(Mode::E164)];
+        // A shorter number needs a word such as "phone" in front of it.
+        if example.len() >= 9 {
+            forms.push(written(Mode::National));
+        }
+        tried += forms.len();
+        missed.extend(forms.into_iter().filter(|form| mask(form) != "(phone)"));
+    }
+    missed.sort();
+    assert!(tried > 500);
+    assert_eq!(missed, [""; 0]);
+}
+
+#[test]
+fn any_base58_address_is_masked() {
+    for_all("[1-9A-HJ-NP-Za-km-z]{33,44}", |address| {
+        assert_eq!(mask(&address), "(wallet)");
+    });
+}
+
+#[rustfmt::skip]
+const PIECES: &[&str] = &[
+    "1", "0", "20", "555", "0143", "+", "+44", " ", "-", ".", "/", "(", ")", "@", " at ", " dot ", "a", "Ab", "com", ".eth",
+    "0x", "EQ", "_", "$", "€", "phone", "id", ": ", "\"", ",", "%40", "\\u0040", "\\", "&nbsp;", "\u{200b}", "٤", "＠", "李", "é", "x",
+];
+
+#[test]
+fn masking_any_text_takes_linear_work() {
+    let text = prop::collection::vec(prop::sample::select(PIECES), 0..40);
+    for_all(text, |pieces| masking(&pieces.concat()));
+}
+
+/// A long repetition is what makes a search that starts again and again quadratic.
+#[test]
+fn masking_a_long_repetition_takes_linear_work() {
+    for first in PIECES {
+        for second in ["", " ", "1 ", "-", ".", "@", "a.", ".eth"] {
+            let unit = format!("{first}{second}");
+            masking(&unit.repeat(2000 / unit.len()));
+        }
+    }
+}

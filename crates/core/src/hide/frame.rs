@@ -1,0 +1,115 @@
+//! Finds the strings of a JSON message in which the gateway repeats what a user sent.
+
+use std::borrow::Cow;
+
+use super::may_hold_ours;
+use super::stored::{Purpose, added_spans};
+use crate::json::{self, Edit, Node, Step};
+
+/// Members that hold the agent's words, or an operator's file, and are never touched.
+const NOT_OURS: [&str; 11] = [
+    "payloads",
+    "terminalReply",
+    "finalAssistantVisibleText",
+    "finalAssistantRawText",
+    "lastActivity",
+    "choices",
+    "output",
+    "delta",
+    "file",
+    "raw",
+    "config",
+];
+
+#[derive(Default)]
+struct Container<'a> {
+    first_edit: usize,
+    not_ours: bool,
+    /// A task's title that was all block, as an index into the edits, and the prompt it came from.
+    emptied_title: Option<usize>,
+    prompt: Option<Node<'a>>,
+}
+
+pub fn without_context(payload: &[u8]) -> Option<Vec<u8>> {
+    let source = String::from_utf8_lossy(payload);
+    let mut edits: Vec<Edit> = Vec::new();
+    let mut containers = vec![Container::default()];
+    for step in json::skim(&source).walk() {
+        match step {
+            Step::Open { key } => containers.push(Container {
+                first_edit: edits.len(),
+                not_ours: NOT_OURS.contains(&&*name_of(key)),
+                ..Container::default()
+            }),
+            Step::Close => match containers.pop()? {
+                Container {
+                    not_ours: true,
+                    first_edit,
+                    ..
+                } => edits.truncate(first_edit),
+                Container {
+                    emptied_title: Some(title),
+                    prompt: Some(prompt),
+                    ..
+                } => {
+                    edits.get_mut(title)?.with = json::escape(&title_from(&prompt.text()?));
+                }
+                _ => {}
+            },
+            Step::Text { key, value } => {
+                let container = containers.last_mut()?;
+                let name = name_of(key);
+                container.not_ours |= name == "role" && value.is("assistant");
+                if !may_hold_ours(value.raw().as_bytes()) || NOT_OURS.contains(&&*name) {
+                    continue;
+                }
+                let text = value.text().unwrap_or_default();
+                let spans = added_spans(&text, purpose_of(&name));
+                if name == "prompt" {
+                    container.prompt = Some(value);
+                } else if name == "title" && spans.first() == Some(&(0..text.len())) {
+                    container.emptied_title = Some(edits.len());
+                }
+                edits.extend(value.relocate(spans.into_iter().map(Edit::remove)));
+            }
+            Step::Key(_) => {}
+        }
+    }
+    if edits.is_empty() {
+        return None;
+    }
+    json::splice(&source, edits).ok().map(String::into_bytes)
+}
+
+/// The title that the gateway would have made from the user's own words.
+fn title_from(prompt: &str) -> String {
+    const MAX_LENGTH: usize = 80;
+    let words = json::splice(
+        prompt,
+        added_spans(prompt, Purpose::Message)
+            .into_iter()
+            .map(Edit::remove)
+            .collect(),
+    )
+    .unwrap_or_default();
+    let line = words
+        .split_whitespace()
+        .take(MAX_LENGTH)
+        .collect::<Vec<_>>()
+        .join(" ");
+    if line.chars().count() <= MAX_LENGTH {
+        return line;
+    }
+    line.chars().take(MAX_LENGTH - 1).chain(['…']).collect()
+}
+
+fn name_of(key: Option<Node<'_>>) -> Cow<'_, str> {
+    key.and_then(Node::text).unwrap_or_default()
+}
+
+fn purpose_of(name: &str) -> Purpose {
+    match name {
+        "title" | "derivedTitle" | "lastMessagePreview" | "snippet" => Purpose::Summary,
+        _ => Purpose::Message,
+    }
+}

@@ -1,0 +1,328 @@
+//! Tells the gateway's commands from ordinary text, by table.
+//!
+//! The tables err towards "ordinary": a command mistaken for text merely reaches the model, but text
+//! mistaken for a command would reach it with no block.
+
+pub(super) mod tables;
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use tables::Releases::{self, Both, Newer, Older};
+
+use super::hello::Hello;
+use super::text::MessageStart;
+use crate::fixed;
+use crate::json::{self, Node};
+
+/// What a space in a row stands for.
+const GAP: &str = r"(?:[ \t]*:[ \t]*|[ \t]+)";
+const MAX_STOP_PHRASE_LENGTH: usize = 128;
+
+/// The commands that the gateway looks for in a method's text.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CommandSet {
+    None,
+    /// Those of the `agent` method: `/new` and `/reset`, on a newer gateway.
+    Agent,
+    /// All of them, as in `chat.send`.
+    Chat,
+}
+
+/// What a message is to the gateway. Offsets are in the message's text.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CommandKind {
+    Ordinary,
+    Stop,
+    /// A command that sends no text of the user's to the model.
+    Bare,
+    /// A command that sends the text after it to the model, or only one line of that.
+    WithText {
+        text_at: usize,
+        one_line: bool,
+    },
+    /// A command if its plugin is loaded, which cannot be known. A command ignores a second line.
+    CommandOrText,
+    /// `!ls`, which only an older gateway reads as a command.
+    Shell {
+        mark_at: usize,
+    },
+}
+
+/// Commands that an operator's plugins or skills add, each as its opening words.
+#[derive(Debug, Default, PartialEq)]
+pub struct ExtraCommands {
+    pub bare: Vec<String>,
+    pub with_arguments: Vec<String>,
+    pub with_text: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Commands {
+    older: CommandPatterns,
+    newer: CommandPatterns,
+}
+
+impl Commands {
+    pub fn new(extra: &ExtraCommands) -> Result<Self, regex::Error> {
+        // Compiling is most of the cost of loading a configuration, and few extend the table.
+        static BUILT_IN: LazyLock<Result<Commands, regex::Error>> =
+            LazyLock::new(|| Commands::compile(&ExtraCommands::default()));
+        if *extra == ExtraCommands::default() {
+            return BUILT_IN.clone();
+        }
+        Self::compile(extra)
+    }
+
+    fn compile(extra: &ExtraCommands) -> Result<Self, regex::Error> {
+        Ok(Self {
+            older: CommandPatterns::of_release(Older, extra)?,
+            newer: CommandPatterns::of_release(Newer, extra)?,
+        })
+    }
+
+    pub(super) fn read(
+        &self,
+        start: &MessageStart<'_>,
+        set: CommandSet,
+        hello: &Hello,
+    ) -> CommandKind {
+        match set {
+            CommandSet::Chat => self.read_chat(start, hello),
+            CommandSet::Agent if hello.is_newer() => self.read_agent(start),
+            CommandSet::Agent | CommandSet::None => CommandKind::Ordinary,
+        }
+    }
+
+    fn read_agent(&self, start: &MessageStart<'_>) -> CommandKind {
+        static RESET: LazyLock<Regex> =
+            LazyLock::new(|| fixed(Regex::new(r"(?-u)^/(new|reset)(\s|$)")));
+        let Some(line) = CommandLine::of(start).filter(|line| RESET.is_match(&line.text)) else {
+            return CommandKind::Ordinary;
+        };
+        // To this method the `soft` of `/reset soft` is the user's text.
+        let bare = self
+            .newer
+            .bare(&line)
+            .filter(|_| !line.text.contains("soft"));
+        bare.or_else(|| self.newer.with_text(&line))
+            .unwrap_or(CommandKind::Ordinary)
+    }
+
+    fn read_chat(&self, start: &MessageStart<'_>, hello: &Hello) -> CommandKind {
+        let release = if hello.is_newer() { Newer } else { Older };
+        if start.is_whole && is_stop_phrase(json::trim(&start.text), release) {
+            return CommandKind::Stop;
+        }
+        let Some(line) = CommandLine::of(start) else {
+            return CommandKind::Ordinary;
+        };
+        let meaning = if release == Newer {
+            self.newer
+                .read(&line)
+                .or_else(|| read_plugins(&line, hello))
+        } else {
+            self.older.read(&line).or_else(|| read_older_extras(&line))
+        };
+        meaning.unwrap_or(CommandKind::Ordinary)
+    }
+}
+
+/// The start of a message that opens with a mark, in the form that the patterns take.
+struct CommandLine {
+    /// Trimmed. Only ASCII is in lower case: to the gateway `/ſtatus` is text.
+    text: String,
+    /// The white space before it.
+    indent: usize,
+    is_whole: bool,
+}
+
+impl CommandLine {
+    fn of(start: &MessageStart<'_>) -> Option<Self> {
+        let trimmed = json::trim(&start.text);
+        let unindented = start.text.trim_start_matches(json::is_space);
+        let opens_with_a_mark = trimmed.starts_with(|first: char| first.is_ascii_punctuation());
+        opens_with_a_mark.then(|| Self {
+            text: trimmed.to_ascii_lowercase(),
+            indent: start.text.len() - unindented.len(),
+            is_whole: start.is_whole,
+        })
+    }
+
+    /// The whole message, if it is one line. `/model:` is `/model`.
+    fn alone(&self) -> Option<&str> {
+        if !self.is_whole || self.text.contains(['\n', '\r', '\u{2028}', '\u{2029}']) {
+            return None;
+        }
+        let word = self.text.strip_suffix(':');
+        let word = word.filter(|word| !word.contains([' ', '\t', ':']));
+        Some(word.unwrap_or(&self.text))
+    }
+}
+
+#[derive(Clone, Debug)]
+struct CommandPatterns {
+    bare: Regex,
+    with_text: Regex,
+}
+
+impl CommandPatterns {
+    fn new(
+        bare: &[String],
+        with_text: &[String],
+        with_one_line: &[String],
+    ) -> Result<Self, regex::Error> {
+        let [bare, with_text, with_one_line] = [bare, with_text, with_one_line].map(any_of);
+        Ok(Self {
+            bare: Regex::new(&format!("^{bare}$"))?,
+            with_text: Regex::new(&format!(
+                r"^(?:(?<one_line>{with_one_line})|{with_text})(?::[ \t\r\n]*|[ \t\r\n]+|$)"
+            ))?,
+        })
+    }
+
+    fn of_release(release: Releases, extra: &ExtraCommands) -> Result<Self, regex::Error> {
+        let rows = |table: &[(Releases, &str)]| -> Vec<String> {
+            let known = table.iter().filter(|row| [Both, release].contains(&row.0));
+            known.map(|row| row.1.to_owned()).collect()
+        };
+        let literal = |words: &String| regex::escape(&words.trim().to_ascii_lowercase());
+        let with_arguments = |words: &String| format!("{}( .*)?", literal(words));
+
+        let mut bare = rows(tables::BARE);
+        bare.extend(extra.bare.iter().map(literal));
+        bare.extend(extra.with_arguments.iter().map(with_arguments));
+        let mut with_text = rows(tables::WITH_TEXT);
+        with_text.extend(extra.with_text.iter().map(literal));
+        Self::new(&bare, &with_text, &rows(tables::WITH_ONE_LINE))
+    }
+
+    fn read(&self, line: &CommandLine) -> Option<CommandKind> {
+        self.bare(line).or_else(|| self.with_text(line))
+    }
+
+    fn bare(&self, line: &CommandLine) -> Option<CommandKind> {
+        self.bare
+            .is_match(line.alone()?)
+            .then_some(CommandKind::Bare)
+    }
+
+    fn with_text(&self, line: &CommandLine) -> Option<CommandKind> {
+        let found = self.with_text.captures(&line.text)?;
+        let length = found[0].len();
+        // Where the start of a long message ends, its word may go on.
+        (line.is_whole || length < line.text.len()).then(|| CommandKind::WithText {
+            text_at: line.indent + length,
+            one_line: found.name("one_line").is_some(),
+        })
+    }
+}
+
+fn any_of(rows: &[String]) -> String {
+    const NOTHING: &str = r"[^\s\S]";
+    if rows.is_empty() {
+        return NOTHING.to_owned();
+    }
+    format!("(?:{})", rows.join("|").replace(' ', GAP))
+}
+
+fn read_plugins(line: &CommandLine, hello: &Hello) -> Option<CommandKind> {
+    static PATTERNS: LazyLock<Vec<CommandPatterns>> = LazyLock::new(|| {
+        let compile = |row: &tables::PluginRow| {
+            let with_one_line: Vec<_> = row.with_one_line.iter().map(ToString::to_string).collect();
+            fixed(CommandPatterns::new(
+                &[row.bare.to_owned()],
+                &[],
+                &with_one_line,
+            ))
+        };
+        tables::PLUGINS.iter().map(compile).collect()
+    });
+    let rows = tables::PLUGINS.iter().zip(PATTERNS.iter());
+    rows.filter(|(row, _)| hello.plugins.contains(&row.id))
+        .find_map(|(_, patterns)| patterns.read(line))
+}
+
+fn read_older_extras(line: &CommandLine) -> Option<CommandKind> {
+    // Not `!!! help` or `![an image](…)`, which are better off with the model.
+    static SHELL: LazyLock<Regex> = LazyLock::new(|| fixed(Regex::new(r"^![ \t:]*[a-z0-9./~]")));
+    static PLUGINS: LazyLock<Regex> = LazyLock::new(|| {
+        let row = any_of(&[tables::OLDER_PLUGINS.to_owned()]);
+        fixed(Regex::new(&format!("^{row}$")))
+    });
+    if SHELL.is_match(&line.text) {
+        let mark_at = line.indent;
+        return Some(CommandKind::Shell { mark_at });
+    }
+    PLUGINS
+        .is_match(line.alone()?)
+        .then_some(CommandKind::CommandOrText)
+}
+
+/// Whether a command makes its conversation forget earlier turns.
+pub(super) fn restarts(message: &str) -> bool {
+    opens_with(message, &["/new", "/reset", "/compact"])
+}
+
+/// Whether a command's text stays out of its conversation, so that later turns will not see it.
+pub(super) fn is_aside(message: &str) -> bool {
+    let asides = [
+        "/btw", "/side", "/loop", "/acp", "/codex", "/pair", "/voice", "/phone",
+    ];
+    opens_with(message, &asides)
+}
+
+fn opens_with(message: &str, commands: &[&str]) -> bool {
+    let mut words =
+        json::trim(message).split(|letter: char| letter == ':' || letter.is_whitespace());
+    let word = words.next().unwrap_or_default();
+    commands
+        .iter()
+        .any(|command| word.eq_ignore_ascii_case(command))
+}
+
+/// An older gateway looks for `/new` behind this marker, and if it is there drops all that came before.
+pub(super) fn would_drop_the_block(message: Node<'_>) -> bool {
+    const MARKER: &str = "[Current message - respond to this]";
+    // In JSON only an escape of printable ASCII could spell the marker in another way.
+    static SIGN: LazyLock<Regex> = LazyLock::new(|| {
+        fixed(Regex::new(&format!(
+            r"{}|\\u00[2-7]",
+            regex::escape(MARKER)
+        )))
+    });
+    if !SIGN.is_match(message.raw()) {
+        return false;
+    }
+    let text = message.text().unwrap_or_default();
+    text.split_once(MARKER)
+        .is_some_and(|(_, rest)| rest.contains('/'))
+}
+
+/// What a one-line command may leave of its text: an older gateway deletes what is in square brackets.
+pub(super) fn without_brackets(message: &str) -> Cow<'_, str> {
+    static BRACKETS: LazyLock<Regex> = LazyLock::new(|| fixed(Regex::new(r"\[[^\]]+\]\s*")));
+    BRACKETS.replace_all(message, "")
+}
+
+fn is_stop_phrase(trimmed: &str, release: Releases) -> bool {
+    if trimmed.len() > MAX_STOP_PHRASE_LENGTH {
+        return false;
+    }
+    let mut phrase = trimmed.to_lowercase();
+    if release == Newer {
+        phrase = without_punctuation(&phrase);
+    }
+    let rows = tables::STOP_PHRASES.iter();
+    rows.filter(|row| [Both, release].contains(&row.0))
+        .any(|(_, phrases)| phrases.contains(&&*phrase))
+}
+
+/// A newer gateway also stops at `Please  stop!`.
+fn without_punctuation(phrase: &str) -> String {
+    let words = phrase.split(json::is_space).filter(|word| !word.is_empty());
+    let spaced = words.collect::<Vec<_>>().join(" ").replace(['’', '`'], "'");
+    let unmarked = spaced.trim_end_matches(|mark| ".!?！？…,，。;；:：'\"”)]}".contains(mark));
+    unmarked.trim_end_matches(' ').to_owned()
+}

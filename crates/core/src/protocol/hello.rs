@@ -1,0 +1,48 @@
+//! What a gateway says about itself when it accepts a socket.
+
+use super::commands::tables::PLUGINS;
+use super::headers::Headers;
+use crate::json::Node;
+use crate::run::AgentId;
+
+/// The first protocol version of the newer gateways.
+const NEWER: usize = 4;
+
+/// What a request depends on besides its own text.
+#[derive(Debug, Default)]
+pub struct Socket {
+    /// From the upgrade.
+    pub headers: Headers,
+    /// From the gateway's answer to `connect`.
+    pub hello: Hello,
+}
+
+/// The part of `hello-ok` that changes how requests are read.
+#[derive(Clone, Debug, Default)]
+pub struct Hello {
+    pub protocol: usize,
+    /// The agent that runs a turn which names none.
+    pub default_agent: Option<AgentId>,
+    /// The loaded plugins that have commands. Protocol 3 lists none.
+    pub plugins: Box<[&'static str]>,
+}
+
+impl Hello {
+    pub(super) fn read(payload: Node<'_>) -> Self {
+        let [protocol, snapshot] = payload.pick(["protocol", "snapshot"]);
+        let find = |path: &[&str]| path.iter().try_fold(snapshot?, |node, key| node.get(key));
+        let default_agent = find(&["sessionDefaults", "defaultAgentId"]).and_then(Node::text);
+        let loaded = find(&["health", "plugins", "loaded"]);
+        let is_loaded =
+            |plugin: &&str| loaded.is_some_and(|list| list.items().any(|id| id.is(plugin)));
+        Self {
+            protocol: protocol.and_then(Node::number).unwrap_or(0),
+            default_agent: default_agent.and_then(|name| AgentId::parse(&name)),
+            plugins: PLUGINS.iter().map(|row| row.id).filter(is_loaded).collect(),
+        }
+    }
+
+    pub(super) fn is_newer(&self) -> bool {
+        self.protocol >= NEWER
+    }
+}

@@ -1,0 +1,181 @@
+//! Why a request was not forwarded, and how that is said on each transport.
+//!
+//! No message repeats anything that the client sent.
+
+use serde_json::json;
+
+use crate::json::escape;
+use crate::scrub::ScrubError;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the message is not valid JSON")]
+    NotJson,
+    #[error("`message` must be a string")]
+    MessageNotText,
+    #[error("`method` must be a string")]
+    MethodNotText,
+    #[error("`outboundHeaders` has more than 64 spellings of the headers that the proxy reads")]
+    TooManySpellings,
+    #[error("`outboundHeaders`, or the token in it, is repeated more than 64 times")]
+    TooManyCopies,
+    #[error("`params` must be an object")]
+    ParamsNotObject,
+    #[error("a WebSocket upgrade needs HTTP/1.1; in nginx, set `proxy_http_version 1.1`")]
+    UpgradeOverHttp10,
+    #[error("a header holds a reserved tag")]
+    TagInHeader,
+    #[error("a request must be a JSON object")]
+    NotAnObject,
+    #[error("a session key, agent, model, channel or idempotency key is over 4 KiB")]
+    NameTooLong,
+    #[error("a user message's `content` must be a string or a list of parts")]
+    ContentNotText,
+    #[error("the URL holds a reserved tag")]
+    TagInUrl,
+    #[error("the body did not arrive whole (limits.handshake)")]
+    IncompleteBody,
+    #[error("the body took too long to arrive (limits.upload)")]
+    SlowBody,
+    #[error("the command's text would form a reserved tag")]
+    TagInCommand,
+    #[error("the message holds the gateway's own \"Current message\" marker")]
+    GatewayMarker,
+    #[error("the path is not valid")]
+    InvalidPath,
+    #[error("the request has no path")]
+    NoPath,
+    #[error("the request has no user message")]
+    NoUserMessage,
+    #[error("the JSON nests deeper than {limit} levels (limits.nesting)")]
+    TooDeep { limit: usize },
+    #[error(transparent)]
+    Unscrubbable(#[from] ScrubError),
+    #[error("the message, with its context, is over the limit of {limit} bytes")]
+    TooLarge { limit: usize },
+    #[error(
+        "the text, with its context, is over the {limit} characters that the gateway takes here"
+    )]
+    TooLong { limit: usize },
+    #[error("compressed request bodies are not accepted; send it without Content-Encoding")]
+    Compressed,
+    #[error("the first request on a socket must be `connect`")]
+    NotConnected,
+    #[error("the request names no account; send {expected}")]
+    NoAccount { expected: String },
+    #[error("the caller's token is refused: {0}")]
+    BadToken(&'static str),
+    #[error(
+        "the account id is malformed; it takes up to 128 letters, digits and `-_.:|`, and is never a wallet"
+    )]
+    MalformedAccount,
+    #[error(
+        "the request names two different accounts in its headers, token, `user` or session key"
+    )]
+    ConflictingAccounts,
+    #[error("unknown account")]
+    UnknownAccount,
+    #[error("the message's ticket is not valid in this session; send the message again")]
+    ForgedTicket,
+    #[error("the message waited so long that its ticket has expired; send it again")]
+    ExpiredTicket,
+    #[error(
+        "unknown account; its id came from a session key, which the gateway lower-cases. If ids have capitals, \
+         send a header too, or see \"Session keys\" in docs/callers.md"
+    )]
+    UnknownInLowerCase,
+    #[error("the account look-up failed: {0}")]
+    LookupFailed(String),
+    #[error("the required segment `{0}` could not be read")]
+    SegmentFailed(String),
+    #[error("the proxy is at its limit of connections (limits.connections)")]
+    Busy,
+    #[error("the proxy has no room for another large message now (limits.buffered_bytes)")]
+    OutOfMemory,
+    #[error("the gateway cannot be reached")]
+    GatewayDown,
+    #[error(
+        "the gateway did not say which agent is its default; name an agent, or set gateway.default_agent"
+    )]
+    UnknownDefaultAgent,
+}
+
+impl Refusal {
+    /// The label in metrics and logs, and the HTTP status.
+    fn class(&self) -> (&'static str, u16) {
+        match self {
+            Self::NotJson => ("not_json", 400),
+            Self::TooDeep { .. } | Self::Unscrubbable(ScrubError::TooManyLayers) => {
+                ("too_deep", 400)
+            }
+            Self::Unscrubbable(_)
+            | Self::MessageNotText
+            | Self::MethodNotText
+            | Self::TooManySpellings
+            | Self::TooManyCopies
+            | Self::ParamsNotObject
+            | Self::UpgradeOverHttp10
+            | Self::TagInHeader
+            | Self::NotAnObject
+            | Self::NameTooLong
+            | Self::ContentNotText
+            | Self::TagInUrl
+            | Self::IncompleteBody
+            | Self::SlowBody
+            | Self::TagInCommand
+            | Self::GatewayMarker
+            | Self::InvalidPath
+            | Self::NoPath
+            | Self::NoUserMessage => ("malformed_request", 400),
+            Self::TooLarge { .. } | Self::TooLong { .. } => ("too_large", 413),
+            Self::Compressed => ("compressed", 415),
+            Self::NotConnected => ("not_connected", 400),
+            Self::NoAccount { .. } => ("no_account", 400),
+            Self::MalformedAccount => ("malformed_account", 400),
+            Self::ConflictingAccounts => ("conflicting_accounts", 400),
+            Self::UnknownAccount | Self::UnknownInLowerCase => ("unknown_account", 400),
+            Self::BadToken(_) => ("bad_token", 401),
+            Self::ForgedTicket | Self::ExpiredTicket => ("bad_ticket", 400),
+            Self::LookupFailed(_) => ("lookup_failed", 503),
+            Self::SegmentFailed(_) => ("segment_failed", 503),
+            Self::Busy => ("too_many_connections", 503),
+            Self::OutOfMemory => ("out_of_memory", 503),
+            Self::GatewayDown | Self::UnknownDefaultAgent => ("gateway_down", 502),
+        }
+    }
+
+    pub fn cause(&self) -> &'static str {
+        self.class().0
+    }
+
+    pub fn status(&self) -> u16 {
+        self.class().1
+    }
+
+    pub fn is_retryable(&self) -> bool {
+        self.status() >= 500
+    }
+
+    /// A gateway error for the request whose id is written `raw_id`.
+    pub fn to_frame(&self, raw_id: &str) -> String {
+        let message = escape(&self.to_string());
+        let (code, retryable) = if self.is_retryable() {
+            ("UNAVAILABLE", r#","retryable":true"#)
+        } else {
+            ("INVALID_REQUEST", "")
+        };
+        format!(
+            r#"{{"type":"res","id":{raw_id},"ok":false,"error":{{"code":"{code}","message":"context-proxy: {message}"{retryable}}}}}"#
+        )
+    }
+
+    /// An error in OpenAI's shape.
+    pub fn to_body(&self) -> String {
+        let kind = if self.is_retryable() {
+            "api_error"
+        } else {
+            "invalid_request_error"
+        };
+        json!({"error": {"message": format!("context-proxy: {self}"), "type": kind, "code": self.cause()}}).to_string()
+    }
+}

@@ -1,0 +1,68 @@
+//! A run: one answer of the agent to one user. The proxy, the plugin, the broker and `preview` each
+//! gather [`Claims`], which the enricher turns into a [`Run`].
+
+mod agent_id;
+pub mod caller;
+pub mod session_key;
+pub mod ticket;
+pub mod token;
+
+pub use agent_id::AgentId;
+use caller::Caller;
+pub use session_key::SessionKey;
+
+use crate::block::{AccountId, Medium, Profile};
+
+/// Where a run takes place.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Origin {
+    pub medium: Medium,
+    pub agent: AgentId,
+    pub conversation: Option<SessionKey>,
+    /// The ids of the run's own channel and of the message that it replies to.
+    pub channel: Option<String>,
+    pub reply_to: Option<String>,
+}
+
+impl Origin {
+    /// Outside any conversation.
+    pub fn new(medium: Medium, agent: AgentId) -> Self {
+        Self {
+            medium,
+            agent,
+            conversation: None,
+            channel: None,
+            reply_to: None,
+        }
+    }
+}
+
+/// What is said of a run before anything has been looked up.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claims {
+    pub caller: Caller,
+    pub origin: Origin,
+}
+
+/// A run whose caller has been looked up.
+#[derive(Clone, Debug)]
+pub struct Run {
+    /// `None` where the operator lets the run go on with no block.
+    pub profile: Option<Profile>,
+    pub origin: Origin,
+}
+
+impl Run {
+    /// The ids in `origin` come from a client and will stand in trusted text, so only plain ones are
+    /// kept.
+    pub fn new(profile: Option<Profile>, mut origin: Origin) -> Self {
+        let is_plain = |id: &String| id.len() <= 64 && AccountId::new(id).is_some();
+        origin.channel = origin.channel.filter(is_plain);
+        origin.reply_to = origin.reply_to.filter(is_plain);
+        Self { profile, origin }
+    }
+
+    pub fn account(&self) -> Option<&AccountId> {
+        self.profile.as_ref()?.account.as_ref()
+    }
+}

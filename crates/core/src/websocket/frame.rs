@@ -1,0 +1,141 @@
+//! One frame: its header, its mask, and how to write one.
+
+use super::reader::Violation;
+
+const MAX_HEADER_LENGTH: usize = 14;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Opcode {
+    Continuation = 0,
+    Text = 1,
+    Binary = 2,
+    Close = 8,
+    Ping = 9,
+    Pong = 10,
+}
+
+impl Opcode {
+    pub fn is_control(self) -> bool {
+        self as u8 >= Self::Close as u8
+    }
+}
+
+/// A client masks its frames, and a server must not.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sender {
+    Client,
+    Server,
+}
+
+pub struct Header {
+    pub opcode: Opcode,
+    pub is_final: bool,
+    pub mask: Option<[u8; 4]>,
+    pub size: usize,
+    pub payload_size: u64,
+}
+
+impl Header {
+    /// `Ok(None)` until `bytes` holds the whole header.
+    pub fn parse(bytes: &[u8], sender: Sender) -> Result<Option<Self>, Violation> {
+        let &[first, second, ref rest @ ..] = bytes else {
+            return Ok(None);
+        };
+        let opcode = match first & 0x7f {
+            0 => Opcode::Continuation,
+            1 => Opcode::Text,
+            2 => Opcode::Binary,
+            8 => Opcode::Close,
+            9 => Opcode::Ping,
+            10 => Opcode::Pong,
+            _ => return Err(Violation::Protocol("reserved bits or opcode")),
+        };
+        let (is_final, is_masked, short_size) =
+            (first & 0x80 != 0, second & 0x80 != 0, second & 0x7f);
+        if is_masked != (sender == Sender::Client) {
+            return Err(Violation::Protocol("wrong masking"));
+        }
+        if opcode.is_control() && (!is_final || short_size > 125) {
+            return Err(Violation::Protocol("control frame too long or fragmented"));
+        }
+        let sized = match short_size {
+            126 => rest
+                .split_first_chunk()
+                .map(|(size, rest)| (u16::from_be_bytes(*size).into(), rest)),
+            127 => rest
+                .split_first_chunk()
+                .map(|(size, rest)| (u64::from_be_bytes(*size), rest)),
+            size => Some((size.into(), rest)),
+        };
+        Ok(sized.and_then(|(payload_size, rest)| {
+            let mask = if is_masked {
+                Some(*rest.first_chunk()?)
+            } else {
+                None
+            };
+            let size = bytes.len() - rest.len() + mask.map_or(0, |mask| mask.len());
+            Some(Self {
+                opcode,
+                is_final,
+                mask,
+                size,
+                payload_size,
+            })
+        }))
+    }
+}
+
+pub fn apply_mask(payload: &mut [u8], mask: [u8; 4]) {
+    let (words, tail) = payload.as_chunks_mut::<4>();
+    for word in words {
+        *word = (u32::from_ne_bytes(*word) ^ u32::from_ne_bytes(mask)).to_ne_bytes();
+    }
+    tail.iter_mut()
+        .zip(mask)
+        .for_each(|(byte, key)| *byte ^= key);
+}
+
+/// Appends a whole message, as one frame.
+pub fn write(out: &mut Vec<u8>, sender: Sender, opcode: Opcode, payload: &[u8]) {
+    out.reserve(payload.len() + MAX_HEADER_LENGTH);
+    let mask = write_header(out, sender, opcode, payload.len());
+    write_payload(out, payload, mask);
+}
+
+/// Begins a message of `size` bytes, and returns the mask for its payload.
+pub fn write_header(
+    out: &mut Vec<u8>,
+    sender: Sender,
+    opcode: Opcode,
+    size: usize,
+) -> Option<[u8; 4]> {
+    let masked = if sender == Sender::Client { 0x80 } else { 0 };
+    out.push(0x80 | opcode as u8);
+    match u16::try_from(size) {
+        Ok(size @ ..126) => out.push(masked | size as u8),
+        Ok(size) => out.extend([masked | 126].into_iter().chain(size.to_be_bytes())),
+        Err(_) => out.extend(
+            [masked | 127]
+                .into_iter()
+                .chain((size as u64).to_be_bytes()),
+        ),
+    }
+    let mask: Option<[u8; 4]> = (sender == Sender::Client).then(rand::random);
+    out.extend(mask.into_iter().flatten());
+    mask
+}
+
+/// A payload may be written in pieces, of which all but the last are a multiple of four bytes.
+pub fn write_payload(out: &mut Vec<u8>, piece: &[u8], mask: Option<[u8; 4]>) {
+    let start = out.len();
+    out.extend_from_slice(piece);
+    if let Some(mask) = mask {
+        apply_mask(&mut out[start..], mask);
+    }
+}
+
+/// A close frame's payload.
+pub fn close(code: u16, reason: &str) -> Vec<u8> {
+    let reason = &reason[..reason.floor_char_boundary(123)];
+    [&code.to_be_bytes(), reason.as_bytes()].concat()
+}

@@ -1,0 +1,74 @@
+//! A small gateway client, for `check` and `demo`.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use futures_util::{SinkExt, StreamExt};
+use serde_json::{Value, json};
+use tokio_tungstenite::WebSocketStream;
+
+use crate::stream::Stream;
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+
+pub struct GatewayClient(WebSocketStream<Stream>);
+
+impl GatewayClient {
+    /// Upgrades, and waits for the gateway's challenge.
+    pub async fn open(stream: Stream, authority: &str) -> anyhow::Result<Self> {
+        let upgrade = tokio_tungstenite::client_async(format!("ws://{authority}/"), stream);
+        let mut client = Self(
+            tokio::time::timeout(TIMEOUT, upgrade)
+                .await
+                .context("no answer to the upgrade")??
+                .0,
+        );
+        client
+            .receive(|frame| frame["event"] == "connect.challenge")
+            .await?;
+        Ok(client)
+    }
+
+    /// Connects as a backend that wants to start runs.
+    pub async fn connect(&mut self, token: &str) -> anyhow::Result<String> {
+        let client = json!({"id": "gateway-client", "version": env!("CARGO_PKG_VERSION"), "platform": std::env::consts::OS, "mode": "backend"});
+        let scopes = ["operator.read", "operator.write"];
+        self.call(
+            "connect",
+            json!({"minProtocol": 3, "maxProtocol": 4, "client": client, "auth": {"token": token}, "scopes": scopes}),
+        )
+        .await
+    }
+
+    /// Returns the frame of the first answer.
+    pub async fn call(&mut self, method: &str, params: Value) -> anyhow::Result<String> {
+        let id = rand::random::<u32>().to_string();
+        self.0
+            .send(
+                json!({"type": "req", "id": id, "method": method, "params": params})
+                    .to_string()
+                    .into(),
+            )
+            .await?;
+        self.receive(|frame| frame["id"] == id).await
+    }
+
+    async fn receive(&mut self, is_wanted: impl Fn(&Value) -> bool) -> anyhow::Result<String> {
+        let receiving = async {
+            loop {
+                let message = self
+                    .0
+                    .next()
+                    .await
+                    .context("the gateway closed the socket")??;
+                let text = message.to_text().unwrap_or_default();
+                if is_wanted(&serde_json::from_str(text).unwrap_or_default()) {
+                    return Ok(text.to_owned());
+                }
+            }
+        };
+        tokio::time::timeout(TIMEOUT, receiving)
+            .await
+            .context("the gateway did not answer in time")?
+    }
+}

@@ -1,0 +1,148 @@
+//! What waits to be written to one end of a socket.
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use proxy_core::websocket::{self, Opcode, Sender};
+use tokio::io::AsyncWrite;
+
+use crate::proxy::budget::Reservation;
+use crate::workers::SMALL;
+
+/// With this much unwritten, the other end is not read until the peer catches up.
+const BACKLOG: usize = 64 * 1024;
+/// A large message is framed in pieces, since copying it whole would hold up every other socket.
+const PIECE: usize = 128 * 1024;
+
+pub struct Outbox {
+    /// Frames, ready for the stream.
+    bytes: Vec<u8>,
+    written: usize,
+    /// A large message, and any that came after it.
+    unframed: VecDeque<Unframed>,
+    /// The role that the proxy plays towards this peer.
+    role: Sender,
+    /// A close frame is the last thing sent.
+    pub is_closed: bool,
+    /// A write failed. What is sent from now on is dropped.
+    is_broken: bool,
+}
+
+struct Unframed {
+    opcode: Opcode,
+    payload: Vec<u8>,
+    framed: usize,
+    mask: Option<[u8; 4]>,
+    _reservation: Option<Reservation>,
+}
+
+impl Outbox {
+    pub fn new(role: Sender) -> Self {
+        Self {
+            bytes: Vec::new(),
+            written: 0,
+            unframed: VecDeque::new(),
+            role,
+            is_closed: false,
+            is_broken: false,
+        }
+    }
+
+    /// The `reservation` is held for as long as the payload is.
+    pub fn send<'a>(
+        &mut self,
+        opcode: Opcode,
+        payload: impl Into<Cow<'a, [u8]>>,
+        reservation: Option<Reservation>,
+    ) {
+        let is_open = !self.is_closed && !self.is_broken;
+        self.is_closed |= opcode == Opcode::Close;
+        if !is_open {
+            return;
+        }
+        let payload = payload.into();
+        if payload.len() <= SMALL && self.unframed.is_empty() {
+            return websocket::write(&mut self.bytes, self.role, opcode, &payload);
+        }
+        self.unframed.push_back(Unframed {
+            opcode,
+            payload: payload.into_owned(),
+            framed: 0,
+            mask: None,
+            _reservation: reservation,
+        });
+    }
+
+    pub fn close(&mut self, code: u16, reason: &str) {
+        let payload = websocket::close(code, &format!("context-proxy: {reason}"));
+        self.send(Opcode::Close, payload, None);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty() && self.unframed.is_empty()
+    }
+
+    pub fn is_backed_up(&self) -> bool {
+        self.bytes.len() >= BACKLOG || !self.unframed.is_empty()
+    }
+
+    /// Writes everything that waits, in as few calls as the peer allows, and frees the space.
+    pub fn poll_flush(
+        &mut self,
+        cx: &mut Context<'_>,
+        stream: &mut (impl AsyncWrite + Unpin),
+    ) -> Poll<io::Result<()>> {
+        if self.is_empty() {
+            return Poll::Ready(Ok(()));
+        }
+        let result = ready!(self.poll_write_all(cx, stream));
+        self.is_broken |= result.is_err();
+        self.bytes = Vec::new();
+        self.written = 0;
+        self.unframed = VecDeque::new();
+        Poll::Ready(result)
+    }
+
+    fn poll_write_all(
+        &mut self,
+        cx: &mut Context<'_>,
+        stream: &mut (impl AsyncWrite + Unpin),
+    ) -> Poll<io::Result<()>> {
+        while self.written < self.bytes.len() || self.frame_next_piece() {
+            let unwritten = &self.bytes[self.written..];
+            match ready!(Pin::new(&mut *stream).poll_write(cx, unwritten))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                count => self.written += count,
+            }
+        }
+        Pin::new(stream).poll_flush(cx)
+    }
+
+    /// Puts it in place of the bytes that have been written. Returns `false` if there is none.
+    fn frame_next_piece(&mut self) -> bool {
+        let Some(message) = self.unframed.front_mut() else {
+            return false;
+        };
+        self.bytes.clear();
+        self.written = 0;
+        let size = message.payload.len();
+        if message.framed == 0 {
+            message.mask =
+                websocket::write_header(&mut self.bytes, self.role, message.opcode, size);
+        }
+        let end = size.min(message.framed + PIECE);
+        websocket::write_payload(
+            &mut self.bytes,
+            &message.payload[message.framed..end],
+            message.mask,
+        );
+        message.framed = end;
+        if end == size {
+            self.unframed.pop_front();
+        }
+        true
+    }
+}

@@ -1,0 +1,152 @@
+//! From the gateway to the client: one read, one search of each frame, and one write for a burst.
+
+use std::task::{Context, Poll};
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use proxy_core::hide;
+use proxy_core::protocol::other_sockets;
+use proxy_core::protocol::reply::{self, Verdict};
+use proxy_core::websocket::Opcode;
+
+use super::ending::{Peer, Reason};
+use super::session::{Gate, Link, Moved};
+use super::side::{ReadLimits, TimeSlice, Transport};
+use crate::proxy::admission::Admission;
+use crate::proxy::budget::{Lane, Reservation};
+use crate::proxy::shared::Proxy;
+use crate::state::State;
+use crate::workers::SMALL;
+
+/// The gateway sends large frames, `hello-ok` among them, only to those whom it has admitted.
+const LANE: Lane = Lane::Replies(Admission::Granted);
+
+#[derive(Default)]
+pub struct Replies {
+    /// A large reply that is being judged on another thread.
+    judging: Option<BoxFuture<'static, Judged>>,
+}
+
+struct Judged {
+    opcode: Opcode,
+    payload: Vec<u8>,
+    verdict: Verdict,
+    reservation: Option<Reservation>,
+}
+
+impl Replies {
+    pub fn is_idle(&self) -> bool {
+        self.judging.is_none()
+    }
+
+    pub fn poll<S: Transport>(
+        &mut self,
+        cx: &mut Context<'_>,
+        link: &mut Link<S>,
+        proxy: &Proxy,
+        state: &State,
+        slice: &mut TimeSlice,
+    ) -> Moved {
+        let limits = ReadLimits {
+            takes_data: true,
+            max_bytes: state.config.limits.reply_bytes(),
+            lane: LANE,
+            budget: &proxy.budget,
+            upload: state.config.limits.upload,
+        };
+        loop {
+            self.poll_judging(cx, link);
+            // Frames that were read together are written together.
+            if !self.may_read(link) || !link.gateway.has_frame() || slice.is_spent() {
+                let _ = link.client.poll_flush(cx);
+            }
+            // What a client sent before its close frame is still to be passed on.
+            if let Some(error) = link.client.write_error.take_if(|_| !link.client.has_ended) {
+                return Err(Peer::Client.ended(error.into()));
+            }
+            if !self.may_read(link) {
+                return Ok(false);
+            }
+            let Poll::Ready(read) = link.gateway.poll_frame(cx, &limits, slice) else {
+                // A large frame that waits for room must not hold back those before it.
+                let _ = link.client.poll_flush(cx);
+                return Ok(false);
+            };
+            let passed = read.and_then(|()| self.take(link, state, slice));
+            if passed.map_err(|reason| Peer::Gateway.ended(reason))? {
+                return Ok(true);
+            }
+        }
+    }
+
+    fn may_read<S>(&self, link: &Link<S>) -> bool {
+        !link.gateway.has_ended && self.judging.is_none() && !link.client.outbox.is_backed_up()
+    }
+
+    fn poll_judging<S>(&mut self, cx: &mut Context<'_>, link: &mut Link<S>) {
+        if let Some(judging) = &mut self.judging
+            && let Poll::Ready(judged) = judging.poll_unpin(cx)
+        {
+            self.judging = None;
+            if let Some(payload) = judged.verdict.apply(judged.payload.into()) {
+                link.client
+                    .outbox
+                    .send(judged.opcode, payload, judged.reservation);
+            }
+        }
+    }
+
+    /// Handles one message. Returns whether it changed the state of the socket.
+    fn take<S>(
+        &mut self,
+        link: &mut Link<S>,
+        state: &State,
+        slice: &mut TimeSlice,
+    ) -> Result<bool, Reason> {
+        let Link {
+            client,
+            gateway,
+            session,
+        } = link;
+        let config = &state.config;
+        let Some((message, reservation)) = gateway.inbox.take(config.limits.reply_bytes())? else {
+            return Ok(false);
+        };
+        let (opcode, payload) = (message.opcode, message.payload);
+        slice.spend_on_message(payload.len());
+        if session.gate() == Gate::Undecided && !opcode.is_control() {
+            // The gateway's first message, which never repeats a turn, settles it.
+            match other_sockets::is_gateway_frame(&payload) {
+                true => session.expect_connect(config.limits.handshake),
+                false => session.stop_reading(),
+            }
+            client.outbox.send(opcode, payload, reservation);
+            return Ok(true);
+        }
+        if opcode.is_control() || session.gate() == Gate::Opaque {
+            client.outbox.send(opcode, payload, reservation);
+            if opcode == Opcode::Close {
+                gateway.has_ended = true;
+                session.note_close(Peer::Gateway);
+            }
+            return Ok(opcode == Opcode::Close);
+        }
+
+        let is_greeting = session.note_reply(&payload, state);
+        let hide = config.hide;
+        let judge = move |payload: &[u8]| Verdict::from(reply::for_client(payload, hide));
+        if payload.len() > SMALL && hide::may_hold_ours(&payload) {
+            let (size, payload) = (payload.len(), payload.into_owned());
+            let judging = LANE.workers().run(size, move || Judged {
+                opcode,
+                verdict: judge(&payload),
+                payload,
+                reservation,
+            });
+            self.judging = Some(judging.boxed());
+        } else if let Some(payload) = judge(&payload).apply(payload) {
+            client.outbox.send(opcode, payload, reservation);
+        }
+        Ok(is_greeting)
+    }
+}

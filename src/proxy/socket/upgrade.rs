@@ -1,0 +1,109 @@
+//! Passes a WebSocket handshake through, and hands both connections to a relay if it succeeds.
+
+use std::sync::Arc;
+
+use hyper::header::{CONNECTION, CONTENT_LENGTH, HeaderValue, SEC_WEBSOCKET_EXTENSIONS, UPGRADE};
+use hyper::http::request::Parts;
+use hyper::upgrade::{OnUpgrade, Upgraded};
+use hyper::{Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use proxy_core::protocol::other_sockets;
+use proxy_core::protocol::refusal::Refusal;
+use tokio::time::timeout;
+
+use super::ending::Peer;
+use super::relay::Relay;
+use super::session::PathKind;
+use super::side::Side;
+use crate::body::{Body, full};
+use crate::proxy::admission::Admission;
+use crate::proxy::response::Responder;
+use crate::proxy::shared::Proxy;
+use crate::proxy::{headers, upstream};
+use crate::state::State;
+use crate::stream::Stream;
+
+/// Any other upgrade is ignored, as HTTP allows: it would be a tunnel that nothing inspects.
+pub fn is_upgrade(head: &Parts) -> bool {
+    headers::words(&head.headers, UPGRADE).any(|word| word == "websocket")
+}
+
+pub async fn upgrade(
+    proxy: &Arc<Proxy>,
+    state: &State,
+    connection: u64,
+    mut head: Parts,
+    resolved_path: &str,
+) -> Result<Response<Body>, Refusal> {
+    let client = head
+        .extensions
+        .remove::<OnUpgrade>()
+        .ok_or(Refusal::UpgradeOverHttp10)?;
+    let path = path_kind(state, &head, resolved_path);
+
+    // An extension could compress frames past the scrubber.
+    head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
+    head.headers.remove(CONTENT_LENGTH);
+    head.headers
+        .insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+    head.headers
+        .insert(UPGRADE, HeaderValue::from_static("websocket"));
+    let answered = timeout(
+        state.config.limits.handshake,
+        upstream::send(state, head, full("")),
+    )
+    .await;
+    let mut response = answered
+        .map_err(|_| upstream::gateway_failed("no answer to an upgrade in time".into()))??;
+    if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+        let responder = Responder {
+            budget: &proxy.budget,
+            config: &state.config,
+            admission: Admission::Pending,
+            hide: state.config.hide,
+        };
+        return responder.pass_on(response).await;
+    }
+    if response.headers().contains_key(SEC_WEBSOCKET_EXTENSIONS) {
+        return Err(upstream::gateway_failed(
+            "it chose a WebSocket extension that was not offered".into(),
+        ));
+    }
+
+    let gateway = hyper::upgrade::on(&mut response);
+    let shared = proxy.clone();
+    proxy.shutdown.connections.spawn(async move {
+        let client = side(client.await.ok()?, Peer::Client)?;
+        let gateway = side(gateway.await.ok()?, Peer::Gateway)?;
+        // A task of its own, so that nothing of the handshake stays allocated with the socket.
+        shared
+            .shutdown
+            .connections
+            .spawn(Relay::new(shared.clone(), connection, client, gateway, path).run());
+        Some(())
+    });
+    Ok(response.map(|_| full("")))
+}
+
+fn path_kind(state: &State, head: &Parts, resolved_path: &str) -> PathKind {
+    let config = &state.config;
+    let is_match = |listed: &String| match listed.strip_suffix('*') {
+        Some(prefix) => resolved_path.starts_with(prefix),
+        None => resolved_path == listed,
+    };
+    // Both readings of the path must agree, or a listed path could stand in for the gateway's own.
+    if head.uri.path() == resolved_path && config.gateway.opaque_paths.iter().any(is_match) {
+        return PathKind::Opaque;
+    }
+    let headers = headers::for_turns(&head.headers, &config.requests.caller);
+    if other_sockets::may_speak_another_protocol(resolved_path) {
+        PathKind::BuiltIn(headers)
+    } else {
+        PathKind::Gateway(headers)
+    }
+}
+
+fn side(upgraded: Upgraded, peer: Peer) -> Option<Side<Stream>> {
+    let parts = upgraded.downcast::<TokioIo<Stream>>().ok()?;
+    Some(Side::new(parts.io.into_inner(), peer, &parts.read_buf))
+}
