@@ -3,10 +3,9 @@
 mod callers;
 mod plugin;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
 use hyper::{Request, StatusCode};
 use proxy_core::protocol::reply::{self, Answer, Interest, Reply};
-use serde_json::json;
 
 use super::say;
 use crate::body::full;
@@ -55,7 +54,7 @@ impl Report {
     }
 }
 
-pub async fn run(config: Config, gateway_token: Option<&str>) -> anyhow::Result<()> {
+pub async fn run(config: Config, gateway_token: Option<&str>, fix: bool) -> anyhow::Result<()> {
     let mut report = Report::default();
     report.note("configuration", "valid", Ok(()));
     for warning in config.warnings() {
@@ -92,10 +91,10 @@ pub async fn run(config: Config, gateway_token: Option<&str>) -> anyhow::Result<
     }
     if let Some(gateway) = report.note("gateway", "it answers", reach_gateway(&config).await) {
         match gateway_token {
-            Some(token) => check_backend(&mut report, &gateway, &config, token).await,
+            Some(token) => check_backend(&mut report, &gateway, &config, token, fix).await,
             None => report.warn(
                 "gateway",
-                "scopes and outboundHeaders were not tested; give --gateway-token",
+                "whether its settings keep users apart was not checked; give --gateway-token",
             ),
         }
     }
@@ -134,7 +133,13 @@ async fn reach_gateway(config: &Config) -> anyhow::Result<Gateway> {
     Ok(gateway)
 }
 
-async fn check_backend(report: &mut Report, gateway: &Gateway, config: &Config, token: &str) {
+async fn check_backend(
+    report: &mut Report,
+    gateway: &Gateway,
+    config: &Config,
+    token: &str,
+    fix: bool,
+) {
     let connected = connect_as_backend(gateway, token);
     let Some(mut client) = report.note(
         "backend",
@@ -143,27 +148,7 @@ async fn check_backend(report: &mut Report, gateway: &Gateway, config: &Config, 
     ) else {
         return;
     };
-    plugin::check(report, &mut client, config.plugin.as_ref()).await;
-    let accepts_field = takes_outbound_headers(&mut client);
-    let (passed, result) = match (accepts_field.await, config.requests.remove_outbound_headers) {
-        (Ok(true), true) => {
-            return report.warn(
-                "outboundHeaders",
-                "the gateway accepts it, and may need it for billing, but it is removed",
-            );
-        }
-        (Ok(true), false) => ("the gateway accepts it", Ok(())),
-        (Ok(false), true) => ("the gateway rejects it, and the proxy removes it", Ok(())),
-        (Ok(false), false) => ("", Err(anyhow!(hints::OUTBOUND_HEADERS))),
-        (Err(error), _) => ("", Err(error)),
-    };
-    report.note("outboundHeaders", passed, result);
-}
-
-/// Whether the gateway takes `outboundHeaders` from a backend with this token.
-pub(super) async fn accepts_outbound_headers(config: &Config, token: &str) -> anyhow::Result<bool> {
-    let gateway = reach_gateway(config).await?;
-    takes_outbound_headers(&mut connect_as_backend(&gateway, token).await?).await
+    plugin::check(report, &mut client, config, fix).await;
 }
 
 async fn connect_as_backend(gateway: &Gateway, token: &str) -> anyhow::Result<GatewayClient> {
@@ -177,17 +162,6 @@ async fn connect_as_backend(gateway: &Gateway, token: &str) -> anyhow::Result<Ga
     );
     ensure!(!hello.grants_no_scopes(), hints::LOST_SCOPES);
     Ok(client)
-}
-
-async fn takes_outbound_headers(client: &mut GatewayClient) -> anyhow::Result<bool> {
-    // With no message this cannot start a run, and the gateway lists all that is wrong with it.
-    let frame = client.call("agent", json!({"outboundHeaders": {}})).await?;
-    let verdict = answer(&frame)?;
-    ensure!(
-        !verdict.error().contains("missing scope"),
-        hints::LOST_SCOPES
-    );
-    Ok(!verdict.rejects_outbound_headers())
 }
 
 fn answer(frame: &str) -> anyhow::Result<Answer<'_>> {

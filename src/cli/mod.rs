@@ -56,6 +56,9 @@ enum Command {
             hide_env_values = true
         )]
         gateway_token: Option<String>,
+        /// Also change the gateway's settings that the check would fail on
+        #[arg(long, requires = "gateway_token")]
+        fix: bool,
     },
     /// Print what the agent would be given for an account
     Preview(preview::Options),
@@ -161,12 +164,13 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Check {
             file,
             gateway_token,
+            fix,
         } => {
             let token = gateway_token
                 .as_deref()
                 .map(str::trim)
                 .filter(|token| !token.is_empty());
-            check::run(Config::load(&file.config)?, token).await
+            check::run(Config::load(&file.config)?, token, fix).await
         }
         Command::Init(options) => init::run(options).await,
         Command::Preview(options) => preview::run(options).await,

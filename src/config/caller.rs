@@ -78,6 +78,7 @@ pub fn rules(table: &mut Table<'_>, jwt: Option<&JwtSettings>) -> CallerRules {
         openai_user: table.flag("openai_user").unwrap_or(false),
         session_key: table.text("session_key", SessionKeyPattern::new),
         token_header,
+        forwarded: Vec::new(),
     }
 }
 

@@ -3,6 +3,7 @@
 mod block;
 mod broker;
 mod caller;
+mod conversations;
 mod fields;
 mod outline;
 mod plugin;
@@ -23,6 +24,7 @@ use std::{fs, io};
 use anyhow::{Context, bail};
 pub use broker::{BrokerSettings, DiscordSettings};
 pub use caller::{JwtKeys, JwtSettings, ResolveApi, ResolveBy, ResolveSettings};
+pub use conversations::ConversationSettings;
 use encoding_rs::{Encoding, WINDOWS_1252};
 use ipnet::IpNet;
 pub use outline::Outline;
@@ -52,6 +54,7 @@ pub struct Config {
     pub requests: RequestRules,
     pub jwt: Option<JwtSettings>,
     pub resolve: Option<ResolveSettings>,
+    pub conversations: ConversationSettings,
     pub on_unknown: Fallback,
     pub on_lookup_failure: Fallback,
     pub block: Arc<BlockRules>,
@@ -81,6 +84,16 @@ pub struct GatewaySettings {
     pub opaque_paths: Vec<String>,
     /// For turns that name no agent, where the gateway has not said which is its default.
     pub default_agent: Option<AgentId>,
+    pub outbound_headers: OutboundHeaders,
+}
+
+/// What becomes of a request's `outboundHeaders`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum OutboundHeaders {
+    /// They are removed once the gateway has rejected them.
+    Auto,
+    Keep,
+    Remove,
 }
 
 /// What a run gets when there is no block to give it.

@@ -14,13 +14,21 @@ pub struct PluginSettings {
     pub secret: Secret<String>,
     /// For a run that did not cross the proxy, and whose sender has no account.
     pub on_unknown: Fallback,
+    /// The headers of a turn that go on to its model calls.
+    pub forward: Vec<String>,
 }
 
 impl PluginSettings {
     pub const DEFAULT_PORT: u16 = 18703;
+
+    /// Whether the plugin puts any header on model calls.
+    pub fn bills(&self) -> bool {
+        !self.forward.is_empty()
+    }
 }
 
-pub fn read(mut table: Table<'_>) -> Option<PluginSettings> {
+pub fn read(root: &mut Table<'_>) -> Option<PluginSettings> {
+    let mut table = root.table("plugin");
     if !table.is_written() {
         return None;
     }
@@ -29,6 +37,7 @@ pub fn read(mut table: Table<'_>) -> Option<PluginSettings> {
     Some(PluginSettings {
         listen: listen(&mut table, PluginSettings::DEFAULT_PORT),
         on_unknown: on_unknown.unwrap_or(Fallback::Anonymous),
+        forward: Vec::new(),
         secret: secret?,
     })
 }

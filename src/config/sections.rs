@@ -9,13 +9,14 @@ use proxy_core::protocol::caller::CallerRules;
 use proxy_core::protocol::commands::{Commands, ExtraCommands};
 use proxy_core::protocol::methods;
 use proxy_core::protocol::request::RequestRules;
+use proxy_core::run::caller::ClaimSource;
 use proxy_core::scrub::Scrubber;
 use tracing::level_filters::LevelFilter;
 
 use super::reader::{Table, filled, one_of};
 use super::{
-    Config, Fallback, GatewaySettings, Limits, SafeSettings, TelemetrySettings, TlsSettings,
-    broker, caller, segments, sources, values,
+    Config, Fallback, GatewaySettings, Limits, OutboundHeaders, SafeSettings, TelemetrySettings,
+    TlsSettings, broker, caller, conversations, segments, sources, values,
 };
 
 pub const FALLBACKS: [(&str, Fallback); 3] = [
@@ -44,16 +45,29 @@ pub fn read(mut root: Table<'_>) -> Option<Config> {
     let database = sources::database(root.table("database"), root.has("accounts"));
     let commands = commands(root.table("commands"));
     let jwt = caller::jwt(caller.table("jwt"));
+    let plugin = super::plugin::read(&mut root);
+    let resolve = caller::resolve(caller.table("resolve"), has_database);
+    let caller_rules = CallerRules {
+        forwarded: plugin
+            .iter()
+            .flat_map(|plugin| plugin.forward.clone())
+            .collect(),
+        ..caller::rules(&mut caller, jwt.as_ref())
+    };
+    let resolves_keys = resolve
+        .as_ref()
+        .is_some_and(|resolve| resolve.covers(&ClaimSource::SessionKey));
+    let id_pattern = caller_rules.session_key.clone().filter(|_| !resolves_keys);
+    let conversations = conversations::read(root.table("conversations"), id_pattern);
     let requests = requests(
         &mut gateway_table,
-        caller::rules(&mut caller, jwt.as_ref()),
+        caller_rules,
         &mut block,
         &mut limits_table,
         commands,
         block_rules.scrubber(),
     );
     let broker = broker::read(root.table("broker"));
-    let plugin = super::plugin::read(root.table("plugin"));
     let admin_listen = self::listen(&mut admin, 18701);
     let on_unknown = caller
         .text("on_unknown", one_of(&FALLBACKS))
@@ -102,7 +116,8 @@ pub fn read(mut root: Table<'_>) -> Option<Config> {
         enrich,
         hide,
         jwt,
-        resolve: caller::resolve(caller.table("resolve"), has_database),
+        resolve,
+        conversations,
         on_unknown,
         on_lookup_failure,
         tls: tls(root.table("tls")),
@@ -158,6 +173,12 @@ fn gateway(table: &mut Table<'_>) -> Option<GatewaySettings> {
         _ => Err("must be a path below the root, as in \"/voice\" or \"/voice/*\"".into()),
     });
     let default_agent = table.text("default_agent", values::agent);
+    let choices = [
+        ("auto", OutboundHeaders::Auto),
+        ("keep", OutboundHeaders::Keep),
+        ("remove", OutboundHeaders::Remove),
+    ];
+    let outbound_headers = table.text("outbound_headers", one_of(&choices));
     let ca = table.path("ca");
     let url = url?;
     Some(GatewaySettings {
@@ -168,6 +189,7 @@ fn gateway(table: &mut Table<'_>) -> Option<GatewaySettings> {
         local_peers,
         opaque_paths: opaque_paths.unwrap_or_default(),
         default_agent,
+        outbound_headers: outbound_headers.unwrap_or(OutboundHeaders::Auto),
     })
 }
 
@@ -188,12 +210,6 @@ fn requests(
     Some(RequestRules {
         caller,
         verbatim_methods: verbatim.unwrap_or(methods::VERBATIM.map(String::from).into()),
-        remove_outbound_headers: gateway
-            .text(
-                "outbound_headers",
-                one_of(&[("keep", false), ("remove", true)]),
-            )
-            .unwrap_or(false),
         nesting: limits.number("nesting", 8, 100_000).unwrap_or(256),
         socket_medium: block
             .text("websocket_medium", one_of(&Medium::ALL))

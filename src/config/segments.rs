@@ -20,6 +20,8 @@ pub struct Segment {
     pub volatile: bool,
     pub deliver: Deliver,
     pub required: bool,
+    /// Whether a run in a group gets it, where it is an account's own.
+    pub groups: bool,
     pub max_age: Duration,
     pub max_chars: usize,
     pub timeout: Duration,
@@ -56,6 +58,11 @@ impl Segment {
     pub fn is_for(&self, is_the_agent: impl Fn(&AgentId) -> bool, medium: Medium) -> bool {
         (self.agents.is_empty() || self.agents.iter().any(is_the_agent))
             && (self.media.is_empty() || self.media.contains(&medium))
+    }
+
+    /// A file is the same for everyone. Any other source may tell of the account.
+    pub fn is_for_groups(&self) -> bool {
+        self.groups || matches!(self.source, Source::File(_))
     }
 
     pub fn parameters(&self) -> &[String] {
@@ -118,6 +125,7 @@ fn segment(table: &mut Table<'_>, has_plugin: bool) -> Option<Segment> {
             .text("deliver", one_of(&DELIVERIES))
             .unwrap_or(Deliver::Always),
         required: table.flag("required").unwrap_or(false),
+        groups: table.flag("groups").unwrap_or(false),
         max_age: table
             .duration("max_age")
             .unwrap_or(Duration::from_secs(30 * 60)),

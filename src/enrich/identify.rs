@@ -7,6 +7,7 @@ use proxy_core::block::account::Account;
 use proxy_core::block::{AccountId, Derived};
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::run::caller::{Caller, CallerKey, Claim, ClaimSource};
+use proxy_core::run::owner::Owner;
 use proxy_core::run::{Claims, Run};
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -36,6 +37,11 @@ impl Fallbacks {
     };
 }
 
+struct Found {
+    owner: Option<Owner>,
+    account: Result<Account, Refusal>,
+}
+
 impl Enricher {
     /// Those of `[caller]`.
     pub fn fallbacks(&self) -> Fallbacks {
@@ -52,7 +58,8 @@ impl Enricher {
         fallbacks: Fallbacks,
         report: &mut RunReport,
     ) -> Result<Run, Refusal> {
-        let profile = match self.look_up(&caller, report).await {
+        let Found { owner, account } = self.look_up(&caller, report).await;
+        let profile = match account {
             Ok(account) => Some(self.derive(&account, Utc::now()).profile),
             Err(refusal) => match self.fallback(&caller, &refusal, fallbacks) {
                 Fallback::Reject => return Err(refusal),
@@ -62,9 +69,24 @@ impl Enricher {
                 }
             },
         };
-        let run = Run::new(profile, origin);
+        let run = Run {
+            owner,
+            ..Run::new(profile, origin)
+        };
         report.note_run(&run);
         Ok(run)
+    }
+
+    /// Whose conversations a caller may use, for a request that starts no run.
+    pub async fn owner(&self, caller: &Caller) -> Result<Owner, Refusal> {
+        let mut unsent = RunReport::new("", Instant::now());
+        let Found { owner, account } = self.look_up(caller, &mut unsent).await;
+        let may_go_on = self.config.on_lookup_failure != Fallback::Reject;
+        match (owner, account) {
+            (Some(owner), Ok(_)) => Ok(owner),
+            (Some(owner), Err(refusal)) if may_go_on || refusal.is_unknown_caller() => Ok(owner),
+            (_, account) => Err(account.err().unwrap_or(Refusal::UnknownAccount)),
+        }
     }
 
     /// Reduces an account to what the agent may know of it, and counts what had to be left out.
@@ -85,13 +107,7 @@ impl Enricher {
         match (caller, refusal) {
             (Caller::Anonymous, _) => Fallback::Anonymous,
             (Caller::Skipped, _) => Fallback::Skip,
-            (
-                _,
-                Refusal::NoAccount { .. }
-                | Refusal::MalformedAccount
-                | Refusal::UnknownAccount
-                | Refusal::UnknownInLowerCase,
-            ) => fallbacks.on_unknown,
+            _ if refusal.is_unknown_caller() => fallbacks.on_unknown,
             (_, Refusal::LookupFailed(_)) => {
                 self.telemetry.metrics.lookup_failures.inc();
                 fallbacks.on_lookup_failure
@@ -107,21 +123,51 @@ impl Enricher {
             && self.resolver_for(&ClaimSource::OpenaiUser).is_some()
     }
 
-    async fn look_up(&self, caller: &Caller, report: &mut RunReport) -> Result<Account, Refusal> {
-        let id = match caller {
-            Caller::Unnamed => return Err(self.config.requests.caller.no_account()),
-            Caller::Anonymous | Caller::Skipped => return Err(Refusal::UnknownAccount),
-            Caller::Known(id) => id.clone(),
-            Caller::Claimed(claims) => self.agreed_id(claims, report).await?,
+    async fn look_up(&self, caller: &Caller, report: &mut RunReport) -> Found {
+        let claims = self.verified_claims(caller).await;
+        let id = match (caller, &claims) {
+            (_, Err(refusal)) => Err(refusal.clone()),
+            (Caller::Known(id), _) => Ok(id.clone()),
+            (_, Ok(claims)) => self.agreed_id(claims, report).await,
+        };
+        let account = match &id {
+            Ok(id) => self.find(id, caller, report).await,
+            Err(refusal) => Err(refusal.clone()),
+        };
+        let owner = match &account {
+            Ok(account) => Some(Owner::Account(account.id.clone())),
+            Err(refusal) if refusal.is_unknown_caller() => {
+                let first = claims.iter().flatten().next();
+                first.map(|claim| Owner::unknown(claim.key.expose()))
+            }
+            Err(_) => id
+                .ok()
+                .map(|id| Owner::Account(self.config.stored_form(&id))),
+        };
+        Found { owner, account }
+    }
+
+    async fn verified_claims(&self, caller: &Caller) -> Result<Vec<Claim>, Refusal> {
+        match caller {
+            Caller::Unnamed => Err(self.config.requests.caller.no_account()),
+            Caller::Anonymous | Caller::Skipped | Caller::Known(_) => Ok(Vec::new()),
+            Caller::Claimed(claims) => Ok(claims.clone()),
             Caller::Signed { token, unsigned } => {
                 let mut claims = vec![Box::pin(self.verify(token)).await?];
                 claims.extend_from_slice(unsigned);
-                self.agreed_id(&claims, report).await?
+                Ok(claims)
             }
-        };
+        }
+    }
 
+    async fn find(
+        &self,
+        id: &AccountId,
+        caller: &Caller,
+        report: &mut RunReport,
+    ) -> Result<Account, Refusal> {
         let started = Instant::now();
-        let found = self.sources.accounts.find(&id).await;
+        let found = self.sources.accounts.find(id).await;
         let seconds = started.elapsed().as_secs_f64();
         self.telemetry.metrics.lookup_seconds.observe(seconds);
         match found {
@@ -129,6 +175,7 @@ impl Enricher {
             Ok(None) if self.may_have_lost_its_case(caller) => Err(Refusal::UnknownInLowerCase),
             Ok(None) => Err(Refusal::UnknownAccount),
             Err(failure) => {
+                report.account = Some(id.clone());
                 report.detail = Some(failure.to_string());
                 Err(Refusal::LookupFailed(failure.summary()))
             }

@@ -235,6 +235,7 @@ impl Enricher {
     fn pushed(&self, origin: &Origin) -> impl Iterator<Item = &Segment> {
         self.config.segments.iter().filter(|segment| {
             segment.deliver != Deliver::OnDemand
+                && (!origin.is_group || segment.is_for_groups())
                 && segment.is_for(|agent| *agent == origin.agent, origin.medium)
         })
     }

@@ -142,7 +142,7 @@ impl Exchange<'_> {
 
         let pipeline = Pipeline {
             state,
-            telemetry: &self.proxy.telemetry,
+            proxy: self.proxy,
             connection: self.connection,
             admission,
             max_bytes: state.config.limits.message_bytes,

@@ -6,6 +6,7 @@ mod buffer;
 mod connection;
 mod headers;
 mod http;
+mod outbound;
 mod pipeline;
 mod response;
 mod shared;

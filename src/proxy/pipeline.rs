@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hyper::http::request::Parts;
 use proxy_core::json;
-use proxy_core::protocol::headers::Headers;
+use proxy_core::protocol::headers::{self, Headers};
 use proxy_core::protocol::hello::Socket;
 use proxy_core::protocol::openai::{self, Endpoint};
 use proxy_core::protocol::refusal::Refusal;
@@ -16,15 +16,17 @@ use tokio::time::Instant;
 
 use super::admission::Admission;
 use super::budget::Lane;
+use super::outbound::Recipient;
+use super::shared::Proxy;
 use super::upstream;
-use crate::config::PluginSettings;
+use crate::config::{OutboundHeaders, PluginSettings};
 use crate::enrich::{Deliveries, Delivery, Placement, Position};
 use crate::state::State;
-use crate::telemetry::{RunReport, Telemetry};
+use crate::telemetry::RunReport;
 
 pub struct Pipeline<'a> {
     pub state: &'a State,
-    pub telemetry: &'a Arc<Telemetry>,
+    pub proxy: &'a Proxy,
     pub connection: u64,
     pub admission: Admission,
     /// The most that the gateway will take, context included.
@@ -56,6 +58,8 @@ pub struct Forward {
     pub settlement: Settlement,
     /// To be kept until the message is on its way.
     pub position: Option<Position>,
+    /// Who may still reject its `outboundHeaders`.
+    pub on_trial: Option<Recipient>,
 }
 
 /// What is still to be recorded once the gateway has answered a request.
@@ -88,10 +92,20 @@ impl Pipeline<'_> {
         let arrived = Instant::now();
         let bytes = payload.len();
         let (config, admission) = (self.state.config.clone(), self.admission);
+        let socket = match &format {
+            Format::Frame(socket) => Some(socket.clone()),
+            Format::Body { .. } => None,
+        };
         let reading = move || read(payload, &format, admission, &config.requests);
         let (call, content) = self.on_worker(bytes, reading).await;
         let result = match content {
-            Ok(Received::Request(request)) => self.rewrite(request, arrived).await,
+            Ok(Received::Request(request)) => match self.rewrite(request, arrived).await {
+                Ok(forward) => {
+                    self.fit_outbound_headers(forward, &call, socket.as_deref())
+                        .await
+                }
+                refused => refused,
+            },
             Ok(Received::File(payload)) => Ok(Forward {
                 payload,
                 ..Forward::default()
@@ -112,7 +126,8 @@ impl Pipeline<'_> {
         mut request: Box<Request>,
         arrived: Instant,
     ) -> Result<Forward, Refusal> {
-        self.telemetry
+        self.proxy
+            .telemetry
             .metrics
             .forgeries
             .inc_by(request.forgeries as u64);
@@ -140,8 +155,33 @@ impl Pipeline<'_> {
             true => self.enriched(request, turn, &mut report).await,
             false => self.unenriched(request).await,
         };
-        report.send(self.telemetry, result.as_ref().err());
+        report.send(&self.proxy.telemetry, result.as_ref().err());
         result
+    }
+
+    async fn fit_outbound_headers(
+        &self,
+        mut forward: Forward,
+        call: &Call,
+        socket: Option<&Socket>,
+    ) -> Result<Forward, Refusal> {
+        let recipient = call.outbound_method.as_ref().zip(socket);
+        let recipient = recipient
+            .map(|(method, socket)| Recipient::new(method, &socket.hello, self.connection));
+        let accepts = match (self.state.config.gateway.outbound_headers, recipient) {
+            (OutboundHeaders::Remove, _) => Some(false),
+            (OutboundHeaders::Auto, Some(recipient)) => self.proxy.outbound.accepts(recipient),
+            (OutboundHeaders::Auto | OutboundHeaders::Keep, _) => Some(true),
+        };
+        forward.on_trial = recipient.filter(|_| accepts.is_none());
+        if accepts == Some(false) {
+            let (payload, is_frame) = (forward.payload, socket.is_some());
+            let removing = self.on_worker(payload.len(), move || {
+                headers::without_outbound(payload, is_frame)
+            });
+            forward.payload = removing.await?;
+        }
+        Ok(forward)
     }
 
     async fn unenriched(&self, request: Box<Request>) -> Result<Forward, Refusal> {
@@ -161,7 +201,8 @@ impl Pipeline<'_> {
     ) -> Result<Forward, Refusal> {
         let enricher = &self.state.enricher;
         let plugin = self.plugin_for(&turn);
-        let claims = turn.claims(self.default_agent(&turn).await?);
+        let agent = self.default_agent(&turn).await?;
+        let claims = turn.claims(agent, &self.state.config.requests.caller);
         let mut queues = match plugin {
             Some(_) => Default::default(),
             None => enricher.line_up(&claims.origin),
@@ -210,6 +251,7 @@ impl Pipeline<'_> {
                 restarts: None,
             },
             position: queues.forwarding,
+            on_trial: None,
         })
     }
 
@@ -335,9 +377,11 @@ mod tests {
             );
             let config = Arc::new(config(&api).unwrap());
             let enricher = Enricher::new(config.clone(), Arc::default()).unwrap();
+            let state = Arc::new(State::new(config, enricher).unwrap());
+            let live = Arc::new(arc_swap::ArcSwap::new(state.clone()));
             let pipeline = Pipeline {
-                state: &State::new(config, enricher).unwrap(),
-                telemetry: &Arc::default(),
+                state: &state,
+                proxy: &Proxy::new(live, Arc::default(), Default::default()),
                 connection: 1,
                 admission: Admission::Granted,
                 max_bytes: usize::MAX,

@@ -9,6 +9,7 @@ use tokio_util::task::TaskTracker;
 
 use super::admission::Credentials;
 use super::budget::Budget;
+use super::outbound::OutboundSupport;
 use crate::state::LiveState;
 use crate::telemetry::Telemetry;
 
@@ -19,6 +20,7 @@ pub struct Proxy {
     pub budget: Arc<Budget>,
     pub(super) state: LiveState,
     pub(super) credentials: Credentials,
+    pub(super) outbound: OutboundSupport,
     pub(super) accepted: AtomicU64,
     pub(super) telemetry: Arc<Telemetry>,
     pub(super) shutdown: Shutdown,
@@ -40,6 +42,7 @@ impl Proxy {
             budget: Arc::new(Budget::new(limit, telemetry.metrics.buffered_bytes.clone())),
             state,
             credentials: Credentials::default(),
+            outbound: OutboundSupport::default(),
             accepted: AtomicU64::new(0),
             telemetry,
             shutdown,

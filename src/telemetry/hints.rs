@@ -3,8 +3,8 @@
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-pub const OUTBOUND_HEADERS: &str = "the gateway rejects `outboundHeaders`, as stock releases do; \
-    set gateway.outbound_headers = \"remove\"";
+pub const NOT_BILLED: &str = "the gateway rejects `outboundHeaders`, so they are removed and billing headers do not \
+    reach the model's provider; the plugin can send them, with [billing]";
 
 pub const FORWARDING_HEADERS: &str = "the gateway answered 403 to a request with forwarding headers; list your backend in \
     gateway.local_peers and have it send none, or add the proxy to gateway.trustedProxies in openclaw.json";

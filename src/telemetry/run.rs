@@ -6,7 +6,7 @@ use std::time::Duration;
 use proxy_core::block::AccountId;
 use proxy_core::block::label::Label;
 use proxy_core::protocol::refusal::Refusal;
-use proxy_core::run::Run;
+use proxy_core::run::{Run, SessionKey};
 use tokio::time::Instant;
 
 use super::Telemetry;
@@ -37,12 +37,15 @@ impl Outcome {
 }
 
 pub struct RunReport {
+    /// Shared by all of a run's lines.
+    pub id: String,
     pub connection: Option<u64>,
     pub method: &'static str,
     pub arrived: Instant,
     pub outcome: Outcome,
-    /// Only an id that the database returned. One that it does not know could be anything.
+    /// Never an id that the database does not know, which could be anything.
     pub account: Option<AccountId>,
+    pub conversation: Option<String>,
     pub tier: Option<Label>,
     pub cause: Option<&'static str>,
     pub detail: Option<String>,
@@ -54,11 +57,13 @@ pub struct RunReport {
 impl RunReport {
     pub fn new(method: &'static str, arrived: Instant) -> Self {
         Self {
+            id: format!("{:016x}", rand::random::<u64>()),
             connection: None,
             method,
             arrived,
             outcome: Outcome::Passed,
             account: None,
+            conversation: None,
             tier: None,
             cause: None,
             detail: None,
@@ -69,9 +74,14 @@ impl RunReport {
     }
 
     pub fn note_run(&mut self, run: &Run) {
-        self.account = run.account().cloned();
+        self.account = run.account().cloned().or(self.account.take());
+        self.conversation = run
+            .origin
+            .conversation
+            .as_ref()
+            .map(SessionKey::fingerprint);
         self.tier = run.profile.as_ref().map(|profile| profile.tier.clone());
-        self.outcome = match (&self.account, &run.profile) {
+        self.outcome = match (run.account(), &run.profile) {
             (Some(_), _) => Outcome::Enriched,
             (None, Some(_)) => Outcome::Anonymous,
             (None, None) => Outcome::Skipped,
@@ -102,8 +112,10 @@ impl RunReport {
         );
         telemetry.metrics.added_seconds.observe(added.as_secs_f64());
         tracing::info!(
+            run = self.id,
             account = self.account.as_ref().map(AccountId::as_str),
             tier = self.tier.as_ref().map(Label::as_str),
+            conversation = self.conversation,
             method = self.method,
             outcome = self.outcome.name(),
             cause = self.cause,

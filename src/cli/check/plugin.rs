@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 use url::Url;
 
 use super::Report;
-use crate::config::PluginSettings;
+use crate::config::{Config, PluginSettings};
 use crate::gateway::client::GatewayClient;
 use crate::plugin::{ID, VERSION};
 
@@ -14,11 +14,8 @@ const SUBJECT: &str = "plugin";
 /// In the gateway's other queue modes, a second person's message joins the first one's run.
 const QUEUE_MODES: [&str; 2] = ["followup", "interrupt"];
 
-pub async fn check(
-    report: &mut Report,
-    client: &mut GatewayClient,
-    settings: Option<&PluginSettings>,
-) {
+pub async fn check(report: &mut Report, client: &mut GatewayClient, config: &Config, _fix: bool) {
+    let settings = config.plugin.as_ref();
     let status = status(client, settings).await;
     let Some(settings) = settings else {
         if status.is_ok() {

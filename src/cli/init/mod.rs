@@ -60,23 +60,17 @@ pub async fn run(options: InitOptions) -> anyhow::Result<()> {
     let table = find_table(options.table.trim(), &database).await?;
     let proposal = Proposal::new(&table, database.dialect())?;
 
-    // A stock gateway rejects `outboundHeaders`, so that is assumed unless this one can be asked.
-    let mut text = text::settings(&proposal, &options.gateway, false);
+    let text = text::settings(&proposal, &options.gateway);
     let environment = |name: &str| (name == "DATABASE_URL").then(|| url.to_owned());
     let config = Config::parse(&text, path, &environment)?;
-    let token = options.gateway_token.as_deref().map(str::trim);
-    if let Some(token) = token.filter(|token| !token.is_empty()) {
-        match check::accepts_outbound_headers(&config, token).await {
-            Ok(is_accepted) => text = text::settings(&proposal, &options.gateway, is_accepted),
-            Err(error) => eprintln!(
-                "context-proxy: the gateway could not be asked, and is taken for a stock one: {error:#}"
-            ),
-        }
-    }
-
     File::create_new(path)
         .and_then(|mut file| file.write_all(text.as_bytes()))
         .with_context(|| format!("cannot write {}", path.display()))?;
+    let token = options.gateway_token.as_deref().map(str::trim);
+    if let Some(token) = token.filter(|token| !token.is_empty()) {
+        // The file is written either way, and the report says what is still to do.
+        check::run(config, Some(token), false).await.ok();
+    }
     say(&text::next_steps(&proposal, path))
 }
 

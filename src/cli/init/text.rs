@@ -31,15 +31,9 @@ const FIELDS: &str = "
 # Only you know which are safe to show. Take the others out of the query.
 ";
 
-pub fn settings(proposal: &Proposal<'_>, gateway: &str, keeps_outbound_headers: bool) -> String {
+pub fn settings(proposal: &Proposal<'_>, gateway: &str) -> String {
     let gateway = string(gateway);
     let query = string(&format!("{}\n", proposal.query()));
-    let outbound_headers = match keeps_outbound_headers {
-        true => r#""keep"               # this gateway accepts the field"#,
-        false => {
-            r#""remove"             # a stock gateway rejects the field; "keep" if yours takes it"#
-        }
-    };
     // An account with no creation time has no age, and its look-up would fail.
     let has_ages = proposal.created_at.is_some_and(|column| column.is_filled);
     let tiers = if has_ages { TIERS_BY_AGE } else { ONE_TIER };
@@ -50,7 +44,6 @@ listen = "127.0.0.1:18700"              # point the app here instead of at the g
 
 [gateway]
 url = {gateway}
-outbound_headers = {outbound_headers}
 
 [database]
 url = "${{DATABASE_URL}}"

@@ -29,7 +29,7 @@ struct Waiting {
 #[derive(Default)]
 pub struct Calls(Vec<Waiting>);
 
-fn id_of(node: json::Node<'_>) -> String {
+pub fn id_of(node: json::Node<'_>) -> String {
     node.text().unwrap_or(node.raw().into()).into_owned()
 }
 
@@ -68,9 +68,6 @@ impl Calls {
     }
 
     fn answered(&mut self, answer: &Answer<'_>, deliveries: &Deliveries) -> Option<Greeting> {
-        if !answer.ok && answer.rejects_outbound_headers() {
-            hints::log(hints::OUTBOUND_HEADERS, None);
-        }
         let id = id_of(answer.id);
         let call = self.0.iter_mut().find(|call| call.id == id)?;
         let (expects, run, status) = (call.expects, answer.run(), answer.status());

@@ -12,6 +12,7 @@ mod replies;
 mod requests;
 mod session;
 mod side;
+mod trials;
 mod upgrade;
 
 pub use upgrade::{is_upgrade, upgrade};

@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use proxy_core::hide;
 use proxy_core::protocol::other_sockets;
-use proxy_core::protocol::reply::{self, Verdict};
+use proxy_core::protocol::reply::{self, Reply, Verdict};
 use proxy_core::websocket::Opcode;
 
 use super::ending::{Peer, Reason};
@@ -72,7 +72,7 @@ impl Replies {
                 let _ = link.client.poll_flush(cx);
                 return Ok(false);
             };
-            let passed = read.and_then(|()| self.take(link, state, slice));
+            let passed = read.and_then(|()| self.take(link, proxy, state, slice));
             if passed.map_err(|reason| Peer::Gateway.ended(reason))? {
                 return Ok(true);
             }
@@ -100,6 +100,7 @@ impl Replies {
     fn take<S>(
         &mut self,
         link: &mut Link<S>,
+        proxy: &Proxy,
         state: &State,
         slice: &mut TimeSlice,
     ) -> Result<bool, Reason> {
@@ -132,7 +133,14 @@ impl Replies {
             return Ok(opcode == Opcode::Close);
         }
 
-        let is_greeting = session.note_reply(&payload, state);
+        let reply = reply::read(&payload, &session.interest(state));
+        if let Some(Reply::Answer(answer)) = &reply
+            && let Some((repeat, reservation)) = session.trials.judge(answer, proxy, config)
+        {
+            gateway.outbox.send(Opcode::Text, repeat, reservation);
+            return Ok(true);
+        }
+        let is_greeting = reply.is_some_and(|reply| session.note_reply(&reply, state));
         let hide = config.hide;
         let judge = move |payload: &[u8]| Verdict::from(reply::for_client(payload, hide));
         if payload.len() > SMALL && hide::may_hold_ours(&payload) {

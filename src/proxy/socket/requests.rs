@@ -71,13 +71,15 @@ impl Requests {
         &mut self,
         cx: &mut Context<'_>,
         link: &mut Link<S>,
-        proxy: &Proxy,
+        proxy: &Arc<Proxy>,
         state: &Arc<State>,
         slice: &mut TimeSlice,
     ) -> Moved {
         let mut moved = false;
         loop {
-            while let Some(entry) = self.next_entry(cx) {
+            while !link.session.trials.hold_others(proxy)
+                && let Some(entry) = self.next_entry(cx)
+            {
                 self.deliver(entry, link, proxy)?;
                 moved = true;
             }
@@ -149,7 +151,7 @@ impl Requests {
         payload: Vec<u8>,
         reservation: Option<Reservation>,
         session: &mut Session,
-        proxy: &Proxy,
+        proxy: &Arc<Proxy>,
         state: &Arc<State>,
     ) {
         let size = payload.len();
@@ -164,7 +166,7 @@ impl Requests {
         }
 
         session.note_request();
-        let (state, telemetry) = (state.clone(), proxy.telemetry.clone());
+        let (state, proxy) = (state.clone(), proxy.clone());
         let (connection, admission) = (session.connection, session.admission());
         let (format, max_bytes) = (
             Format::Frame(session.socket().clone()),
@@ -173,7 +175,7 @@ impl Requests {
         self.enqueue(size, reservation, async move {
             let pipeline = Pipeline {
                 state: &state,
-                telemetry: &telemetry,
+                proxy: &proxy,
                 connection,
                 admission,
                 max_bytes,
@@ -219,6 +221,11 @@ impl Requests {
         match entry.item {
             Outgoing::Request(opcode, processed) => match processed.result {
                 Ok(forward) => {
+                    let (trials, mut reservation) = (&mut link.session.trials, reservation);
+                    if let Some(recipient) = forward.on_trial {
+                        let id = &processed.call.raw_id;
+                        trials.add(id, recipient, forward.payload.clone(), reservation.take());
+                    }
                     link.gateway
                         .outbox
                         .send(opcode, forward.payload, reservation);

@@ -10,13 +10,14 @@ use futures_util::FutureExt;
 use proxy_core::protocol::headers::Headers;
 use proxy_core::protocol::hello::Socket;
 use proxy_core::protocol::methods::Expects;
-use proxy_core::protocol::reply::{self, Interest};
+use proxy_core::protocol::reply::{Interest, Reply};
 use proxy_core::protocol::socket::Call;
 use tokio::time::{Sleep, sleep};
 
 use super::calls::{Calls, Greeting};
 use super::ending::{Ending, Peer, Reason};
 use super::side::Side;
+use super::trials::Trials;
 use crate::proxy::admission::Admission;
 use crate::proxy::pipeline::Settlement;
 use crate::state::State;
@@ -64,6 +65,7 @@ pub struct Session {
     /// The largest message that the gateway said it takes.
     max_payload: usize,
     calls: Calls,
+    pub trials: Trials,
     /// Runs until `connect` is accepted, and again from the first close frame.
     deadline: Option<Pin<Box<Sleep>>>,
     /// Who sent the first close frame.
@@ -86,6 +88,7 @@ impl Session {
             }),
             max_payload: usize::MAX,
             calls: Calls::default(),
+            trials: Trials::default(),
             deadline: (gate == Gate::Shut).then(|| Box::pin(sleep(handshake))),
             closed_by: None,
         }
@@ -148,15 +151,16 @@ impl Session {
         }
     }
 
-    /// Learns from a gateway's message. Returns whether it answered the `connect` that others wait for.
-    pub fn note_reply(&mut self, payload: &[u8], state: &State) -> bool {
-        let interest = Interest {
+    pub fn interest(&self, state: &State) -> Interest {
+        Interest {
             run_endings: !self.calls.is_empty(),
             compactions: !state.config.segments.is_empty(),
-        };
-        let deliveries = &state.enricher.memory.deliveries;
-        let reply = reply::read(payload, &interest);
-        let greeting = reply.and_then(|reply| self.calls.notice(&reply, deliveries));
+        }
+    }
+
+    /// Learns from a gateway's message. Returns whether it answered the `connect` that others wait for.
+    pub fn note_reply(&mut self, reply: &Reply<'_>, state: &State) -> bool {
+        let greeting = self.calls.notice(reply, &state.enricher.memory.deliveries);
         let Some(greeting) = greeting.filter(|_| self.gate == Gate::Deciding) else {
             return false;
         };

@@ -11,8 +11,7 @@ use crate::support::*;
 
 pub const TOKEN: &str = "the-gateways-token";
 pub const PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/peers");
-pub const STOCK: &str =
-    "gateway.outbound_headers = 'remove'\ncaller.session_key = 'agent:*:{account}:*'\n";
+pub const STOCK: &str = "caller.session_key = 'agent:*:{account}:*'\n";
 
 pub static NEWER: LazyLock<Gateway> = LazyLock::new(|| Gateway::start("shared-new", 4, json!({})));
 pub static OLDER: LazyLock<Gateway> = LazyLock::new(|| Gateway::start("shared-old", 3, json!({})));

@@ -7,14 +7,14 @@ use crate::support::*;
 on_both!(
     the_web_apps_turn_reaches_the_model_with_the_true_block,
     every_way_to_start_a_turn_gets_the_block,
-    a_stock_gateways_complaint_names_the_setting,
+    a_stock_gateways_complaint_reaches_no_client,
     a_stranger_cannot_tell_which_accounts_exist,
     an_empty_message_is_answered_as_the_gateway_answers_it,
     the_message_that_is_answered_in_place_of_an_empty_one_has_the_block,
 );
 
 async fn the_web_apps_turn_reaches_the_model_with_the_true_block(gateway: &Gateway) {
-    let (proxy, _database) = gateway.proxy("gateway.outbound_headers = 'remove'").await;
+    let (proxy, _database) = gateway.proxy("").await;
     let (session, marker) = (session(ESTABLISHED), unique());
     let headers =
         json!({CALLER: ESTABLISHED, "x-litellm-spend-logs-metadata": "{\"run_id\":\"r1\"}"});
@@ -120,22 +120,16 @@ async fn every_way_to_start_a_turn_gets_the_block(gateway: &Gateway) {
     }
 }
 
-async fn a_stock_gateways_complaint_names_the_setting(gateway: &Gateway) {
+async fn a_stock_gateways_complaint_reaches_no_client(gateway: &Gateway) {
     let (mut proxy, _database) = gateway.proxy("").await;
     let mut params = agent(ESTABLISHED, "hi");
     params["idempotencyKey"] = unique().into();
-    assert_has(
-        gateway
-            .connect(proxy.port())
-            .await
-            .call("agent", params)
-            .await,
-        "unexpected property",
-    );
-    proxy.logs("gateway.outbound_headers").await;
+    let mut socket = gateway.connect(proxy.port()).await;
+    assert_eq!(converse(&mut socket, "agent", params).await["ok"], true);
+    assert_lacks(json!(socket.received), "unexpected property");
+    proxy.logs("billing headers do not reach").await;
 
     let check = async |token| proxy.folder.run(&["check", "--gateway-token", token]).await;
-    assert_has(check(TOKEN).await.1, "FAIL  outboundHeaders");
     assert_has(
         check("wrong").await.1,
         "FAIL  backend: `connect` was refused",

@@ -51,12 +51,15 @@ pub async fn complete(
     let body = json!({"user": user, "messages": [{"role": "user", "content": "hi"}]});
     let url = proxy.url("listen", "/v1/chat/completions");
     let posting = post(&url, headers, body);
-    let (answer, head, sent) = gateway.during(posting, 200, json!({})).await;
-    let outcome = match sent["messages"][0]["content"].as_str() {
-        Some(message) => Ok(account_in(message).to_owned()),
-        None => Err(format!("{} {}", answer.status, answer.body)),
+    let (sent, exchange) = tokio::select! {
+        answer = posting => return (Err(format!("{} {}", answer.status, answer.body)), Default::default()),
+        forwarded = async {
+            let mut exchange = gateway.request().await;
+            (exchange.json().await, exchange)
+        } => forwarded,
     };
-    (outcome, head.headers)
+    let message = sent["messages"][0]["content"].as_str().unwrap();
+    (Ok(account_in(message).to_owned()), exchange.head.headers)
 }
 
 async fn add_account(proxy: &Proxy, id: &str) {

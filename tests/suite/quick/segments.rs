@@ -180,7 +180,7 @@ async fn urls_are_read_side_by_side_with_conditional_requests() {
 }
 
 #[tokio::test]
-async fn a_failed_source_is_left_out_unless_it_is_required() {
+async fn a_failed_source_is_unavailable_unless_it_is_required() {
     let silent = StandIn::start().await;
     let settings = |required| {
         format!(
@@ -189,7 +189,7 @@ async fn a_failed_source_is_left_out_unless_it_is_required() {
         )
     };
     let (mut proxy, _gateway, mut pair) = with_rules(&settings(false), "").await;
-    assert_lacks(pair.turn(NEW).await.unwrap(), "segment");
+    assert_has(pair.turn(NEW).await.unwrap(), "(unavailable");
     assert_lacks(proxy.logs("no answer in time").await, "KEY");
     assert_has(
         proxy.metrics().await,

@@ -379,3 +379,39 @@ async fn a_client_that_never_reads_again_is_let_go() {
     }
     eventually(async || proxy.metrics().await.contains("open_sockets 0")).await;
 }
+
+#[tokio::test]
+async fn outbound_headers_go_to_each_gateway_until_it_rejects_them_and_no_client_sees_that() {
+    let (mut proxy, mut gateway) = start("").await;
+    let hello = |boot: &str| json!({"protocol": 4, "server": {"bootId": boot}});
+    let has_them = |request: &Value| request["params"]["outboundHeaders"].is_object();
+
+    let mut pair = Pair::open(&proxy, &mut gateway, "/")
+        .await
+        .greet(hello("stock"))
+        .await;
+    let first = pair.forward("agent", agent(NEW, "hi")).await.unwrap();
+    assert!(has_them(&first));
+    let error =
+        json!({"message": "invalid agent params: at root: unexpected property 'outboundHeaders'"});
+    let rejection = json!({"type": "res", "id": first["id"], "ok": false, "error": error});
+    pair.gateway.send(rejection.to_string()).await;
+    let repeat = pair.gateway.json().await;
+    assert!(!has_them(&repeat));
+    assert_eq!(repeat["params"]["message"], first["params"]["message"]);
+    assert_eq!(
+        pair.answer(&repeat, json!({"status": "ok"})).await["status"],
+        "ok"
+    );
+    proxy.logs("billing headers do not reach").await;
+
+    for (boot, keeps_them) in [("stock", false), ("fork", true), ("fork", true)] {
+        let mut pair = Pair::open(&proxy, &mut gateway, "/")
+            .await
+            .greet(hello(boot))
+            .await;
+        let request = pair.forward("agent", agent(NEW, "hi")).await.unwrap();
+        assert_eq!(has_them(&request), keeps_them, "{boot}");
+        pair.answer(&request, json!({"status": "ok"})).await;
+    }
+}

@@ -194,7 +194,7 @@ async fn init_fits_a_table_or_says_why_not_and_overwrites_nothing() {
         "context-proxy check --config ",
     );
     let written = std::fs::read_to_string(&path).unwrap();
-    assert_has(&written, "outbound_headers = \"remove\"");
+    assert_lacks(&written, "outbound_headers");
     assert_has(&written, "# name = \"is_beta\"\n# kind = \"flag\"");
     assert_lacks(&written, "full_name");
     folder.write(

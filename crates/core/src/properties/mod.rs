@@ -39,7 +39,6 @@ pub(crate) fn rules() -> RequestRules {
         commands: crate::fixed(Commands::new(&ExtraCommands::default())),
         scrubber: Scrubber::default(),
         verbatim_methods: methods::VERBATIM.map(String::from).into(),
-        remove_outbound_headers: false,
         nesting: 256,
         socket_medium: Medium::Webapp,
         http_medium: Medium::Api,
@@ -77,7 +76,6 @@ fn strings(value: &Value) -> Vec<&str> {
 /// Whatever a client sends, what is forwarded is JSON whose only tags are the proxy's.
 pub fn requests(source: &str) {
     static RULES: LazyLock<RequestRules> = LazyLock::new(|| RequestRules {
-        remove_outbound_headers: true,
         verbatim_methods: Vec::new(),
         ..rules()
     });

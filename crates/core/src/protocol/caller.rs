@@ -4,7 +4,7 @@ use super::headers::{self, Headers, OUTBOUND_HEADERS};
 use super::refusal::Refusal;
 use crate::json::{Edit, Node};
 use crate::run::SessionKey;
-use crate::run::caller::{Caller, CallerKey, Claim, ClaimSource};
+use crate::run::caller::{Caller, CallerKey, Claim, ClaimSource, Values};
 use crate::run::session_key::SessionKeyPattern;
 
 /// Where a request may name its caller. Headers' names are in lower case.
@@ -15,6 +15,8 @@ pub struct CallerRules {
     pub session_key: Option<SessionKeyPattern>,
     /// The header that carries a JWT, if callers must have one.
     pub token_header: Option<String>,
+    /// The headers that go on to a run's model calls.
+    pub forwarded: Vec<String>,
 }
 
 impl CallerRules {
@@ -25,7 +27,14 @@ impl CallerRules {
 
     /// A turn's headers: what matters of its `outboundHeaders`, and then the `http` ones.
     pub fn headers(&self, http: &Headers, outbound: Option<Node<'_>>) -> Result<Headers, Refusal> {
-        http.with_outbound(outbound, &self.header_names().collect::<Vec<_>>())
+        let forwarded = self.forwarded.iter().map(String::as_str);
+        let names: Vec<&str> = self.header_names().chain(forwarded).collect();
+        http.with_outbound(outbound, &names)
+    }
+
+    pub fn forwarded(&self, headers: &Headers) -> Values {
+        let value = |name: &String| Some((name.clone(), CallerKey::new(headers.get(name)?)));
+        self.forwarded.iter().filter_map(value).collect()
     }
 
     /// `user` is the member of that name in an OpenAI request.

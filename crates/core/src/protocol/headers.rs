@@ -7,6 +7,7 @@ use std::fmt;
 use super::refusal::Refusal;
 use crate::block::AccountId;
 use crate::json::{self, Node};
+use crate::scrub::ScrubError;
 
 /// The member in which a request names headers for the gateway to send on to the model's provider.
 pub const OUTBOUND_HEADERS: &str = "outboundHeaders";
@@ -102,6 +103,24 @@ pub(super) fn limit_removals(holder: Node<'_>, header: Option<&str>) -> Result<(
         return Err(Refusal::TooManyCopies);
     }
     Ok(())
+}
+
+/// A request without its `outboundHeaders`, which a frame has in its `params`.
+pub fn without_outbound(payload: Vec<u8>, is_frame: bool) -> Result<Vec<u8>, Refusal> {
+    let request = json::skim(str::from_utf8(&payload).map_err(|_| Refusal::NotJson)?);
+    let Some(holder) = (if is_frame {
+        request.get("params")
+    } else {
+        Some(request)
+    }) else {
+        return Ok(payload);
+    };
+    limit_removals(holder, None)?;
+    let edits = holder.without(OUTBOUND_HEADERS);
+    let spans: Vec<_> = edits.into_iter().map(|edit| edit.span).collect();
+    let mut payload = payload;
+    json::cut(&mut payload, &spans).map_err(ScrubError::from)?;
+    Ok(payload)
 }
 
 /// Whether a key of `outboundHeaders` spells the header `name`.

@@ -21,22 +21,30 @@ pub struct Socket {
 #[derive(Clone, Debug, Default)]
 pub struct Hello {
     pub protocol: usize,
+    /// New with each start of a newer gateway.
+    pub boot_id: Option<Box<str>>,
     /// The agent that runs a turn which names none.
     pub default_agent: Option<AgentId>,
+    /// What the gateway calls `main`, where it has another name for it.
+    pub main_key: Option<Box<str>>,
     /// The loaded plugins that have commands. Protocol 3 lists none.
     pub plugins: Box<[&'static str]>,
 }
 
 impl Hello {
     pub(super) fn read(payload: Node<'_>) -> Self {
-        let [protocol, snapshot] = payload.pick(["protocol", "snapshot"]);
+        let [protocol, server, snapshot] = payload.pick(["protocol", "server", "snapshot"]);
+        let boot_id = server.and_then(|server| server.get("bootId")?.text());
         let find = |path: &[&str]| path.iter().try_fold(snapshot?, |node, key| node.get(key));
         let default_agent = find(&["sessionDefaults", "defaultAgentId"]).and_then(Node::text);
+        let main_key = find(&["sessionDefaults", "mainKey"]).and_then(Node::text);
         let loaded = find(&["health", "plugins", "loaded"]);
         let is_loaded =
             |plugin: &&str| loaded.is_some_and(|list| list.items().any(|id| id.is(plugin)));
         Self {
             protocol: protocol.and_then(Node::number).unwrap_or(0),
+            boot_id: boot_id.map(Into::into),
+            main_key: main_key.filter(|name| name != "main").map(Into::into),
             default_agent: default_agent.and_then(|name| AgentId::parse(&name)),
             plugins: PLUGINS.iter().map(|row| row.id).filter(is_loaded).collect(),
         }

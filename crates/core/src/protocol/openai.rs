@@ -180,7 +180,7 @@ pub fn read(
     let request = match endpoint {
         Some(endpoint) => classify(body, endpoint, headers, rules)?,
         None => Request {
-            edits: rules.outbound_header_edits(body)?,
+            edits: rules.token_removals(body)?,
             ..Request::default()
         },
     };
@@ -197,7 +197,7 @@ fn classify(
         body.pick([endpoint.list, OUTBOUND_HEADERS, "channel", "model", "user"]);
     let mut request = Request::default();
     if outbound.is_some() {
-        request.edits = rules.outbound_header_edits(body)?;
+        request.edits = rules.token_removals(body)?;
     }
     let Some(slot) = endpoint.slot(list)? else {
         return Ok(request);

@@ -152,6 +152,11 @@ impl Refusal {
         self.class().1
     }
 
+    /// Whether the caller has no account, as far as can be told.
+    pub fn is_unknown_caller(&self) -> bool {
+        ["no_account", "malformed_account", "unknown_account"].contains(&self.cause())
+    }
+
     pub fn is_retryable(&self) -> bool {
         self.status() >= 500
     }

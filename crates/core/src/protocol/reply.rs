@@ -49,6 +49,7 @@ impl Verdict {
 }
 
 /// Which events are worth reading. Answers always are.
+#[derive(Default)]
 pub struct Interest {
     pub run_endings: bool,
     pub compactions: bool,

@@ -21,7 +21,6 @@ pub struct RequestRules {
     pub scrubber: Scrubber,
     /// Methods whose strings are whole files, and are not scrubbed.
     pub verbatim_methods: Vec<String>,
-    pub remove_outbound_headers: bool,
     pub nesting: usize,
     pub socket_medium: Medium,
     pub http_medium: Medium,
@@ -60,14 +59,14 @@ pub struct Turn {
 
 impl Turn {
     /// `agent` runs the turn if it names none.
-    pub fn claims(&self, agent: AgentId) -> Claims {
+    pub fn claims(&self, agent: AgentId, rules: &CallerRules) -> Claims {
         let header = |name| self.headers.get(name).map(str::to_owned);
         let origin = Origin {
-            medium: self.medium,
-            agent: self.agent.clone().unwrap_or(agent),
             conversation: self.conversation.clone(),
             channel: header(CHANNEL_HEADER),
             reply_to: header(REPLY_HEADER),
+            forwarded: rules.forwarded(&self.headers),
+            ..Origin::new(self.medium, self.agent.clone().unwrap_or(agent))
         };
         let caller = self.caller.clone();
         Claims { caller, origin }
@@ -91,11 +90,7 @@ impl RequestRules {
         Ok((scrubbed.text.into_owned(), scrubbed.removed))
     }
 
-    pub(super) fn outbound_header_edits(&self, holder: Node<'_>) -> Result<Vec<Edit>, Refusal> {
-        if self.remove_outbound_headers {
-            headers::limit_removals(holder, None)?;
-            return Ok(holder.without(headers::OUTBOUND_HEADERS));
-        }
+    pub(super) fn token_removals(&self, holder: Node<'_>) -> Result<Vec<Edit>, Refusal> {
         if let Some(name) = &self.caller.token_header {
             headers::limit_removals(holder, Some(name))?;
         }

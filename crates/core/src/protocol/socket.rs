@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::headers::OUTBOUND_HEADERS;
 use super::hello::Socket;
 use super::methods::{self, Expects, Kind};
 use super::refusal::Refusal;
@@ -20,6 +21,8 @@ pub struct Call {
     /// As written, ready to be put in a refusal.
     pub raw_id: String,
     pub expects: Expects,
+    /// Its method, if it has `outboundHeaders`.
+    pub outbound_method: Option<String>,
 }
 
 pub fn read(
@@ -104,6 +107,9 @@ impl<'a> RequestFrame<'a> {
         if self.id.is_some() && call.raw_id.len() <= MAX_ID_LENGTH {
             call.expects = self.expects(&name, row.map(|(_, kind)| kind));
         }
+        if self.params.get(OUTBOUND_HEADERS).is_some() {
+            call.outbound_method = Some(name.chars().take(MAX_ID_LENGTH).collect());
+        }
         let restarted_key = match row {
             Some((name, Kind::Turn(method))) => {
                 let turn = TurnRequest {
@@ -120,7 +126,7 @@ impl<'a> RequestFrame<'a> {
             Some((_, Kind::Wait | Kind::NoTurn)) | None => None,
         };
         Ok(Request {
-            edits: rules.outbound_header_edits(self.params)?,
+            edits: rules.token_removals(self.params)?,
             restarts: restarted_key.as_deref().and_then(SessionKey::parse),
             ..Request::default()
         })

@@ -80,7 +80,7 @@ impl TurnRequest<'_> {
             Holder::NodePayload => self.read_node_payload(&params)?,
         };
         if params.get(OUTBOUND_HEADERS).is_some() {
-            let removals = self.rules.outbound_header_edits(self.params)?;
+            let removals = self.rules.token_removals(self.params)?;
             request.edits.extend(removals);
         }
         Ok(request)

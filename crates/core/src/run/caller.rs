@@ -1,5 +1,6 @@
 //! What a request says about who sent it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::block::AccountId;
@@ -23,6 +24,9 @@ impl fmt::Debug for CallerKey {
         f.write_str("(redacted)")
     }
 }
+
+/// Further values of a request, by name. They cannot be printed either.
+pub type Values = BTreeMap<String, CallerKey>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ClaimSource {

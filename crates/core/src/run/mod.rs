@@ -3,12 +3,14 @@
 
 mod agent_id;
 pub mod caller;
+pub mod owner;
 pub mod session_key;
 pub mod ticket;
 pub mod token;
 
 pub use agent_id::AgentId;
-use caller::Caller;
+use caller::{Caller, Values};
+use owner::Owner;
 pub use session_key::SessionKey;
 
 use crate::block::{AccountId, Medium, Profile};
@@ -22,6 +24,12 @@ pub struct Origin {
     /// The ids of the run's own channel and of the message that it replies to.
     pub channel: Option<String>,
     pub reply_to: Option<String>,
+    /// Whether others read the answer too.
+    pub is_group: bool,
+    /// Those of `caller.values` that the request has.
+    pub values: Values,
+    /// The request's headers that `billing.forward` lists.
+    pub forwarded: Values,
 }
 
 impl Origin {
@@ -33,6 +41,9 @@ impl Origin {
             conversation: None,
             channel: None,
             reply_to: None,
+            is_group: false,
+            values: Values::default(),
+            forwarded: Values::default(),
         }
     }
 }
@@ -49,6 +60,8 @@ pub struct Claims {
 pub struct Run {
     /// `None` where the operator lets the run go on with no block.
     pub profile: Option<Profile>,
+    /// Whose conversation it belongs in. `None` where nobody is named, or the name cannot be resolved.
+    pub owner: Option<Owner>,
     pub origin: Origin,
 }
 
@@ -59,7 +72,13 @@ impl Run {
         let is_plain = |id: &String| id.len() <= 64 && AccountId::new(id).is_some();
         origin.channel = origin.channel.filter(is_plain);
         origin.reply_to = origin.reply_to.filter(is_plain);
-        Self { profile, origin }
+        let account = profile.as_ref().and_then(|profile| profile.account.clone());
+        let owner = account.map(Owner::Account);
+        Self {
+            profile,
+            owner,
+            origin,
+        }
     }
 
     pub fn account(&self) -> Option<&AccountId> {

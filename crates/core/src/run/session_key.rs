@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::AgentId;
+use super::owner::{Owner, sha256_hex};
 use crate::{fixed, json};
 
 /// The first field of the conversations that the gateway names itself.
@@ -14,6 +15,9 @@ const GATEWAYS_OWN: &str = "acp|agent-exec|cron|dashboard|direct|explicit|global
 const CHANNELS: &str = "bluebubbles|discord|feishu|googlechat|imessage|irc|line|matrix|mattermost|msteams\
     |nextcloud-talk|nostr|qqbot|signal|slack|sms|synology-chat|telegram|tlon|twitch|unknown|webchat|wechat|wecom\
     |whatsapp|zalo|zalouser";
+
+/// The Control UI gives titles and short links only to keys that start with this.
+const DASHBOARD: &str = "dashboard:";
 
 /// The name of a conversation. Every spelling of one key gives the same [`agent`](Self::agent) and
 /// [`name`](Self::name).
@@ -54,6 +58,34 @@ impl SessionKey {
         self.spelled.eq_ignore_ascii_case("main")
     }
 
+    /// As the gateway stores it, but for its capitals.
+    pub fn whole(&self) -> String {
+        let agent = self.agent.clone().unwrap_or_default();
+        format!("agent:{}:{}", agent.as_str(), self.spelled)
+    }
+
+    /// Tells conversations apart in a log, where a key could name a person.
+    pub fn fingerprint(&self) -> String {
+        sha256_hex(&self.whole().to_lowercase())[..16].to_owned()
+    }
+
+    /// The owner whose tag it has.
+    pub fn tagged_owner(&self) -> Option<Owner> {
+        let (field, _) = self.spelled[tag_offset(&self.spelled)..].split_once(':')?;
+        Owner::from_tag(field)
+    }
+
+    /// Where a client may have put its account's id. No word of the gateway's is taken for one.
+    pub(super) fn first_field(&self) -> Option<&str> {
+        static RESERVED: LazyLock<Regex> = LazyLock::new(|| {
+            fixed(Regex::new(&format!(
+                "(?i)^(?:agent|{GATEWAYS_OWN}|{CHANNELS})$"
+            )))
+        });
+        let field = self.spelled.split(':').next();
+        field.filter(|field| !RESERVED.is_match(field))
+    }
+
     /// The key of an OpenAI request once its `user` has been replaced. With no `user` it has none.
     pub fn renamed_for_user(mut self, user: &str) -> Option<Self> {
         if let Some(namespace) = self
@@ -78,20 +110,36 @@ impl SessionKey {
     }
 }
 
-/// The agent, if the key names one, and the conversation.
+/// A key as a client wrote it, with `owner`'s tag put in.
+pub fn tagged(written: &str, owner: &Owner) -> String {
+    let key = json::trim(written);
+    let (_, name) = split(key);
+    let (before, after) = key.split_at(key.len() - name.len() + tag_offset(name));
+    format!("{before}{}:{after}", owner.tag())
+}
+
+fn tag_offset(name: &str) -> usize {
+    match name.get(..DASHBOARD.len()) {
+        Some(start) if start.eq_ignore_ascii_case(DASHBOARD) => DASHBOARD.len(),
+        _ => 0,
+    }
+}
+
+/// The agent, if the key names one, and the conversation. The older gateway skips empty fields.
 fn split(session_key: &str) -> (Option<&str>, &str) {
+    fn field(text: &str) -> Option<(&str, &str)> {
+        text.trim_start_matches(':').split_once(':')
+    }
     let key = json::trim(session_key);
-    let mut fields = key.splitn(3, ':');
-    match (fields.next(), fields.next(), fields.next()) {
-        (Some(first), Some(agent), Some(name)) if first.eq_ignore_ascii_case("agent") => {
-            (Some(agent), name)
-        }
-        _ => (None, key),
+    let prefixed = field(key).filter(|(first, _)| first.eq_ignore_ascii_case("agent"));
+    match prefixed.and_then(|(_, rest)| field(rest)) {
+        Some((agent, name)) => (Some(agent), name.trim_start_matches(':')),
+        None => (None, key),
     }
 }
 
 /// The operator's description of where a session key holds the account.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct SessionKeyPattern {
     regex: Regex,
     /// As the operator wrote them.
@@ -128,11 +176,10 @@ impl SessionKeyPattern {
             let mut fields = self.fields.iter();
             fields.any(|field| field.eq_ignore_ascii_case(namespace))
         };
-        if !key.gateway_namespace().is_none_or(is_asked_for) {
+        if key.tagged_owner().is_some() || !key.gateway_namespace().is_none_or(is_asked_for) {
             return None;
         }
-        let agent = key.agent.clone().unwrap_or_default();
-        let whole = format!("agent:{}:{}", agent.as_str(), key.spelled);
+        let whole = key.whole();
         Some(self.regex.captures(&whole)?.get(1)?.as_str().to_owned())
     }
 }

@@ -102,6 +102,12 @@ pub fn verify(
     })
 }
 
+/// The account in a ticket that a conversation has stored, which no client can have written.
+pub fn stored_account(text: &str) -> Option<AccountId> {
+    let (line, _) = decode(text)?;
+    AccountId::new(line.split(',').nth(1)?)
+}
+
 fn decode(text: &str) -> Option<(String, [u8; SIGNATURE])> {
     let encoded = text
         .strip_prefix(TICKET_OPENING)?

@@ -155,7 +155,16 @@ async fn a_socket_with_a_thousand_messages_waiting_gives_way_after_a_few() {
         proxy_core::protocol::socket::read(connect, session.socket(), &state.config.requests);
     session.note_request();
     session.note_processed(call, Some(Default::default()));
-    assert!(session.note_reply(br#"{"type":"res","id":"0","ok":true}"#, &state));
+    assert!(
+        session.note_reply(
+            &proxy_core::protocol::reply::read(
+                br#"{"type":"res","id":"0","ok":true}"#,
+                &Default::default()
+            )
+            .unwrap(),
+            &state
+        )
+    );
     client
         .write(&frame(Sender::Client, Opcode::Text, request(10 * KIB).as_bytes()).repeat(1000))
         .await;

@@ -113,7 +113,7 @@ async fn an_app_with_only_an_api_gets_an_enriched_turn() {
     let (mut app, folder) = (StandIn::start().await, Folder::new(NEWER.port, "").await);
     let settings = format!(
         "{LISTENERS}
-         gateway = {{ url = 'ws://127.0.0.1:{}', outbound_headers = 'remove' }}
+         gateway = {{ url = 'ws://127.0.0.1:{}' }}
          accounts = {{ url = 'http://127.0.0.1:{}/context/{{account}}', timeout = '60s' }}
          tiers = [{{ name = 'member' }}]
          fields = [{{ name = 'plan', one_of = ['free', 'pro'] }}]",

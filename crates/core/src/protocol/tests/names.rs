@@ -107,19 +107,22 @@ fn a_name_that_would_be_copied_and_kept_has_a_limit() {
 
 #[test]
 fn what_would_be_taken_out_may_be_repeated_only_so_often() {
-    let (mut removing, mut with_jwt) = (rules(), rules());
-    removing.remove_outbound_headers = true;
+    let mut with_jwt = rules();
     with_jwt.caller.token_header = Some("x-token".into());
-    for rules in [removing, with_jwt] {
-        let with = |copies: usize| {
-            let members = r#""outboundHeaders":{"x-token":"t"},"a":0,"#.repeat(copies);
-            format!(r#"{{"method":"sessions.patch","params":{{{members}"b":0}}}}"#)
-        };
-        let forwarded = read(&with(64), 4, &rules).unwrap().finish("").unwrap();
-        assert!(!forwarded.contains("x-token"));
-        assert_eq!(
-            read(&with(65), 4, &rules).unwrap_err().cause(),
-            "malformed_request"
-        );
-    }
+    let with = |copies: usize| {
+        let members = r#""outboundHeaders":{"x-token":"t"},"a":0,"#.repeat(copies);
+        format!(r#"{{"method":"sessions.patch","params":{{{members}"b":0}}}}"#)
+    };
+    let forwarded = read(&with(64), 4, &with_jwt).unwrap().finish("").unwrap();
+    assert!(!forwarded.contains("x-token"));
+    let refusal = read(&with(65), 4, &with_jwt).unwrap_err();
+    assert_eq!(refusal.cause(), "malformed_request");
+
+    let removed = |copies| crate::protocol::headers::without_outbound(with(copies).into(), true);
+    assert!(
+        !String::from_utf8(removed(64).unwrap())
+            .unwrap()
+            .contains("x-token")
+    );
+    assert_eq!(removed(65).unwrap_err().cause(), "malformed_request");
 }
