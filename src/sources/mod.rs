@@ -5,7 +5,6 @@ pub mod database;
 mod endpoint;
 mod file_thread;
 mod finding;
-mod jwks;
 pub mod jwt;
 pub mod resolve;
 pub mod safe;

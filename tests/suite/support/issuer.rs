@@ -2,42 +2,66 @@
 
 use std::sync::Arc;
 
-use jsonwebtoken::jwk::Jwk;
-use jsonwebtoken::{Algorithm, EncodingKey, Header};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use ring::hmac;
+use ring::rand::SystemRandom;
+use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair};
 use tokio::sync::watch;
 
 use super::{StandIn, Value, json, soon};
 
-pub struct SigningKey {
-    header: Header,
-    key: EncodingKey,
+pub enum SigningKey {
+    Es256 { id: String, pair: Box<EcdsaKeyPair> },
+    Hs256(String),
+}
+
+fn encode(bytes: impl AsRef<[u8]>) -> String {
+    URL_SAFE_NO_PAD.encode(bytes)
 }
 
 impl SigningKey {
     /// A new ES256 key.
     pub fn new(id: &str) -> Self {
-        let pair = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
-        let mut header = Header::new(Algorithm::ES256);
-        header.kid = Some(id.to_owned());
-        let key = EncodingKey::from_ec_der(&pair.serialize_der());
-        Self { header, key }
-    }
-
-    pub fn secret(secret: &str) -> Self {
-        Self {
-            header: Header::new(Algorithm::HS256),
-            key: EncodingKey::from_secret(secret.as_bytes()).unwrap(),
+        let (scheme, random) = (&ECDSA_P256_SHA256_FIXED_SIGNING, SystemRandom::new());
+        let private = EcdsaKeyPair::generate_pkcs8(scheme, &random).unwrap();
+        let pair = EcdsaKeyPair::from_pkcs8(scheme, private.as_ref(), &random).unwrap();
+        Self::Es256 {
+            id: id.to_owned(),
+            pair: pair.into(),
         }
     }
 
+    pub fn secret(secret: &str) -> Self {
+        Self::Hs256(secret.to_owned())
+    }
+
     pub fn jwk(&self) -> Value {
-        let mut jwk = Jwk::from_encoding_key(&self.key, self.header.alg).unwrap();
-        jwk.common.key_id = self.header.kid.clone();
-        serde_json::to_value(jwk).unwrap()
+        match self {
+            Self::Es256 { id, pair } => {
+                let (x, y) = pair.public_key().as_ref()[1..].split_at(32);
+                json!({"kty": "EC", "crv": "P-256", "alg": "ES256", "kid": id, "x": encode(x), "y": encode(y)})
+            }
+            Self::Hs256(secret) => json!({"kty": "oct", "alg": "HS256", "k": encode(secret)}),
+        }
     }
 
     pub fn sign(&self, claims: &Value) -> String {
-        jsonwebtoken::encode(&self.header, claims, &self.key).unwrap()
+        let header = match self {
+            Self::Es256 { id, .. } => json!({"alg": "ES256", "kid": id}),
+            Self::Hs256(_) => json!({"alg": "HS256"}),
+        };
+        let message = encode(header.to_string()) + "." + &encode(claims.to_string());
+        let signature = match self {
+            Self::Es256 { pair, .. } => {
+                encode(pair.sign(&SystemRandom::new(), message.as_bytes()).unwrap())
+            }
+            Self::Hs256(secret) => {
+                let key = hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes());
+                encode(hmac::sign(&key, message.as_bytes()))
+            }
+        };
+        format!("{message}.{signature}")
     }
 }
 

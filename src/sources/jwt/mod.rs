@@ -1,5 +1,8 @@
 //! Verifies a caller's JWT, and reads from it the key that names the caller.
 
+mod jwks;
+mod signatures;
+
 use std::slice;
 use std::sync::Arc;
 
@@ -9,7 +12,7 @@ use jsonwebtoken::{Algorithm, Validation};
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::jwks::{Jwks, Snapshot, VerifyingKey};
+use self::jwks::{Jwks, Snapshot, VerifyingKey};
 use crate::config::{Config, JwtKeys, JwtSettings};
 use crate::workers;
 
@@ -45,6 +48,7 @@ impl JwtVerifier {
         let Some(settings) = &config.jwt else {
             return Ok(None);
         };
+        signatures::install();
         let keys = match &settings.keys {
             JwtKeys::Secret(secret) => Keys::Secret(VerifyingKey::secret(secret.expose())?),
             JwtKeys::Jwks { url, refresh } => {

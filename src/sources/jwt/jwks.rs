@@ -15,6 +15,7 @@ use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 use url::Url;
 
+use super::signatures;
 use crate::config::Secret;
 use crate::web;
 
@@ -48,8 +49,7 @@ impl VerifyingKey {
         if family == AlgorithmFamily::Hmac || !is_for_signatures {
             return None;
         }
-        // The library panics on a shorter key of this family.
-        if family == AlgorithmFamily::Ed && material.try_get_as_bytes().ok()?.len() != 32 {
+        if signatures::is_too_short(&material) {
             return None;
         }
         let mut algorithms = family.algorithms().to_vec();
