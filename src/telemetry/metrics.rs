@@ -1,5 +1,7 @@
 //! The Prometheus metrics. None is touched for a streamed frame.
 
+use std::sync::atomic::AtomicU64;
+
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -13,6 +15,20 @@ use super::log_queue::LOG;
 
 type Counters<const N: usize, Value = &'static str> = Family<[(&'static str, Value); N], Counter>;
 
+/// A client may choose a model's name, so past this many series the model is `other`.
+const MAX_USAGE_SERIES: u64 = 1000;
+
+/// What a run's calls to a model used.
+#[derive(Clone, Copy, Default, serde::Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    /// Those read from a cache included.
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    /// The gateway's estimate, in US dollars.
+    pub cost: Option<f64>,
+}
+
 pub struct Metrics {
     registry: Registry,
     runs: Counters<2, String>,
@@ -23,6 +39,10 @@ pub struct Metrics {
     broker_calls: Counters<2, String>,
     reloads: Counters<1>,
     sockets_ended: Counters<2>,
+    input_tokens: Counters<2, String>,
+    output_tokens: Counters<2, String>,
+    cost: Family<[(&'static str, String); 2], Counter<f64, AtomicU64>>,
+    usage_series: Counter,
     pub forgeries: Counter,
     pub lookup_failures: Counter,
     pub lookup_seconds: Histogram,
@@ -62,6 +82,24 @@ impl Default for Metrics {
                 all,
                 "sockets_ended",
                 "WebSockets that ended, by side and reason",
+                Family::default(),
+            ),
+            input_tokens: register(
+                all,
+                "input_tokens",
+                "Tokens that models read, by tier and model",
+                Family::default(),
+            ),
+            output_tokens: register(
+                all,
+                "output_tokens",
+                "Tokens that models wrote, by tier and model",
+                Family::default(),
+            ),
+            cost: register(
+                all,
+                "cost_dollars",
+                "The gateway's estimate of what those cost",
                 Family::default(),
             ),
             buffered_bytes: register(
@@ -160,6 +198,7 @@ impl Default for Metrics {
                 "When that read was",
                 Gauge::default(),
             ),
+            usage_series: Counter::default(),
             registry,
         };
         // Prometheus sees no increase in a series that first appears at 1, and alerts rest on these.
@@ -184,6 +223,26 @@ impl Metrics {
         self.runs
             .get_or_create(&[("outcome", outcome.into()), ("tier", tier.into())])
             .inc();
+    }
+
+    /// `tier` is `none` for a run with no block.
+    pub fn count_usage(&self, tier: &str, model: &str, usage: Usage) {
+        // The encoder writes a label's value as it is.
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:/@+".contains(&byte);
+        let mut labels = [("tier", tier.into()), ("model", model.into())];
+        let is_new = self.cost.get(&labels).is_none();
+        let is_full = is_new && self.usage_series.inc() >= MAX_USAGE_SERIES;
+        if is_full || model.len() > 128 || !model.bytes().all(is_plain) {
+            labels[1].1 = "other".into();
+        }
+        let cost = usage.cost.unwrap_or_default().max(0.0);
+        self.cost.get_or_create(&labels).inc_by(cost);
+        self.input_tokens
+            .get_or_create(&labels)
+            .inc_by(usage.input_tokens);
+        self.output_tokens
+            .get_or_create(&labels)
+            .inc_by(usage.output_tokens);
     }
 
     pub fn count_refusal(&self, refusal: &Refusal) {
