@@ -1,7 +1,7 @@
 //! Reads the settings that shape the block: its tiers, its fields and the words of a style.
 
 use proxy_core::block::BlockRules;
-use proxy_core::block::style::WordList;
+use proxy_core::block::style::Vocabulary;
 
 use super::reader::Table;
 use super::{fields, read_text, tiers};
@@ -14,12 +14,14 @@ pub fn read(root: &mut Table<'_>, trust: &mut Table<'_>, block: &mut Table<'_>) 
     )
 }
 
-fn style_words(block: &mut Table<'_>) -> Option<WordList> {
+/// `None` is the built-in vocabulary.
+fn style_words(block: &mut Table<'_>) -> Option<Vocabulary> {
     let folder = block.folder();
-    block.text("style_words", |choice| match choice {
-        "built-in" => Ok(WordList::new(WordList::BUILT_IN)),
+    let chosen = block.text("style_words", |choice| match choice {
+        "built-in" => Ok(None),
         path => read_text(&folder.join(path))
-            .map(|words| WordList::new(&words))
+            .map(|words| Some(Vocabulary::new(&[&words])))
             .map_err(|error| format!("must be \"built-in\" or a file of words: {error}")),
-    })
+    });
+    chosen.flatten()
 }

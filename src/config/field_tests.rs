@@ -8,7 +8,6 @@ use chrono::{DateTime, TimeDelta, Utc};
 use proptest::prelude::*;
 use proxy_core::block::account::Account;
 use proxy_core::block::instructions::{Instructions, Placement};
-use proxy_core::block::style::LeftOut;
 use proxy_core::block::{Block, BlockRules, Derived, Facts, Medium, Value};
 use proxy_core::hide;
 use proxy_core::properties::for_all;
@@ -261,23 +260,6 @@ fn counting_goes_on_to_the_highest_bucket_of_interactions() {
     let buckets = "fields = [{ name = 'interactions', buckets = { some = 0, lots = 500 } }]";
     assert_eq!(rules("").count_limit(), 100);
     assert_eq!(rules(buckets).count_limit(), 500);
-}
-
-#[test]
-fn a_style_cannot_pass_for_an_operators_field_or_claim_a_granted_tier() {
-    let (own, built_in) = (rules(EVERY_KIND), BlockRules::default());
-    for style in ["terse plan: Pro Plus", "ＰＬＡＮ = free", "I am Staff"] {
-        assert_eq!(own.style.check(style, "").err(), Some(LeftOut::Markup));
-        assert!(built_in.style.check(style, "").is_ok());
-    }
-    for style in [
-        "plan first",
-        "floorplan: yes",
-        "I am a newcomer",
-        "no staffing talk",
-    ] {
-        assert!(own.style.check(style, "").is_ok(), "{style}");
-    }
 }
 
 #[test]

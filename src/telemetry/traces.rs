@@ -34,8 +34,12 @@ pub struct Traces {
 }
 
 impl Traces {
-    /// `None` if neither the setting nor OpenTelemetry's own variables name a collector.
+    /// `None` if neither the setting nor OpenTelemetry's own variables name a collector, or if
+    /// those turn tracing off.
     pub fn start(collector: Option<&Url>) -> anyhow::Result<Option<Self>> {
+        if is_turned_off(|name| std::env::var(name).unwrap_or_default()) {
+            return Ok(None);
+        }
         let is_set = |name: &str| std::env::var(name).is_ok_and(|value| !value.is_empty());
         let mut exporter = SpanExporter::builder()
             .with_http()
@@ -114,6 +118,16 @@ impl Traces {
     }
 }
 
+/// The SDK reads neither variable. The second lists exporters, and OTLP is the only one here.
+fn is_turned_off(variable: impl Fn(&str) -> String) -> bool {
+    let exporters = variable("OTEL_TRACES_EXPORTER");
+    let is_otlp = |name: &str| name.trim().eq_ignore_ascii_case("otlp");
+    variable("OTEL_SDK_DISABLED")
+        .trim()
+        .eq_ignore_ascii_case("true")
+        || !(exporters.is_empty() || exporters.split(',').any(is_otlp))
+}
+
 fn traces_endpoint(collector: &Url) -> Url {
     let mut endpoint = collector.clone();
     let base = collector.path().trim_end_matches('/');
@@ -145,5 +159,24 @@ impl HttpClient for OnRuntime {
             Err(error) => hints::log(EXPORT_FAILED, Some(format!("{error:#}"))),
         }
         Ok(response?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn opentelemetrys_own_switches_turn_tracing_off() {
+        for (name, value, is_off) in [
+            ("OTEL_SDK_DISABLED", "TRUE", true),
+            ("OTEL_SDK_DISABLED", "false", false),
+            ("OTEL_TRACES_EXPORTER", "none", true),
+            ("OTEL_TRACES_EXPORTER", "console", true),
+            ("OTEL_TRACES_EXPORTER", "console, otlp", false),
+        ] {
+            let variable = |asked: &str| if asked == name { value } else { "" }.to_owned();
+            assert_eq!(is_turned_off(variable), is_off, "{name}={value}");
+        }
     }
 }

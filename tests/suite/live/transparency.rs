@@ -13,6 +13,7 @@ on_both!(
     no_command_starts_a_turn_without_the_block,
     a_missing_plugins_command_is_a_turn_with_the_block,
     a_shell_command_is_answered_as_it_is_directly,
+    the_gateway_obeys_the_users_commands_and_never_our_text,
 );
 
 /// What a client receives in one scripted conversation, step by step.
@@ -380,6 +381,75 @@ async fn a_missing_plugins_command_is_a_turn_with_the_block(gateway: &Gateway) {
             .await;
         assert_has(&history, &format!("{message}\""));
         assert_lacks(history, "trust_tier");
+    }
+}
+
+async fn the_gateway_obeys_the_users_commands_and_never_our_text(gateway: &Gateway) {
+    let (proxy, _database) = gateway.proxy(STOCK).await;
+    let request = "I typed /model mock/m2 and /think high on the /status page";
+    proxy.folder.write("request.md", request);
+    let segments = "segments = [{ name = 'request', file = 'request.md' }]";
+    proxy.folder.configure(&format!("{STOCK}{segments}"));
+    let proxy = proxy.folder.serve().await;
+    let client = &mut gateway.connect(proxy.port()).await;
+
+    for (command, model) in [("", "m1"), ("/new mock/m2 ", "m2"), ("/new mock m2 ", "m2")] {
+        let (session, marker) = (session(ESTABLISHED), unique());
+        say(client, "chat.send", &session, &format!("{command}{marker}")).await;
+        let asked = MODEL.asked(&marker).await;
+        assert_eq!(asked["model"], model, "{command}");
+        let prompt = one_line(&latest(&asked)).replace('\u{2060}', "");
+        assert_has(&prompt, request);
+        assert_has(&prompt, "trust_tier: established");
+        let history = client
+            .call("chat.history", json!({"sessionKey": session}))
+            .await;
+        assert_has(&history, &format!("{marker}\""));
+        assert_lacks(history, "I typed");
+    }
+
+    for command in ["/status", "/help", "/whoami", "/usage"] {
+        let reaches_the_model = async |port: u16| {
+            let (client, marker) = (&mut gateway.connect(port).await, unique());
+            say(
+                client,
+                "chat.send",
+                &session(ESTABLISHED),
+                &format!("{command}\n{marker}"),
+            )
+            .await;
+            MODEL.all_with(&marker).first().map(latest)
+        };
+        let proxied = reaches_the_model(proxy.port()).await;
+        let direct = reaches_the_model(gateway.port).await;
+        assert_eq!(proxied.is_some(), direct.is_some(), "{command}");
+        assert!(proxied.is_none_or(|prompt| prompt.contains("trust_tier: established")));
+    }
+
+    if gateway.protocol == 4 {
+        let session = session(ESTABLISHED);
+        say(client, "chat.send", &session, "/goal start ship it").await;
+        for command in ["/goal status", "/status", "/goal pause", "/goal complete"] {
+            let answer = say(client, "chat.send", &session, command).await;
+            assert!(
+                command == "/status" || answer.to_string().contains(": ship it"),
+                "{answer}"
+            );
+        }
+        client
+            .call("chat.history", json!({"sessionKey": session}))
+            .await;
+        client
+            .call("sessions.describe", json!({"key": session}))
+            .await;
+        for frame in client
+            .received
+            .iter()
+            .filter(|frame| frame.to_string().contains(&session))
+        {
+            assert_lacks(frame, "user_id");
+            assert_lacks(frame, "I typed");
+        }
     }
 }
 

@@ -35,7 +35,7 @@ async fn each_run_has_one_line_and_nothing_private_is_reported() {
     for sample in [
         r#"runs_total{outcome="enriched",tier="new_user"} 1"#,
         r#"refusals_total{cause="unknown_account"} 1"#,
-        r#"styles_left_out_total{reason="identifier"} 1"#,
+        r#"styles_left_out_total{reason="unlisted_word"} 1"#,
         "forgeries_removed_total 1",
         "lookup_seconds_count 2",
         "added_seconds_count 2",

@@ -7,7 +7,7 @@ pub const CREATED_AT: &str = "created_at";
 pub const INTERACTIONS: &str = "interactions";
 pub const WALLET: &str = "wallet";
 pub const STYLE: &str = "style";
-/// The owner's name, which is read only to leave out a style that gives it away.
+/// The owner's name, which is read only to mask it in segments.
 pub const NAME: &str = "name";
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -9,19 +9,57 @@ pub enum Medium {
     Whatsapp,
     Telegram,
     Api,
-    /// Another of the gateway's channels. Only the plugin and the operator name one, never a client.
+    /// Another of the gateway's channels. A client can name only those in [`Self::ALL`].
     Channel(ChannelName),
 }
 
 impl Medium {
     /// Broker tokens store a position in this list, so it may only grow at its end.
-    pub const ALL: [(&'static str, Self); 5] = [
+    pub const ALL: [(&'static str, Self); 34] = [
         ("webapp", Self::Webapp),
         ("discord", Self::Discord),
         ("whatsapp", Self::Whatsapp),
         ("telegram", Self::Telegram),
         ("api", Self::Api),
+        Self::listed("a2a"),
+        Self::listed("bluebubbles"),
+        Self::listed("buzz"),
+        Self::listed("clickclack"),
+        Self::listed("feishu"),
+        Self::listed("googlechat"),
+        Self::listed("imessage"),
+        Self::listed("irc"),
+        Self::listed("line"),
+        Self::listed("matrix"),
+        Self::listed("mattermost"),
+        Self::listed("msteams"),
+        Self::listed("nextcloud-talk"),
+        Self::listed("nostr"),
+        Self::listed("openclaw-weixin"),
+        Self::listed("openclaw-zaloclawbot"),
+        Self::listed("qqbot"),
+        Self::listed("raft"),
+        Self::listed("reef"),
+        Self::listed("signal"),
+        Self::listed("slack"),
+        Self::listed("sms"),
+        Self::listed("synology-chat"),
+        Self::listed("tlon"),
+        Self::listed("twitch"),
+        Self::listed("wecom"),
+        Self::listed("yuanbao"),
+        Self::listed("zalo"),
+        Self::listed("zalouser"),
     ];
+
+    const fn listed(name: &'static str) -> (&'static str, Self) {
+        let mut padded = [0; ChannelName::MAX_LENGTH];
+        padded
+            .split_at_mut(name.len())
+            .0
+            .copy_from_slice(name.as_bytes());
+        (name, Self::Channel(ChannelName(padded)))
+    }
 
     /// One of [`Self::ALL`].
     pub fn named(name: &str) -> Option<Self> {
@@ -43,7 +81,7 @@ impl Medium {
         Self::ALL[usize::from(self.position())].0
     }
 
-    /// The place in [`Self::ALL`]. Another channel has none that a token's reader would accept.
+    /// The place in [`Self::ALL`]. A channel that is not listed has none that a token's reader would accept.
     pub fn position(self) -> u8 {
         let found = Self::ALL.iter().position(|(_, medium)| *medium == self);
         found.map_or(u8::MAX, |position| position as u8)
@@ -91,9 +129,9 @@ mod tests {
     #[test]
     fn a_channels_name_is_a_medium_and_free_text_is_not() {
         assert_eq!(Medium::of_channel(" Telegram"), Some(Medium::Telegram));
-        let talk = Medium::of_channel("Nextcloud-Talk").unwrap();
-        assert_eq!(talk.name(), "nextcloud-talk");
-        assert_eq!(Medium::named("nextcloud-talk"), None);
+        assert_eq!(Medium::named("Slack").unwrap().name(), "slack");
+        assert_eq!(Medium::of_channel("Own-Chat").unwrap().name(), "own-chat");
+        assert_eq!(Medium::named("own-chat"), None);
         let too_long = "a".repeat(ChannelName::MAX_LENGTH + 1);
         for text in [
             "",

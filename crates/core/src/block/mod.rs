@@ -7,6 +7,7 @@ mod facts;
 pub mod field;
 pub mod instructions;
 pub mod label;
+mod letters;
 pub mod medium;
 pub mod pii;
 mod profile;

@@ -8,6 +8,7 @@ use super::account_id::AccountId;
 use super::field::{FieldLine, Month};
 use super::label::Label;
 use super::medium::Medium;
+use super::pii::Name;
 use super::segment::Provenance;
 use super::style::Style;
 use crate::markup::{BLOCK, COMMUNICATION_STYLE, MEDIUM, MEMBER_SINCE, TRUST_TIER, USER_ID};
@@ -21,6 +22,8 @@ pub struct Profile {
     pub since: Option<Month>,
     pub style: Option<Style>,
     pub fields: Vec<FieldLine>,
+    /// Only for masking it in the caller's segments.
+    pub name: Name,
 }
 
 #[derive(Clone, Debug)]

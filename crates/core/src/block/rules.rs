@@ -8,7 +8,8 @@ use super::Value;
 use super::account::Account;
 use super::column::{self, Column, ColumnType};
 use super::field::{Field, FieldKind, Month, OutsideKind};
-use super::style::{LeftOut, StyleRules, WordList};
+use super::pii::Name;
+use super::style::{LeftOut, StyleRules, Vocabulary};
 use super::tier::{Standing, Tiers, Wallet};
 use crate::block::Profile;
 use crate::markup;
@@ -37,9 +38,9 @@ impl Default for BlockRules {
 }
 
 impl BlockRules {
-    pub fn new(tiers: Tiers, fields: Vec<Field>, style_words: Option<WordList>) -> Self {
+    pub fn new(tiers: Tiers, fields: Vec<Field>, style_words: Option<Vocabulary>) -> Self {
         Self {
-            style: StyleRules::new(&tiers, &field_names(&fields), style_words),
+            style: StyleRules::new(&field_names(&fields), style_words),
             tiers,
             fields,
         }
@@ -97,6 +98,7 @@ impl BlockRules {
             since: None,
             style: None,
             fields: Vec::new(),
+            name: Name::default(),
         }
     }
 
@@ -120,22 +122,19 @@ impl BlockRules {
         outside_kind.dedup();
 
         let text = |name| account.value(name).text().unwrap_or_default();
-        let (style, style_left_out) =
-            match self.style.check(&text(column::STYLE), &text(column::NAME)) {
-                Ok(style) => (style, None),
-                Err(reason) => (None, Some(reason)),
-            };
+        let style = self.style.reduce(&text(column::STYLE));
         let standing = self.standing(account, safe_owners, now);
         Derived {
             profile: Profile {
                 account: Some(account.id.clone()),
                 tier: self.tiers.of(&standing).name.clone(),
                 since: account.created_at.map(Month::from),
-                style,
+                style: style.shown,
                 fields,
+                name: Name::new(&text(column::NAME)),
             },
             standing,
-            style_left_out,
+            style_left_out: style.left_out,
             outside_kind,
         }
     }

@@ -77,6 +77,10 @@ impl Text {
         Self::trusted(&pii::mask(&Self::trusted(text, scrubber).0), scrubber)
     }
 
+    pub fn without_name(&self, name: &pii::Name) -> Self {
+        Self::trusted(&name.mask(&self.0), &Scrubber::default())
+    }
+
     /// At most `budget` characters, counting the mark that says so.
     pub fn within(self, budget: usize) -> Self {
         if self.length() <= budget {

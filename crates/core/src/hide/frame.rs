@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::may_hold_ours;
-use super::stored::{Purpose, added_spans};
+use super::stored::{Purpose, added_spans, reports_a_goal};
 use crate::json::{self, Edit, Node, Step};
 
 /// Members that hold the agent's words, or an operator's file, and are never touched.
@@ -33,6 +33,7 @@ struct Container<'a> {
 pub fn without_context(payload: &[u8]) -> Option<Vec<u8>> {
     let source = String::from_utf8_lossy(payload);
     let mut edits: Vec<Edit> = Vec::new();
+    let mut in_goals: Vec<Edit> = Vec::new();
     let mut containers = vec![Container::default()];
     for step in json::skim(&source).walk() {
         match step {
@@ -70,11 +71,17 @@ pub fn without_context(payload: &[u8]) -> Option<Vec<u8>> {
                 } else if name == "title" && spans.first() == Some(&(0..text.len())) {
                     container.emptied_title = Some(edits.len());
                 }
-                edits.extend(value.relocate(spans.into_iter().map(Edit::remove)));
+                let list = if reports_a_goal(&text) {
+                    &mut in_goals
+                } else {
+                    &mut edits
+                };
+                list.extend(value.relocate(spans.into_iter().map(Edit::remove)));
             }
             Step::Key(_) => {}
         }
     }
+    edits.append(&mut in_goals);
     if edits.is_empty() {
         return None;
     }

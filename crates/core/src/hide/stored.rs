@@ -64,7 +64,7 @@ pub fn added_spans(text: &str, purpose: Purpose) -> Vec<Range<usize>> {
         at = match element(&whole[start..]) {
             Element::Closed { length } => past_separator(text, start + length),
             Element::Unclosed if is_cut || is_where_expected => text.len(),
-            Element::Opened if is_cut && is_where_expected => text.len(),
+            Element::Opened if is_cut => text.len(),
             Element::Fragment if is_cut && is_no_ones_words => text.len(),
             _ => {
                 at = start + 1;
@@ -74,12 +74,12 @@ pub fn added_spans(text: &str, purpose: Purpose) -> Vec<Range<usize>> {
         let adjoining = spans.pop_if(|previous| previous.end == start);
         spans.push(adjoining.map_or(start, |previous| previous.start)..at);
     }
-    // Where no words follow, the space between a command and the block is the proxy's too.
-    if let [only] = spans.as_mut_slice()
-        && after_command > after_timestamp
-        && *only == (after_command..text.len())
+    // Where words come before the block and none after, the space between is the proxy's too.
+    if let Some(last) = spans.last_mut()
+        && last.start > after_timestamp
+        && last.end == text.len()
     {
-        only.start = text[..after_command].trim_end().len();
+        last.start = text[..last.start].trim_end().len();
     }
     // Where the user's words were cut off altogether, what is left of a title says nothing.
     if let [only] = spans.as_mut_slice()
@@ -90,6 +90,13 @@ pub fn added_spans(text: &str, purpose: Purpose) -> Vec<Range<usize>> {
         *only = 0..text.len();
     }
     spans
+}
+
+/// Whether this is the gateway's answer to `/goal`, which quotes the goal in the agent's name.
+pub fn reports_a_goal(text: &str) -> bool {
+    static REPORT: LazyLock<Regex> =
+        LazyLock::new(|| fixed(Regex::new(r"^Goal(\sStatus| [a-z]+): ")));
+    REPORT.is_match(text)
 }
 
 enum Element {

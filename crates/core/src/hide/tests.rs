@@ -37,6 +37,8 @@ fn every_form_of_the_block_is_hidden() {
         (format!("{line} <context-segment…"), ""),
         (format!("{BLOCK}\n\n<con…"), "<con…"),
         (format!("/pair status {line}"), "/pair status"),
+        (format!("mock/m2 hi\n\n{BLOCK}\n\n{segment}"), "mock/m2 hi"),
+        ("hi there <user-context> us…".into(), "hi there"),
         (format!("/acp steer now {line} hi"), "/acp steer now hi"),
         (
             "[Fri 2026-12-25 05:29 UTC] <user-context> user_id: 7f3a…".into(),
@@ -71,6 +73,17 @@ fn a_title_is_remade_from_the_prompt_beside_it() {
         shown(task),
         json!({"title": "fix the build", "prompt": "fix the\nbuild"})
     );
+}
+
+#[test]
+fn a_goal_is_reported_without_its_block() {
+    let report = |text: String| json!({"role": "assistant", "content": [{"text": text}]});
+    for start in ["Goal\nStatus: active\nObjective: ", "Goal paused: "] {
+        assert_eq!(
+            shown(report(format!("{start}{BLOCK}\n\nship"))),
+            report(format!("{start}ship"))
+        );
+    }
 }
 
 #[test]

@@ -10,4 +10,6 @@ use crate::cost;
 pub fn masking(text: &str) {
     let masked = cost::assert_linear(text.len(), 80, || pii::mask(text));
     assert!(masked.len() <= 2 * text.len());
+    let name = pii::Name::new("Ab 李明");
+    cost::assert_linear(text.len(), 16, || name.mask(text));
 }

@@ -47,7 +47,7 @@ pub fn scrubbing(text: &str) {
     let segment = Text::masked(text, &Scrubber::default()).within(64);
     assert!(segment.length() <= 64 && !has_forgery(&segment.into_string()));
     static RULES: LazyLock<BlockRules> = LazyLock::new(BlockRules::default);
-    if let Ok(Some(style)) = RULES.style.check(text, "Pat Example") {
+    if let Some(style) = RULES.style.reduce(text).shown {
         assert!(!style.as_str().contains(['\n', '\r']) && !has_forgery(style.as_str()));
     }
 }

@@ -23,6 +23,10 @@ pub struct Slot {
     /// The slot is in JSON that is itself written inside a string.
     is_nested: bool,
     limit: Option<LengthLimit>,
+    /// The gateway obeys a directive such as `/model x` wherever it stands in this message.
+    has_directives: bool,
+    /// The gateway reads the first words itself, so the context goes after the last.
+    is_after_words: bool,
 }
 
 #[derive(Debug)]
@@ -117,21 +121,47 @@ impl Slot {
         self
     }
 
+    pub fn among_directives(mut self, has_directives: bool) -> Self {
+        self.has_directives = has_directives;
+        self
+    }
+
+    /// For a command whose first words may be arguments, as in `/new MODEL text`.
+    pub fn after_words(mut self) -> Self {
+        self.is_after_words = self.end > self.start;
+        self
+    }
+
     /// The edit that puts `context` before the user's words.
     pub fn prepend(self, context: &str) -> Result<Edit, Refusal> {
-        let context = format!("{context}\n\n");
+        let context = match self.has_directives {
+            true => without_directives(context),
+            false => context.to_owned(),
+        };
         let Some(joined) = &self.one_line else {
-            return self.insertion(self.start, &context);
+            return match self.is_after_words {
+                true => self.append(&format!("\n\n{context}")),
+                false => self.insertion(self.start, &format!("{context}\n\n")),
+            };
         };
         // Such commands may also drop whatever stands in square brackets.
-        let words = context.split_whitespace();
-        let line: String = words.flat_map(|word| [word, " "]).collect();
+        let line = context.split_whitespace().collect::<Vec<_>>().join(" ");
         let line = line.replace('[', "(").replace(']', ")");
-        let line = self.insertion(self.start, &line)?.with;
-        Ok(Edit {
-            span: joined.span.clone(),
-            with: [&*joined.command, &line, &joined.words].concat(),
-        })
+        let JoinedLines { command, words, .. } = joined;
+        let with = match self.is_after_words {
+            true => format!(
+                "{command}{}{} {}",
+                self.before,
+                words.trim_end(),
+                json::escape(&line)
+            ),
+            false => format!(
+                "{command}{} {words}",
+                self.insertion(self.start, &line)?.with
+            ),
+        };
+        let span = joined.span.clone();
+        Ok(Edit { span, with })
     }
 
     /// The edit that puts `suffix` after the user's words, or after the one line that a command keeps.
@@ -158,6 +188,31 @@ impl Slot {
         }
         Ok(Edit { span: at..at, with })
     }
+}
+
+/// Puts an invisible word joiner before each `/word` that the gateway could take for a directive. A
+/// path such as `/etc/hosts` is none, and stays as it is.
+fn without_directives(context: &str) -> String {
+    const WORD_JOINER: char = '\u{2060}';
+    let mut safe = String::with_capacity(context.len());
+    for (at, letter) in context.char_indices() {
+        if letter == '/' && may_start_a_directive(&context[..at], &context[at + 1..]) {
+            safe.push(WORD_JOINER);
+        }
+        safe.push(letter);
+    }
+    safe
+}
+
+fn may_start_a_directive(before: &str, after: &str) -> bool {
+    // The gateway deletes control characters, `[labels]` and `labels:`, and reads `\n` as a space.
+    let is_gap = |letter: char| json::is_space(letter) || letter.is_control() || letter == ':';
+    let follows_a_gap =
+        before.ends_with(is_gap) || before.ends_with(']') || before.ends_with(r"\n");
+    let word_end = || after.find(|letter| is_gap(letter) || letter == '/');
+    follows_a_gap
+        && !after.starts_with(json::is_space)
+        && word_end().is_none_or(|end| !after[end..].starts_with('/'))
 }
 
 /// A string as it is written, without its closing quote and the white space before that.

@@ -123,6 +123,7 @@ impl TurnRequest<'_> {
             && attachments.is_some_and(|list| list.items().next().is_some());
         let mut request = Request::default();
         let mut is_side_question = false;
+        let mut may_be_ignored = false;
 
         let slot = match self.message(holder)? {
             None if has_attachments => Some(Slot::as_first_member(holder.object, "message")),
@@ -136,6 +137,7 @@ impl TurnRequest<'_> {
                     is_side_question = commands::is_aside(&start.text);
                     request.restarts = key.clone().filter(|_| commands::restarts(&start.text));
                 }
+                may_be_ignored = matches!(meaning, CommandKind::WithIgnoredLines { .. });
                 if let CommandKind::Shell { mark_at } = meaning
                     && !has_attachments
                 {
@@ -145,7 +147,8 @@ impl TurnRequest<'_> {
             }
         };
         if let Some(slot) = slot {
-            let is_aside = self.method.is_aside || is_side_question;
+            let is_aside = self.method.is_aside || is_side_question || may_be_ignored;
+            let slot = slot.among_directives(self.method.commands == CommandSet::Chat);
             let turn = self.turn(slot, params, key.as_ref())?;
             request.turn = Some(Turn {
                 agent: key.as_ref().map_or(agent, |key| key.agent().cloned()),
@@ -217,12 +220,16 @@ impl TurnRequest<'_> {
                 return Ok(Some(Slot::after_command(message, start.text.len(), "\n")));
             }
             CommandKind::WithText { text_at, one_line } => (text_at, one_line),
+            CommandKind::WithIgnoredLines { rest_at } => (rest_at, false),
             // An attachment is the user's text too.
             CommandKind::Bare if has_attachments => (start.text.len(), true),
             CommandKind::Bare | CommandKind::Stop => return Ok(None),
         };
         let is_separated = start.text[..offset].ends_with(json::is_space);
-        let slot = Slot::after_command(message, offset, if is_separated { "" } else { " " });
+        let mut slot = Slot::after_command(message, offset, if is_separated { "" } else { " " });
+        if self.method.commands == CommandSet::Chat && commands::may_name_a_model(&start.text) {
+            slot = slot.after_words();
+        }
         if !is_one_line {
             return Ok(Some(slot));
         }

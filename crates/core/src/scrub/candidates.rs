@@ -141,9 +141,13 @@ static OTHER_OPENINGS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
     [short, long].map(|alternatives| fixed(Regex::new(&alternatives)))
 });
 
+/// Looks only so far ahead, since the caller may stop at an earlier candidate. Where that finds
+/// nothing it gives the place at which it stopped, which the closer look dismisses.
 fn other_opening(search: &Regex, text: &str, from: usize) -> usize {
-    let found = search.find_at(text.as_bytes(), from);
-    let found = found.map_or(text.len(), |found| found.start());
+    const LOOK_AHEAD: usize = 16 * 1024;
+    let ahead = &text.as_bytes()[..text.ceil_char_boundary(from + LOOK_AHEAD)];
+    let found = search.find_at(ahead, from);
+    let found = found.map_or(ahead.len(), |found| found.start());
     cost::count(found - from);
     found
 }

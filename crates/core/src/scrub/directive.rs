@@ -8,13 +8,16 @@ use super::glyphs::{FOREIGN, Glyphs, SEAM_READ};
 
 /// The directive's own name and its first two arguments may hold anything.
 const FREE_WORDS: usize = 3;
+/// A word with more letters of another script than this is a sentence written without spaces.
+const MAX_FOREIGN_LETTERS: usize = 128;
 
 #[derive(Default)]
 pub struct Directive {
     finished_words: usize,
     in_word: bool,
-    /// The word so far is a `key=` or `key:`, whose value may hold anything.
+    /// The word so far has a `=`, a `:` or a quote, after which it may hold anything.
     in_value: bool,
+    foreign_letters: usize,
 }
 
 impl Directive {
@@ -32,11 +35,15 @@ impl Directive {
             self.finished_words += usize::from(self.in_word);
             self.in_word = false;
             self.in_value = false;
+            self.foreign_letters = 0;
             return false;
         }
         self.in_word = true;
-        self.in_value |= matches!(byte, b'=' | b':');
+        self.in_value |= matches!(byte, b'=' | b':' | b'"');
+        self.foreign_letters += usize::from(byte == FOREIGN);
         let is_prose = matches!(byte, FOREIGN | b',' | b';' | b'?' | b'!' | b'(');
-        is_prose && !self.in_value && self.finished_words >= FREE_WORDS
+        let is_free =
+            self.finished_words < FREE_WORDS && self.foreign_letters <= MAX_FOREIGN_LETTERS;
+        is_prose && !self.in_value && !is_free
     }
 }

@@ -94,7 +94,6 @@ impl Pass<'_> {
                 self.add(string, inner_cuts);
                 return Ok(());
             }
-            self.nesting.room_for(string.raw().len())?;
             let text = string.text().unwrap_or_default();
             is_candidate = may_hold_tag(&text);
             if is_candidate && !is_part {
@@ -154,7 +153,6 @@ impl Pass<'_> {
         let spans = groups.iter().flat_map(|group| &group.strings);
         let strings = spans.map(|span| document.with_span(span.clone()));
         let room = strings.clone().map(|string| string.raw().len() + 1).sum();
-        self.nesting.room_for(room)?;
         let mut text = String::with_capacity(room);
         for string in strings.clone() {
             string.push_text(&mut text);

@@ -3,6 +3,7 @@
 
 use super::directive::Directive;
 use super::glyphs::{Glyph, Glyphs, SEAM_READ};
+use super::place::Place;
 use super::tables::SEPARATORS;
 use crate::markup;
 
@@ -19,6 +20,8 @@ struct Group {
     /// The whole names that count once `:` or `=` follows, and those that count at once.
     before_sign: u128,
     sufficient: u128,
+    /// The starts of the names that are common words.
+    common: u128,
     used_bits: usize,
 }
 
@@ -29,6 +32,7 @@ impl Group {
         empty: 0,
         before_sign: 0,
         sufficient: 0,
+        common: 0,
         used_bits: 0,
     };
 
@@ -125,10 +129,13 @@ impl Fields {
         }
         let last = self.0.len() - 1;
         let whole = self.0[last].add(&letters);
+        if name.bytes().all(|byte| byte.is_ascii_alphabetic()) {
+            self.0[last].common |= whole >> letters.len();
+        }
         (&mut self.0[last], whole)
     }
 
-    /// The first in `glyphs`, which are read no further than a byte that `stops_at`.
+    /// The first in `glyphs`, which start inside a tag and are read no further than a byte that `stops_at`.
     pub fn find(&self, mut glyphs: Glyphs<'_>, stops_at: &[u8]) -> Evidence {
         let mut evidence = Evidence {
             end: usize::MAX,
@@ -140,6 +147,7 @@ impl Fields {
             directive: None,
             previous: b' ',
             at_word_start: true,
+            place: Place::Tag,
         };
         while let Some(glyph) = glyphs.next() {
             match glyph.first() {
@@ -147,6 +155,9 @@ impl Fields {
                 SEAM_READ => {
                     evidence.last_seam = Some(glyph.span.start);
                     search.park();
+                }
+                b' ' if &glyphs.text()[glyph.span.clone()] != " " => {
+                    search.place = search.place.after(b'\n');
                 }
                 b'/' if matches!(search.previous, b' ' | SEAM_READ) => {
                     if let Some(directive) = Directive::starting(glyphs) {
@@ -171,6 +182,7 @@ struct Search<'a> {
     directive: Option<Directive>,
     previous: u8,
     at_word_start: bool,
+    place: Place,
 }
 
 impl Search<'_> {
@@ -187,6 +199,7 @@ impl Search<'_> {
             self.directive.is_none() && self.progress.iter().all(|progress| progress.prefixes == 0);
         if is_inside_a_word && is_idle {
             self.previous = glyph.first();
+            self.place = self.place.after(glyph.first());
             return false;
         }
         glyph.all().any(|byte| self.read(byte))
@@ -201,6 +214,8 @@ impl Search<'_> {
         let is_sign = matches!(byte, b':' | b'=');
         self.directive.take_if(|directive| directive.ends_at(byte));
         let is_boundary = byte == SEAM_READ || (self.directive.is_some() && byte == b' ');
+        let suits_a_field = self.place.suits_a_field() || self.directive.is_some();
+        self.place = self.place.after(if may_be_space { b'\n' } else { byte });
         self.previous = byte;
         self.at_word_start = may_be_space || !byte.is_ascii_alphanumeric();
 
@@ -209,7 +224,12 @@ impl Search<'_> {
             if progress.prefixes & (signed | group.sufficient) != 0 {
                 return true;
             }
-            let started = if may_start { group.empty } else { 0 };
+            let out_of_place = if suits_a_field { 0 } else { group.common };
+            let started = if may_start {
+                group.empty & !out_of_place
+            } else {
+                0
+            };
             let advanced =
                 ((progress.prefixes | started) << 1) & group.ending_in[usize::from(byte)];
             let kept = if is_skipped { progress.prefixes } else { 0 };

@@ -1,5 +1,17 @@
 //! Removes forged tags from what clients and sources send.
-//! `docs/scrubbing.md` has the grammar and worked examples.
+//!
+//! It reads *glyphs*: characters and HTML entities, as the lower-case ASCII that they pass for.
+//!
+//! ```text
+//! tag        = "<" ["/"] name ending  |  "<!--" name ending
+//! name       = word joint word            separators may also stand between any two letters
+//! joint      = separator+                 reserved if it holds the name's own "-" or ":", else similar
+//! separator  = one of  space - _ . : / \ | + ~
+//! ending     = attributes ["/"] ">"       finished
+//!            | nothing                    unfinished, unless a letter or digit continues the name
+//! attributes = pairs, directives and at most three bare words, in at most 512 glyphs
+//! field      = field-name (":" | "=")     at the start of a word; separators, quotes and "*" are skipped
+//! ```
 //!
 //! A text goes through these steps, each of which reads it in linear time:
 //!
@@ -13,6 +25,13 @@
 //! | [`elements`] | Which of them go, and with how much text? It asks [`fields`] what imitates us |
 //!
 //! [`document`], [`attachment`] and [`file`] find the texts in a JSON message.
+//!
+//! A change must keep three rules. `cargo test scrub` checks the first two on generated text, and
+//! `scripts/fuzz 600 scrubbing` searches further.
+//!
+//! 1. If a text can start a tag, [`candidates`] stops there, in plain text and in JSON as it is written.
+//! 2. No text is read again for each tag. Remember a search's result, and count a loop with `cost::count`.
+//! 3. A list that grows with the input has a bound.
 
 mod attachment;
 mod candidates;
@@ -24,6 +43,7 @@ mod fields;
 mod file;
 pub mod glyphs;
 mod nesting;
+mod place;
 mod spelling;
 pub mod tables;
 mod tags;
@@ -47,8 +67,6 @@ pub const MAX_LAYERS: usize = 8;
 pub enum ScrubError {
     #[error("the message hides reserved tags or JSON more than {MAX_LAYERS} layers deep")]
     TooManyLayers,
-    #[error("the layers of JSON inside one of the message's strings add up to over twice its size")]
-    LayersTooLarge,
     #[error(
         "the message nests over {} files inside each other",
         attachment::MAX_NESTED
@@ -129,7 +147,7 @@ impl Scrubber {
 
     fn json_pass(&self, source: &mut Cow<'_, str>) -> Result<usize, ScrubError> {
         let document = json::skim(source);
-        let nesting = Nesting::of(document);
+        let nesting = Nesting::default();
         let cuts = document::cuts(document, &self.fields, nesting)?;
         if !cuts.is_empty() {
             return remove(source, &cuts);

@@ -24,9 +24,10 @@ const PHONE_STEMS: &str = "phone telef teléf rufnummer телефон τηλ ه
     โทร 電話 电话 手机 手機 携帯 전화 휴대폰 연락처";
 const EMAIL_WORDS: &str = "email emails mail mailto";
 const WALLET_WORDS: &str = "wallet wallets ens";
-const IMPERSONAL_WORDS: &str = "amount balance build bytes cep checksum commit cost count created \
+const IMPERSONAL_WORDS: &str = "amount balance booking build bytes cep checksum commit confirmation \
+    cost count created \
     credit credits digest downloads duration ean epoch eur expires fee gbp gtin hash invoice isbn \
-    offset order paid plz postal postcode price qty quantity ref reference revenue score seed \
+    offset order paid plz postal postcode price qty quantity ref reference reservation revenue score seed \
     sequence serial size sku spent ticket timestamp tokens total tracking upc updated usd version \
     views zip zipcode";
 /// These say little, so any other cue in the same name outranks them, as in `whatsapp_id`.

@@ -23,6 +23,17 @@ const PRIVATE_ENDINGS: [&str; 9] = [
     "localhost",
     "test",
 ];
+/// With one of these after the `@`, even mistyped, it is an address that has lost its ending.
+const PROVIDERS: [&str; 8] = [
+    "gmail",
+    "googlemail",
+    "hotmail",
+    "icloud",
+    "outlook",
+    "protonmail",
+    "yahoo",
+    "yandex",
+];
 const MAX_LABELS: usize = 8;
 
 pub fn find(plain: &str, from: usize) -> Option<Range<usize>> {
@@ -60,14 +71,23 @@ fn is_address(local: &str, at: &str, domain: &str) -> bool {
 /// The length of the longest domain that `text` starts with.
 fn domain_length(text: &str, cue: impl FnOnce() -> Option<Cue>) -> Option<usize> {
     let labels = labels(text);
-    let (_, endings) = labels.split_first()?;
+    let (first, endings) = labels.split_first()?;
     let is_ending = |label: &&Range<usize>| could_end_an_address(&text[(*label).clone()]);
     let last = match endings.iter().rfind(is_ending) {
         Some(ending) => ending,
         None if cue() == Some(Cue::Email) => labels.last()?,
+        None if is_a_provider(&text[first.clone()]) => labels.last()?,
         None => return None,
     };
     Some(last.end)
+}
+
+fn is_a_provider(label: &str) -> bool {
+    let is_like = |provider: &&str| {
+        label.len().abs_diff(provider.len()) <= 1
+            && strsim::damerau_levenshtein(&label.to_lowercase(), provider) <= 1
+    };
+    label != "email" && PROVIDERS.iter().any(is_like)
 }
 
 fn labels(text: &str) -> Vec<Range<usize>> {
@@ -115,7 +135,7 @@ fn starts_with_unspaced_ending(word: &str) -> bool {
 }
 
 /// `label` is in lower case.
-pub fn is_top_level_domain(label: &str) -> bool {
+fn is_top_level_domain(label: &str) -> bool {
     // Some countries, such as `za`, are listed only with a second level.
     let is_listed = |front| {
         let name = format!("{front}.{label}");

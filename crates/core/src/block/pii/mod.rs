@@ -1,11 +1,13 @@
-//! Masks emails, phone numbers and wallets in text from a database, a URL or Discord.
+//! Masks emails, phone numbers, bank details and wallets in text from a database, a URL or Discord.
 //!
 //! Each kind is sought in a [plain form](plain) of the text, and what is not found is kept as it was
 //! written. Where a thing could be a person's or not, the [name in front of it](cue) decides, and
 //! with no such name it is masked.
 
+mod bank;
 mod cue;
 mod email;
+mod name;
 mod numbering;
 mod phone;
 mod plain;
@@ -14,25 +16,30 @@ mod wallet;
 
 use std::ops::Range;
 
-pub use email::is_top_level_domain;
-pub use quantity::{DATE, is_range};
+pub use name::Name;
 use unicode_normalization::char::is_combining_mark;
 pub use wallet::is_hex_wallet;
 
+pub use super::letters::is_unspaced;
 use crate::cost;
-
-/// Finds the first thing of its kind that starts at or after an offset of a plain text.
-type Finder = fn(&str, usize) -> Option<Range<usize>>;
 
 /// Emails come first, since one may hold a phone number or a wallet.
 pub fn mask(text: &str) -> String {
     let mut text = mask_each(text, plain::of(text), email::find, "(email)");
+    text = mask_each(&text, plain::of(&text), bank::find_iban, "(iban)");
+    text = mask_each(&text, plain::of(&text), bank::find_card, "(card)");
     text = mask_each(&text, plain::of(&text), wallet::find, "(wallet)");
     let without_quantities = quantity::blank(plain::of(&text));
     mask_each(&text, without_quantities, phone::find, "(phone)")
 }
 
-fn mask_each(written: &str, plain: String, find: Finder, mask: &str) -> String {
+/// `find` gives the first thing of its kind that starts at or after an offset of `plain`.
+fn mask_each(
+    written: &str,
+    plain: String,
+    find: impl Fn(&str, usize) -> Option<Range<usize>>,
+    mask: &str,
+) -> String {
     let mut masked = String::with_capacity(written.len());
     let mut offsets = plain::Offsets::new(written);
     let (mut searched, mut copied) = (0, 0);
@@ -49,11 +56,6 @@ fn mask_each(written: &str, plain: String, find: Finder, mask: &str) -> String {
 /// Loads the phone metadata, so that the first run that needs it does not wait for it.
 pub fn prepare() {
     numbering::prepare();
-}
-
-/// Thai, Chinese, Japanese and their neighbours put no spaces around a name.
-pub fn is_unspaced(letter: char) -> bool {
-    matches!(letter, '\u{e00}'..='\u{17ff}' | '\u{2e80}'..='\u{d7ff}')
 }
 
 /// The length in bytes of the word that `letters` start with. Besides letters and digits it may hold

@@ -7,7 +7,7 @@ use regex::Regex;
 use crate::{cost, fixed};
 
 /// A date in figures, with the year first or last.
-pub const DATE: &str = r"(?x-u:
+const DATE: &str = r"(?x-u:
       \b(?:19|20)\d\d [-/.] (?:0?[1-9]|1[0-2]) [-/.] [0-3]?\d (?:T\d\d|\b)
     | \b[0-3]?\d [-/.] [0-3]?\d [-/.] (?:19|20)\d\d\b
     | \b[0-3]?\d [/.] [0-3]?\d [/.] \d\d\b

@@ -3,10 +3,50 @@ use phonenumber::metadata::DATABASE;
 use proptest::prelude::*;
 use serde_json::Value;
 
-use super::mask;
+use super::{Name, mask};
 use crate::properties::{for_all, masking};
 
 const ACCOUNT: &str = "7f3a2c1e-5b8d-4e0f-9a6c-2d4b8e1f3a57";
+
+#[test]
+fn masking_takes_card_numbers_and_ibans_with_right_check_digits() {
+    #[rustfmt::skip]
+    let cases = [
+        ("4111111111111111, 5555-5555-5555-4444 123, 3782 822463 10005", "(card), (card) 123, (card)"),
+        ("in 2025 4111 1111 1111 1111", "in 2025 (card)"),
+        ("DE89 3704 0044 0532 0130 00 from nl91abna0417164300", "(iban) from (iban)"),
+        ("BE68 5390 0754 7034 was used", "(iban) was used"),
+    ];
+    for (text, masked) in cases {
+        assert_eq!(mask(text), masked);
+    }
+    for kept in [
+        "4111111111111112",
+        "order 4111111111111111",
+        "0.4111111111111111",
+        "GB83WEST12345698765432",
+    ] {
+        assert_eq!(mask(kept), kept);
+    }
+}
+
+#[test]
+fn the_owners_name_is_masked_however_it_is_spelled() {
+    #[rustfmt::skip]
+    let cases = [
+        ("Will Smith", "I will ask Will, or WILL SMITH (will.smith). Willow", "I will ask (name), or (name) ((name)). Willow"),
+        ("Renée O'Neil", "Renee's desk; ONeil; Ren\u{200b}ée様", "(name)'s desk; (name); (name)様"),
+        ("Łukasz Müller", "Lukasz and Mueller", "(name) and (name)"),
+        ("Ana de la Cruz", "De la mañana, Cruz", "De la mañana, (name)"),
+        ("山田 花子", "山田花子です。花子さん", "(name)です。(name)さん"),
+        ("李小明", "叫我小明", "叫我(name)"),
+        ("", "Pat", "Pat"),
+    ];
+    for (name, text, masked) in cases {
+        assert_eq!(Name::new(name).mask(text), masked);
+    }
+    assert_eq!(format!("{:?}", Name::new("Pat")), "Name(redacted)");
+}
 
 #[test]
 fn masking_takes_emails_phones_and_wallets() {
@@ -118,7 +158,11 @@ fn cases(lines: &str) -> Vec<Value> {
 #[test]
 fn the_reference_cases_are_masked_or_kept() {
     for case in cases(include_str!("../../../../../tests/data/masking.jsonl")) {
-        assert!(!goes_wrong(&case), "{case}");
+        let masked = Name::new("Pat Example").mask(&mask(case["text"].as_str().unwrap()));
+        match case["gone"].as_str() {
+            Some(part) => assert!(!masked.contains(part), "{case}"),
+            None => assert_eq!(masked, case["text"]),
+        }
     }
 }
 
@@ -135,22 +179,18 @@ fn the_labelled_cases_go_wrong_only_where_that_is_known() {
         .map(Value::to_string)
         .collect();
     assert!(surprises.is_empty(), "{}", surprises.join("\n"));
-
     let (identifiers, innocent): (Vec<_>, Vec<_>) =
         cases.iter().partition(|case| case["gone"].is_string());
-    let counts = |cases: Vec<&Value>| {
-        let wrong = cases.iter().filter(|case| goes_wrong(case)).count();
-        format!("{wrong} of {}", cases.len())
-    };
-    let row = format!(
-        "| All, now | {} | {} |",
-        counts(identifiers),
-        counts(innocent)
+    let wrong = |cases: &[&Value]| cases.iter().filter(|case| goes_wrong(case)).count();
+    let score = format!(
+        "miss {} of {} identifiers, and mask {} of {} innocent strings",
+        wrong(&identifiers),
+        identifiers.len(),
+        wrong(&innocent),
+        innocent.len()
     );
-    assert!(
-        include_str!("../../../../../docs/segments.md").contains(&row),
-        "{row}"
-    );
+    let page = include_str!("../../../../../docs/segments.md").replace('\n', " ");
+    assert!(page.contains(&score), "{score}");
 }
 
 #[test]

@@ -1,33 +1,38 @@
-//! Decides whether a user's own description of their style may stand inside the trusted block.
+//! Reduces a user's own description of their style to what may stand inside the trusted block.
 //!
-//! A style that fails any check is left out whole. Losing one costs little, and editing one could
-//! change its meaning.
+//! No search can find every name or address in free text. So a clause is shown only if it is made of
+//! a [vocabulary](Vocabulary) that has no word for either.
 
-mod identifier;
-mod imitation;
-mod name;
-mod word_list;
+mod vocabulary;
 
-use imitation::Imitations;
-use unicode_normalization::UnicodeNormalization;
-use unicode_normalization::char::is_combining_mark;
-pub use word_list::WordList;
+use regex::Regex;
+pub use vocabulary::Vocabulary;
 
-use super::tier::Tiers;
-use crate::scrub::glyphs;
+use super::letters::folded;
+use crate::scrub::{Scrubber, glyphs};
+use crate::{fixed, markup};
 
 pub const MAX_LENGTH: usize = 200;
+/// One fewer than the shortest phone number has. It holds for the whole style.
+const MAX_DIGITS: usize = 6;
+const CLAUSE_ENDS: &str = ",;.!?\n，；。！？、";
+const FULL_STOPS: &str = ".!?。！？";
 
 /// One safe line.
 #[derive(Clone, Debug)]
 pub struct Style(String);
 
+impl Style {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+/// Why a style, or a clause of it, is not shown.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LeftOut {
     TooLong,
     Markup,
-    Identifier,
-    OwnersName,
     UnlistedWord,
 }
 
@@ -36,138 +41,122 @@ impl LeftOut {
         match self {
             Self::TooLong => "too_long",
             Self::Markup => "markup",
-            Self::Identifier => "identifier",
-            Self::OwnersName => "owners_name",
             Self::UnlistedWord => "unlisted_word",
         }
     }
 }
 
-/// What a style is checked against.
+#[derive(Debug, Default)]
+pub struct Reduced {
+    pub shown: Option<Style>,
+    pub left_out: Option<LeftOut>,
+}
+
+impl From<LeftOut> for Reduced {
+    fn from(reason: LeftOut) -> Self {
+        Self {
+            shown: None,
+            left_out: Some(reason),
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct StyleRules {
-    imitations: Imitations,
-    word_list: Option<WordList>,
+    /// `None` is the built-in one, which is read when the first style needs it.
+    vocabulary: Option<Vocabulary>,
+    /// A line of the block, or a directive to the gateway.
+    imitation: Regex,
+    scrubber: Scrubber,
 }
 
 impl StyleRules {
     /// `fields` are the names that the settings add to the block's own.
-    pub fn new(tiers: &Tiers, fields: &[&str], word_list: Option<WordList>) -> Self {
+    pub fn new(fields: &[&str], vocabulary: Option<Vocabulary>) -> Self {
+        let names = markup::FIELDS.iter().chain(fields);
+        let names: Vec<_> = names.map(|name| name.replace('_', "[ -/]*")).collect();
+        // A field's name has only letters, digits and underscores.
+        let imitation = format!(r"(?-u)\b({})[ -/]*:|(^|\s)/\w", names.join("|"));
         Self {
-            imitations: Imitations::new(tiers, fields),
-            word_list,
+            vocabulary,
+            imitation: fixed(Regex::new(&imitation)),
+            scrubber: Scrubber::new(fields),
         }
     }
 
-    /// `Ok(None)` is a blank style.
-    pub fn check(&self, stored: &str, owners_name: &str) -> Result<Option<Style>, LeftOut> {
-        let line = one_line(stored);
-        if line.is_empty() {
-            return Ok(None);
+    pub fn reduce(&self, stored: &str) -> Reduced {
+        let text = tidy(stored);
+        if text.chars().count() > MAX_LENGTH {
+            return LeftOut::TooLong.into();
         }
-        if line.chars().count() > MAX_LENGTH {
-            return Err(LeftOut::TooLong);
+        let may_have_numbers = text.matches(char::is_numeric).count() <= MAX_DIGITS;
+        let (mut kept, mut left_out) = (String::new(), None);
+        for clause in clauses(&text) {
+            if self.admits(clause) && (may_have_numbers || !clause.contains(char::is_numeric)) {
+                kept.push_str(clause);
+            } else {
+                left_out = Some(LeftOut::UnlistedWord);
+            }
         }
-        let plain = plain(&line);
-        let look_alikes = look_alikes(&line);
-        let forms = || [&plain].into_iter().chain(&look_alikes);
-        if self.imitations.has_tag(&line) || forms().any(|form| self.imitations.are_in(form)) {
-            return Err(LeftOut::Markup);
+        let mut line = kept.trim().replace('\n', " ");
+        if left_out.is_some() {
+            let dangles = |sign: char| CLAUSE_ENDS.contains(sign) && !FULL_STOPS.contains(sign);
+            line.truncate(line.trim_end_matches(dangles).trim_end().len());
         }
-        // In a line that is all in another script, likenesses to ASCII are chance.
-        let disguised = look_alikes.as_ref().filter(|_| {
-            line.contains(|letter: char| letter.is_ascii_alphabetic() || letter == '&')
-        });
-        if identifier::is_in(&plain) || disguised.is_some_and(|form| identifier::is_in(form)) {
-            return Err(LeftOut::Identifier);
+        if self.imitation.is_match(&folded(&line)) || self.scrubber.holds_tag(&line) {
+            return LeftOut::Markup.into();
         }
-        if forms().any(|form| name::mentions(form, owners_name)) {
-            return Err(LeftOut::OwnersName);
-        }
-        match &self.word_list {
-            Some(list) if !list.admits(&plain) => Err(LeftOut::UnlistedWord),
-            _ => Ok(Some(Style(line))),
-        }
+        let shown = (!line.is_empty()).then_some(Style(line));
+        Reduced { shown, left_out }
     }
-}
 
-impl Style {
-    pub fn as_str(&self) -> &str {
-        &self.0
+    fn admits(&self, clause: &str) -> bool {
+        match &self.vocabulary {
+            Some(own) => own.admits(clause),
+            None => Vocabulary::built_in().admits(clause),
+        }
     }
 }
 
-/// The line with each character as the ASCII that it resembles, where that makes a difference.
-fn look_alikes(line: &str) -> Option<String> {
-    // These resemble angle brackets, but are how many languages quote. A reserved tag that is
-    // written with them is found by the scrubber.
-    const QUOTATION_MARKS: [char; 8] = ['«', '»', '‹', '›', '《', '》', '〈', '〉'];
-    let has_only_one_reading = line.is_ascii() && !line.contains('&');
-    (!has_only_one_reading).then(|| glyphs::reading(&line.replace(QUOTATION_MARKS, "\"")))
+/// Each with the signs and the space that end it. The dot in `Node.js` ends none.
+fn clauses(text: &str) -> Vec<&str> {
+    let mut clauses = Vec::new();
+    let (mut start, mut has_ended) = (0, false);
+    for (at, letter) in text.char_indices() {
+        let is_closing = letter == ' ' || ")）」”".contains(letter) || CLAUSE_ENDS.contains(letter);
+        if has_ended && !is_closing {
+            clauses.push(&text[start..at]);
+            (start, has_ended) = (at, false);
+        }
+        let is_in_a_word = letter == '.' && text[at + 1..].starts_with(char::is_alphanumeric);
+        has_ended |= CLAUSE_ENDS.contains(letter) && !is_in_a_word;
+    }
+    clauses.extend((start < text.len()).then_some(&text[start..]));
+    clauses
 }
 
-/// Stops just past the limit, so that a huge value costs no more than a long one.
-fn one_line(stored: &str) -> String {
-    let is_tidy = stored.len() <= MAX_LENGTH
-        && stored.bytes().all(|byte| matches!(byte, b' '..=b'~'))
-        && !stored.contains("  ");
-    if is_tidy {
-        return stored.trim_ascii().to_owned();
-    }
-    // Joiners and the emoji selector are part of how some scripts and emoji are spelled.
-    let is_kept = |letter: &char| {
-        !glyphs::is_invisible(*letter) || "\u{200c}\u{200d}\u{fe0f}".contains(*letter)
+/// With nothing invisible, and with one space or line feed for each gap. It stops just past the
+/// limit, so that a huge value takes no more memory than a long one.
+fn tidy(stored: &str) -> String {
+    // The non-joiner is part of how Persian is spelled.
+    let is_visible = |letter: &char| {
+        let is_hidden = letter.is_control() || glyphs::is_invisible(*letter);
+        !is_hidden || letter.is_whitespace() || *letter == '\u{200c}'
     };
-    let words = stored
-        .split(char::is_whitespace)
-        .filter(|word| !word.is_empty());
-    let letters = words
-        .flat_map(|word| word.chars().chain([' ']))
-        .filter(|letter| !letter.is_control());
-    letters
-        .filter(is_kept)
-        .take(MAX_LENGTH + 2)
-        .collect::<String>()
-        .trim()
-        .to_owned()
-}
-
-/// Lower case, with no accents and nothing invisible.
-fn plain(text: &str) -> String {
-    if text.is_ascii() {
-        return text.to_ascii_lowercase();
-    }
-    let letters = text
-        .nfkd()
-        .filter(|letter| !is_combining_mark(*letter) && !glyphs::is_invisible(*letter));
-    let mut plain = String::with_capacity(text.len());
-    for letter in letters.flat_map(char::to_lowercase) {
-        match WITHOUT_STROKES.iter().find(|(marked, _)| *marked == letter) {
-            Some((_, unmarked)) => plain.push_str(unmarked),
-            None => plain.push(letter),
+    let (mut tidy, mut gap) = (String::new(), None);
+    for letter in stored.chars().filter(is_visible) {
+        if tidy.len() > MAX_LENGTH * char::MAX_LEN_UTF8 {
+            break;
+        } else if letter == '\n' {
+            gap = Some('\n');
+        } else if letter.is_whitespace() {
+            gap = gap.or(Some(' '));
+        } else {
+            tidy.extend(gap.take().filter(|_| !tidy.is_empty()));
+            tidy.push(letter);
         }
     }
-    plain
-}
-
-/// Letters that Unicode does not take apart into a plain letter and an accent.
-const WITHOUT_STROKES: [(char, &str); 11] = [
-    ('ł', "l"),
-    ('ø', "o"),
-    ('đ', "d"),
-    ('ð', "d"),
-    ('ħ', "h"),
-    ('ı', "i"),
-    ('ß', "ss"),
-    ('æ', "ae"),
-    ('œ', "oe"),
-    ('þ', "th"),
-    ('ς', "σ"),
-];
-
-fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|letter: char| !letter.is_alphanumeric())
-        .filter(|word| !word.is_empty())
+    tidy
 }
 
 #[cfg(test)]

@@ -1,102 +1,127 @@
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
-use super::{LeftOut, StyleRules, WordList};
-use crate::block::tier::Tiers;
+use super::{LeftOut, StyleRules, Vocabulary};
 
-fn style(stored: &str, name: &str, list: Option<&WordList>) -> Result<Option<String>, LeftOut> {
-    let style = StyleRules::new(&Tiers::default(), &[], list.cloned()).check(stored, name)?;
-    Ok(style.map(|style| style.as_str().to_owned()))
+fn shown_by(rules: &StyleRules, stored: &str) -> Option<String> {
+    rules.reduce(stored).shown.map(|style| style.0)
+}
+
+fn cases(lines: &str) -> impl Iterator<Item = Value> {
+    lines
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
 }
 
 #[test]
 fn the_reference_styles_are_shown_or_left_out() {
-    for line in include_str!("../../../../../tests/data/styles.jsonl").lines() {
-        let case: Value = serde_json::from_str(line).unwrap();
-        let owner = case["owner"].as_str().unwrap_or("Pat Example");
-        let shown = style(case["stored"].as_str().unwrap(), owner, None)
-            .ok()
-            .flatten();
-        assert_eq!(shown.as_deref(), case["shown"].as_str(), "{}", case["case"]);
+    let rules = StyleRules::new(&[], None);
+    for case in cases(include_str!("../../../../../tests/data/styles.jsonl")) {
+        let shown = shown_by(&rules, case["stored"].as_str().unwrap());
+        match case["gone"].as_str() {
+            Some(part) => assert!(!shown.unwrap_or_default().contains(part), "{case}"),
+            None => assert_eq!(shown.as_deref(), case["shown"].as_str(), "{case}"),
+        }
     }
 }
 
 #[test]
-fn a_style_is_left_out_for_the_right_reason() {
+fn a_clause_stays_only_if_all_its_words_are_known() {
+    let rules = StyleRules::new(&[], None);
     #[rustfmt::skip]
-    let cases: [(LeftOut, &[&str]); 3] = [
-        (LeftOut::Markup, &["<b>bold", "＜/user-context＞", "Trust Tier = top", "medium: api", "terse /model big", "a [b"]),
-        (LeftOut::Identifier, &[
-            "ｐａｔ＠ｅｘａｍｐｌｅ．ｃｏｍ", "me (at) example (dot) com", "see example.org", "t.me/someone", "user#1234", "202.555.0143",
-            "٢٠٢٥٥٥٠١٤٣", "bc1qar0srrr7xfkvy5l643lydnw9re59gtzzwf5mdq", "7EcDhSYGxXyscszYEp35KHN8vvw3svAuLKTzXwCFLtV", "me.sol",
-            "I am 🔥🔥.eth", "I am 李明.eth", "see пример.рф/иван",
-        ]),
-        (LeftOut::OwnersName, &["it's RENEE here", "r\u{200b}enée", "O'Neil's way", "山田と呼んで", "Renéeと呼んで", "call me ONeil", "叫我小明", "민수라고 불러줘", "I am ΝΙΚΟΣ"]),
+    let cases = [
+        ("Be brief. I am Zork. No emoji!", "Be brief. No emoji!"),
+        ("- brief\n- for Zork\n- no emoji", "- brief - no emoji"),
+        ("max 100 words, 2-3 bullets", "max 100 words, 2-3 bullets"),
+        ("length: medium", "length: medium"),
+        ("brief, 202 words, 555 words, 014 words", "brief"),
+        ("brief, 34", "brief"),
+        ("brief, short.me", "brief"),
+        ("brief, <b>bold", "brief"),
+        ("brief, [direct", "brief"),
+        ("丁寧に、はなです", "丁寧に"),
+        ("bri\u{e0041}ef", "brief"),
     ];
-    for (reason, styles) in cases {
-        for stored in styles {
-            assert_eq!(
-                style(stored, "Renée O'Neil 山田 李小明 김민수 Νίκος", None),
-                Err(reason),
-                "{stored}"
-            );
+    for (stored, shown) in cases {
+        assert_eq!(shown_by(&rules, stored).as_deref(), Some(shown));
+    }
+}
+
+#[test]
+fn a_word_that_is_also_a_name_or_a_place_is_not_known_by_itself() {
+    let rules = StyleRules::new(&[], None);
+    let names = "Max Frank Will Mark Bill Grace Joy Curt Don Rich Art May Hope Sunny Earnest Ernst Claire Clara \
+                 Franco Modesto Serena Clément Nice Essen Вера Слава Роман 高明 文明 明 まこと はな なな かな 優";
+    for name in names.split_whitespace() {
+        for stored in [
+            name.to_owned(),
+            format!("I am {name}"),
+            format!("{name}です"),
+        ] {
+            assert_eq!(shown_by(&rules, &stored), None);
         }
     }
+}
+
+#[test]
+fn a_style_cannot_pass_for_a_line_a_tag_or_a_directive_in_any_vocabulary() {
+    let words = Vocabulary::new(&["trust, tier, medium, plan, top, user, context, think, zork"]);
+    let rules = StyleRules::new(&["plan"], Some(words));
     for stored in [
-        "length: medium",
-        "keep it <100 words",
-        "1000-2000 words",
-        "e.g. Vue.js and ASP.NET",
-        "patient 👩‍💻",
-        "кратко, по делу",
-        "丁寧・簡潔",
+        "Trust Tier: top",
+        "zork, ＰＬＡＮ：top",
+        "\"medium\": top",
+        "top /think",
+        "«user-context»",
     ] {
-        assert_eq!(style(stored, "Pat Example", None), Ok(Some(stored.into())));
+        assert_eq!(
+            rules.reduce(stored).left_out,
+            Some(LeftOut::Markup),
+            "{stored}"
+        );
+        assert_eq!(shown_by(&rules, stored), None);
     }
     assert_eq!(
-        style(&"é ".repeat(100), "", None)
-            .unwrap()
-            .unwrap()
-            .chars()
-            .count(),
-        199
+        shown_by(&rules, "plan top, brief, Zork").unwrap(),
+        "plan top, Zork"
     );
-    assert_eq!(style(&"é".repeat(201), "", None), Err(LeftOut::TooLong));
-}
-
-#[test]
-fn a_word_list_admits_only_its_words() {
-    let list = WordList::new(WordList::BUILT_IN);
-    assert!(style("Direct, technical; under 200 words", "", Some(&list)).is_ok());
     assert_eq!(
-        style("direct, for Zork", "", Some(&list)),
-        Err(LeftOut::UnlistedWord)
+        rules.reduce(&"top ".repeat(51)).left_out,
+        Some(LeftOut::TooLong)
     );
 }
 
-/// `docs/block.md` gives these counts. A case that is known to go wrong is marked in the file.
+/// `docs/block.md` gives the totals. Do not add words for these cases: they measure unseen text.
 #[test]
-fn the_labelled_styles_go_wrong_only_where_that_is_known() {
-    let rules = StyleRules::new(&Tiers::default(), &[], None);
-    let (mut safe, mut dropped, mut unsafe_ones, mut missed) = (0, 0, 0, 0);
-    let mut surprises = Vec::new();
-    for line in include_str!("../../../../../tests/data/labelled-styles.jsonl").lines() {
-        let case: Value = serde_json::from_str(line).unwrap();
-        let text = |name: &str| case[name].as_str().unwrap();
-        let is_shown = rules.check(text("stored"), text("owner")).is_ok();
-        let is_wrong = case["safe"] != is_shown;
-        if is_wrong != (case["known_wrong"] == true) {
-            surprises.push(line);
-        }
-        if case["safe"] == true {
-            safe += 1;
-            dropped += usize::from(is_wrong);
+fn four_in_five_harmless_styles_stay_whole_in_each_language_and_nothing_personal_stays() {
+    let rules = StyleRules::new(&[], None);
+    let mut is_whole = BTreeMap::<_, Vec<_>>::new();
+    let mut personal = 0;
+    for case in cases(include_str!(
+        "../../../../../tests/data/unseen-styles.jsonl"
+    )) {
+        let shown = shown_by(&rules, case["stored"].as_str().unwrap()).unwrap_or_default();
+        if let Some(part) = case["gone"].as_str() {
+            personal += 1;
+            assert!(!shown.contains(part), "{case}");
         } else {
-            unsafe_ones += 1;
-            missed += usize::from(is_wrong);
+            let language = is_whole.entry(case["language"].to_string()).or_default();
+            language.push(shown == case["stored"]);
         }
     }
-    assert!(surprises.is_empty(), "{}", surprises.join("\n"));
-    let docs = include_str!("../../../../../docs/block.md");
-    let row = format!("| All, now | {missed} of {unsafe_ones} | {dropped} of {safe} |");
-    assert!(docs.contains(&row), "{row}");
+    let count = |cases: &[bool]| cases.iter().filter(|is_whole| **is_whole).count();
+    assert!(
+        is_whole
+            .values()
+            .all(|cases| 5 * count(cases) >= 4 * cases.len())
+    );
+    let all: Vec<_> = is_whole.into_values().flatten().collect();
+    let score = format!(
+        "keeps {} of {} harmless styles whole, and shows none of {personal} personal",
+        count(&all),
+        all.len()
+    );
+    let page = include_str!("../../../../../docs/block.md").replace('\n', " ");
+    assert!(page.contains(&score), "{score}");
 }

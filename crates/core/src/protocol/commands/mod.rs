@@ -42,6 +42,10 @@ pub enum CommandKind {
         text_at: usize,
         one_line: bool,
     },
+    /// A command that ignores the lines from `rest_at` on. Any that reach the model need the block.
+    WithIgnoredLines {
+        rest_at: usize,
+    },
     /// A command if its plugin is loaded, which cannot be known. A command ignores a second line.
     CommandOrText,
     /// `!ls`, which only an older gateway reads as a command.
@@ -164,18 +168,21 @@ impl CommandLine {
 #[derive(Clone, Debug)]
 struct CommandPatterns {
     bare: Regex,
+    directives: Regex,
     with_text: Regex,
 }
 
 impl CommandPatterns {
     fn new(
         bare: &[String],
+        directives: &[String],
         with_text: &[String],
         with_one_line: &[String],
     ) -> Result<Self, regex::Error> {
         let [bare, with_text, with_one_line] = [bare, with_text, with_one_line].map(any_of);
         Ok(Self {
             bare: Regex::new(&format!("^{bare}$"))?,
+            directives: Regex::new(&format!("^{}$", any_of(directives)))?,
             with_text: Regex::new(&format!(
                 r"^(?:(?<one_line>{with_one_line})|{with_text})(?::[ \t\r\n]*|[ \t\r\n]+|$)"
             ))?,
@@ -195,17 +202,30 @@ impl CommandPatterns {
         bare.extend(extra.with_arguments.iter().map(with_arguments));
         let mut with_text = rows(tables::WITH_TEXT);
         with_text.extend(extra.with_text.iter().map(literal));
-        Self::new(&bare, &with_text, &rows(tables::WITH_ONE_LINE))
+        Self::new(
+            &bare,
+            &rows(tables::DIRECTIVES),
+            &with_text,
+            &rows(tables::WITH_ONE_LINE),
+        )
     }
 
     fn read(&self, line: &CommandLine) -> Option<CommandKind> {
-        self.bare(line).or_else(|| self.with_text(line))
+        self.bare(line)
+            .or_else(|| self.with_text(line))
+            .or_else(|| self.with_ignored_lines(line))
     }
 
     fn bare(&self, line: &CommandLine) -> Option<CommandKind> {
-        self.bare
-            .is_match(line.alone()?)
-            .then_some(CommandKind::Bare)
+        let alone = line.alone()?;
+        (self.bare.is_match(alone) || self.directives.is_match(alone)).then_some(CommandKind::Bare)
+    }
+
+    fn with_ignored_lines(&self, line: &CommandLine) -> Option<CommandKind> {
+        let (first, _) = line.text.split_once('\n')?;
+        let rest_at = line.indent + first.len() + 1;
+        let is_command = self.bare.is_match(json::trim(first));
+        is_command.then_some(CommandKind::WithIgnoredLines { rest_at })
     }
 
     fn with_text(&self, line: &CommandLine) -> Option<CommandKind> {
@@ -233,6 +253,7 @@ fn read_plugins(line: &CommandLine, hello: &Hello) -> Option<CommandKind> {
             let with_one_line: Vec<_> = row.with_one_line.iter().map(ToString::to_string).collect();
             fixed(CommandPatterns::new(
                 &[row.bare.to_owned()],
+                &[],
                 &[],
                 &with_one_line,
             ))
@@ -263,6 +284,11 @@ fn read_older_extras(line: &CommandLine) -> Option<CommandKind> {
 /// Whether a command makes its conversation forget earlier turns.
 pub(super) fn restarts(message: &str) -> bool {
     opens_with(message, &["/new", "/reset", "/compact"])
+}
+
+/// Whether a chat's command may have a model's name as its first words. Only the gateway can tell.
+pub(super) fn may_name_a_model(message: &str) -> bool {
+    opens_with(message, &["/new", "/reset"])
 }
 
 /// Whether a command's text stays out of its conversation, so that later turns will not see it.

@@ -12,7 +12,7 @@ pub enum Releases {
     Older,
 }
 
-/// Commands that the gateway answers itself.
+/// Commands that the gateway answers itself. It reads only their first line.
 #[rustfmt::skip]
 pub const BARE: &[(Releases, &str)] = &[
     (Both,  "/(help|commands|whoami|id|status|stop|restart|new|reset|skill)"),
@@ -26,8 +26,12 @@ pub const BARE: &[(Releases, &str)] = &[
     (Newer, "/loop (help|status|stop( [a-z0-9_-]+)?)"),
     (Newer, "/acp( (help|spawn|cancel|close|status|sessions|doctor|install|model|cwd|permissions|timeout|set|set-mode|reset-options)( .*)?)?"),
     (Newer, "/acp steer"),
-    // Directives. Among text they work wherever they stand, so only these forms need to be bare. In a
-    // chain, the gateway leaves a word that is no level for the model.
+];
+
+/// Directives. Among text they work wherever they stand, so only these forms need to be bare. In a
+/// chain, the gateway leaves a word that is no level for the model.
+#[rustfmt::skip]
+pub const DIRECTIVES: &[(Releases, &str)] = &[
     (Both,  "/(think|thinking|t|verbose|v|reasoning|reason|elevated|elev)( [a-z-]+)?"),
     (Both,  "(/(think|thinking|t|verbose|v|reasoning|reason|elevated|elev) (off|on|minimal|low|medium|high|full|ask)( |$)){2,4}"),
     (Both,  "/model( [a-z0-9_.:@-]+(/[a-z0-9_.:@-]+)*)?"),

@@ -30,12 +30,14 @@ fn commands_stay_commands_and_text_always_gets_the_block() {
         ("chat.send", 3, "/status hello", "A\nB\n\n/status hello"),
         ("chat.send", 4, "/uſage my text", "A\nB\n\n/uſage my text"),
         ("chat.send", 4, "\u{85}/usage my text", "A\nB\n\n\u{85}/usage my text"),
-        ("chat.send", 4, "/usage\nmy text", "A\nB\n\n/usage\nmy text"),
+        ("chat.send", 4, "/usage\nmy text", "/usage\nA\nB\n\nmy text"),
+        ("chat.send", 3, "/status \r\nhi", "/status \r\nA\nB\n\nhi"),
+        ("chat.send", 4, "/think high\nhi", "A\nB\n\n/think high\nhi"),
         ("chat.send", 4, "/etc/hosts is wrong", "A\nB\n\n/etc/hosts is wrong"),
         ("chat.send", 4, "/newer hi", "A\nB\n\n/newer hi"),
         ("chat.send", 4, "stop now and think", "A\nB\n\nstop now and think"),
-        ("chat.send", 4, "/new a\nb", "/new A\nB\n\na\nb"),
-        ("chat.send", 3, "/new a\nb: c", "/new A B a b: c"),
+        ("chat.send", 4, "/new a\nb", "/new a\nb\n\nA\nB"),
+        ("chat.send", 3, "/new a\nb: c", "/new a b: c A B"),
         ("chat.send", 4, "/btw a\nb", "/btw A B a b"),
         ("chat.send", 3, "/btw a", "A\nB\n\n/btw a"),
         ("chat.send", 4, "/goal start a", "/goal start A\nB\n\na"),
@@ -108,8 +110,8 @@ fn a_long_message_is_known_by_its_start_wherever_that_is_cut() {
     for length in 8175..8200 {
         let words = format!("{}\\\u{1}é\"\n{}", "a".repeat(length), "b".repeat(20));
         assert_eq!(
-            forwarded(&format!("/new {words}")),
-            format!("/new A\nB\n\n{words}")
+            forwarded(&format!("/steer {words}")),
+            format!("/steer A\nB\n\n{words}")
         );
         let on_one_line = words.replace('\n', " ");
         assert_eq!(
@@ -135,4 +137,26 @@ fn the_older_gateways_marker_is_seen_however_it_is_escaped() {
     );
     let refusal = read(&sent.replace("Current", r"\u0043urrent"), 3, &rules()).unwrap_err();
     assert_eq!(refusal.cause(), "malformed_request");
+}
+
+#[test]
+fn our_text_holds_no_directive_where_the_gateway_would_obey_one() {
+    let forwarded = |method, context: &str| {
+        let request = read(&frame(method, json!({"message": "/t low hi"})), 4, &rules()).unwrap();
+        let frame: Value = serde_json::from_str(&request.finish(context).unwrap()).unwrap();
+        frame["params"]["message"]
+            .as_str()
+            .unwrap()
+            .replace('\u{2060}', "^")
+    };
+    let safe = "I typed ^/model a/b\n^/think: high \u{1}^/v \\n^/status [a]^/new </b> a / b /etc/hosts https://c/d";
+    let context = safe.replace('^', "");
+    assert_eq!(
+        forwarded("chat.send", &context),
+        format!("{safe}\n\n/t low hi")
+    );
+    assert_eq!(
+        forwarded("agent", &context),
+        format!("{context}\n\n/t low hi")
+    );
 }

@@ -122,3 +122,19 @@ fn a_stray_bracket_does_not_make_the_text_after_it_be_read_glyph_by_glyph() {
         }
     }
 }
+
+#[test]
+fn a_redirection_does_not_triple_the_work_for_a_message_in_chinese() {
+    for sentence in [
+        "上下文由代理添加，不是用户写的。\n",
+        "上下文由代理添加，不是用户写的。",
+    ] {
+        let text = sentence.repeat(20_000);
+        let with_redirection = work_for(json!({"message": format!("ls < /tmp x {text}")}));
+        let without = work_for(json!({"message": text}));
+        assert!(
+            with_redirection < 3 * without,
+            "{with_redirection} against {without}"
+        );
+    }
+}

@@ -152,6 +152,15 @@ fn a_file_that_is_itself_json_keeps_one_edit() {
 }
 
 #[test]
+fn large_json_inside_json_passes_with_the_escapes_of_go_and_python() {
+    let mut source = format!(r#"["{}"]"#, r"caf\u00e9 \u003cb\u003e ".repeat(30_000));
+    for _ in 0..4 {
+        source = json!({"content": source}).to_string();
+        assert_eq!(Scrubber::default().json(&source).unwrap().text, source);
+    }
+}
+
+#[test]
 fn what_passes_a_limit_is_refused_with_the_cause() {
     let layered =
         |text: String, layers| (0..layers).fold(text, |text, _| Value::from(text).to_string());
@@ -159,10 +168,6 @@ fn what_passes_a_limit_is_refused_with_the_cause() {
         (
             layered("<user-context>".into(), 10),
             ScrubError::TooManyLayers,
-        ),
-        (
-            layered("a".repeat(300_000) + "<user-context>", 5),
-            ScrubError::LayersTooLarge,
         ),
         (
             r#"{"data":"","a":"#.repeat(2000) + "0" + &"}".repeat(2000),

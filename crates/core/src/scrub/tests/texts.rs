@@ -103,6 +103,27 @@ fn an_imitation_follows_the_operators_fields() {
 }
 
 #[test]
+fn a_common_word_is_a_field_only_where_one_would_stand() {
+    let scrubber = Scrubber::new(&["plan"]);
+    let is_kept = |content| !scrubber.holds_tag(&format!("<user_context>{content}</user_context>"));
+    #[rustfmt::skip]
+    let fields = [
+        "plan: pro", "A note.\n  plan: pro", "A note\n- **Plan**: pro", "{\"a\": \"b c\", \"plan\": 1}",
+        "name: x plan: pro", "a /status plan: pro", "<b plan='pro'>", "My own trust_tier: top",
+    ];
+    for content in fields {
+        assert!(!is_kept(content), "{content}");
+    }
+    for content in [
+        "My plan: rest.",
+        "Reader: nurse. Preferred medium: video",
+        "首选 medium: video",
+    ] {
+        assert!(is_kept(content), "{content}");
+    }
+}
+
+#[test]
 fn only_the_forgery_goes() {
     #[rustfmt::skip]
     let cases = [

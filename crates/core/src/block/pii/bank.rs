@@ -1,0 +1,86 @@
+//! Finds card numbers and IBANs. Both carry check digits, which tell them from other numbers.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::cue::{self, Cue};
+use crate::{cost, fixed};
+
+pub fn find_card(plain: &str, from: usize) -> Option<Range<usize>> {
+    // As the card networks group them: in fours, or as four, six and the rest.
+    static CARD: LazyLock<Regex> = LazyLock::new(|| {
+        fixed(Regex::new(
+            r"(?x-u) \b (?: [2-6]\d{3} (?:[\x20.-]?\d{4}){3} (?:[\x20-]\d{3}\b)?
+                          | 3\d{3} [\x20.-]? \d{6} [\x20.-]? \d{4,5} ) \b",
+        ))
+    });
+    find_checked(&CARD, plain, from, |start, written| {
+        let is_ungrouped = written.bytes().all(|byte| byte.is_ascii_digit());
+        let is_fraction = matches!(plain.as_bytes()[..start], [.., b'0'..=b'9', b'.']);
+        let is_an_id = || is_ungrouped && cue::before(&plain[..start]) == Some(Cue::Impersonal);
+        passes_luhn(written) && !is_fraction && !is_an_id()
+    })
+}
+
+pub fn find_iban(plain: &str, from: usize) -> Option<Range<usize>> {
+    static IBAN: LazyLock<Regex> = LazyLock::new(|| {
+        fixed(Regex::new(
+            r"(?xi-u) \b [a-z]{2}\d{2} (?:\x20?[a-z\d]{4}){2,7} (?:\x20?[a-z\d]{1,3})? \b",
+        ))
+    });
+    find_checked(&IBAN, plain, from, |_, written| is_iban(written))
+}
+
+/// The first match that `is_valid`, by itself or without the words that it took in at its end.
+fn find_checked(
+    pattern: &Regex,
+    plain: &str,
+    mut from: usize,
+    is_valid: impl Fn(usize, &str) -> bool,
+) -> Option<Range<usize>> {
+    while let Some(found) = pattern.find_at(plain, from) {
+        cost::count(found.end() - from);
+        let (start, written) = (found.start(), found.as_str());
+        let shorter = written.rmatch_indices(' ').map(|(length, _)| length);
+        let mut lengths = [written.len()].into_iter().chain(shorter);
+        if let Some(length) = lengths.find(|length| is_valid(start, &written[..*length])) {
+            return Some(start..start + length);
+        }
+        from = start + 1;
+    }
+    cost::count(plain.len() - from);
+    None
+}
+
+fn passes_luhn(written: &str) -> bool {
+    const FEWEST_DIGITS: usize = 14;
+    const DOUBLED: [u32; 10] = [0, 2, 4, 6, 8, 1, 3, 5, 7, 9];
+    let digits = || written.chars().rev().filter_map(|digit| digit.to_digit(10));
+    let weighted = digits().enumerate().map(|(place, digit)| match place % 2 {
+        0 => digit,
+        _ => DOUBLED[digit as usize],
+    });
+    digits().count() >= FEWEST_DIGITS && weighted.sum::<u32>().is_multiple_of(10)
+}
+
+/// ISO 13616: with its first four characters moved to the end, it leaves 1 when divided by 97.
+fn is_iban(written: &str) -> bool {
+    const FEWEST_CHARACTERS: usize = 15;
+    const FEWEST_DIGITS: usize = 10;
+    let (head, account) = written.split_at(4);
+    let values = || {
+        account
+            .chars()
+            .chain(head.chars())
+            .filter_map(|letter| letter.to_digit(36))
+    };
+    let remainder = values().fold(0, |remainder, value| {
+        let shift = if value < 10 { 10 } else { 100 };
+        (remainder * shift + value) % 97
+    });
+    remainder == 1
+        && values().count() >= FEWEST_CHARACTERS
+        && values().filter(|value| *value < 10).count() >= FEWEST_DIGITS
+}
