@@ -24,6 +24,7 @@ mod config;
 mod digest;
 mod stream;
 mod telemetry;
+mod text;
 mod tls;
 mod web;
 mod workers;

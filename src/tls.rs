@@ -12,7 +12,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{CertificateError, ClientConfig, RootCertStore, ServerConfig};
 
-use crate::config;
+use crate::{config, text};
 
 pub fn server(settings: &config::TlsSettings) -> anyhow::Result<ServerConfig> {
     let chain = certificates(&settings.cert).context("tls.cert")?;
@@ -106,7 +106,7 @@ pub fn ensure_in_date(path: &Path) -> anyhow::Result<()> {
 }
 
 fn pem(path: &Path) -> anyhow::Result<String> {
-    config::read_text(path).with_context(|| format!("cannot read {}", path.display()))
+    text::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
 fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {

@@ -1,36 +1,70 @@
 //! Requests that the proxy makes for itself: to the app's API, a chain's RPC, Discord, a collector.
 //! No redirect is followed, and no error holds the URL, which may hold a key.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
-use encoding_rs::Encoding;
+use encoding_rs::{Encoding, UTF_8};
 use hyper::header::CONTENT_TYPE;
-use hyper::{Method, Response};
+use hyper::{HeaderMap, Method, Response};
 use reqwest::redirect::Policy;
-use reqwest::{Client, ClientBuilder, RequestBuilder};
+use reqwest::{Client, RequestBuilder};
+use rustls::ClientConfig;
 use url::{Host, Url};
 
-use crate::{config, tls};
+use crate::body::{self, Prefix};
+use crate::tls;
 
 const USER_AGENT: &str = concat!("context-proxy/", env!("CARGO_PKG_VERSION"));
 const MAX_BODY_BYTES: usize = 4 << 20;
 
-static DIRECT: LazyLock<Client> = LazyLock::new(|| build(Client::builder().no_proxy()));
-/// Follows `HTTPS_PROXY` and `NO_PROXY`.
-static OUTWARD: LazyLock<Client> = LazyLock::new(|| build(Client::builder()));
+static POOLED: Clients = Clients::keeping(usize::MAX);
+static UNPOOLED: Clients = Clients::keeping(0);
 
-fn build(builder: ClientBuilder) -> Client {
-    builder
-        .tls_backend_preconfigured(tls::public_client())
-        .user_agent(USER_AGENT)
-        .redirect(Policy::none())
-        // Shorter than the five seconds after which Node closes an idle connection.
-        .pool_idle_timeout(Duration::from_secs(4))
-        .build()
-        .expect("the settings are fixed")
+struct Clients {
+    max_idle: usize,
+    direct: OnceLock<Client>,
+    /// Follows `HTTPS_PROXY` and `NO_PROXY`.
+    outward: OnceLock<Client>,
+}
+
+impl Clients {
+    const fn keeping(max_idle: usize) -> Self {
+        Self {
+            max_idle,
+            direct: OnceLock::new(),
+            outward: OnceLock::new(),
+        }
+    }
+
+    fn for_url(&self, url: &Url) -> &Client {
+        static TLS: LazyLock<ClientConfig> = LazyLock::new(tls::public_client);
+        let is_outward = url.scheme() == "https" && !is_loopback(url);
+        let client = if is_outward {
+            &self.outward
+        } else {
+            &self.direct
+        };
+        client.get_or_init(|| {
+            let builder = Client::builder();
+            let builder = if is_outward {
+                builder
+            } else {
+                builder.no_proxy()
+            };
+            builder
+                .tls_backend_preconfigured(TLS.clone())
+                .user_agent(USER_AGENT)
+                .redirect(Policy::none())
+                .pool_max_idle_per_host(self.max_idle)
+                // Shorter than the five seconds after which Node closes an idle connection.
+                .pool_idle_timeout(Duration::from_secs(4))
+                .build()
+                .expect("the settings are fixed")
+        })
+    }
 }
 
 fn is_loopback(url: &Url) -> bool {
@@ -44,59 +78,65 @@ fn is_loopback(url: &Url) -> bool {
 
 /// Credentials in the URL become Basic authentication.
 pub fn request(method: Method, url: &Url) -> RequestBuilder {
-    let is_outward = url.scheme() == "https" && !is_loopback(url);
-    let client = if is_outward { &OUTWARD } else { &DIRECT };
-    client.request(method, url.clone())
+    POOLED.for_url(url).request(method, url.clone())
 }
 
 /// The whole response. A body over 4 MiB is an error.
 pub async fn send(request: RequestBuilder, timeout: Duration) -> anyhow::Result<Response<Bytes>> {
-    let response = send_for_start(request, timeout, MAX_BODY_BYTES + 1).await?;
+    let exchange = async { read(request.send().await?, MAX_BODY_BYTES).await };
+    let answered = tokio::time::timeout(timeout, exchange).await;
+    let response = answered
+        .context("no answer in time")?
+        .map_err(reqwest::Error::without_url)?;
     ensure!(
-        response.body().len() <= MAX_BODY_BYTES,
+        !response.body().is_cut,
         "the answer is over the limit of {MAX_BODY_BYTES} bytes"
     );
-    Ok(response)
+    Ok(response.map(|body| body.bytes))
 }
 
-/// The response with the first `most_bytes` of its body. The rest is not read.
-pub async fn send_for_start(
-    request: RequestBuilder,
-    timeout: Duration,
-    most_bytes: usize,
-) -> anyhow::Result<Response<Bytes>> {
-    let exchange = async {
-        let mut answer = request.send().await?;
-        let mut body = Vec::new();
-        while body.len() < most_bytes
-            && let Some(chunk) = answer.chunk().await?
-        {
-            body.extend_from_slice(&chunk);
-        }
-        body.truncate(most_bytes);
-        Ok(Response::from(answer).map(|_| Bytes::from(body)))
+/// The response with the first `max_bytes` of its body.
+///
+/// A server may close an idle connection just as it is used again. The request is then sent once
+/// more, on a new connection, since the other idle ones are as old.
+pub async fn get(
+    url: &Url,
+    headers: HeaderMap,
+    max_bytes: usize,
+) -> reqwest::Result<Response<Prefix>> {
+    let send = |clients: &Clients| {
+        clients
+            .for_url(url)
+            .get(url.clone())
+            .headers(headers.clone())
+            .send()
     };
-    let answered = tokio::time::timeout(timeout, exchange)
-        .await
-        .context("no answer in time")?;
-    Ok(answered.map_err(reqwest::Error::without_url)?)
+    let exchange = async {
+        let response = match send(&POOLED).await {
+            Err(error) if error.is_request() && !error.is_connect() => send(&UNPOOLED).await,
+            sent => sent,
+        };
+        read(response?, max_bytes).await
+    };
+    exchange.await.map_err(reqwest::Error::without_url)
 }
 
-/// The body, in the charset that the server named.
-pub fn text(response: &Response<Bytes>) -> String {
-    let kind = response
-        .headers()
+async fn read(response: reqwest::Response, max_bytes: usize) -> reqwest::Result<Response<Prefix>> {
+    let (head, rest) = Response::<reqwest::Body>::from(response).into_parts();
+    Ok(Response::from_parts(
+        head,
+        body::read(rest, max_bytes).await?,
+    ))
+}
+
+/// The charset that a response names, or else UTF-8.
+pub fn encoding(headers: &HeaderMap) -> &'static Encoding {
+    let kind = headers
         .get(CONTENT_TYPE)
-        .and_then(|kind| kind.to_str().ok())
-        .unwrap_or_default();
-    let labels = kind
-        .split(';')
-        .filter_map(|parameter| Some(parameter.split_once('=')?.1.trim().trim_matches('"')));
-    match labels
-        .filter_map(|label| Encoding::for_label(label.as_bytes()))
-        .next()
-    {
-        Some(named) => named.decode(response.body()).0.into_owned(),
-        None => config::decode_text(response.body()),
-    }
+        .and_then(|kind| kind.to_str().ok());
+    let parameters = kind.unwrap_or_default().split(';');
+    let mut labels = parameters.filter_map(|parameter| Some(parameter.split_once('=')?.1));
+    let named =
+        labels.find_map(|label| Encoding::for_label(label.trim().trim_matches('"').as_bytes()));
+    named.unwrap_or(UTF_8)
 }

@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use governor::clock::Clock;
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 
-use super::Denied;
+use super::answer::Denied;
 
 /// Keys that have been quiet for a minute are dropped each time that this many have been added.
 const SWEEP_EVERY: usize = 1024;

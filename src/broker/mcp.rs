@@ -17,8 +17,9 @@ use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Value, json};
 
-use super::tools::{self, TOOLS, Tool, ToolResult};
-use super::{Broker, Denied, Proof, http};
+use super::answer::Denied;
+use super::service::{self, Broker, Proof};
+use super::tools::{Call, TOOLS, Tool, ToolResult};
 
 /// A browser's request from any other origin is refused, as MCP requires. Agents send no `Origin`.
 const LOCAL_ORIGINS: [&str; 3] = ["http://localhost:*", "http://127.0.0.1:*", "http://[::1]:*"];
@@ -33,7 +34,7 @@ struct McpServer {
 /// Stateless, so that any replica can answer. `Host` is not checked, since the agent may know the
 /// broker by any name.
 pub async fn handle(broker: Arc<Broker>, request: Request<Bytes>) -> Response {
-    let header_token = http::token(request.headers());
+    let header_token = service::token(request.headers());
     // The library refuses such a call by itself, which would leave no audit line.
     if is_malformed_call(request.body()) {
         let credential = Proof::Token(header_token.clone());
@@ -103,8 +104,8 @@ impl ServerHandler for McpServer {
             Some(Value::String(token)) if !token.trim().is_empty() => Some(token.trim().to_owned()),
             _ => self.header_token.clone(),
         };
-        let operation = tools::operation(&request.name, arguments.into());
-        let performed = self.broker.perform("mcp", Proof::Token(token), operation);
+        let call = Call::by_name(&request.name, arguments.into());
+        let performed = self.broker.perform("mcp", Proof::Token(token), call);
         let result = ToolResult::from(performed.await);
         let content = vec![ContentBlock::text(result.text)];
         Ok(if result.is_error {

@@ -4,13 +4,14 @@ use chrono::Utc;
 use hyper::StatusCode;
 use proxy_core::block::AccountId;
 use proxy_core::protocol::refusal::Refusal;
-use proxy_core::run::caller::Caller;
+use proxy_core::run::caller::{Caller, Values};
 use proxy_core::run::token::fingerprint;
 use proxy_core::run::{AgentId, Claims, Origin};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{BrokerAnswer, Denied, Permitted};
+use super::answer::{BrokerAnswer, Denied};
+use super::permitted::Permitted;
 use crate::config::{Deliver, Segment, Source};
 use crate::enrich::{Fallbacks, Placement};
 use crate::telemetry::RunReport;
@@ -19,7 +20,10 @@ pub(super) async fn me(access: &Permitted<'_>) -> Result<BrokerAnswer, Denied> {
     let enricher = &access.state.enricher;
     let claims = Claims {
         caller: Caller::Known(account(access)?.clone()),
-        origin: Origin::new(access.grant.medium, AgentId::default()),
+        origin: Origin {
+            values: values(access, access.state.config.accounts_use_values())?,
+            ..Origin::new(access.grant.medium, AgentId::default())
+        },
     };
     let mut report = RunReport::new("broker", Instant::now());
     let rendering = async {
@@ -79,7 +83,8 @@ pub(super) async fn segment(
         _ => Some(account(access)?),
     };
     let enricher = &access.state.enricher;
-    let reading = enricher.read_segment(segment, account, &arguments, None);
+    let values = values(access, segment.uses_values())?;
+    let reading = enricher.read_segment(segment, account, &values, &arguments, None);
     match reading.await {
         Some(content) => Ok(BrokerAnswer::Text(
             content.wrapped(segment, Some(Utc::now())),
@@ -96,6 +101,18 @@ fn account<'a>(access: &Permitted<'a>) -> Result<&'a AccountId, Denied> {
     account.ok_or(Denied::forbidden("the token is bound to no account"))
 }
 
+fn values(access: &Permitted<'_>, are_needed: bool) -> Result<Values, Denied> {
+    if are_needed && access.origin.is_none() {
+        return Err(Denied::forbidden(
+            "this needs caller.values, which a token does not carry",
+        ));
+    }
+    Ok(access
+        .origin
+        .map(|origin| origin.values.clone())
+        .unwrap_or_default())
+}
+
 fn offered<'a>(access: &Permitted<'a>) -> impl Iterator<Item = &'a Segment> {
     let (grant, settings) = (access.grant, access.settings);
     let is_the_agent = move |name: &AgentId| {
@@ -103,8 +120,11 @@ fn offered<'a>(access: &Permitted<'a>) -> impl Iterator<Item = &'a Segment> {
             .all_secrets()
             .any(|secret| grant.agent == Some(fingerprint(secret, name)))
     };
+    let is_group = access.origin.is_some_and(|origin| origin.is_group);
     let segments = access.state.config.segments.iter();
     segments.filter(move |segment| {
-        segment.deliver == Deliver::OnDemand && segment.is_for(is_the_agent, grant.medium)
+        segment.deliver == Deliver::OnDemand
+            && segment.is_for(is_the_agent, grant.medium)
+            && (!is_group || segment.is_for_groups())
     })
 }

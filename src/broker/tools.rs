@@ -1,29 +1,32 @@
-//! The operations as tools for a model. MCP and the plugin both offer them.
+//! The one table of what the broker offers. Each row is a tool for a model, and an HTTP route.
 
-use proxy_core::run::token::Scope;
+use hyper::Method;
+use proxy_core::run::token::{Scope, snowflake};
 use serde_json::{Map, Value, json};
 
+use super::answer::{BrokerAnswer, Denied};
 use super::discord::Action;
-use super::operation::{Operation, Parameters, channel_id};
-use super::{BrokerAnswer, Denied};
+use super::operation::{Operation, Parameters};
 
 pub struct Tool {
     pub name: &'static str,
     pub description: &'static str,
     pub scope: Scope,
-    /// Arguments that are strings, and must be given.
-    required: &'static [&'static str],
+    pub(super) method: Method,
+    /// Each `{name}` in it is an argument that is a string, and must be given.
+    pub(super) path: &'static str,
     /// Further arguments, with their JSON types.
     others: &'static [(&'static str, &'static str)],
     parse: fn(Arguments) -> Result<Operation, Denied>,
 }
 
-pub const TOOLS: &[Tool] = &[
+pub static TOOLS: &[Tool] = &[
     Tool {
         name: "me",
         description: "The caller's user-context block, freshly derived.",
         scope: Scope::Me,
-        required: &[],
+        method: Method::GET,
+        path: "/v1/me",
         others: &[],
         parse: |arguments| arguments.finish(Operation::Me),
     },
@@ -31,7 +34,8 @@ pub const TOOLS: &[Tool] = &[
         name: "list_segments",
         description: "The context segments that can be fetched, with their parameters.",
         scope: Scope::Segments,
-        required: &[],
+        method: Method::GET,
+        path: "/v1/segments",
         others: &[],
         parse: |arguments| arguments.finish(Operation::ListSegments),
     },
@@ -39,7 +43,8 @@ pub const TOOLS: &[Tool] = &[
         name: "get_segment",
         description: "One context segment by name, such as the message being replied to.",
         scope: Scope::Segments,
-        required: &["name"],
+        method: Method::GET,
+        path: "/v1/segments/{name}",
         others: &[("parameters", "object")],
         parse: |mut arguments| {
             let name = arguments.take("name")?;
@@ -51,7 +56,8 @@ pub const TOOLS: &[Tool] = &[
         name: "discord_get_message",
         description: "One Discord message.",
         scope: Scope::DiscordRead,
-        required: &["channel_id", "message_id"],
+        method: Method::GET,
+        path: "/discord/api/v10/channels/{channel_id}/messages/{message_id}",
         others: &[],
         parse: |mut arguments| {
             let channel = arguments.take_channel()?;
@@ -63,7 +69,8 @@ pub const TOOLS: &[Tool] = &[
         name: "discord_get_history",
         description: "A Discord channel's messages, newest first.",
         scope: Scope::DiscordRead,
-        required: &["channel_id"],
+        method: Method::GET,
+        path: "/discord/api/v10/channels/{channel_id}/messages",
         others: &[
             ("limit", "integer"),
             ("before", "string"),
@@ -80,11 +87,12 @@ pub const TOOLS: &[Tool] = &[
         name: "discord_send",
         description: "Sends `content` to a Discord channel. Only allowed bots are pinged.",
         scope: Scope::DiscordSend,
-        required: &["channel_id"],
+        method: Method::POST,
+        path: "/discord/api/v10/channels/{channel_id}/messages",
         others: &[("content", "string"), ("message_reference", "object")],
         parse: |mut arguments| {
             let channel = arguments.take_channel()?;
-            let action = Action::send(channel, &arguments.0.into())?;
+            let action = Action::send(channel, &arguments.into_object())?;
             Ok(Operation::Discord { channel, action })
         },
     },
@@ -92,11 +100,12 @@ pub const TOOLS: &[Tool] = &[
         name: "discord_retitle",
         description: "Gives a Discord thread a new `name`.",
         scope: Scope::DiscordTitle,
-        required: &["channel_id"],
+        method: Method::PATCH,
+        path: "/discord/api/v10/channels/{channel_id}",
         others: &[("name", "string")],
         parse: |mut arguments| {
             let channel = arguments.take_channel()?;
-            let action = Action::retitle(&arguments.0.into())?;
+            let action = Action::retitle(&arguments.into_object())?;
             Ok(Operation::Discord { channel, action })
         },
     },
@@ -104,7 +113,8 @@ pub const TOOLS: &[Tool] = &[
         name: "discord_react",
         description: "Reacts to a Discord message.",
         scope: Scope::DiscordReact,
-        required: &["channel_id", "message_id", "emoji"],
+        method: Method::PUT,
+        path: "/discord/api/v10/channels/{channel_id}/messages/{message_id}/reactions/{emoji}/@me",
         others: &[],
         parse: |mut arguments| {
             let channel = arguments.take_channel()?;
@@ -117,27 +127,51 @@ pub const TOOLS: &[Tool] = &[
 impl Tool {
     /// The JSON Schema of the tool's arguments.
     pub fn schema(&self) -> Value {
-        let required = self.required.iter().map(|name| (*name, "string"));
+        let required = self.required().map(|name| (name, "string"));
         let properties: Map<_, _> = required
             .chain(self.others.iter().copied())
             .map(|(name, kind)| (name.to_owned(), json!({"type": kind})))
             .collect();
-        json!({"type": "object", "properties": properties, "required": self.required})
+        let required: Vec<_> = self.required().collect();
+        json!({"type": "object", "properties": properties, "required": required})
+    }
+
+    fn required(&self) -> impl Iterator<Item = &'static str> {
+        self.path.split('/').filter_map(placeholder)
+    }
+
+    pub(super) fn call(&'static self, mut arguments: Vec<(String, Value)>) -> Result<Call, Denied> {
+        // Models write null for an argument that they mean to leave out.
+        arguments.retain(|(_, value)| !value.is_null());
+        let operation = (self.parse)(Arguments(arguments))?;
+        Ok(Call {
+            tool: self,
+            operation,
+        })
     }
 }
 
-/// The operation that a call to the tool `name` asks for.
-pub fn operation(name: &str, arguments: Value) -> Result<Operation, Denied> {
-    let tool = TOOLS.iter().find(|tool| tool.name == name);
-    let tool = tool.ok_or(Denied::forbidden("there is no such tool"))?;
-    let mut arguments = match arguments {
-        Value::Object(arguments) => arguments,
-        Value::Null => Map::new(),
-        _ => return Err(Denied::forbidden("the tool call is malformed")),
-    };
-    // Models write null for an argument that they mean to leave out.
-    arguments.retain(|_, value| !value.is_null());
-    (tool.parse)(Arguments(arguments))
+/// The name in a path's step such as `{name}`.
+pub(super) fn placeholder(step: &str) -> Option<&str> {
+    step.strip_prefix('{')?.strip_suffix('}')
+}
+
+/// A tool, and what its arguments ask for.
+pub(super) struct Call {
+    pub tool: &'static Tool,
+    pub operation: Operation,
+}
+
+impl Call {
+    pub fn by_name(name: &str, arguments: Value) -> Result<Self, Denied> {
+        let tool = TOOLS.iter().find(|tool| tool.name == name);
+        let tool = tool.ok_or(Denied::forbidden("there is no such tool"))?;
+        match arguments {
+            Value::Object(arguments) => tool.call(arguments.into_iter().collect()),
+            Value::Null => tool.call(Vec::new()),
+            _ => Err(Denied::forbidden("the tool call is malformed")),
+        }
+    }
 }
 
 /// What the model is told.
@@ -160,16 +194,22 @@ impl From<Result<BrokerAnswer, Denied>> for ToolResult {
 }
 
 /// The arguments that have not been taken yet.
-struct Arguments(Map<String, Value>);
+struct Arguments(Vec<(String, Value)>);
 
 impl Arguments {
     fn take(&mut self, name: &str) -> Result<String, Denied> {
-        let value = self.0.remove(name).map(into_text);
-        value.ok_or_else(|| Denied::forbidden(format!("`{name}` is required")))
+        let position = self.0.iter().position(|(given, _)| given == name);
+        let position =
+            position.ok_or_else(|| Denied::forbidden(format!("`{name}` is required")))?;
+        Ok(into_text(self.0.remove(position).1))
     }
 
     fn take_channel(&mut self) -> Result<u64, Denied> {
-        channel_id(&self.take("channel_id")?)
+        snowflake(&self.take("channel_id")?).ok_or(Denied::forbidden("a channel id is a number"))
+    }
+
+    fn into_object(self) -> Value {
+        self.0.into_iter().collect()
     }
 
     /// What is left, whether the model put it in `parameters` or beside it.
@@ -192,7 +232,9 @@ impl Arguments {
         if self.into_parameters().is_empty() {
             Ok(operation)
         } else {
-            Err(Denied::forbidden("the tool takes no such argument"))
+            Err(Denied::forbidden(
+                "this takes no query and no further argument",
+            ))
         }
     }
 }
@@ -209,19 +251,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_tools_schema_describes_a_call_to_the_operation_of_its_name() {
+    fn each_tools_schema_describes_a_call_that_it_takes() {
         for tool in TOOLS {
             let arguments = json!({
                 "name": "a", "channel_id": 1, "message_id": "2", "emoji": "👍", "content": "b", "limit": 3,
             });
             let mut arguments = arguments.as_object().unwrap().clone();
             arguments.retain(|name, _| tool.schema()["properties"].get(name).is_some());
-            let parsed = operation(tool.name, arguments.clone().into()).unwrap();
-            assert_eq!((parsed.name(), parsed.scope()), (tool.name, tool.scope));
-            for name in tool.required {
+            Call::by_name(tool.name, arguments.clone().into()).unwrap();
+            for name in tool.required() {
                 let mut arguments = arguments.clone();
-                arguments.remove(*name);
-                let denied = operation(tool.name, arguments.into()).err().unwrap();
+                arguments.remove(name);
+                let denied = Call::by_name(tool.name, arguments.into()).err().unwrap();
                 assert_eq!(denied.reason, format!("`{name}` is required"));
             }
         }

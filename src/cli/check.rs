@@ -1,6 +1,5 @@
 //! `check`: tests everything that the proxy depends on, and names the fix for each failure.
 
-mod callers;
 mod plugin;
 
 use anyhow::{Context, bail, ensure};
@@ -12,7 +11,7 @@ use crate::body::full;
 use crate::config::Config;
 use crate::gateway::Gateway;
 use crate::gateway::client::GatewayClient;
-use crate::sources::{Finding, Sources, Verdict, safe};
+use crate::sources::{Depth, Finding, Sources, Verdict};
 use crate::telemetry::hints;
 use crate::tls;
 
@@ -35,7 +34,9 @@ impl Report {
             match verdict {
                 Verdict::Passed(passed) => self.pass(&subject, passed),
                 Verdict::Warning(warning) => self.warn(&subject, &warning),
-                Verdict::Failed(failure) => self.fail(&subject, &failure),
+                Verdict::Failed(failure) | Verdict::Invalid(failure) => {
+                    self.fail(&subject, &failure)
+                }
             }
         }
     }
@@ -68,26 +69,9 @@ pub async fn run(config: Config, gateway_token: Option<&str>, fix: bool) -> anyh
             checked,
         );
     }
-    match Sources::new(&config) {
-        Ok(sources) => {
-            for warning in &sources.warnings {
-                report.warn("configuration", warning);
-            }
-            let has_founders = config.block.tiers.has_founders() || config.safe.is_some();
-            report.record(sources.accounts.diagnose(has_founders).await);
-            callers::check(&mut report, &config, &sources).await;
-            for segment in &config.segments {
-                report.record(sources.segments.diagnose(segment).await);
-            }
-        }
+    match Sources::new(&config, None) {
+        Ok(sources) => report.record(sources.check(&config, Depth::Thorough).await),
         Err(error) => report.fail("database", &format!("{error:#}")),
-    }
-    if let Some(settings) = &config.safe {
-        report.note(
-            "safe",
-            "its owners can be read",
-            safe::owners(settings).await.context("check trust.safe"),
-        );
     }
     if let Some(gateway) = report.note("gateway", "it answers", reach_gateway(&config).await) {
         match gateway_token {

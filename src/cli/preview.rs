@@ -2,26 +2,33 @@
 
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use chrono::Utc;
 use clap::Args;
 use proxy_core::block::tier::{Condition, Standing};
 use proxy_core::block::{AccountId, BlockRules, Derived, Medium};
 use proxy_core::hide;
-use proxy_core::run::caller::Caller;
+use proxy_core::run::caller::{Caller, CallerKey, Claim, ClaimSource, Values};
 use proxy_core::run::{AgentId, Claims, Origin};
 use tokio::time::Instant;
 
 use super::{ConfigFile, account, choice, say};
 use crate::config::Config;
 use crate::enrich::{Enricher, Fallbacks, Placement, Queues};
+use crate::sources::Sources;
 use crate::telemetry::RunReport;
 
 #[derive(Args)]
 pub struct Options {
     /// The account's id
-    #[arg(value_parser = account)]
-    account: AccountId,
+    #[arg(value_parser = account, required_unless_present = "sender")]
+    account: Option<AccountId>,
+    /// In place of an account, a key of caller.resolve and its source, as in telegram:7700900123
+    #[arg(long, value_name = "SOURCE:KEY", value_parser = pair(':'), conflicts_with = "account")]
+    sender: Option<(String, String)>,
+    /// One of caller.values, as in org=7
+    #[arg(long = "value", value_name = "NAME=VALUE", value_parser = pair('='))]
+    values: Vec<(String, String)>,
     #[command(flatten)]
     file: ConfigFile,
     /// Also explain the tier and any missing line, with figures that the agent never sees
@@ -30,9 +37,60 @@ pub struct Options {
     /// The agent that the run is for [default: gateway.default_agent, or else main]
     #[arg(long, value_name = "NAME", value_parser = crate::config::agent)]
     agent: Option<AgentId>,
-    /// The run's medium [default: block.websocket_medium]
+    /// The run's medium [default: the sender's channel, or else block.websocket_medium]
     #[arg(long, value_parser = choice(&Medium::ALL))]
     medium: Option<Medium>,
+}
+
+fn pair(separator: char) -> impl Fn(&str) -> Result<(String, String), String> + Clone {
+    move |text| match text.split_once(separator) {
+        Some((name, value)) => Ok((name.trim().to_lowercase(), value.trim().to_owned())),
+        None => Err(format!("it has no `{separator}`")),
+    }
+}
+
+impl Options {
+    fn values(&self, config: &Config) -> anyhow::Result<Values> {
+        let mut values = Values::new();
+        for (name, value) in &self.values {
+            ensure!(
+                config.values.contains(name),
+                "caller.values does not name `{name}`"
+            );
+            values.insert(name.clone(), CallerKey::new(value));
+        }
+        Ok(values)
+    }
+
+    async fn account(&self, sources: &Sources, values: &Values) -> anyhow::Result<AccountId> {
+        let Some((source, key)) = &self.sender else {
+            return self.account.clone().context("name an account");
+        };
+        let claim = Claim::new(ClaimSource::Channel(source.clone()), key);
+        let resolver = sources
+            .resolver
+            .as_ref()
+            .filter(|resolver| resolver.covers(&claim.source));
+        let resolver =
+            resolver.with_context(|| format!("no caller.resolve has the source `{source}`"))?;
+        let found = resolver.account(&claim, values).await?;
+        found.context("caller.resolve finds no account for that key")
+    }
+
+    fn medium(&self, config: &Config) -> Medium {
+        let source = self.sender.as_ref().map(|(source, _)| source.as_str());
+        let channel = source.filter(|source| !config.requests.caller.has_source(source));
+        let chosen = self.medium.or(channel.and_then(Medium::of_channel));
+        chosen.unwrap_or_else(|| {
+            let (socket, http) = (config.requests.socket_medium, config.requests.http_medium);
+            eprintln!(
+                "This is the medium of a WebSocket client, {}. Over HTTP it is {}; choose with --medium.",
+                socket.name(),
+                http.name()
+            );
+            socket
+        })
+    }
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
@@ -50,14 +108,19 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     {
         tracing::warn!("the Safe's owners could not be read, so they are not counted: {error:#}");
     }
-    let found = enricher.sources.accounts.find(&options.account).await?;
+    let values = options.values(&config)?;
+    let id = options.account(&enricher.sources, &values).await?;
+    let found = enricher.sources.accounts.find(&id, &values).await?;
     let account = found.context("unknown account")?;
 
-    let medium = options.medium.unwrap_or(config.requests.socket_medium);
+    let medium = options.medium(&config);
     let agent = options.agent.or(config.gateway.default_agent.clone());
     let claims = Claims {
-        caller: Caller::Known(options.account),
-        origin: Origin::new(medium, agent.unwrap_or_default()),
+        caller: Caller::Known(id),
+        origin: Origin {
+            values,
+            ..Origin::new(medium, agent.unwrap_or_default())
+        },
     };
     let mut report = RunReport::new("preview", Instant::now());
     let run = enricher
@@ -98,7 +161,10 @@ fn explanation(rules: &BlockRules, derived: &Derived) -> Vec<String> {
         lines.push(format!("  {:width$}  needs {needs}", tier.name.as_str()));
     }
     if let Some(reason) = derived.style_left_out {
-        lines.push(format!("The style is left out: {}.", reason.name()));
+        lines.push(format!(
+            "The style, or a clause of it, is left out: {}.",
+            reason.name()
+        ));
     }
     for name in &derived.outside_kind {
         lines.push(format!(

@@ -4,7 +4,8 @@ use proxy_core::block::BlockRules;
 use proxy_core::block::style::Vocabulary;
 
 use super::reader::Table;
-use super::{fields, read_text, tiers};
+use super::{fields, tiers};
+use crate::text;
 
 pub fn read(root: &mut Table<'_>, trust: &mut Table<'_>, block: &mut Table<'_>) -> BlockRules {
     BlockRules::new(
@@ -19,7 +20,7 @@ fn style_words(block: &mut Table<'_>) -> Option<Vocabulary> {
     let folder = block.folder();
     let chosen = block.text("style_words", |choice| match choice {
         "built-in" => Ok(None),
-        path => read_text(&folder.join(path))
+        path => text::read(&folder.join(path))
             .map(|words| Some(Vocabulary::new(&[&words])))
             .map_err(|error| format!("must be \"built-in\" or a file of words: {error}")),
     });

@@ -2,25 +2,58 @@
 
 use std::time::Duration;
 
-use hyper::HeaderMap;
 use proxy_core::protocol::caller::CallerRules;
 use proxy_core::run::caller::ClaimSource;
 use proxy_core::run::session_key::SessionKeyPattern;
+use proxy_core::sql::Query;
+use serde_json::Value;
 use url::Url;
 
 use super::reader::{Table, filled};
+use super::sources::{AppUrl, Declared};
 use super::values::{self, Secret};
 
 const DEFAULT_HEADER: &str = "x-litellm-end-user-id";
+/// With the plugin, every message carries them.
+const MAX_VALUES: usize = 8;
 
 #[derive(Clone, Debug)]
 pub struct JwtSettings {
     pub header: String,
     pub keys: JwtKeys,
-    pub issuer: Option<String>,
+    pub issuers: Vec<String>,
     /// With none, a token that names an audience is refused.
-    pub audience: Option<String>,
-    pub claim: String,
+    pub audiences: Vec<String>,
+    pub claim: ClaimName,
+    /// Further claims, each with the values of which it must hold one.
+    pub required: Vec<(ClaimName, Vec<String>)>,
+    /// Those of `caller.values` that come from a claim.
+    pub values: Vec<(String, ClaimName)>,
+}
+
+/// The name of a token's claim, or a JSON pointer such as `/hasura/user_id`.
+#[derive(Clone, Debug)]
+pub struct ClaimName(String);
+
+impl ClaimName {
+    fn new(text: &str) -> Result<Self, String> {
+        filled(text).map(Self)
+    }
+
+    pub fn find<'a>(&self, claims: &'a Value) -> Option<&'a Value> {
+        match self.0.starts_with('/') {
+            true => claims.pointer(&self.0),
+            false => claims.get(&self.0),
+        }
+    }
+}
+
+/// `caller.values`, by where each comes from.
+#[derive(Default)]
+pub struct ValueSources {
+    pub names: Vec<String>,
+    pub headers: Vec<(String, String)>,
+    pub claims: Vec<(String, ClaimName)>,
 }
 
 #[derive(Clone, Debug)]
@@ -38,18 +71,9 @@ pub struct ResolveSettings {
 
 #[derive(Clone, Debug)]
 pub enum ResolveBy {
-    Query(String),
-    Url(ResolveApi),
-}
-
-#[derive(Clone, Debug)]
-pub struct ResolveApi {
-    /// Holds `{key}`, and may hold `{source}`.
-    pub template: Secret<String>,
-    pub headers: Secret<HeaderMap>,
-    pub timeout: Duration,
-    pub connections: usize,
-    pub queue: usize,
+    Query(Query),
+    /// It holds `{key}`, and may hold `{source}`.
+    Url(AppUrl),
 }
 
 impl ResolveSettings {
@@ -59,7 +83,52 @@ impl ResolveSettings {
     }
 }
 
-pub fn rules(table: &mut Table<'_>, jwt: Option<&JwtSettings>) -> CallerRules {
+pub fn values(caller: &mut Table<'_>) -> ValueSources {
+    let has_jwt = caller.has("jwt");
+    let mut table = caller.table("values");
+    let mut sources = ValueSources::default();
+    if table.keys().len() > MAX_VALUES {
+        caller.fault("values", format!("there can be at most {MAX_VALUES}"));
+    }
+    for name in table.keys() {
+        if !is_value_name(name) {
+            table.fault(name, "must be lower-case letters, digits and underscores, starting with a letter, and not `account`, `key` or `source`");
+        }
+        let mut source = table.table(name);
+        if source.has("header") == source.has("claim") {
+            table.fault(
+                name,
+                "needs exactly one of `header` and `claim`, as in { header = \"x-org-id\" }",
+            );
+        }
+        if source.has("claim") && !has_jwt {
+            source.fault("claim", "needs [caller.jwt]");
+        }
+        let header = source.text("header", values::header_name);
+        let claim = source.text("claim", ClaimName::new);
+        sources.names.push(name.to_owned());
+        sources
+            .headers
+            .extend(header.map(|header| (name.to_owned(), header)));
+        sources
+            .claims
+            .extend(claim.map(|claim| (name.to_owned(), claim)));
+    }
+    sources
+}
+
+fn is_value_name(name: &str) -> bool {
+    let is_allowed = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_');
+    name.starts_with(|first: char| first.is_ascii_lowercase())
+        && name.bytes().all(is_allowed)
+        && !["account", "key", "source"].contains(&name)
+}
+
+pub fn rules(
+    table: &mut Table<'_>,
+    jwt: Option<&JwtSettings>,
+    values: Vec<(String, String)>,
+) -> CallerRules {
     let token_header = jwt.map(|jwt| jwt.header.clone());
     let headers = match table.one_or_list("header", values::header_name) {
         Some(headers) => headers,
@@ -78,25 +147,40 @@ pub fn rules(table: &mut Table<'_>, jwt: Option<&JwtSettings>) -> CallerRules {
         openai_user: table.flag("openai_user").unwrap_or(false),
         session_key: table.text("session_key", SessionKeyPattern::new),
         token_header,
+        values,
         forwarded: Vec::new(),
     }
 }
 
-pub fn jwt(mut table: Table<'_>) -> Option<JwtSettings> {
+pub fn jwt(mut table: Table<'_>, values: Vec<(String, ClaimName)>) -> Option<JwtSettings> {
     if !table.is_written() {
         return None;
     }
     let header = table.text("header", values::header_name);
-    let issuer = table.text("issuer", filled);
-    let audience = table.text("audience", filled);
-    let claim = table.text("claim", filled);
+    let issuers = choices(&mut table, "issuer");
+    let audiences = choices(&mut table, "audience");
+    let claim = table.text("claim", ClaimName::new);
+    let mut require = table.table("require");
+    let required = require.keys().into_iter();
+    let required = required.map(|name| (ClaimName(name.to_owned()), choices(&mut require, name)));
     Some(JwtSettings {
+        required: required.collect(),
         keys: jwt_keys(&mut table)?,
         header: header.unwrap_or("x-user-token".into()),
-        issuer,
-        audience,
-        claim: claim.unwrap_or("sub".into()),
+        issuers,
+        audiences,
+        claim: claim.unwrap_or(ClaimName("sub".into())),
+        values,
     })
+}
+
+/// The values that a claim may have.
+fn choices<'a>(table: &mut Table<'a>, key: &'a str) -> Vec<String> {
+    let choices = table.one_or_list(key, filled);
+    if choices.as_ref().is_some_and(Vec::is_empty) {
+        table.fault(key, "must list at least one value");
+    }
+    choices.unwrap_or_default()
 }
 
 fn jwt_keys(table: &mut Table<'_>) -> Option<JwtKeys> {
@@ -117,55 +201,28 @@ fn jwt_keys(table: &mut Table<'_>) -> Option<JwtKeys> {
     jwks.or(secret.map(JwtKeys::Secret))
 }
 
-pub fn resolve(mut table: Table<'_>, has_database: bool) -> Option<ResolveSettings> {
+pub fn resolve(mut table: Table<'_>, declared: &Declared<'_>) -> Option<ResolveSettings> {
     if !table.is_written() {
         return None;
     }
     if table.has("query") == table.has("url") {
         table.fault("query", "exactly one of `query` and `url` is required");
     }
-    if table.has("query") && !has_database {
-        table.fault("query", "needs [database]");
-    }
-    for key in ["headers", "timeout", "connections", "queue"] {
-        if table.has(key) && !table.has("url") {
-            table.fault(key, "applies only to `url`");
-        }
+    if table.has("timeout") && !table.has("url") {
+        table.fault("timeout", "applies only to `url`");
     }
     let sources = table.list("sources", |name| filled(&name.to_lowercase()));
-    let query = table.text("query", resolving_query);
-    let api = resolving_api(&mut table);
-    let by = query.or(api.map(ResolveBy::Url))?;
+    let query = table.text("query", |sql| declared.keyed_query(sql, "the key"));
+    let url = declared.url(&mut table);
+    let sends_key = |url: &AppUrl| {
+        let sent = url.template.expose().split('#').next();
+        sent.is_some_and(|sent| sent.contains("{key}"))
+    };
+    if url.as_ref().is_some_and(|url| !sends_key(url)) {
+        table.fault("url", "must have `{key}` in its path or query");
+    }
+    let by = query.map(ResolveBy::Query).or(url.map(ResolveBy::Url))?;
     Some(ResolveSettings { by, sources })
-}
-
-fn resolving_api(table: &mut Table<'_>) -> Option<ResolveApi> {
-    Some(ResolveApi {
-        headers: Secret::new(table.headers("headers")),
-        timeout: table.duration("timeout").unwrap_or(Duration::from_secs(2)),
-        connections: table.number("connections", 1, 1000).unwrap_or(32),
-        queue: table.number("queue", 0, 1_000_000).unwrap_or(1024),
-        template: table.text("url", resolving_url)?,
-    })
-}
-
-fn resolving_query(sql: &str) -> Result<ResolveBy, String> {
-    if !sql.contains("$1") {
-        return Err("must use $1, which stands for the key".into());
-    }
-    Ok(ResolveBy::Query(sql.to_owned()))
-}
-
-fn resolving_url(template: &str) -> Result<Secret<String>, String> {
-    let url = values::web_url(template)?;
-    let has_fixed_host = url.host_str().is_some_and(|host| !host.contains('{'));
-    let sent = template.split('#').next().unwrap_or_default();
-    if !has_fixed_host || !sent.contains("{key}") {
-        return Err(
-            "must have `{key}` in its path or query, and no placeholder in its host".into(),
-        );
-    }
-    Ok(Secret::new(template.to_owned()))
 }
 
 #[cfg(test)]
@@ -191,6 +248,23 @@ mod tests {
             (
                 "header = 'x-user-token'\njwt.secret = '${A}'",
                 "caller.header: must not list",
+            ),
+            (
+                "values.org = { claim = 'a' }",
+                "caller.values.org.claim: needs [caller.jwt]",
+            ),
+            ("values.org = {}", "exactly one of `header` and `claim`"),
+            (
+                "values.key = { header = 'a' }",
+                "caller.values.key: must be lower-case",
+            ),
+            (
+                "resolve.query = 'SELECT $1, $org'",
+                "uses $org, which caller.values does not name",
+            ),
+            (
+                "jwt = { jwks = 'https://a', issuer = [] }",
+                "caller.jwt.issuer: must list at least one",
             ),
             ("jwt.issuer = 'a'", "exactly one of `jwks` and `secret`"),
             (

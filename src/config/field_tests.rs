@@ -99,6 +99,13 @@ fn a_value_is_shown_in_its_kinds_own_spelling_or_not_at_all() {
         ("locale", text("pat-smith"), None),
         ("locale", text("english"), None),
         ("locale", text("qianwang"), None),
+        ("locale", text("ger"), Some("de")),
+        ("locale", text("fra_CA"), Some("fr-CA")),
+        ("locale", text("sr_RS.UTF-8@latin"), Some("sr-RS")),
+        ("locale", text("en-GB;q=0.9, fr"), Some("en-GB")),
+        ("locale", text(r#"["nl", "en"]"#), Some("nl")),
+        ("locale", text("li@example.com"), None),
+        ("zone", text("(GMT+05:30) New Delhi"), Some("Asia/Kolkata")),
         ("zone", text("america/sao_paulo"), Some("America/Sao_Paulo")),
         ("zone", text("UTC"), Some("UTC")),
         ("zone", text("Europe/Pat_Smith"), None),
@@ -108,6 +115,7 @@ fn a_value_is_shown_in_its_kinds_own_spelling_or_not_at_all() {
         ("renews", Value::Time(now()), Some("2026-06")),
         ("renews", text("2025-03-31T23:30:00-02:00"), Some("2025-04")),
         ("renews", text("2025-03"), Some("2025-03")),
+        ("renews", text("9999-12-31"), None),
         ("renews", text("+202555-01-01"), None),
         ("renews", Value::Other("bytea".into()), None),
     ];
@@ -118,6 +126,50 @@ fn a_value_is_shown_in_its_kinds_own_spelling_or_not_at_all() {
         let expected = shown.map(|shown| format!("{name}: {shown}"));
         assert_eq!(line, expected, "case {index}");
         assert_eq!(derived.outside_kind == [name], shown.is_none());
+    }
+}
+
+#[test]
+fn one_odd_value_costs_one_line_and_never_the_user() {
+    let rules = rules(
+        "tiers = [{ name = 'old', days = 30 }, { name = 'busy', interactions = 5 }, { name = 'new' }]
+        fields = [{ name = 'timezone', kind = 'timezone' }, { name = 'language', kind = 'language' }]",
+    );
+    let more = r#"{"column": "created_at", "stored": "2031-01-01", "shown": null}
+        {"column": "created_at", "stored": "1970-01-01 01:00:00", "shown": null}
+        {"column": "interactions", "stored": "many", "shown": null}"#;
+    for line in include_str!("../../tests/data/values.jsonl")
+        .lines()
+        .chain(more.lines())
+    {
+        let case: serde_json::Value = serde_json::from_str(line).unwrap();
+        let (column, stored) = (case["column"].as_str().unwrap(), &case["stored"]);
+        let value = stored
+            .as_str()
+            .map(text)
+            .or(stored.as_i64().map(Value::Integer));
+        let columns = [
+            (column, value.unwrap_or(Value::Null)),
+            ("interactions", Value::Integer(0)),
+        ];
+        let derived = derive(&rules, &columns).unwrap();
+        let name = column.replace("created_at", "member_since");
+        let shown = case["shown"].as_str();
+        assert_eq!(
+            derived.outside_kind == [&*name],
+            shown.is_none() && !stored.is_null(),
+            "{line}"
+        );
+        let is_old = column == "created_at" && shown.is_some();
+        assert_eq!(
+            derived.profile.tier.as_str(),
+            if is_old { "old" } else { "new" }
+        );
+        let block = block(derived);
+        let found = block
+            .lines()
+            .find_map(|line| line.strip_prefix(&format!("  {name}: ")));
+        assert_eq!(found, shown, "{line}");
     }
 }
 
@@ -249,7 +301,7 @@ fn a_column_is_required_only_where_something_uses_it() {
 
     let unreadable = [("created_at", text("last spring"))];
     let refused = derive(&rules(""), &unreadable).err();
-    assert_eq!(refused.unwrap(), "`created_at` is not a time");
+    assert_eq!(refused.unwrap(), "it has no `interactions`");
     let derived = derive(&rules(EVERY_KIND), &unreadable).unwrap();
     assert_eq!(derived.outside_kind, ["member_since"]);
     assert!(!block(derived).contains("member_since"));

@@ -5,6 +5,7 @@ mod broker;
 mod caller;
 mod conversations;
 mod fields;
+mod file;
 mod outline;
 mod plugin;
 mod reader;
@@ -14,30 +15,30 @@ mod sources;
 mod tiers;
 mod values;
 
-use std::cell::RefCell;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
-use std::{fs, io};
 
-use anyhow::{Context, bail};
 pub use broker::{BrokerSettings, DiscordSettings};
-pub use caller::{JwtKeys, JwtSettings, ResolveApi, ResolveBy, ResolveSettings};
+pub use caller::{ClaimName, JwtKeys, JwtSettings, ResolveBy, ResolveSettings};
 pub use conversations::ConversationSettings;
-use encoding_rs::{Encoding, WINDOWS_1252};
-use ipnet::IpNet;
 pub use outline::Outline;
 pub use plugin::PluginSettings;
 use proxy_core::block::{AccountId, BlockRules};
+use proxy_core::protocol::caller::CallerRules;
 use proxy_core::protocol::request::RequestRules;
-use proxy_core::run::AgentId;
-use reader::{File, Table};
+use proxy_core::run::caller::ClaimSource;
+use proxy_core::run::token::Scope;
+use proxy_core::sql::Query;
+use reader::{Table, one_of};
+use sections::FALLBACKS;
+pub use sections::{
+    Fallback, GatewaySettings, Limits, OutboundHeaders, SafeSettings, TelemetrySettings,
+    TlsSettings,
+};
 pub use segments::{Deliver, Segment, Source};
-pub use sources::{AccountsApi, DatabaseSettings, Dialect, PoolSettings, UrlSource};
-use toml::de::DeTable;
-use tracing::level_filters::LevelFilter;
-use url::Url;
+use sources::Declared;
+pub use sources::{AppUrl, DatabaseSettings, PoolSettings};
 pub use values::{Secret, agent, duration};
 
 #[derive(Debug)]
@@ -50,8 +51,10 @@ pub struct Config {
     pub gateway: GatewaySettings,
     /// At least one of these two is written. The API, if there is one, looks accounts up.
     pub database: Option<DatabaseSettings>,
-    pub accounts: Option<AccountsApi>,
+    pub accounts: Option<AppUrl>,
     pub requests: RequestRules,
+    /// The names of `caller.values`.
+    pub values: Vec<String>,
     pub jwt: Option<JwtSettings>,
     pub resolve: Option<ResolveSettings>,
     pub conversations: ConversationSettings,
@@ -67,82 +70,9 @@ pub struct Config {
     pub plugin: Option<PluginSettings>,
 }
 
-#[derive(Debug)]
-pub struct TlsSettings {
-    pub cert: PathBuf,
-    pub key: PathBuf,
-    pub client_ca: Option<PathBuf>,
-}
-
-#[derive(Debug)]
-pub struct GatewaySettings {
-    pub host: String,
-    pub port: u16,
-    pub is_tls: bool,
-    pub ca: Option<PathBuf>,
-    pub local_peers: Vec<IpNet>,
-    pub opaque_paths: Vec<String>,
-    /// For turns that name no agent, where the gateway has not said which is its default.
-    pub default_agent: Option<AgentId>,
-    pub outbound_headers: OutboundHeaders,
-}
-
-/// What becomes of a request's `outboundHeaders`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum OutboundHeaders {
-    /// They are removed once the gateway has rejected them.
-    Auto,
-    Keep,
-    Remove,
-}
-
-/// What a run gets when there is no block to give it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fallback {
-    Reject,
-    Anonymous,
-    Skip,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct SafeSettings {
-    /// Providers put their API key in it.
-    pub rpc: Secret<Url>,
-    pub address: Secret<String>,
-    pub interval: Duration,
-}
-
-#[derive(Debug)]
-pub struct Limits {
-    pub message_bytes: usize,
-    pub connect_bytes: usize,
-    pub buffered_bytes: usize,
-    pub segment_chars: usize,
-    pub connections: usize,
-    pub handshake: Duration,
-    pub upload: Duration,
-    pub stall: Duration,
-    pub drain: Duration,
-}
-
-impl Limits {
-    /// The gateway is trusted further than a client: a history holds many messages.
-    pub fn reply_bytes(&self) -> usize {
-        self.message_bytes.max(128 << 20)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct TelemetrySettings {
-    /// `None` decides by whether standard error is a terminal.
-    pub json_logs: Option<bool>,
-    pub level: LevelFilter,
-    pub otlp: Option<Secret<Url>>,
-}
-
 impl Config {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
-        Self::parse(&read_settings(path)?, path, &variable)
+        file::load(path, read)
     }
 
     /// Whether any text that may quote people reaches the agent.
@@ -161,6 +91,51 @@ impl Config {
             (None, Some(database)) => database.stored_form(account),
             _ => account.clone(),
         }
+    }
+
+    pub fn app_urls(&self) -> Vec<&AppUrl> {
+        let mut urls = Vec::from_iter(&self.accounts);
+        if let Some(ResolveBy::Url(url)) = self.resolve.as_ref().map(|resolve| &resolve.by) {
+            urls.push(url);
+        }
+        for segment in &self.segments {
+            if let Source::Url(url) = &segment.source {
+                urls.push(url);
+            }
+        }
+        urls
+    }
+
+    /// Whether looking an account up takes any of `caller.values`.
+    pub fn accounts_use_values(&self) -> bool {
+        match (&self.accounts, &self.database) {
+            (Some(url), _) => url.uses_values(),
+            (None, Some(database)) => database.query.as_ref().is_some_and(Query::uses_values),
+            (None, None) => false,
+        }
+    }
+
+    /// What the agent is offered through a broker token, and could not be given with one.
+    fn values_that_tokens_lack(&self) -> Vec<String> {
+        let Some(broker) = self.broker.as_ref().filter(|_| self.plugin.is_none()) else {
+            return Vec::new();
+        };
+        let mut needs = Vec::new();
+        if broker.scopes.contains(&Scope::Me) && self.accounts_use_values() {
+            needs.push(
+                "the scope `me` needs them to find the account; take it out of broker.scopes"
+                    .into(),
+            );
+        }
+        for segment in &self.segments {
+            if segment.deliver == Deliver::OnDemand && segment.uses_values() {
+                needs.push(format!(
+                    "the on-demand segment {} needs them; deliver it otherwise",
+                    segment.name
+                ));
+            }
+        }
+        needs
     }
 
     /// What is allowed but risky.
@@ -203,82 +178,123 @@ impl Config {
         path: &Path,
         environment: &dyn Fn(&str) -> Option<String>,
     ) -> anyhow::Result<Self> {
-        parse(text, path, environment, sections::read)
+        file::parse(text, path, environment, read)
     }
 }
 
-fn read_settings(path: &Path) -> anyhow::Result<String> {
-    read_text(path).with_context(|| format!("cannot read {}", path.display()))
-}
+/// Every section is read before any `?`, so that one run reports every fault.
+fn read(mut root: Table<'_>) -> Option<Config> {
+    let listen = sections::listen(&mut root, 18700);
+    let enrich = root.flag("enrich").unwrap_or(true);
+    let hide = root.flag("hide").unwrap_or(true);
 
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok()
-}
-
-/// What `read` takes from the file, or every fault that it met.
-fn parse<T>(
-    text: &str,
-    path: &Path,
-    environment: &dyn Fn(&str) -> Option<String>,
-    read: fn(Table<'_>) -> Option<T>,
-) -> anyhow::Result<T> {
-    // A lone CR ends lines in some old editors' files; TOML allows it nowhere.
-    let mut text = text.replace("\r\n", "\n").replace('\r', "\n");
-    // Text copied from a web page may have no-break spaces around its `=`.
-    if DeTable::parse(&text).is_err() {
-        text = text.replace('\u{a0}', " ");
-    }
-    let text = &text;
-    let folder = path.parent().unwrap_or(Path::new(""));
-    let file = File {
-        text,
-        folder,
-        environment,
-        faults: RefCell::default(),
+    let mut gateway_table = root.table("gateway");
+    let mut caller = root.table("caller");
+    let mut block = root.table("block");
+    let mut limits_table = root.table("limits");
+    let mut trust = root.table("trust");
+    let mut admin = root.table("admin");
+    let block_rules = block::read(&mut root, &mut trust, &mut block);
+    let gateway = sections::gateway(&mut gateway_table);
+    let values = caller::values(&mut caller);
+    let database = sources::database(root.table("database"), root.has("accounts"), &values.names);
+    let declared = Declared {
+        has_database: root.has("database"),
+        dialect: database.as_ref().map(|database| database.dialect),
+        values: &values.names,
     };
-    let (entries, syntax_errors) = DeTable::parse_recoverable(text);
-    for error in &syntax_errors {
-        file.fault(
-            error.span().map_or(0, |span| span.start),
-            format!("not valid TOML: {}", error.message()),
-        );
-    }
-    let broken_lines: Vec<usize> = file.faults.borrow().iter().map(|(line, _)| *line).collect();
-    let config = read(Table::root(&file, entries.get_ref()));
+    let commands = sections::commands(root.table("commands"));
+    let jwt = caller::jwt(caller.table("jwt"), values.claims);
+    let plugin = plugin::read(&mut root);
+    let resolve = caller::resolve(caller.table("resolve"), &declared);
+    let caller_rules = CallerRules {
+        forwarded: plugin
+            .iter()
+            .flat_map(|plugin| plugin.forward.clone())
+            .collect(),
+        ..caller::rules(&mut caller, jwt.as_ref(), values.headers)
+    };
+    let resolves_keys = resolve
+        .as_ref()
+        .is_some_and(|resolve| resolve.covers(&ClaimSource::SessionKey));
+    let id_pattern = caller_rules.session_key.clone().filter(|_| !resolves_keys);
+    let conversations = conversations::read(root.table("conversations"), id_pattern);
+    let requests = sections::requests(
+        &mut gateway_table,
+        caller_rules,
+        &mut block,
+        &mut limits_table,
+        commands,
+        block_rules.scrubber(),
+    );
+    let broker = broker::read(root.table("broker"));
+    let admin_listen = sections::listen(&mut admin, 18701);
+    let on_unknown = caller
+        .text("on_unknown", one_of(&FALLBACKS))
+        .unwrap_or(Fallback::Reject);
+    let on_lookup_failure = caller
+        .text("on_lookup_failure", one_of(&FALLBACKS))
+        .unwrap_or(Fallback::Reject);
 
-    let mut faults = file.faults.take();
-    faults.sort_by_key(|(line, _)| *line);
-    // On a line that did not parse, anything after the first fault only echoes it.
-    faults.dedup_by(|later, first| later.0 == first.0 && broken_lines.contains(&later.0));
-    match config {
-        Some(config) if faults.is_empty() => Ok(config),
-        _ => {
-            let lines = faults
-                .iter()
-                .map(|(line, message)| format!("\n  {}:{line}: {message}", path.display()));
-            bail!("the configuration is wrong:{}", lines.collect::<String>())
+    if clash(listen, admin_listen) {
+        admin.fault("listen", "is the same as `listen`");
+    }
+    let mut taken = vec![listen, admin_listen];
+    let optional = [
+        ("broker", broker.as_ref().map(|broker| broker.listen)),
+        ("plugin", plugin.as_ref().map(|plugin| plugin.listen)),
+    ];
+    for (section, address) in optional {
+        if address.is_some_and(|address| taken.iter().any(|other| clash(address, *other))) {
+            root.fault(section, "listens on the same address as another listener");
         }
+        taken.extend(address);
     }
+    let upstream = gateway
+        .as_ref()
+        .and_then(|gateway| values::address(&format!("{}:{}", gateway.host, gateway.port)).ok());
+    if upstream.is_some_and(|upstream| {
+        upstream == listen || (upstream.ip().is_loopback() && clash(upstream, listen))
+    }) {
+        gateway_table.fault("url", "is the proxy's own address");
+    }
+
+    let config = Config {
+        listen,
+        admin_listen,
+        enrich,
+        hide,
+        jwt,
+        resolve,
+        conversations,
+        on_unknown,
+        on_lookup_failure,
+        tls: sections::tls(root.table("tls")),
+        block: Arc::new(block_rules),
+        safe: sections::safe(trust.table("safe")),
+        block_provenance: block.flag("provenance").unwrap_or(false),
+        limits: sections::limits(&mut limits_table),
+        telemetry: sections::telemetry(root.table("telemetry")),
+        segments: segments::read(&mut root, &declared),
+        broker,
+        plugin,
+        database,
+        accounts: sources::accounts(root.table("accounts"), &declared),
+        values: values.names,
+        gateway: gateway?,
+        requests: requests?,
+    };
+    for need in config.values_that_tokens_lack() {
+        root.fault("broker", format!("a token carries no caller.values, but {need}, or use [plugin], whose tools have them"));
+    }
+    Some(config)
 }
 
-pub fn read_text(path: &Path) -> io::Result<String> {
-    Ok(decode_text(&fs::read(path)?))
-}
-
-/// Text as editors save it: UTF-16 with a byte-order mark, UTF-8 with or without, or Windows-1252.
-pub fn decode_text(bytes: &[u8]) -> String {
-    if let Some((marked, _)) = Encoding::for_bom(bytes) {
-        return marked.decode(bytes).0.into_owned();
-    }
-    let pieces = bytes.utf8_chunks();
-    pieces
-        .flat_map(|piece| {
-            [
-                piece.valid().into(),
-                WINDOWS_1252.decode_without_bom_handling(piece.invalid()).0,
-            ]
-        })
-        .collect()
+/// Listeners may share a port with a process they replace, so a clash would not fail by itself.
+fn clash(one: SocketAddr, other: SocketAddr) -> bool {
+    let overlap =
+        one.ip() == other.ip() || one.ip().is_unspecified() || other.ip().is_unspecified();
+    one.port() != 0 && one.port() == other.port() && overlap
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use std::path::Path;
 use proxy_core::block::BlockRules;
 
 use super::reader::Table;
-use super::{fields, parse, read_settings, tiers, variable};
+use super::{fields, file, tiers};
 
 #[derive(Default)]
 pub struct Outline {
@@ -19,7 +19,7 @@ pub struct Outline {
 
 impl Outline {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
-        parse(&read_settings(path)?, path, &variable, read)
+        file::load(path, read)
     }
 }
 

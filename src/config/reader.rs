@@ -12,6 +12,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::values;
+use crate::text;
 
 type Written<'a> = Spanned<DeValue<'a>>;
 
@@ -47,7 +48,7 @@ impl File<'_> {
             }
             let (name, after) = after.split_once('}').ok_or("has a `${` with no `}`")?;
             let value = match name.strip_prefix("file:") {
-                Some(path) => super::read_text(&self.folder.join(path))
+                Some(path) => text::read(&self.folder.join(path))
                     .map_err(|error| format!("cannot read {path}: {error}"))?,
                 // What else stands there, as in `${NAME:-default}`, may be a secret.
                 None if name
@@ -75,7 +76,7 @@ pub struct Table<'a> {
     path: String,
     offset: usize,
     entries: Option<&'a DeTable<'a>>,
-    asked: Vec<&'static str>,
+    asked: Vec<&'a str>,
 }
 
 impl<'a> Table<'a> {
@@ -97,12 +98,20 @@ impl<'a> Table<'a> {
         self.peek(key).is_some()
     }
 
+    /// For a table whose keys are the operator's own.
+    pub fn keys(&self) -> Vec<&'a str> {
+        let entries = self.entries.into_iter().flatten();
+        entries.map(|(key, _)| key.get_ref().as_ref()).collect()
+    }
+
     fn peek(&self, key: &str) -> Option<&'a Written<'a>> {
         self.entries?.get(key)
     }
 
-    fn take(&mut self, key: &'static str) -> Option<&'a Written<'a>> {
-        self.asked.push(key);
+    fn take(&mut self, key: &'a str) -> Option<&'a Written<'a>> {
+        if !self.asked.contains(&key) {
+            self.asked.push(key);
+        }
         self.peek(key)
     }
 
@@ -133,7 +142,7 @@ impl<'a> Table<'a> {
 
     fn value<T>(
         &mut self,
-        key: &'static str,
+        key: &'a str,
         convert: impl FnOnce(&DeValue<'a>) -> Result<T, String>,
     ) -> Option<T> {
         let value = self.take(key)?;
@@ -147,6 +156,9 @@ impl<'a> Table<'a> {
                 value.type_str()
             )
         })?;
+        if text.contains(char::REPLACEMENT_CHARACTER) {
+            return Err(text::NOT_UTF_8.into());
+        }
         Ok(file.expand(text)?.trim().to_owned())
     }
 
@@ -160,7 +172,7 @@ impl<'a> Table<'a> {
     }
 
     /// Notes a fault if the key is absent.
-    pub fn require(&mut self, key: &'static str) -> &mut Self {
+    pub fn require(&mut self, key: &'a str) -> &mut Self {
         if !self.has(key) {
             self.fault(key, "is required");
         }
@@ -169,7 +181,7 @@ impl<'a> Table<'a> {
 
     pub fn text<T>(
         &mut self,
-        key: &'static str,
+        key: &'a str,
         parse: impl FnOnce(&str) -> Result<T, String>,
     ) -> Option<T> {
         let file = self.file;
@@ -178,7 +190,7 @@ impl<'a> Table<'a> {
 
     pub fn list<T>(
         &mut self,
-        key: &'static str,
+        key: &'a str,
         parse: impl Fn(&str) -> Result<T, String>,
     ) -> Option<Vec<T>> {
         let value = self.take(key)?;
@@ -193,7 +205,7 @@ impl<'a> Table<'a> {
     /// A list, which may be written as its only item.
     pub fn one_or_list<T>(
         &mut self,
-        key: &'static str,
+        key: &'a str,
         parse: impl Fn(&str) -> Result<T, String>,
     ) -> Option<Vec<T>> {
         if self
@@ -206,7 +218,7 @@ impl<'a> Table<'a> {
     }
 
     /// A table of HTTP headers. Their values are never printed.
-    pub fn headers(&mut self, key: &'static str) -> HeaderMap {
+    pub fn headers(&mut self, key: &'a str) -> HeaderMap {
         let file = self.file;
         let headers = self.value(key, |value| {
             let entries = value
@@ -228,7 +240,7 @@ impl<'a> Table<'a> {
         headers.unwrap_or_default()
     }
 
-    pub fn flag(&mut self, key: &'static str) -> Option<bool> {
+    pub fn flag(&mut self, key: &'a str) -> Option<bool> {
         let file = self.file;
         self.value(key, |value| {
             let written = Self::string_or_empty(file, value)?;
@@ -239,7 +251,7 @@ impl<'a> Table<'a> {
         })
     }
 
-    pub fn number<T>(&mut self, key: &'static str, least: T, most: T) -> Option<T>
+    pub fn number<T>(&mut self, key: &'a str, least: T, most: T) -> Option<T>
     where
         T: TryFrom<i64> + PartialOrd + Display,
     {
@@ -250,7 +262,7 @@ impl<'a> Table<'a> {
     /// A table of numbers whose keys are the operator's own, as in `{ few = 1, many = 10 }`.
     pub fn numbers<K>(
         &mut self,
-        key: &'static str,
+        key: &'a str,
         parse_key: impl Fn(&str) -> Result<K, String>,
     ) -> Option<Vec<(K, u32)>> {
         let Some(entries) = self.take(key)?.get_ref().as_table() else {
@@ -285,7 +297,7 @@ impl<'a> Table<'a> {
         in_range.ok_or(format!("must be a whole number from {least} to {most}"))
     }
 
-    pub fn duration(&mut self, key: &'static str) -> Option<Duration> {
+    pub fn duration(&mut self, key: &'a str) -> Option<Duration> {
         let file = self.file;
         self.value(key, |value| {
             values::duration(&Self::string_or_empty(file, value)?)
@@ -293,7 +305,7 @@ impl<'a> Table<'a> {
     }
 
     /// A path, which starts at the configuration file's folder.
-    pub fn path(&mut self, key: &'static str) -> Option<PathBuf> {
+    pub fn path(&mut self, key: &'a str) -> Option<PathBuf> {
         let folder = self.folder();
         self.text(key, |path| Ok(folder.join(path)))
     }
@@ -322,12 +334,12 @@ impl<'a> Table<'a> {
         }
     }
 
-    pub fn table(&mut self, key: &'static str) -> Self {
+    pub fn table(&mut self, key: &'a str) -> Self {
         let value = self.take(key);
         self.child(key, value)
     }
 
-    pub fn tables(&mut self, key: &'static str) -> Vec<Self> {
+    pub fn tables(&mut self, key: &'a str) -> Vec<Self> {
         let Some(value) = self.take(key) else {
             return Vec::new();
         };
@@ -369,11 +381,6 @@ impl Drop for Table<'_> {
             );
         }
     }
-}
-
-/// Parses a standard type, saying what was `expected` rather than what was found.
-pub fn parsed<T: FromStr>(expected: &'static str) -> impl Fn(&str) -> Result<T, String> {
-    move |text| text.parse().map_err(|_| format!("must be {expected}"))
 }
 
 pub fn one_of<T: Copy>(choices: &[(&'static str, T)]) -> impl Fn(&str) -> Result<T, String> {

@@ -1,23 +1,22 @@
-//! Reads each section of `proxy.toml`. A setting's default stands beside its name.
+//! Reads the smaller sections of `proxy.toml`. A setting's default stands beside its name.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::Arc;
+use std::path::PathBuf;
 use std::time::Duration;
 
+use ipnet::IpNet;
 use proxy_core::block::Medium;
 use proxy_core::protocol::caller::CallerRules;
 use proxy_core::protocol::commands::{Commands, ExtraCommands};
 use proxy_core::protocol::methods;
 use proxy_core::protocol::request::RequestRules;
-use proxy_core::run::caller::ClaimSource;
+use proxy_core::run::AgentId;
 use proxy_core::scrub::Scrubber;
 use tracing::level_filters::LevelFilter;
+use url::Url;
 
 use super::reader::{Table, filled, one_of};
-use super::{
-    Config, Fallback, GatewaySettings, Limits, OutboundHeaders, SafeSettings, TelemetrySettings,
-    TlsSettings, broker, caller, conversations, segments, sources, values,
-};
+use super::values::{self, Secret};
 
 pub const FALLBACKS: [(&str, Fallback); 3] = [
     ("reject", Fallback::Reject),
@@ -27,113 +26,77 @@ pub const FALLBACKS: [(&str, Fallback); 3] = [
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
 
-/// Every section is read before any `?`, so that one run reports every fault.
-pub fn read(mut root: Table<'_>) -> Option<Config> {
-    let listen = listen(&mut root, 18700);
-    let enrich = root.flag("enrich").unwrap_or(true);
-    let hide = root.flag("hide").unwrap_or(true);
+#[derive(Debug)]
+pub struct TlsSettings {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+    pub client_ca: Option<PathBuf>,
+}
 
-    let mut gateway_table = root.table("gateway");
-    let mut caller = root.table("caller");
-    let mut block = root.table("block");
-    let mut limits_table = root.table("limits");
-    let mut trust = root.table("trust");
-    let mut admin = root.table("admin");
-    let block_rules = super::block::read(&mut root, &mut trust, &mut block);
-    let gateway = gateway(&mut gateway_table);
-    let has_database = root.has("database");
-    let database = sources::database(root.table("database"), root.has("accounts"));
-    let commands = commands(root.table("commands"));
-    let jwt = caller::jwt(caller.table("jwt"));
-    let plugin = super::plugin::read(&mut root);
-    let resolve = caller::resolve(caller.table("resolve"), has_database);
-    let caller_rules = CallerRules {
-        forwarded: plugin
-            .iter()
-            .flat_map(|plugin| plugin.forward.clone())
-            .collect(),
-        ..caller::rules(&mut caller, jwt.as_ref())
-    };
-    let resolves_keys = resolve
-        .as_ref()
-        .is_some_and(|resolve| resolve.covers(&ClaimSource::SessionKey));
-    let id_pattern = caller_rules.session_key.clone().filter(|_| !resolves_keys);
-    let conversations = conversations::read(root.table("conversations"), id_pattern);
-    let requests = requests(
-        &mut gateway_table,
-        caller_rules,
-        &mut block,
-        &mut limits_table,
-        commands,
-        block_rules.scrubber(),
-    );
-    let broker = broker::read(root.table("broker"));
-    let admin_listen = self::listen(&mut admin, 18701);
-    let on_unknown = caller
-        .text("on_unknown", one_of(&FALLBACKS))
-        .unwrap_or(Fallback::Reject);
-    let on_lookup_failure = caller
-        .text("on_lookup_failure", one_of(&FALLBACKS))
-        .unwrap_or(Fallback::Reject);
+#[derive(Debug)]
+pub struct GatewaySettings {
+    pub host: String,
+    pub port: u16,
+    pub is_tls: bool,
+    pub ca: Option<PathBuf>,
+    pub local_peers: Vec<IpNet>,
+    pub opaque_paths: Vec<String>,
+    /// For turns that name no agent, where the gateway has not said which is its default.
+    pub default_agent: Option<AgentId>,
+    pub outbound_headers: OutboundHeaders,
+}
 
-    // Listeners may share a port with a process they replace, so a clash would not fail by itself.
-    let clash = |one: SocketAddr, other: SocketAddr| {
-        let overlap =
-            one.ip() == other.ip() || one.ip().is_unspecified() || other.ip().is_unspecified();
-        one.port() != 0 && one.port() == other.port() && overlap
-    };
-    if clash(listen, admin_listen) {
-        admin.fault("listen", "is the same as `listen`");
-    }
-    if broker
-        .as_ref()
-        .is_some_and(|broker| clash(broker.listen, listen) || clash(broker.listen, admin_listen))
-    {
-        root.fault(
-            "broker",
-            "listens on the same address as the proxy or its admin routes",
-        );
-    }
-    if let Some(plugin) = &plugin {
-        let broker_listen = broker.as_ref().map(|broker| broker.listen);
-        let mut others = [listen, admin_listen].into_iter().chain(broker_listen);
-        if others.any(|other| clash(plugin.listen, other)) {
-            root.fault("plugin", "listens on the same address as another listener");
-        }
-    }
-    let upstream = gateway
-        .as_ref()
-        .and_then(|gateway| values::address(&format!("{}:{}", gateway.host, gateway.port)).ok());
-    if upstream.is_some_and(|upstream| {
-        upstream == listen || (upstream.ip().is_loopback() && clash(upstream, listen))
-    }) {
-        gateway_table.fault("url", "is the proxy's own address");
-    }
+/// What becomes of a request's `outboundHeaders`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum OutboundHeaders {
+    /// They are removed once the gateway has rejected them.
+    Auto,
+    Keep,
+    Remove,
+}
 
-    Some(Config {
-        listen,
-        admin_listen,
-        enrich,
-        hide,
-        jwt,
-        resolve,
-        conversations,
-        on_unknown,
-        on_lookup_failure,
-        tls: tls(root.table("tls")),
-        block: Arc::new(block_rules),
-        safe: safe(trust.table("safe")),
-        block_provenance: block.flag("provenance").unwrap_or(false),
-        limits: limits(&mut limits_table),
-        telemetry: telemetry(root.table("telemetry")),
-        segments: segments::read(&mut root, has_database),
-        broker,
-        plugin,
-        gateway: gateway?,
-        database,
-        accounts: sources::accounts(root.table("accounts")),
-        requests: requests?,
-    })
+/// What a run gets when there is no block to give it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fallback {
+    Reject,
+    Anonymous,
+    Skip,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SafeSettings {
+    /// Providers put their API key in it.
+    pub rpc: Secret<Url>,
+    pub address: Secret<String>,
+    pub interval: Duration,
+}
+
+#[derive(Debug)]
+pub struct Limits {
+    pub message_bytes: usize,
+    pub connect_bytes: usize,
+    pub buffered_bytes: usize,
+    pub segment_chars: usize,
+    pub connections: usize,
+    pub handshake: Duration,
+    pub upload: Duration,
+    pub stall: Duration,
+    pub drain: Duration,
+}
+
+impl Limits {
+    /// The gateway is trusted further than a client: a history holds many messages.
+    pub fn reply_bytes(&self) -> usize {
+        self.message_bytes.max(128 << 20)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TelemetrySettings {
+    /// `None` decides by whether standard error is a terminal.
+    pub json_logs: Option<bool>,
+    pub level: LevelFilter,
+    pub otlp: Option<Secret<Url>>,
 }
 
 pub fn listen(table: &mut Table<'_>, port: u16) -> SocketAddr {
@@ -142,7 +105,7 @@ pub fn listen(table: &mut Table<'_>, port: u16) -> SocketAddr {
         .unwrap_or((Ipv4Addr::LOCALHOST, port).into())
 }
 
-fn tls(mut table: Table<'_>) -> Option<TlsSettings> {
+pub fn tls(mut table: Table<'_>) -> Option<TlsSettings> {
     if !table.is_written() {
         return None;
     }
@@ -157,7 +120,7 @@ fn tls(mut table: Table<'_>) -> Option<TlsSettings> {
     })
 }
 
-fn gateway(table: &mut Table<'_>) -> Option<GatewaySettings> {
+pub fn gateway(table: &mut Table<'_>) -> Option<GatewaySettings> {
     let url = table.require("url").text("url", values::gateway_url);
     let loopback = || {
         ["127.0.0.0/8", "::1/128"]
@@ -193,7 +156,7 @@ fn gateway(table: &mut Table<'_>) -> Option<GatewaySettings> {
     })
 }
 
-fn requests(
+pub fn requests(
     gateway: &mut Table<'_>,
     caller: CallerRules,
     block: &mut Table<'_>,
@@ -222,7 +185,7 @@ fn requests(
     })
 }
 
-fn commands(mut table: Table<'_>) -> Option<Commands> {
+pub fn commands(mut table: Table<'_>) -> Option<Commands> {
     let command = |words: &str| match words.starts_with(['/', '!']) && words.len() > 1 {
         true => Ok(words.to_owned()),
         false => Err("must be a command's opening words, as in \"/weather\"".to_owned()),
@@ -237,7 +200,7 @@ fn commands(mut table: Table<'_>) -> Option<Commands> {
         .ok()
 }
 
-fn safe(mut table: Table<'_>) -> Option<SafeSettings> {
+pub fn safe(mut table: Table<'_>) -> Option<SafeSettings> {
     if !table.is_written() {
         return None;
     }
@@ -254,7 +217,7 @@ fn safe(mut table: Table<'_>) -> Option<SafeSettings> {
     })
 }
 
-fn limits(table: &mut Table<'_>) -> Limits {
+pub fn limits(table: &mut Table<'_>) -> Limits {
     Limits {
         message_bytes: table
             .number("message_bytes", KIB, 1024 * MIB)
@@ -280,7 +243,7 @@ fn limits(table: &mut Table<'_>) -> Limits {
     }
 }
 
-fn telemetry(mut table: Table<'_>) -> TelemetrySettings {
+pub fn telemetry(mut table: Table<'_>) -> TelemetrySettings {
     let formats = [("auto", None), ("json", Some(true)), ("text", Some(false))];
     let levels = [
         ("error", LevelFilter::ERROR),

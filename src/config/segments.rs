@@ -7,9 +7,10 @@ use proxy_core::block::Medium;
 use proxy_core::block::segment::MAX_NAME_LENGTH;
 use proxy_core::markup;
 use proxy_core::run::AgentId;
+use proxy_core::sql::Query;
 
 use super::reader::{Table, filled, one_of};
-use super::sources::{self, UrlSource};
+use super::sources::{AppUrl, Declared};
 use super::values;
 
 #[derive(Debug)]
@@ -35,10 +36,10 @@ pub enum Source {
     File(PathBuf),
     /// `parameters` name `$2` and onwards.
     Query {
-        sql: String,
+        query: Query,
         parameters: Vec<String>,
     },
-    Url(UrlSource),
+    Url(AppUrl),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -65,6 +66,14 @@ impl Segment {
         self.groups || matches!(self.source, Source::File(_))
     }
 
+    pub fn uses_values(&self) -> bool {
+        match &self.source {
+            Source::File(_) => false,
+            Source::Query { query, .. } => query.uses_values(),
+            Source::Url(url) => url.uses_values(),
+        }
+    }
+
     pub fn parameters(&self) -> &[String] {
         match &self.source {
             Source::Query { parameters, .. } => parameters,
@@ -73,18 +82,15 @@ impl Segment {
     }
 }
 
-pub fn read(root: &mut Table<'_>, has_database: bool) -> Vec<Segment> {
+pub fn read(root: &mut Table<'_>, declared: &Declared<'_>) -> Vec<Segment> {
     let (has_broker, has_plugin) = (root.has("broker"), root.has("plugin"));
     let mut segments: Vec<Segment> = Vec::new();
     for mut table in root.tables("segments") {
-        let Some(segment) = segment(&mut table, has_plugin) else {
+        let Some(segment) = segment(&mut table, declared, has_plugin) else {
             continue;
         };
         if segments.iter().any(|earlier| earlier.name == segment.name) {
             table.fault("name", "is used by an earlier segment");
-        }
-        if table.has("query") && !has_database {
-            table.fault("query", "needs [database]");
         }
         if segment.deliver == Deliver::OnDemand && !has_broker {
             table.fault("deliver", "\"on-demand\" needs a [broker] section");
@@ -108,7 +114,7 @@ fn medium(name: &str, has_plugin: bool) -> Result<Medium, String> {
     }
 }
 
-fn segment(table: &mut Table<'_>, has_plugin: bool) -> Option<Segment> {
+fn segment(table: &mut Table<'_>, declared: &Declared<'_>, has_plugin: bool) -> Option<Segment> {
     let name = table
         .require("name")
         .text("name", |text| match name(text)? {
@@ -117,7 +123,7 @@ fn segment(table: &mut Table<'_>, has_plugin: bool) -> Option<Segment> {
             }
             name => Ok(name),
         });
-    let source = source(table);
+    let source = source(table, declared);
     Some(Segment {
         description: table.text("description", filled),
         volatile: table.flag("volatile").unwrap_or(true),
@@ -140,7 +146,7 @@ fn segment(table: &mut Table<'_>, has_plugin: bool) -> Option<Segment> {
     })
 }
 
-fn source(table: &mut Table<'_>) -> Option<Source> {
+fn source(table: &mut Table<'_>, declared: &Declared<'_>) -> Option<Source> {
     if ["file", "query", "url"]
         .iter()
         .filter(|key| table.has(key))
@@ -157,10 +163,9 @@ fn source(table: &mut Table<'_>) -> Option<Source> {
     }
     let parameters = table.list("parameters", name).unwrap_or_default();
     let file = table.path("file").map(Source::File);
-    let query = table
-        .text("query", filled)
-        .map(|sql| Source::Query { sql, parameters });
-    let url = sources::endpoint(table).map(Source::Url);
+    let query = table.text("query", |sql| declared.query(sql, 1 + parameters.len()));
+    let query = query.map(|query| Source::Query { query, parameters });
+    let url = declared.url(table).map(Source::Url);
     file.or(query).or(url)
 }
 

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use hyper::HeaderMap;
 use proxy_core::block::AccountId;
-use url::Url;
+use proxy_core::sql::{Dialect, Query};
+use url::{Origin, Url};
 use uuid::Uuid;
 
-use super::reader::{Table, one_of};
+use super::reader::{Table, filled, one_of};
 use super::values::{self, Secret};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -17,17 +18,9 @@ pub struct DatabaseSettings {
     pub dialect: Dialect,
     /// Where relative paths in the URL start.
     pub folder: PathBuf,
-    pub query: Option<String>,
+    pub query: Option<Query>,
     pub behind_pooler: bool,
     pub pool: PoolSettings,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Dialect {
-    Postgres,
-    /// And MariaDB.
-    Mysql,
-    Sqlite,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -113,25 +106,88 @@ fn server_url(text: &str) -> Result<String, String> {
     Ok(text)
 }
 
-/// One of the app's URLs, which is asked about an account.
+/// One of the app's URLs.
 #[derive(Clone, Debug)]
-pub struct UrlSource {
-    /// May hold `{account}`, and an API key.
+pub struct AppUrl {
+    /// May hold placeholders such as `{account}`, and an API key.
     pub template: Secret<String>,
+    pub server: Origin,
+    /// Those of `caller.values` that the template holds.
+    pub values: Vec<String>,
     pub headers: Secret<HeaderMap>,
+    pub timeout: Duration,
+    /// Limits for all requests to its server.
+    pub connections: Option<usize>,
+    pub queue: Option<usize>,
 }
 
-/// `[accounts]`.
-#[derive(Clone, Debug)]
-pub struct AccountsApi {
-    pub endpoint: UrlSource,
-    pub timeout: Duration,
-    pub connections: usize,
-    pub queue: usize,
+impl AppUrl {
+    pub fn uses_values(&self) -> bool {
+        !self.values.is_empty()
+    }
+}
+
+/// What the rest of the file gives a query or a URL to work with.
+pub struct Declared<'a> {
+    pub has_database: bool,
+    /// `None` also where `[database]` is at fault.
+    pub dialect: Option<Dialect>,
+    pub values: &'a [String],
+}
+
+impl Declared<'_> {
+    pub fn query(&self, sql: &str, max_positional: usize) -> Result<Query, String> {
+        if !self.has_database {
+            return Err("needs [database]".into());
+        }
+        let dialect = self.dialect.unwrap_or(Dialect::Postgres);
+        Query::new(&filled(sql)?, dialect, max_positional, self.values)
+    }
+
+    /// A query that finds one caller by `$1`, which stands for `subject`.
+    pub fn keyed_query(&self, sql: &str, subject: &str) -> Result<Query, String> {
+        if !sql.contains("$1") {
+            return Err(format!("must use $1, which stands for {subject}"));
+        }
+        self.query(sql, 2)?.require_exact_key()
+    }
+
+    /// Reads a table's `url`, and the settings that go with one.
+    pub fn url(&self, table: &mut Table<'_>) -> Option<AppUrl> {
+        for key in ["headers", "connections", "queue"] {
+            if table.has(key) && !table.has("url") {
+                table.fault(key, "applies only to `url`");
+            }
+        }
+        let headers = Secret::new(table.headers("headers"));
+        let timeout = table.duration("timeout").unwrap_or(Duration::from_secs(2));
+        let connections = table.number("connections", 1, 1000);
+        let queue = table.number("queue", 0, 1_000_000);
+        table.text("url", |template| {
+            let url = values::web_url(template)?;
+            if url.host_str().is_some_and(|host| host.contains('{')) {
+                return Err("must have no placeholder in its host".into());
+            }
+            let is_held = |name: &&String| template.contains(&format!("{{{name}}}"));
+            Ok(AppUrl {
+                template: Secret::new(template.to_owned()),
+                server: url.origin(),
+                values: self.values.iter().filter(is_held).cloned().collect(),
+                headers,
+                timeout,
+                connections,
+                queue,
+            })
+        })
+    }
 }
 
 /// With `[accounts]` a database is optional, and serves only the other queries.
-pub fn database(mut table: Table<'_>, has_api: bool) -> Option<DatabaseSettings> {
+pub fn database(
+    mut table: Table<'_>,
+    has_api: bool,
+    values: &[String],
+) -> Option<DatabaseSettings> {
     if has_api && !table.is_written() {
         return None;
     }
@@ -141,10 +197,6 @@ pub fn database(mut table: Table<'_>, has_api: bool) -> Option<DatabaseSettings>
             "is not used, since [accounts] looks accounts up; keep one of the two",
         );
     }
-    let query = table.text("query", |sql| match sql.contains("$1") {
-        true => Ok(sql.to_owned()),
-        false => Err("must use $1, which stands for the account".into()),
-    });
     let behind_pooler = table.text("pooler", one_of(&[("none", false), ("transaction", true)]));
     let default = PoolSettings::default();
     let pool = PoolSettings {
@@ -162,40 +214,23 @@ pub fn database(mut table: Table<'_>, has_api: bool) -> Option<DatabaseSettings>
     let folder = table.folder();
     let defaults = table
         .require("url")
-        .text("url", |url| DatabaseSettings::for_url(url, folder))?;
+        .text("url", |url| DatabaseSettings::for_url(url, folder));
+    let declared = Declared {
+        has_database: true,
+        dialect: defaults.as_ref().map(|defaults| defaults.dialect),
+        values,
+    };
     Some(DatabaseSettings {
-        query,
+        query: table.text("query", |sql| declared.keyed_query(sql, "the account")),
         behind_pooler: behind_pooler.unwrap_or(false),
         pool,
-        ..defaults
+        ..defaults?
     })
 }
 
-pub fn accounts(mut table: Table<'_>) -> Option<AccountsApi> {
+pub fn accounts(mut table: Table<'_>, declared: &Declared<'_>) -> Option<AppUrl> {
     if !table.is_written() {
         return None;
     }
-    let endpoint = endpoint(table.require("url"));
-    Some(AccountsApi {
-        timeout: table.duration("timeout").unwrap_or(Duration::from_secs(2)),
-        connections: table.number("connections", 1, 1000).unwrap_or(32),
-        queue: table.number("queue", 0, 1_000_000).unwrap_or(1024),
-        endpoint: endpoint?,
-    })
-}
-
-/// Reads a table's `url` and `headers`.
-pub fn endpoint(table: &mut Table<'_>) -> Option<UrlSource> {
-    if table.has("headers") && !table.has("url") {
-        table.fault("headers", "applies only to `url`");
-    }
-    let headers = Secret::new(table.headers("headers"));
-    let template = table.text("url", |url| {
-        let parsed = values::web_url(url)?;
-        if parsed.host_str().is_some_and(|host| host.contains('{')) {
-            return Err("must have `{account}` in its path or query, not its host".into());
-        }
-        Ok(Secret::new(url.to_owned()))
-    })?;
-    Some(UrlSource { template, headers })
+    declared.url(table.require("url"))
 }

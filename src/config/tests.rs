@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use proxy_core::properties::{self, for_all};
 
-use super::{Config, decode_text};
+use super::Config;
 
 /// A configuration with `more` after the two required settings.
 pub fn config(more: &str) -> anyhow::Result<Config> {
@@ -103,13 +103,12 @@ fn a_file_as_people_save_it_means_the_same() {
         format!("\u{feff}{}", clean.replace('\n', "\r\n")).into_bytes(),
         clean.replace("ws://gw:1", " HTTP://GW:1/ ").into_bytes(),
         [b"# caf\xe9\n", clean.as_bytes()].concat(),
-        clean.replace(" = ", "\u{a0}= ").into_bytes(),
         utf16,
     ];
-    let meaning = |text: &str| {
-        parse(text)
-            .map(|config| (format!("{:?}", config.gateway), config.database))
-            .unwrap()
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let meaning = |bytes: &[u8]| {
+        std::fs::write(&file, bytes).unwrap();
+        Config::load(file.path()).map(|config| (format!("{:?}", config.gateway), config.database))
     };
     assert_eq!(
         config("limits.drain = '10M'")
@@ -120,7 +119,19 @@ fn a_file_as_people_save_it_means_the_same() {
         600
     );
     for bytes in saved {
-        assert_eq!(meaning(&decode_text(&bytes)), meaning(clean));
+        assert_eq!(meaning(&bytes).unwrap(), meaning(clean.as_bytes()).unwrap());
+    }
+    let russian = b"\xcf\xf0\xe0\xe2\xe8\xeb\xe0";
+    for [before, after] in [["[[tiers]]\nname = '", "'"], ["timeout", " = '1s'"]] {
+        let bytes = [
+            clean.as_bytes(),
+            before.as_bytes(),
+            russian,
+            after.as_bytes(),
+        ]
+        .concat();
+        let error = meaning(&bytes).unwrap_err().to_string();
+        assert!(error.contains("save it as UTF-8"), "{error}");
     }
 }
 

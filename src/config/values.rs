@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
+use std::str::FromStr;
 use std::time::Duration;
 
 use hyper::header::HeaderName;
@@ -9,8 +10,6 @@ use ipnet::IpNet;
 use proxy_core::block::tier::Wallet;
 use proxy_core::run::AgentId;
 use url::Url;
-
-use super::reader::parsed;
 
 /// A value that is never printed. It can be compared, which a reload needs.
 #[derive(Clone, PartialEq)]
@@ -117,4 +116,9 @@ pub fn wallet(text: &str) -> Result<Wallet, String> {
 
 pub fn agent(name: &str) -> Result<AgentId, String> {
     AgentId::parse(name).ok_or("must be an agent's id".into())
+}
+
+/// Parses a standard type, saying what was `expected` rather than what was found.
+fn parsed<T: FromStr>(expected: &'static str) -> impl Fn(&str) -> Result<T, String> {
+    move |text| text.parse().map_err(|_| format!("must be {expected}"))
 }

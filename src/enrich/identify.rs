@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use proxy_core::block::account::Account;
 use proxy_core::block::{AccountId, Derived};
 use proxy_core::protocol::refusal::Refusal;
-use proxy_core::run::caller::{Caller, CallerKey, Claim, ClaimSource};
+use proxy_core::run::caller::{Caller, CallerKey, Claim, ClaimSource, Values};
 use proxy_core::run::owner::Owner;
 use proxy_core::run::{Claims, Run};
 use tokio::time::Instant;
@@ -14,12 +14,14 @@ use uuid::Uuid;
 
 use super::Enricher;
 use crate::config::Fallback;
-use crate::sources::jwt::JwtError;
+use crate::sources::jwt::{JwtError, Verified};
 use crate::sources::resolve::Resolver;
 use crate::telemetry::RunReport;
 
 /// Far above any email address or subject.
 const MAX_KEY_LENGTH: usize = 1024;
+/// Far above any id. With the plugin, every message carries the values.
+const MAX_VALUE_LENGTH: usize = 256;
 /// What Node allows for all of a request's headers together.
 const MAX_TOKEN_LENGTH: usize = 16 * 1024;
 
@@ -54,11 +56,11 @@ impl Enricher {
     /// What happened on the way is noted in `report`.
     pub async fn identify(
         &self,
-        Claims { caller, origin }: Claims,
+        Claims { caller, mut origin }: Claims,
         fallbacks: Fallbacks,
         report: &mut RunReport,
     ) -> Result<Run, Refusal> {
-        let Found { owner, account } = self.look_up(&caller, report).await;
+        let Found { owner, account } = self.look_up(&caller, &mut origin.values, report).await;
         let profile = match account {
             Ok(account) => Some(self.derive(&account, Utc::now()).profile),
             Err(refusal) => match self.fallback(&caller, &refusal, fallbacks) {
@@ -80,7 +82,7 @@ impl Enricher {
     /// Whose conversations a caller may use, for a request that starts no run.
     pub async fn owner(&self, caller: &Caller) -> Result<Owner, Refusal> {
         let mut unsent = RunReport::new("", Instant::now());
-        let Found { owner, account } = self.look_up(caller, &mut unsent).await;
+        let Found { owner, account } = self.look_up(caller, &mut Values::new(), &mut unsent).await;
         let may_go_on = self.config.on_lookup_failure != Fallback::Reject;
         match (owner, account) {
             (Some(owner), Ok(_)) => Ok(owner),
@@ -123,15 +125,25 @@ impl Enricher {
             && self.resolver_for(&ClaimSource::OpenaiUser).is_some()
     }
 
-    async fn look_up(&self, caller: &Caller, report: &mut RunReport) -> Found {
-        let claims = self.verified_claims(caller).await;
+    /// Adds to `values` those of the caller's token.
+    async fn look_up(&self, caller: &Caller, values: &mut Values, report: &mut RunReport) -> Found {
+        let claims = match self.verified_claims(caller, values).await {
+            Ok(_)
+                if values
+                    .values()
+                    .any(|value| value.expose().len() > MAX_VALUE_LENGTH) =>
+            {
+                Err(Refusal::ValueTooLong)
+            }
+            claims => claims,
+        };
         let id = match (caller, &claims) {
             (_, Err(refusal)) => Err(refusal.clone()),
             (Caller::Known(id), _) => Ok(id.clone()),
-            (_, Ok(claims)) => self.agreed_id(claims, report).await,
+            (_, Ok(claims)) => self.agreed_id(claims, values, report).await,
         };
         let account = match &id {
-            Ok(id) => self.find(id, caller, report).await,
+            Ok(id) => self.find(id, caller, values, report).await,
             Err(refusal) => Err(refusal.clone()),
         };
         let owner = match &account {
@@ -147,13 +159,19 @@ impl Enricher {
         Found { owner, account }
     }
 
-    async fn verified_claims(&self, caller: &Caller) -> Result<Vec<Claim>, Refusal> {
+    async fn verified_claims(
+        &self,
+        caller: &Caller,
+        values: &mut Values,
+    ) -> Result<Vec<Claim>, Refusal> {
         match caller {
             Caller::Unnamed => Err(self.config.requests.caller.no_account()),
             Caller::Anonymous | Caller::Skipped | Caller::Known(_) => Ok(Vec::new()),
             Caller::Claimed(claims) => Ok(claims.clone()),
             Caller::Signed { token, unsigned } => {
-                let mut claims = vec![Box::pin(self.verify(token)).await?];
+                let verified = Box::pin(self.verify(token)).await?;
+                values.extend(verified.values);
+                let mut claims = vec![Claim::new(ClaimSource::Jwt, &verified.key)];
                 claims.extend_from_slice(unsigned);
                 Ok(claims)
             }
@@ -164,10 +182,11 @@ impl Enricher {
         &self,
         id: &AccountId,
         caller: &Caller,
+        values: &Values,
         report: &mut RunReport,
     ) -> Result<Account, Refusal> {
         let started = Instant::now();
-        let found = self.sources.accounts.find(id).await;
+        let found = self.sources.accounts.find(id, values).await;
         let seconds = started.elapsed().as_secs_f64();
         self.telemetry.metrics.lookup_seconds.observe(seconds);
         match found {
@@ -182,30 +201,31 @@ impl Enricher {
         }
     }
 
-    async fn verify(&self, token: &CallerKey) -> Result<Claim, Refusal> {
+    async fn verify(&self, token: &CallerKey) -> Result<Verified, Refusal> {
         if token.expose().len() > MAX_TOKEN_LENGTH {
             return Err(Refusal::BadToken("it is over 16 KiB"));
         }
-        let verified = match &self.jwt {
+        let verified = match &self.sources.jwt {
             Some(verifier) => verifier.verify(token.expose()).await,
             None => Err(JwtError::NoKeys),
         };
-        match verified {
-            Ok(key) => Ok(Claim::new(ClaimSource::Jwt, &key)),
-            Err(JwtError::Invalid(reason)) => Err(Refusal::BadToken(reason)),
-            Err(JwtError::Unsigned) => Err(Refusal::BadToken(
+        verified.map_err(|error| match error {
+            JwtError::Invalid(reason) => Refusal::BadToken(reason),
+            JwtError::Unsigned => Refusal::BadToken(
                 "no key of caller.jwt signed it with an algorithm that the key allows",
-            )),
-            Err(JwtError::NoKeys) => Err(Refusal::LookupFailed(
+            ),
+            JwtError::UnknownKey => Refusal::UnknownTokenKey,
+            JwtError::NoKeys => Refusal::LookupFailed(
                 "the keys that verify tokens cannot be read (caller.jwt.jwks)".into(),
-            )),
-        }
+            ),
+        })
     }
 
     /// The id that every claim leads to. A claim that leads nowhere contradicts one that does.
     async fn agreed_id(
         &self,
         claims: &[Claim],
+        values: &Values,
         report: &mut RunReport,
     ) -> Result<AccountId, Refusal> {
         if claims
@@ -215,9 +235,9 @@ impl Enricher {
             return Err(Refusal::ConflictingAccounts);
         }
         let (first, others) = claims.split_first().ok_or(Refusal::UnknownAccount)?;
-        let id = self.claimed_id(first, report).await?;
+        let id = self.claimed_id(first, values, report).await?;
         for claim in others {
-            let agrees = match (&id, self.claimed_id(claim, report).await?) {
+            let agrees = match (&id, self.claimed_id(claim, values, report).await?) {
                 // The gateway lower-cases session keys, so case cannot tell two accounts apart.
                 (Some(id), Some(other)) => id.eq_ignore_ascii_case(&other),
                 (None, None) => true,
@@ -234,6 +254,7 @@ impl Enricher {
     async fn claimed_id(
         &self,
         claim: &Claim,
+        values: &Values,
         report: &mut RunReport,
     ) -> Result<Option<String>, Refusal> {
         if !(1..=MAX_KEY_LENGTH).contains(&claim.key.expose().len()) {
@@ -243,7 +264,7 @@ impl Enricher {
             let is_sender = matches!(claim.source, ClaimSource::Channel(_));
             return Ok((!is_sender).then(|| claim.key.expose().to_owned()));
         };
-        match Box::pin(resolver.account(claim)).await {
+        match Box::pin(resolver.account(claim, values)).await {
             Ok(id) => Ok(id.map(|id| id.as_str().to_owned())),
             Err(error) => {
                 report.detail = Some(format!("caller.resolve: {error}"));

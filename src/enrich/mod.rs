@@ -23,13 +23,11 @@ pub use safe::SafeOwners;
 
 use crate::config::Config;
 use crate::sources::Sources;
-use crate::sources::jwt::JwtVerifier;
 use crate::telemetry::Telemetry;
 
 pub struct Enricher {
     config: Arc<Config>,
     pub sources: Sources,
-    pub jwt: Option<JwtVerifier>,
     /// Where the broker really listens, which `broker.listen` does not say if its port is 0.
     pub broker_address: Option<SocketAddr>,
     pub memory: Arc<Memory>,
@@ -48,8 +46,7 @@ pub struct Memory {
 impl Enricher {
     pub fn new(config: Arc<Config>, telemetry: Arc<Telemetry>) -> anyhow::Result<Self> {
         Ok(Self {
-            sources: Sources::new(&config)?,
-            jwt: JwtVerifier::configured(&config, None)?,
+            sources: Sources::new(&config, None)?,
             config,
             broker_address: None,
             memory: Arc::default(),
@@ -60,8 +57,7 @@ impl Enricher {
     /// An enricher with new settings and new connections, which remembers what this one does.
     pub fn reloaded(&self, config: Arc<Config>) -> anyhow::Result<Self> {
         Ok(Self {
-            sources: Sources::new(&config)?,
-            jwt: JwtVerifier::configured(&config, self.jwt.as_ref())?,
+            sources: Sources::new(&config, Some(&self.sources))?,
             config,
             broker_address: self.broker_address,
             memory: self.memory.clone(),

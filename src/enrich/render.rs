@@ -6,6 +6,7 @@ use proxy_core::block::instructions::{self, Instructions};
 use proxy_core::block::segment::Text;
 use proxy_core::block::{AccountId, Block};
 use proxy_core::protocol::refusal::Refusal;
+use proxy_core::run::caller::Values;
 use proxy_core::run::{Origin, Run, ticket};
 use tokio::time::{Instant, timeout_at};
 
@@ -247,7 +248,7 @@ impl Enricher {
             let position = positions.next();
             async move {
                 let content = self
-                    .read_segment(segment, run.account(), &[], position)
+                    .read_segment(segment, run.account(), &run.origin.values, &[], position)
                     .await;
                 if content.is_none() && segment.required {
                     return Err(Refusal::SegmentFailed(segment.name.clone()));
@@ -268,6 +269,7 @@ impl Enricher {
         &self,
         segment: &Segment,
         account: Option<&AccountId>,
+        values: &Values,
         arguments: &[Option<&str>],
         mut position: Option<Position>,
     ) -> Option<Content> {
@@ -279,7 +281,7 @@ impl Enricher {
             }
             self.sources
                 .segments
-                .read(segment, account, arguments, deadline)
+                .read(segment, account, values, arguments, deadline)
                 .await
         };
         let content = reading.await;

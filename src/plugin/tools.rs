@@ -78,7 +78,7 @@ impl PluginApi {
         let rate_key = format!("{} {}", call.owner.serial, call.owner.summary);
         let result = self
             .broker
-            .call_tool(grant, rate_key, name, call.parameters.into())
+            .call_tool(grant, claims.origin, rate_key, name, call.parameters.into())
             .await;
         ToolResult {
             text: without_tags(&result.text),

@@ -2,9 +2,10 @@
 
 use bytes::Bytes;
 use hyper::body::Incoming;
-use hyper::header::{ACCEPT_ENCODING, CONTENT_LENGTH, EXPECT};
+use hyper::header::{ACCEPT_ENCODING, CONTENT_LENGTH, COOKIE, EXPECT, HeaderMap, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode, Uri};
+use proxy_core::protocol::caller;
 use proxy_core::protocol::openai;
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::run::AgentId;
@@ -35,6 +36,7 @@ pub async fn send(
     // A caller's JWT may be a credential for the app, and is for the proxy alone.
     if let Some(name) = &state.config.requests.caller.token_header {
         head.headers.remove(name);
+        remove_token_cookies(&mut head.headers);
     }
     let is_attributed = head.headers.keys().any(headers::is_forwarding);
     let sent = state.gateway.send(Request::from_parts(head, body)).await;
@@ -43,6 +45,19 @@ pub async fn send(
         hints::log(hints::FORWARDING_HEADERS, None);
     }
     Ok(response)
+}
+
+fn remove_token_cookies(headers: &mut HeaderMap) {
+    let cookies = headers.get_all(COOKIE).iter();
+    let kept: Vec<_> = cookies
+        .map(|cookies| caller::without_tokens(cookies.as_bytes()))
+        .collect();
+    headers.remove(COOKIE);
+    let kept = kept.into_iter().filter(|cookies| !cookies.is_empty());
+    headers.extend(
+        kept.flat_map(HeaderValue::try_from)
+            .map(|cookies| (COOKIE, cookies)),
+    );
 }
 
 pub fn gateway_failed(error: String) -> Refusal {

@@ -3,12 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 
 use super::Parts;
-use crate::config::{Config, Source};
+use crate::config::Config;
 use crate::enrich::Enricher;
-use crate::sources::jwt::JwtVerifier;
+use crate::sources::{Depth, Finding, Verdict};
 use crate::state::State;
 use crate::tls;
 
@@ -19,7 +19,6 @@ pub(super) async fn inspect(
     enricher: &Enricher,
     working: Option<&State>,
 ) -> anyhow::Result<()> {
-    let sources = &enricher.sources;
     for warning in config.warnings() {
         tracing::warn!("{warning}");
     }
@@ -34,93 +33,33 @@ pub(super) async fn inspect(
             "clients will refuse the certificate"
         );
     }
-    for warning in &sources.warnings {
-        tracing::warn!("{warning}");
-    }
     if !config.enrich {
         return Ok(());
     }
-    if let Err(failure) = sources.accounts.inspect().await {
-        ensure!(!failure.needs_new_settings(), "database.query: {failure}");
-        if let Some(working) = working {
-            ensure!(
-                working.config.enrich && working.enricher.sources.accounts.inspect().await.is_err(),
-                "database: {failure}"
-            );
+    for Finding { subject, verdict } in enricher.sources.check(config, Depth::Quick).await {
+        match verdict {
+            Verdict::Passed(_) => {}
+            Verdict::Warning(warning) => tracing::warn!(subject, "{warning}"),
+            Verdict::Invalid(error) => bail!("{subject}: {error}"),
+            Verdict::Failed(error) => {
+                if let Some(working) = working {
+                    ensure!(fails_already(working, &subject).await, "{subject}: {error}");
+                }
+                tracing::error!(subject, error, "runs will fail until this is mended");
+            }
         }
-        tracing::error!(error = %failure, "look-ups will fail until this is mended");
-    }
-    inspect_callers(enricher, working.map(|working| &working.enricher)).await?;
-    // A URL cannot be tried without making up an account, which is left to `check`.
-    for segment in config
-        .segments
-        .iter()
-        .filter(|segment| !matches!(segment.source, Source::Url(_)))
-    {
-        let Err(error) = sources.segments.inspect(segment).await else {
-            continue;
-        };
-        let error = format!("{error:#}");
-        if let Some(working) = working.filter(|_| segment.required) {
-            ensure!(
-                fails_already(working, &segment.name).await,
-                "the required segment {}: {error}",
-                segment.name
-            );
-        }
-        tracing::warn!(
-            segment = segment.name,
-            error,
-            "a segment cannot be read yet"
-        );
     }
     Ok(())
 }
 
-async fn inspect_callers(enricher: &Enricher, working: Option<&Enricher>) -> anyhow::Result<()> {
-    if let Some(resolver) = &enricher.sources.resolver
-        && let Err(failure) = resolver.inspect().await
-    {
-        ensure!(
-            !failure.is_querys_fault(),
-            "caller.resolve.query: {failure}"
-        );
-        if let Some(working) = working {
-            let was_failing = match &working.sources.resolver {
-                Some(previous) => previous.inspect().await.is_err(),
-                None => false,
-            };
-            ensure!(was_failing, "caller.resolve.query: {failure}");
-        }
-        tracing::error!(error = %failure, "caller.resolve will fail until this is mended");
-    }
-    if let Some(verifier) = &enricher.jwt
-        && let Err(error) = verifier.inspect().await
-    {
-        let error = format!("{error:#}");
-        let was_working =
-            working.is_some_and(|working| working.jwt.as_ref().is_none_or(JwtVerifier::has_keys));
-        ensure!(!was_working, "caller.jwt.jwks: {error}");
-        tracing::error!(
-            error,
-            "tokens will be refused until caller.jwt.jwks has keys"
-        );
-    }
-    Ok(())
-}
-
-async fn fails_already(working: &State, name: &str) -> bool {
-    let mut segments = working.config.segments.iter();
-    match segments.find(|segment| segment.required && segment.name == name) {
-        Some(segment) => working
-            .enricher
-            .sources
-            .segments
-            .inspect(segment)
-            .await
-            .is_err(),
-        None => false,
-    }
+async fn fails_already(working: &State, subject: &str) -> bool {
+    let findings = working
+        .enricher
+        .sources
+        .check(&working.config, Depth::Quick)
+        .await;
+    let fails = |finding: &Finding| finding.subject == subject && finding.verdict.is_failure();
+    working.config.enrich && findings.iter().any(fails)
 }
 
 impl Parts {

@@ -1,8 +1,8 @@
-//! Where context comes from: the app's database and API, files, URLs and a Safe multisig.
+//! Where context comes from: the app's database and API, files, URLs, token keys and a Safe multisig.
 
 pub mod accounts;
+mod app;
 pub mod database;
-mod endpoint;
 mod file_thread;
 mod finding;
 pub mod jwt;
@@ -14,8 +14,11 @@ mod shares;
 use std::sync::Arc;
 
 use accounts::Accounts;
+use anyhow::Context;
+use app::App;
 use database::Database;
-pub use finding::{Finding, Verdict};
+pub use finding::{Depth, Finding, Verdict};
+use jwt::JwtVerifier;
 use proxy_core::block::pii;
 use resolve::Resolver;
 use segments::Segments;
@@ -24,29 +27,60 @@ use crate::config::Config;
 
 pub struct Sources {
     pub accounts: Accounts,
+    pub jwt: Option<JwtVerifier>,
     pub resolver: Option<Resolver>,
     pub segments: Segments,
-    /// About settings that are not followed to the letter.
-    pub warnings: Vec<String>,
+    database: Option<Arc<Database>>,
 }
 
 impl Sources {
-    /// Connects to nothing yet, so that the proxy starts while a source is down.
-    pub fn new(config: &Config) -> anyhow::Result<Self> {
+    /// Connects to nothing yet, so that the proxy starts while a source is down. On a reload, the
+    /// token keys that `previous` has read are kept.
+    pub fn new(config: &Config, previous: Option<&Self>) -> anyhow::Result<Self> {
         if config.masks_text() {
             pii::prepare();
         }
         let database = config.database.clone().map(Database::new);
         let database = database.transpose()?.map(Arc::new);
-        let warnings = database.as_ref().map(|database| database.warnings.clone());
+        let app = Arc::new(App::new(&config.app_urls()));
+        let resolver = config
+            .resolve
+            .clone()
+            .map(|settings| Resolver::new(settings, &database, &app));
         Ok(Self {
-            warnings: warnings.unwrap_or_default(),
-            accounts: Accounts::new(config, database.clone())?,
-            resolver: config
-                .resolve
-                .clone()
-                .map(|settings| Resolver::new(settings, database.clone())),
-            segments: Segments::new(config, database)?,
+            accounts: Accounts::new(config, &database, &app)?,
+            jwt: JwtVerifier::configured(
+                config,
+                previous.and_then(|previous| previous.jwt.as_ref()),
+            )?,
+            resolver: resolver.transpose()?,
+            segments: Segments::new(config, database.clone(), app)?,
+            database,
         })
+    }
+
+    /// Tries each source, and names the fix for each fault.
+    pub async fn check(&self, config: &Config, depth: Depth) -> Vec<Finding> {
+        let warnings = self.database.iter().flat_map(|database| &database.warnings);
+        let mut findings: Vec<Finding> = warnings
+            .map(|warning| Verdict::Warning(warning.clone()).about("configuration"))
+            .collect();
+        findings.extend(self.accounts.check(config, depth).await);
+        if let Some(verifier) = &self.jwt {
+            findings.extend(verifier.check().await);
+        }
+        if let Some(resolver) = &self.resolver {
+            // The values of one query's sample mean nothing to another.
+            let accounts = (!config.accounts_use_values()).then_some(&self.accounts);
+            findings.extend(resolver.check(accounts, depth).await);
+        }
+        for segment in &config.segments {
+            findings.extend(self.segments.check(segment, depth).await);
+        }
+        if let Some(settings) = config.safe.as_ref().filter(|_| depth == Depth::Thorough) {
+            let owners = safe::owners(settings).await.context("check trust.safe");
+            findings.push(Verdict::of(owners, "its owners can be read").about("safe"));
+        }
+        findings
     }
 }

@@ -4,41 +4,26 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, bail, ensure};
-use hyper::header::CACHE_CONTROL;
-use hyper::{Method, StatusCode};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use proxy_core::block::{AccountId, Value};
-use proxy_core::run::caller::{Claim, ClaimSource};
-use serde_json::Value as Json;
-use tokio::time::timeout;
-use url::Url;
+use anyhow::Context;
+use proxy_core::block::{AccountId, Value, column};
+use proxy_core::run::caller::{Claim, ClaimSource, Values};
+use proxy_core::sql::{Query, Sample};
 
+use super::accounts::Accounts;
+use super::app::{self, App, AppError, AppRequest};
 use super::database::{Database, DatabaseError, RowLimit};
-use super::shares::{QueueFull, Share, Shares};
-use crate::config::{ResolveApi, ResolveBy, ResolveSettings};
-use crate::web;
+use super::{Depth, Finding, Verdict};
+use crate::config::{AppUrl, ResolveBy, ResolveSettings};
 
-/// Ample for an id, and little enough to parse in place.
-const MAX_ANSWER_BYTES: usize = 64 * 1024;
-/// All but the characters that RFC 3986 calls unreserved.
-const ENCODED: &AsciiSet = &NON_ALPHANUMERIC
-    .remove(b'-')
-    .remove(b'.')
-    .remove(b'_')
-    .remove(b'~');
+const SUBJECT: &str = "caller.resolve";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ResolveError {
     /// Only a summary, since the database's own message may quote the key.
     #[error("{}", .0.summary())]
-    Database(DatabaseError),
-    #[error("the URL failed: {0:#}")]
-    Url(anyhow::Error),
-    #[error("the URL did not answer in time")]
-    TimedOut,
-    #[error("too many keys are waiting for the URL")]
-    Overloaded,
+    Database(#[from] DatabaseError),
+    #[error(transparent)]
+    App(#[from] AppError),
     #[error("the query returned more than one row for a key")]
     Ambiguous,
     #[error("the answer is not an account's id")]
@@ -47,22 +32,27 @@ pub enum ResolveError {
 
 pub struct Resolver {
     settings: ResolveSettings,
-    database: Option<Arc<Database>>,
-    /// Of the URL's connections. A query uses the database's.
-    shares: Shares,
+    source: KeySource,
+}
+
+enum KeySource {
+    Query(Arc<Database>, Query),
+    Url(Arc<App>, AppUrl),
 }
 
 impl Resolver {
-    pub fn new(settings: ResolveSettings, database: Option<Arc<Database>>) -> Self {
-        let shares = match &settings.by {
-            ResolveBy::Url(api) => Shares::new(api.connections, api.queue),
-            ResolveBy::Query(_) => Shares::new(0, 0),
+    pub(super) fn new(
+        settings: ResolveSettings,
+        database: &Option<Arc<Database>>,
+        app: &Arc<App>,
+    ) -> anyhow::Result<Self> {
+        let source = match settings.by.clone() {
+            ResolveBy::Query(query) => {
+                KeySource::Query(database.clone().context("a query needs [database]")?, query)
+            }
+            ResolveBy::Url(url) => KeySource::Url(app.clone(), url),
         };
-        Self {
-            settings,
-            database,
-            shares,
-        }
+        Ok(Self { settings, source })
     }
 
     pub fn covers(&self, source: &ClaimSource) -> bool {
@@ -70,105 +60,141 @@ impl Resolver {
     }
 
     /// `None` is a key that the app does not know. Nothing is remembered.
-    pub async fn account(&self, claim: &Claim) -> Result<Option<AccountId>, ResolveError> {
-        let found = match &self.settings.by {
-            ResolveBy::Query(sql) => self.query(sql, claim).await?,
-            ResolveBy::Url(api) => {
-                let answered = timeout(api.timeout, self.ask(api, claim)).await;
-                answered.map_err(|_| ResolveError::TimedOut)??
+    pub async fn account(
+        &self,
+        claim: &Claim,
+        values: &Values,
+    ) -> Result<Option<AccountId>, ResolveError> {
+        self.find(claim.key.expose(), claim.source.name(), values)
+            .await
+    }
+
+    async fn find(
+        &self,
+        key: &str,
+        source: &str,
+        values: &Values,
+    ) -> Result<Option<AccountId>, ResolveError> {
+        let found = match &self.source {
+            KeySource::Query(database, query) => {
+                let parameters = query.parameters(&[Some(key), Some(source)], values);
+                let rows =
+                    database.query(query.sql(), &parameters, RowLimit::FEW, database.access());
+                match rows.await?.list.as_slice() {
+                    [] => None,
+                    [row] => row.first().cloned(),
+                    _ => return Err(ResolveError::Ambiguous),
+                }
+            }
+            KeySource::Url(app, url) => {
+                let asking = async {
+                    let request =
+                        AppRequest::new(url, &[("source", source), ("key", key)], values)?;
+                    let id = app
+                        .facts(url, request)
+                        .await?
+                        .get(column::ACCOUNT_ID)
+                        .cloned();
+                    id.ok_or(AppError::Shape("it has no `account_id`".into()))
+                };
+                app::found(asking.await)?
             }
         };
-        found
-            .map(|id| AccountId::new(&id).ok_or(ResolveError::NotAnId))
-            .transpose()
+        let id = found.filter(|id| *id != Value::Null);
+        let id = id.map(|id| id.text().and_then(|id| AccountId::new(&id)));
+        id.map(|id| id.ok_or(ResolveError::NotAnId)).transpose()
     }
 
-    async fn query(&self, sql: &str, claim: &Claim) -> Result<Option<String>, ResolveError> {
-        let database = self.database().map_err(ResolveError::Database)?;
-        let parameters = [Some(claim.key.expose()), Some(claim.source.name())];
-        let rows = database
-            .query(sql, &parameters, RowLimit::FEW, database.access())
-            .await;
-        match rows.map_err(ResolveError::Database)?.list.as_slice() {
-            [] => Ok(None),
-            [row] => match row.first() {
-                None | Some(Value::Null) => Ok(None),
-                Some(id) => id.text().map(Some).ok_or(ResolveError::NotAnId),
-            },
-            _ => Err(ResolveError::Ambiguous),
-        }
-    }
-
-    async fn ask(&self, api: &ResolveApi, claim: &Claim) -> Result<Option<String>, ResolveError> {
-        let acquired = self.shares.acquire(Share::Accounts).await;
-        let _permit = acquired.map_err(|QueueFull| ResolveError::Overloaded)?;
-        fetch(api, claim).await.map_err(ResolveError::Url)
-    }
-
-    /// As [`inspect`](Self::inspect), but a URL is asked too, about a made-up key.
-    pub async fn try_out(&self) -> anyhow::Result<()> {
-        if let (ResolveBy::Query(sql), Err(error)) = (&self.settings.by, self.inspect().await) {
-            let database = self.database()?;
-            bail!(
-                database
-                    .explain_failure(&error, sql, "caller.resolve.query")
-                    .await
-            );
-        }
-        if matches!(self.settings.by, ResolveBy::Url(_)) {
-            let claim = Claim::new(ClaimSource::SessionKey, "context-proxy-check");
-            self.account(&claim).await?;
-        }
-        Ok(())
-    }
-
-    /// Finds the faults that would fail every use of the query.
-    pub async fn inspect(&self) -> Result<(), DatabaseError> {
-        let ResolveBy::Query(sql) = &self.settings.by else {
-            return Ok(());
+    /// What a real key resolves to is looked for in `accounts`.
+    pub async fn check(&self, accounts: Option<&Accounts>, depth: Depth) -> Vec<Finding> {
+        let verdicts = match (&self.source, depth) {
+            (KeySource::Query(database, query), _) => {
+                self.check_query(database, query, accounts, depth).await
+            }
+            (KeySource::Url(..), Depth::Quick) => Vec::new(),
+            (KeySource::Url(..), Depth::Thorough) => {
+                let found = self
+                    .find("context-proxy-check", "session_key", &Values::new())
+                    .await;
+                let passed = "it answers for a made-up key; `preview --sender` tries a real one";
+                vec![Verdict::of(found.map_err(Into::into), passed)]
+            }
         };
-        let database = self.database()?;
-        let access = database.access();
-        database.describe(sql, 2, access).await?;
-        database
-            .query(sql, &[None, None], RowLimit::FEW, access)
-            .await?;
-        Ok(())
+        verdicts
+            .into_iter()
+            .map(|verdict| verdict.about(SUBJECT))
+            .collect()
     }
 
-    fn database(&self) -> Result<&Database, DatabaseError> {
-        let absent = || DatabaseError::Unreachable("there is no [database]".into());
-        self.database.as_deref().ok_or_else(absent)
-    }
-}
-
-async fn fetch(api: &ResolveApi, claim: &Claim) -> anyhow::Result<Option<String>> {
-    let (source, key) = (claim.source.name(), claim.key.expose());
-    let mut url = api.template.expose().clone();
-    for (placeholder, value) in [("{source}", source), ("{key}", key)] {
-        // However they are encoded, these two would lead to another path.
-        if matches!(value, "." | "..") {
-            return Ok(None);
+    async fn check_query(
+        &self,
+        database: &Database,
+        query: &Query,
+        accounts: Option<&Accounts>,
+        depth: Depth,
+    ) -> Vec<Verdict> {
+        let no_values = Values::new();
+        let running = async {
+            database.describe(query, database.access()).await?;
+            let nulls = query.parameters(&[], &no_values);
+            database
+                .query(query.sql(), &nulls, RowLimit::FEW, database.access())
+                .await
+        };
+        if let Err(error) = running.await {
+            return vec![
+                database
+                    .verdict(&error, query, "caller.resolve.query")
+                    .await,
+            ];
         }
-        let encoded = utf8_percent_encode(value, ENCODED).to_string();
-        url = url.replace(placeholder, &encoded);
+        if depth == Depth::Quick {
+            return Vec::new();
+        }
+        let samples = match database.samples(query).await {
+            Ok(samples) => samples,
+            Err(verdict) => return vec![verdict],
+        };
+        let is_linked =
+            |sample: &&Sample| sample.key.is_some() && sample.row.first() != Some(&Value::Null);
+        let linked: Vec<&Sample> = samples.iter().filter(is_linked).collect();
+        let Some(sample) = linked.first() else {
+            let warning = "no row with an account and a key in text was found; try a key with `preview --sender`";
+            return vec![Verdict::Warning(warning.into())];
+        };
+        // One key's account may have been deleted.
+        let mut found = Ok(());
+        for sample in &linked {
+            found = self.try_real_key(sample, accounts).await;
+            if found.is_ok() {
+                break;
+            }
+        }
+        let mut verdicts = vec![Verdict::of(found, "a real key finds its account")];
+        let parameters = query.parameters(
+            &[sample.key.as_deref(), sample.second.as_deref()],
+            &sample.values,
+        );
+        if let Verdict::Failed(scan) = database.check_indexes(query, &parameters).await {
+            verdicts.push(Verdict::Warning(scan));
+        }
+        verdicts
     }
-    let request = web::request(Method::GET, &Url::parse(&url)?)
-        .headers(api.headers.expose().clone())
-        .header(CACHE_CONTROL, "no-cache");
-    let response = web::send_for_start(request, api.timeout, MAX_ANSWER_BYTES).await?;
-    let status = response.status();
-    if status == StatusCode::NOT_FOUND {
-        return Ok(None);
-    }
-    ensure!(status.is_success(), "it answered {status}");
-    // The parser's own message may quote the answer.
-    let answer: Json = serde_json::from_str(&web::text(&response)).unwrap_or_default();
-    let id = answer.get("account_id");
-    match id.context("its answer is not JSON of up to 64 KiB with an `account_id`")? {
-        Json::Null => Ok(None),
-        Json::String(id) => Ok(Some(id.clone())),
-        Json::Number(id) if !id.is_f64() => Ok(Some(id.to_string())),
-        _ => bail!("its `account_id` is neither text nor an integer"),
+
+    async fn try_real_key(
+        &self,
+        sample: &Sample,
+        accounts: Option<&Accounts>,
+    ) -> anyhow::Result<()> {
+        let [key, source] =
+            [&sample.key, &sample.second].map(|text| text.as_deref().unwrap_or_default());
+        let id = self.find(key, source, &sample.values).await?;
+        let id =
+            id.context("a real key finds nobody; check what the query compares with $1 and $2")?;
+        if let Some(accounts) = accounts {
+            let account = accounts.find(&id, &Values::new()).await?;
+            account.context("a real key gives an id that is no account's; the first column must be what accounts are found by")?;
+        }
+        Ok(())
     }
 }

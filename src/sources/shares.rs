@@ -3,12 +3,20 @@
 use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
 
 /// What a request to a source is for.
 #[derive(Clone, Copy, Debug)]
 pub enum Share {
     Accounts,
     Segments,
+}
+
+/// The terms on which a request may use a source.
+#[derive(Clone, Copy)]
+pub struct Access {
+    pub share: Share,
+    pub deadline: Instant,
 }
 
 /// The share's queue is full.

@@ -24,7 +24,7 @@ mod quick {
     mod scrubbing;
     mod segments;
     mod socket;
-    mod sources;
+    pub mod sources;
     mod telemetry;
     mod tls;
 }

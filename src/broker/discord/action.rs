@@ -1,10 +1,10 @@
 //! The five things that may be done in a Discord channel, each checked as it is made.
 
 use proxy_core::markup::TOKEN_PREFIX;
-use proxy_core::run::token::{Scope, snowflake};
+use proxy_core::run::token::snowflake;
 use serde_json::{Value, json};
 
-use crate::broker::Denied;
+use crate::broker::answer::Denied;
 
 /// The types of `message_reference`.
 const REPLY: u8 = 0;
@@ -59,25 +59,6 @@ impl Action {
             message: id(message)?,
             emoji: emoji(name)?,
         })
-    }
-
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Message(_) => "discord_get_message",
-            Self::History(_) => "discord_get_history",
-            Self::Send { .. } => "discord_send",
-            Self::Retitle(_) => "discord_retitle",
-            Self::React { .. } => "discord_react",
-        }
-    }
-
-    pub fn scope(&self) -> Scope {
-        match self {
-            Self::Message(_) | Self::History(_) => Scope::DiscordRead,
-            Self::Send { .. } => Scope::DiscordSend,
-            Self::Retitle(_) => Scope::DiscordTitle,
-            Self::React { .. } => Scope::DiscordReact,
-        }
     }
 }
 

@@ -9,7 +9,7 @@ use reqwest::RequestBuilder;
 use serde_json::Value;
 
 use super::limits::{DiscordLimits, Route};
-use crate::broker::Denied;
+use crate::broker::answer::Denied;
 use crate::config::DiscordSettings;
 use crate::web;
 

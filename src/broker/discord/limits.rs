@@ -8,7 +8,7 @@ use hyper::StatusCode;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep};
 
-use crate::broker::Denied;
+use crate::broker::answer::Denied;
 use crate::config::Secret;
 
 /// Discord allows a bot 50.

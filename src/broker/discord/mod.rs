@@ -15,7 +15,8 @@ use proxy_core::block::segment::Text;
 use redact::Redactor;
 use serde_json::{Value, json};
 
-use super::{BrokerAnswer, Denied, Permitted};
+use super::answer::{BrokerAnswer, Denied};
+use super::permitted::Permitted;
 
 /// Announcement, public and private threads.
 const THREAD_TYPES: [u64; 3] = [10, 11, 12];
@@ -25,6 +26,7 @@ const MAX_MENTIONS: usize = 100;
 pub(super) async fn act(
     access: &Permitted<'_>,
     limits: &DiscordLimits,
+    operation: &'static str,
     channel: u64,
     action: Action,
 ) -> Result<BrokerAnswer, Denied> {
@@ -39,7 +41,7 @@ pub(super) async fn act(
         settings,
         limits,
         channel,
-        operation: action.name(),
+        operation,
     };
     let bots = &settings.mentionable_bots;
     let scrubber = &access.state.config.requests.scrubber;

@@ -28,7 +28,7 @@ pub struct InitOptions {
     /// The OpenClaw gateway
     #[arg(long, value_name = "URL", default_value = "ws://127.0.0.1:18789")]
     gateway: String,
-    /// Ask the gateway whether it takes outboundHeaders, with this token
+    /// Run `check` afterwards, with this token of the gateway's
     #[arg(
         long,
         value_name = "TOKEN",

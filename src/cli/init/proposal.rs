@@ -5,8 +5,8 @@ use proxy_core::block::column;
 use proxy_core::block::field::FieldName;
 use proxy_core::block::label::Label;
 
-use crate::config::Dialect;
 use crate::sources::database::catalog::table::{AppColumn, AppTable, ColumnType};
+use proxy_core::sql::Dialect;
 
 /// A column with one of these in its name is never selected.
 const PERSONAL: [&str; 6] = ["name", "mail", "phone", "mobile", "address", "wallet"];

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::proposal::{Proposal, ProposedField};
-use crate::config::Dialect;
 use crate::sources::database::catalog::grants;
+use proxy_core::sql::Dialect;
 
 const ROLE: &str = "context_proxy";
 

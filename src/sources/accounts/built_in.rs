@@ -1,6 +1,6 @@
 //! The query for the built-in schema: billing accounts, their owners and their receipts.
 
-use crate::config::Dialect;
+use proxy_core::sql::{Dialect, Query};
 
 /// The owner's optional columns that a form of the query reads.
 #[derive(Clone, Copy, PartialEq)]
@@ -11,14 +11,14 @@ pub enum OwnersColumns {
 }
 
 /// Counting stops at `count_limit`.
-pub fn query(dialect: Dialect, columns: OwnersColumns, count_limit: &str) -> String {
+pub fn query(dialect: Dialect, columns: OwnersColumns, count_limit: &str) -> Query {
     let optional = match columns {
         OwnersColumns::StyleAndName => ", u.communication_style AS style, u.name",
         OwnersColumns::Style => ", u.communication_style AS style",
         OwnersColumns::Neither => "",
     };
     let owner = format!("u.id AS owner, u.wallet_address AS wallet{optional}");
-    match dialect {
+    let sql = match dialect {
         Dialect::Postgres => for_postgres(&owner, count_limit),
         Dialect::Mysql | Dialect::Sqlite => format!(
             "SELECT a.id AS account_id, a.created_at, {owner},
@@ -27,7 +27,8 @@ pub fn query(dialect: Dialect, columns: OwnersColumns, count_limit: &str) -> Str
              FROM billing_accounts a LEFT JOIN users u ON u.id = a.owner_user_id
              WHERE a.id = $1"
         ),
-    }
+    };
+    Query::new(&sql, dialect, 1, &[]).expect("it has no placeholder but $1")
 }
 
 /// Written so that the tables' sizes do not change how they are joined or counted:

@@ -3,6 +3,7 @@
 mod api;
 mod built_in;
 mod sql;
+mod sql_check;
 
 use std::sync::Arc;
 
@@ -10,10 +11,12 @@ use anyhow::Context;
 use api::ApiAccounts;
 use proxy_core::block::AccountId;
 use proxy_core::block::account::Account;
+use proxy_core::run::caller::Values;
 use sql::SqlAccounts;
 
-use super::Finding;
+use super::app::App;
 use super::database::Database;
+use super::{Depth, Finding};
 use crate::config::Config;
 
 /// A look-up that failed. It displays the whole cause, which is for the operator.
@@ -22,18 +25,12 @@ use crate::config::Config;
 pub struct LookupError {
     summary: String,
     detail: String,
-    needs_new_settings: bool,
 }
 
 impl LookupError {
     /// For clients, who need not know the source's address or the proxy's role there.
     pub fn summary(&self) -> String {
         self.summary.clone()
-    }
-
-    /// Whether only a change to `proxy.toml` can mend it.
-    pub fn needs_new_settings(&self) -> bool {
-        self.needs_new_settings
     }
 }
 
@@ -45,40 +42,43 @@ enum AccountSource {
 }
 
 impl Accounts {
-    pub(super) fn new(config: &Config, database: Option<Arc<Database>>) -> anyhow::Result<Self> {
+    pub(super) fn new(
+        config: &Config,
+        database: &Option<Arc<Database>>,
+        app: &Arc<App>,
+    ) -> anyhow::Result<Self> {
         let rules = config.block.clone();
-        Ok(Self(match &config.accounts {
-            Some(api) => AccountSource::Api(ApiAccounts::new(api.clone(), rules).into()),
+        Ok(Self(match config.accounts.clone() {
+            Some(url) => {
+                let app = app.clone();
+                AccountSource::Api(ApiAccounts { app, url, rules }.into())
+            }
             None => {
-                let database = database.context("either [database] or [accounts] is required")?;
+                let database = database
+                    .clone()
+                    .context("either [database] or [accounts] is required")?;
                 AccountSource::Sql(SqlAccounts::new(database, rules))
             }
         }))
     }
 
     /// `None` is an unknown account. The timeout starts now.
-    pub async fn find(&self, id: &AccountId) -> Result<Option<Account>, LookupError> {
+    pub async fn find(
+        &self,
+        id: &AccountId,
+        values: &Values,
+    ) -> Result<Option<Account>, LookupError> {
         match &self.0 {
-            AccountSource::Sql(source) => Ok(source.find(id).await?),
-            AccountSource::Api(source) => Ok(Box::pin(source.find(id)).await?),
+            AccountSource::Sql(source) => Ok(source.find(id, values).await?),
+            AccountSource::Api(source) => Ok(Box::pin(source.find(id, values)).await?),
         }
     }
 
-    /// Finds the faults that would fail every look-up.
-    pub async fn inspect(&self) -> Result<(), LookupError> {
-        match &self.0 {
-            AccountSource::Sql(source) => Ok(source.inspect().await?),
-            // It cannot be tried without making up an account, which is left to `check`.
-            AccountSource::Api(_) => Ok(()),
-        }
-    }
-
-    /// A closer look than [`Self::inspect`], with the fix for each fault. `has_founders` says whether
-    /// any wallet is a founder's.
-    pub async fn diagnose(&self, has_founders: bool) -> Vec<Finding> {
-        match &self.0 {
-            AccountSource::Sql(source) => source.diagnose(has_founders).await,
-            AccountSource::Api(source) => vec![source.diagnose().await],
+    pub async fn check(&self, config: &Config, depth: Depth) -> Vec<Finding> {
+        match (&self.0, depth) {
+            (AccountSource::Sql(source), _) => source.check(config, depth).await,
+            (AccountSource::Api(_), Depth::Quick) => Vec::new(),
+            (AccountSource::Api(source), Depth::Thorough) => vec![source.check().await],
         }
     }
 }

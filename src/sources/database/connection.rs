@@ -8,7 +8,8 @@ use super::job::{Job, Rows};
 use super::mysql::{MysqlConnector, MysqlSession};
 use super::postgres::{PostgresConnector, PostgresSession};
 use super::sqlite::{FileId, SqliteConnector, SqliteSession};
-use crate::config::{DatabaseSettings, Dialect};
+use crate::config::DatabaseSettings;
+use proxy_core::sql::Dialect;
 
 pub enum Connector {
     Postgres(Box<PostgresConnector>),
@@ -58,7 +59,7 @@ impl Connection {
         };
         match job {
             Job::Query { parameters, .. } => result.map_err(|error| error.without(parameters)),
-            Job::Describe { .. } | Job::Script(_) => result,
+            Job::Describe(_) | Job::Script(_) => result,
         }
     }
 

@@ -1,10 +1,69 @@
-//! Says how to mend a query that fails.
+//! Judges an operator's query: says how to mend one that fails, and finds real rows to try it with.
 
-use super::catalog::grants;
-use super::{Database, DatabaseError, RefusalReason};
+use proxy_core::sql::{Query, Sample};
+
+use super::catalog::{grants, indexes};
+use super::{Database, DatabaseError, RefusalReason, RowLimit};
+use crate::sources::Verdict;
 
 impl Database {
-    /// `error` followed by its fix. `setting` is where the operator wrote `sql`.
+    /// `setting` is where the operator wrote `query`.
+    pub async fn verdict(&self, error: &DatabaseError, query: &Query, setting: &str) -> Verdict {
+        let explained = self.explain_failure(error, query.sql(), setting).await;
+        match error.is_querys_fault() {
+            true => Verdict::Invalid(explained),
+            false => Verdict::Failed(explained),
+        }
+    }
+
+    /// Some of the rows that `query` can find. The error is the verdict on a query that gives none.
+    pub async fn samples(&self, query: &Query) -> Result<Vec<Sample>, Verdict> {
+        let untried = |reason: &str| {
+            Verdict::Warning(format!(
+                "no real one was tried, since {reason}; try one with `preview`"
+            ))
+        };
+        let sampling = query.sampling();
+        let sampling =
+            sampling.ok_or_else(|| untried("the outermost SELECT has no `column = $1`"))?;
+        let listed = self
+            .query(&sampling.sql, &[], RowLimit::FEW, self.access())
+            .await;
+        let rows = listed
+            .map_err(|error| untried(&format!("none could be listed: {}", error.summary())))?;
+        if !rows.list.is_empty() {
+            return Ok(rows.list.into_iter().map(|row| query.sample(row)).collect());
+        }
+        let table = sampling
+            .first_table
+            .ok_or_else(|| untried("none was found"))?;
+        let any_row = format!("SELECT 1 FROM {table} LIMIT 1");
+        Err(
+            match self
+                .query(&any_row, &[], RowLimit::FEW, self.access())
+                .await
+            {
+                Ok(rows) if !rows.list.is_empty() => Verdict::Failed(format!(
+                    "{table} has rows, but the query can find none of them; check its joins and conditions"
+                )),
+                _ => untried(&format!("{table} is empty")),
+            },
+        )
+    }
+
+    pub async fn check_indexes(&self, query: &Query, parameters: &[Option<&str>]) -> Verdict {
+        match indexes::full_scans(query.sql(), parameters, self, self.access()).await {
+            Ok(scanned) if scanned.is_empty() => Verdict::Passed("the query needs no full scan"),
+            Ok(scanned) => Verdict::Failed(format!(
+                "every look-up would read all of {}; index the column that it is searched by, \
+                 as in CREATE INDEX index_name ON table_name (column_name)",
+                scanned.join(", ")
+            )),
+            Err(error) => Verdict::Failed(error.to_string()),
+        }
+    }
+
+    /// `error` followed by its fix.
     pub async fn explain_failure(&self, error: &DatabaseError, sql: &str, setting: &str) -> String {
         let access = self.access();
         let grants = grants::missing(sql, error, self, access)

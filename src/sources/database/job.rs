@@ -15,7 +15,7 @@ pub enum Job {
         limit: RowLimit,
     },
     /// Runs nothing, and gives one made-up row with the query's columns and, where known, their types.
-    Describe { sql: SqlStr, most_parameters: usize },
+    Describe(SqlStr),
     /// Several statements with no parameters, in one transaction.
     Script(SqlStr),
 }
@@ -76,20 +76,11 @@ pub struct Rows {
 }
 
 impl Rows {
-    /// The answer to [`Job::Describe`], for a query with `parameters` of them.
-    pub(super) fn described(
-        columns: Vec<(String, Value)>,
-        parameters: usize,
-        most_parameters: usize,
-    ) -> Result<Self, DatabaseError> {
-        if parameters > most_parameters {
-            return Err(DatabaseError::Shape(format!(
-                "it uses ${parameters}, but nothing stands for more than ${most_parameters}"
-            )));
-        }
-        Ok(Self {
+    /// The answer to [`Job::Describe`].
+    pub(super) fn described(columns: Vec<(String, Value)>) -> Self {
+        Self {
             list: vec![Facts(columns)],
             is_cut: false,
-        })
+        }
     }
 }

@@ -22,15 +22,10 @@ use proxy_core::block::Facts;
 use sqlx::{AssertSqlSafe, SqlSafeStr};
 use tokio::time::Instant;
 
+pub use super::shares::Access;
 use super::shares::Share;
-use crate::config::{DatabaseSettings, Dialect};
-
-/// The terms on which a query may use the database.
-#[derive(Clone, Copy)]
-pub struct Access {
-    pub share: Share,
-    pub deadline: Instant,
-}
+use crate::config::DatabaseSettings;
+use proxy_core::sql::{Dialect, Query};
 
 pub struct Database {
     pub settings: DatabaseSettings,
@@ -83,16 +78,8 @@ impl Database {
     }
 
     /// The query's columns, each with a made-up value of its type, or a null where that is unknown.
-    pub async fn describe(
-        &self,
-        sql: &str,
-        most_parameters: usize,
-        access: Access,
-    ) -> Result<Facts, DatabaseError> {
-        let job = Job::Describe {
-            sql: AssertSqlSafe(sql).into_sql_str(),
-            most_parameters,
-        };
+    pub async fn describe(&self, query: &Query, access: Access) -> Result<Facts, DatabaseError> {
+        let job = Job::Describe(AssertSqlSafe(query.sql()).into_sql_str());
         let mut rows = self.pool.run(job, access).await?;
         Ok(rows.list.pop().unwrap_or(Facts(Vec::new())))
     }

@@ -86,15 +86,11 @@ impl SqliteSession {
                 }
                 limit.read(query.fetch(connection), facts).await
             }
-            Job::Describe {
-                sql,
-                most_parameters,
-            } => {
+            Job::Describe(sql) => {
                 let statement = connection.prepare(sql.clone()).await?;
-                let parameters = statement.parameters().and_then(|count| count.right());
                 let columns = statement.columns().iter();
                 let samples = columns.map(|column| (column.name().to_owned(), Value::Null));
-                Rows::described(samples.collect(), parameters.unwrap_or(0), *most_parameters)
+                Ok(Rows::described(samples.collect()))
             }
             Job::Script(sql) => {
                 RowLimit::ALL

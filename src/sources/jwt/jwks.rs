@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use arc_swap::ArcSwap;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use hyper::Method;
+use hyper::HeaderMap;
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
 use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey, Header};
 use serde::Deserialize;
@@ -20,6 +20,7 @@ use crate::config::Secret;
 use crate::web;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_JWKS_BYTES: usize = 4 << 20;
 /// Anyone can send a token with an unknown key, so the reads that those cause are rationed.
 const UNKNOWN_KEY_READS: Quota = Quota::per_minute(NonZeroU32::new(12).expect("not zero"))
     .allow_burst(NonZeroU32::new(3).expect("not zero"));
@@ -49,9 +50,6 @@ impl VerifyingKey {
         if family == AlgorithmFamily::Hmac || !is_for_signatures {
             return None;
         }
-        if signatures::is_too_short(&material) {
-            return None;
-        }
         let mut algorithms = family.algorithms().to_vec();
         if let Some(named) = jwk.common.key_algorithm {
             let named = Algorithm::try_from(named).ok()?;
@@ -62,6 +60,14 @@ impl VerifyingKey {
             algorithms,
             material,
         })
+    }
+
+    pub fn is_too_short(&self) -> bool {
+        signatures::is_too_short(&self.material)
+    }
+
+    pub fn is_named_in(&self, header: &Header) -> bool {
+        self.id.is_some() && self.id == header.kid
     }
 
     pub fn may_have_signed(&self, header: &Header) -> bool {
@@ -148,10 +154,11 @@ async fn fetch(url: &Url) -> anyhow::Result<Arc<[VerifyingKey]>> {
         keys: Vec<serde_json::Value>,
     }
 
-    let response = web::send(web::request(Method::GET, url), TIMEOUT).await?;
+    let getting = timeout(TIMEOUT, web::get(url, HeaderMap::new(), MAX_JWKS_BYTES));
+    let response = getting.await.context("no answer in time")??;
     let status = response.status();
     ensure!(status.is_success(), "the URL answered {status}");
-    let document: Document = serde_json::from_slice(response.body())
+    let document: Document = serde_json::from_slice(&response.body().bytes)
         .ok()
         .context("the answer is not a JWKS, which is a JSON object with a list of `keys`")?;
     let keys = document.keys.into_iter();

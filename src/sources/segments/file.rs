@@ -7,12 +7,14 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::Context;
 use chrono::{DateTime, Utc};
+use encoding_rs::UTF_8;
 use proxy_core::block::segment::{CUT, Text};
 use proxy_core::scrub::Scrubber;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Content, Segments, bytes_for};
-use crate::config::{self, Segment};
+use crate::config::Segment;
+use crate::text;
 
 impl Segments {
     pub(super) async fn read_file(
@@ -46,8 +48,9 @@ fn read(path: &Path, max_chars: usize, scrubber: &Scrubber) -> io::Result<Conten
     let most_bytes = bytes_for(max_chars);
     let mut bytes = Vec::new();
     file.take(most_bytes as u64).read_to_end(&mut bytes)?;
-    let mark = if bytes.len() == most_bytes { CUT } else { "" };
-    let text = format!("{}\n{mark}", config::decode_text(&bytes));
+    let is_cut = bytes.len() == most_bytes;
+    let mark = if is_cut { CUT } else { "" };
+    let text = format!("{}\n{mark}", text::decode(&bytes, UTF_8, is_cut)?);
     Ok(Content {
         text: Text::trusted(&text, scrubber).within(max_chars),
         last_modified: modified.and_then(in_seconds),

@@ -12,14 +12,17 @@ use chrono::{DateTime, Utc};
 use hyper::StatusCode;
 use proxy_core::block::AccountId;
 use proxy_core::block::segment::{CUT, Provenance, Text};
+use proxy_core::run::caller::Values;
 use proxy_core::scrub::Scrubber;
 use tokio::time::Instant;
 use url::Pages;
 
+use super::app::{App, AppError, AppRequest};
 use super::database::Database;
-use super::endpoint::{UrlAnswered, made_up_account};
 use super::file_thread::FileThread;
-use super::{Finding, Verdict};
+use super::finding::made_up_account;
+use super::shares::{Access, Share};
+use super::{Depth, Finding, Verdict};
 use crate::config::{Config, Segment, Source};
 use crate::workers;
 
@@ -43,6 +46,7 @@ impl Content {
 
 pub struct Segments {
     database: Option<Arc<Database>>,
+    app: Arc<App>,
     scrubber: Scrubber,
     /// By the segment's name.
     file_threads: HashMap<String, FileThread>,
@@ -50,7 +54,11 @@ pub struct Segments {
 }
 
 impl Segments {
-    pub(super) fn new(config: &Config, database: Option<Arc<Database>>) -> anyhow::Result<Self> {
+    pub(super) fn new(
+        config: &Config,
+        database: Option<Arc<Database>>,
+        app: Arc<App>,
+    ) -> anyhow::Result<Self> {
         let mut file_threads = HashMap::new();
         for segment in &config.segments {
             if matches!(segment.source, Source::File(_)) {
@@ -59,6 +67,7 @@ impl Segments {
         }
         Ok(Self {
             database,
+            app,
             scrubber: config.requests.scrubber.clone(),
             file_threads,
             pages: Arc::default(),
@@ -70,48 +79,39 @@ impl Segments {
         &self,
         segment: &Segment,
         account: Option<&AccountId>,
+        values: &Values,
         arguments: &[Option<&str>],
         deadline: Instant,
     ) -> anyhow::Result<Content> {
+        let share = Share::Segments;
+        let access = Access { share, deadline };
         match (&segment.source, account) {
             (Source::File(path), _) => self.read_file(segment, path, deadline).await,
-            (Source::Query { sql, .. }, Some(account)) => {
-                let parameters = [&[Some(account.as_str())], arguments].concat();
-                self.read_query(segment, sql, &parameters, deadline).await
+            (Source::Query { query, .. }, Some(account)) => {
+                let positional = [&[Some(account.as_str())], arguments].concat();
+                let parameters = query.parameters(&positional, values);
+                self.read_query(segment, query.sql(), &parameters, access)
+                    .await
             }
-            (Source::Url(endpoint), Some(account)) => {
-                self.read_url(segment, endpoint, account, deadline).await
+            (Source::Url(url), Some(account)) => {
+                self.read_url(segment, AppRequest::about(url, account, values)?, access)
+                    .await
             }
             (Source::Query { .. } | Source::Url(_), None) => Ok(Content::default()),
         }
     }
 
-    /// Finds what would fail for every account.
-    pub async fn inspect(&self, segment: &Segment) -> anyhow::Result<()> {
-        if let Source::Query { sql, .. } = &segment.source {
-            self.inspect_query(segment, sql).await?;
+    pub async fn check(&self, segment: &Segment, depth: Depth) -> Vec<Finding> {
+        if depth == Depth::Quick && matches!(segment.source, Source::Url(_)) {
+            return Vec::new();
         }
-        let arguments = vec![None; segment.parameters().len()];
-        self.read(
-            segment,
-            Some(&made_up_account()),
-            &arguments,
-            Instant::now() + segment.timeout,
-        )
-        .await?;
-        Ok(())
-    }
-
-    /// A closer look than [`Self::inspect`], with the fix for each fault.
-    pub async fn diagnose(&self, segment: &Segment) -> Vec<Finding> {
-        let verdicts = match self.inspect(segment).await {
-            Ok(()) => {
-                let mut verdicts = vec![Verdict::Passed("its source can be read")];
-                verdicts.extend(self.unused_columns(segment).await.map(Verdict::Warning));
-                verdicts
-            }
-            Err(error) => vec![self.failed(segment, &error).await],
-        };
+        let mut verdicts = vec![match self.try_out(segment).await {
+            Ok(()) => Verdict::Passed("its source can be read"),
+            Err(error) => self.failed(segment, &error, depth).await,
+        }];
+        if depth == Depth::Thorough {
+            verdicts.extend(self.unused_columns(segment).await.map(Verdict::Warning));
+        }
         let subject = format!("segment {}", segment.name);
         verdicts
             .into_iter()
@@ -119,20 +119,42 @@ impl Segments {
             .collect()
     }
 
-    async fn failed(&self, segment: &Segment, error: &anyhow::Error) -> Verdict {
-        if let Some(UrlAnswered(StatusCode::NOT_FOUND)) = error.downcast_ref() {
+    /// Finds what would fail for every account.
+    async fn try_out(&self, segment: &Segment) -> anyhow::Result<()> {
+        if let Source::Query { query, .. } = &segment.source {
+            self.inspect_query(query).await?;
+        }
+        let deadline = Instant::now() + segment.timeout;
+        self.read(
+            segment,
+            Some(&made_up_account()),
+            &Values::new(),
+            &[],
+            deadline,
+        )
+        .await?;
+        Ok(())
+    }
+
+    async fn failed(&self, segment: &Segment, error: &anyhow::Error, depth: Depth) -> Verdict {
+        if let Some(AppError::Status(StatusCode::NOT_FOUND)) = error.downcast_ref() {
             return Verdict::Warning(
                 "the URL answers 404 for a made-up account; `preview` tries a real one".into(),
             );
         }
-        Verdict::Failed(
-            match (&segment.source, &self.database, error.downcast_ref()) {
-                (Source::Query { sql, .. }, Some(database), Some(error)) => {
-                    database.explain_failure(error, sql, "its query").await
-                }
-                _ => format!("{error:#}"),
-            },
-        )
+        let cause = match (&segment.source, &self.database, error.downcast_ref()) {
+            (Source::Query { query, .. }, Some(database), Some(error)) => {
+                database
+                    .explain_failure(error, query.sql(), "its query")
+                    .await
+            }
+            _ => format!("{error:#}"),
+        };
+        // Runs go on without a segment that is not required, and so may a start or a reload.
+        match depth == Depth::Quick && !segment.required {
+            true => Verdict::Warning(cause),
+            false => Verdict::Failed(cause),
+        }
     }
 
     fn database(&self) -> anyhow::Result<&Database> {
@@ -170,6 +192,7 @@ mod tests {
         let runtime = runtime.max_blocking_threads(1).build().unwrap();
         let segments = Segments {
             database: None,
+            app: Arc::default(),
             scrubber: Scrubber::default(),
             file_threads: HashMap::new(),
             pages: Arc::default(),

@@ -1,7 +1,7 @@
 //! A segment from a query: its first column, a row a line.
 
 use proxy_core::block::{Facts, Value};
-use tokio::time::Instant;
+use proxy_core::sql::Query;
 
 use super::{Content, Segments, bytes_for};
 use crate::config::{Segment, Source};
@@ -18,12 +18,8 @@ impl Segments {
         segment: &Segment,
         sql: &str,
         parameters: &[Option<&str>],
-        deadline: Instant,
+        access: Access,
     ) -> anyhow::Result<Content> {
-        let access = Access {
-            share: Share::Segments,
-            deadline,
-        };
         let limit = RowLimit {
             rows: MAX_ROWS,
             bytes: bytes_for(segment.max_chars),
@@ -51,10 +47,10 @@ impl Segments {
         })
     }
 
-    pub(super) async fn inspect_query(&self, segment: &Segment, sql: &str) -> anyhow::Result<()> {
+    pub(super) async fn inspect_query(&self, query: &Query) -> anyhow::Result<()> {
         let database = self.database()?;
-        check_text(&describe(segment, sql, database).await?)?;
-        let tables = Tables::of(sql, database, inspection(database)).await?;
+        check_text(&database.describe(query, inspection(database)).await?)?;
+        let tables = Tables::of(query.sql(), database, inspection(database)).await?;
         Ok(tables
             .ensure_visible(database, inspection(database))
             .await?)
@@ -62,10 +58,11 @@ impl Segments {
 
     /// The warning for a query with columns that nothing reads.
     pub(super) async fn unused_columns(&self, segment: &Segment) -> Option<String> {
-        let Source::Query { sql, .. } = &segment.source else {
+        let Source::Query { query, .. } = &segment.source else {
             return None;
         };
-        let columns = describe(segment, sql, self.database.as_ref()?).await.ok()?;
+        let database = self.database.as_ref()?;
+        let columns = database.describe(query, inspection(database)).await.ok()?;
         let names = columns.0.iter().skip(1).map(|(name, _)| name);
         let unused = names.filter(|name| !name.eq_ignore_ascii_case(LAST_MODIFIED));
         let unused: Vec<_> = unused.map(|name| format!("`{name}`")).collect();
@@ -83,17 +80,6 @@ fn inspection(database: &Database) -> Access {
         share: Share::Segments,
         ..database.access()
     }
-}
-
-async fn describe(
-    segment: &Segment,
-    sql: &str,
-    database: &Database,
-) -> Result<Facts, DatabaseError> {
-    let most_parameters = 1 + segment.parameters().len();
-    database
-        .describe(sql, most_parameters, inspection(database))
-        .await
 }
 
 fn keep_text_and_time(row: &mut Facts) {

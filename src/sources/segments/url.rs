@@ -11,13 +11,15 @@ use hyper::header::{
     ETAG, HeaderName, HeaderValue, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED,
 };
 use lru::LruCache;
-use proxy_core::block::AccountId;
 use tokio::time::Instant;
+use url::Url;
 
 use super::{Content, Segments, bytes_for};
-use crate::config::{Segment, UrlSource};
-use crate::sources::endpoint::{self, UrlAnswered};
-use crate::web;
+use crate::body::Prefix;
+use crate::config::Segment;
+use crate::sources::app::{AppError, AppRequest};
+use crate::sources::shares::Access;
+use crate::{text, web};
 
 const REMEMBERED_PAGES: NonZeroUsize = NonZeroUsize::new(1024).expect("1024 is not zero");
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
@@ -26,26 +28,25 @@ impl Segments {
     pub(super) async fn read_url(
         &self,
         segment: &Segment,
-        endpoint: &UrlSource,
-        account: &AccountId,
-        deadline: Instant,
+        mut request: AppRequest,
+        access: Access,
     ) -> anyhow::Result<Content> {
-        let key = (segment.name.clone(), account.clone());
+        let key = (segment.name.clone(), request.url.clone());
         let known = self.pages.get(&key);
-        let mut request = endpoint::get(endpoint, account)?;
-        if let Some((name, value)) = known.as_ref().map(|page| &page.condition) {
-            request = request.header(name, value);
-        }
-        let most_bytes = bytes_for(segment.max_chars);
-        let time_left = deadline.saturating_duration_since(Instant::now());
-        let response = web::send_for_start(request, time_left, most_bytes + 1).await?;
+        request
+            .headers
+            .extend(known.as_ref().map(|page| page.condition.clone()));
+        let response = self
+            .app
+            .get(request, access, bytes_for(segment.max_chars))
+            .await?;
         let status = response.status();
         if let (StatusCode::NOT_MODIFIED, Some(page)) = (status, known) {
             return Ok(page.content);
         }
         self.pages.lock().pop(&key);
         if !status.is_success() {
-            bail!(UrlAnswered(status));
+            bail!(AppError::Status(status));
         }
 
         let [etag, modified] =
@@ -53,11 +54,10 @@ impl Segments {
         let time = modified
             .as_ref()
             .and_then(|time| DateTime::parse_from_rfc2822(time.to_str().ok()?).ok());
-        let is_cut = response.body().len() > most_bytes;
+        let Prefix { bytes, is_cut } = response.body();
+        let text = text::decode(bytes, web::encoding(response.headers()), *is_cut)?;
         let content = Content {
-            text: self
-                .masked(web::text(&response), is_cut, segment.max_chars)
-                .await,
+            text: self.masked(text, *is_cut, segment.max_chars).await,
             last_modified: time.map(|time| time.to_utc()),
         };
         let by_time = modified.map(|time| (IF_MODIFIED_SINCE, time));
@@ -73,8 +73,8 @@ impl Segments {
     }
 }
 
-/// A segment's name, and the account that its URL was asked about.
-type PageKey = (String, AccountId);
+/// A segment's name, and its URL as it was filled in for a run.
+type PageKey = (String, Url);
 
 /// A URL's last answer. It is used only when the server says, for this run, that it still holds.
 #[derive(Clone)]
@@ -141,7 +141,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_remembered_page_expires_and_then_leaves_memory_unasked() {
         let pages = Arc::new(Pages::default());
-        let key = ("notes".to_owned(), endpoint::made_up_account());
+        let key = ("notes".to_owned(), Url::parse("http://app/7").unwrap());
         let page = Page {
             condition: (IF_NONE_MATCH, HeaderValue::from_static("1")),
             content: Content::default(),

@@ -32,10 +32,7 @@ async fn a_receipt_added_between_two_runs_on_one_socket_changes_the_tier() {
     database.sql("UPDATE billing_accounts SET created_at = '2025-03-31 23:59:59+00'");
     assert_has(pair.turn(account).await.unwrap(), "member_since: 2025-03\n");
     database.sql("UPDATE billing_accounts SET created_at = 'infinity'");
-    assert_has(
-        pair.turn(account).await.unwrap_err(),
-        "`created_at` is not a time",
-    );
+    assert_has(pair.turn(account).await.unwrap(), "new_user\n  medium");
 }
 
 #[tokio::test]
@@ -242,13 +239,13 @@ async fn another_apps_tables_fit_with_ordinary_types() {
     }
 
     folder.configure(&with_query(
-        "SELECT id AS account_id, n AS created_at FROM t WHERE id = $1",
+        "SELECT id AS account_id, n > 0 AS created_at FROM t WHERE id = $1",
     ));
     let (started, said) = folder.run(&["serve"]).await;
     assert!(!started);
     assert_has(
         said,
-        "`created_at` must be a timestamp or a date; it has no column `interactions`",
+        "`created_at` must be a time; it has no column `interactions`",
     );
     folder.configure(&with_query(
         "DELETE FROM t WHERE id = $1 RETURNING id AS account_id, joined AS created_at, n AS interactions",

@@ -284,7 +284,18 @@ async fn a_key_is_resolved_by_url_and_shows_in_no_log_trace_token_or_prompt() {
         assert_eq!(refusal["retryable"] == true, expected == failed);
         seen += &refusal.to_string();
     }
-    let hanging_up = async { drop(app.request().await) };
+    let hanging_up_once = async {
+        drop(app.request().await);
+        app.request()
+            .await
+            .reply_json(200, json!({"account_id": ACTIVE}));
+    };
+    let sent = tokio::join!(pair.turn(EMAIL), hanging_up_once).0;
+    assert_eq!(account_in(&sent.unwrap()), ACTIVE);
+    let hanging_up = async {
+        drop(app.request().await);
+        drop(app.request().await);
+    };
     assert_has(
         tokio::join!(pair.turn(EMAIL), hanging_up).0.unwrap_err(),
         failed,
@@ -311,23 +322,27 @@ async fn a_key_is_resolved_by_url_and_shows_in_no_log_trace_token_or_prompt() {
 }
 
 #[tokio::test]
-async fn the_resolving_url_gets_no_more_requests_than_its_connections() {
+async fn the_apps_server_gets_no_more_requests_than_its_connections_whatever_they_are_for() {
     let mut app = StandIn::start().await;
     let (mut proxy, mut gateway) = start(&format!(
-        "caller.resolve = {{ url = 'http://127.0.0.1:{}/{{key}}', connections = 1, queue = 0, timeout = '60s' }}",
+        "caller.resolve = {{ url = 'http://127.0.0.1:{0}/{{key}}', connections = 1, queue = 0, timeout = '60s' }}
+         accounts = {{ url = 'http://127.0.0.1:{0}', timeout = '60s' }}\ntiers = [{{ name = 'all' }}]",
         app.port
     ))
     .await;
     let mut first = Pair::connect(&proxy, &mut gateway).await;
     let mut second = Pair::connect(&proxy, &mut gateway).await;
     let meanwhile = async {
-        let held = app.request().await;
-        assert_eq!(second.turn("b").await.unwrap_err()["retryable"], true);
-        held.reply_json(200, json!({"account_id": NEW}));
+        for asked in ["/a".to_owned(), format!("/?account={NEW}")] {
+            let held = app.request().await;
+            assert_eq!(held.head.uri, *asked);
+            assert_eq!(second.turn("b").await.unwrap_err()["retryable"], true);
+            held.reply_json(200, json!({"account_id": NEW}));
+        }
     };
     let (sent, ()) = tokio::join!(first.turn("a"), meanwhile);
     assert_eq!(account_in(&sent.unwrap()), NEW);
-    proxy.logs("too many keys are waiting").await;
+    proxy.logs("too many requests are waiting").await;
 }
 
 #[tokio::test]

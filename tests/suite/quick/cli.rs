@@ -74,8 +74,15 @@ async fn preview_prints_what_a_run_gets_and_can_explain_it() {
         .await
         .unwrap();
     assert_eq!(
-        proxy.folder.run(&["preview", ACTIVE]).await,
+        proxy
+            .folder
+            .run(&["preview", ACTIVE, "--medium", "webapp"])
+            .await,
         (true, sent.replace("\nhi", ""))
+    );
+    assert_has(
+        proxy.folder.run(&["preview", ACTIVE]).await.1,
+        "a WebSocket client, webapp. Over HTTP it is api",
     );
     assert_has(
         proxy.folder.run(&["preview", ACTIVE, "--explain"]).await.1,
@@ -157,6 +164,14 @@ async fn sqlite_times_are_read_in_each_usual_form() {
         "1740787200000",
         "1740787200.5",
         "julianday('2025-03-01')",
+        "'1740787200000000000'",
+        "638763840000000000",
+        "'2025-03-01 00:30 UTC'",
+        "'2025/03/01'",
+        "'Sat, 01 Mar 2025 00:00:00 GMT'",
+        "'Fri Feb 28 2025 23:00:00 GMT-0500 (Eastern Standard Time)'",
+        "'2025-04-01 00:30:00.5 +0100 CET m=+0.1'",
+        "'2025-04-01T00:30+01:00[Europe/Paris]'",
     ] {
         folder.configure(&format!(
             r#"database.query = "SELECT $1 AS account_id, {time} AS created_at, 0 AS interactions""#

@@ -125,6 +125,64 @@ async fn another_claim_can_name_the_caller_and_be_resolved() {
 }
 
 #[tokio::test]
+async fn lists_pointers_and_required_claims_fit_each_providers_tokens() {
+    let (mut proxy, mut gateway) = start("").await;
+    let mut pair = Pair::connect(&proxy, &mut gateway).await;
+    let google =
+        "issuer = ['https://accounts.example', 'accounts.example'], audience = ['web', 'ios']";
+    let cognito = "require = { client_id = 'ours', token_use = 'access' }";
+    let clerk = "require = { azp = ['https://a.example', 'https://b.example'], '/o/groups' = 'chat', verified = 'true' }";
+    let clerks = |azp| json!({"azp": azp, "o": {"groups": ["x", "chat"]}, "verified": true});
+    let hasura = "claim = '/https:~1~1hasura.example/user-id'";
+    let unmet = Err("caller.jwt.require");
+    for (settings, mut claims, expected) in [
+        (
+            google,
+            json!({"iss": "accounts.example", "aud": "ios"}),
+            Ok(NEW),
+        ),
+        (
+            google,
+            json!({"iss": "accounts.example", "aud": "tv"}),
+            Err("its audience"),
+        ),
+        (
+            cognito,
+            json!({"client_id": "ours", "token_use": "access"}),
+            Ok(NEW),
+        ),
+        (
+            cognito,
+            json!({"client_id": "theirs", "token_use": "access"}),
+            unmet,
+        ),
+        (cognito, json!({"client_id": "ours"}), unmet),
+        (clerk, clerks("https://b.example"), Ok(NEW)),
+        (clerk, clerks("https://c.example"), unmet),
+        (
+            hasura,
+            json!({"https://hasura.example": {"user-id": ACTIVE}}),
+            Ok(ACTIVE),
+        ),
+        (
+            "claim = 'https://a.example/id'",
+            json!({"https://a.example/id": ACTIVE}),
+            Ok(ACTIVE),
+        ),
+    ] {
+        proxy
+            .reload(&format!(
+                "caller.jwt = {{ secret = '{SECRET}', {settings} }}"
+            ))
+            .await;
+        claims["sub"] = NEW.into();
+        claims["exp"] = (jsonwebtoken::get_current_timestamp() + 3600).into();
+        let token = SigningKey::secret(SECRET).sign(&claims);
+        assert_caller(bearer_of(&mut pair, &token).await, expected);
+    }
+}
+
+#[tokio::test]
 async fn the_token_never_reaches_the_gateway() {
     let (proxy, mut gateway) = start(&with_secret()).await;
     let key = SigningKey::secret(SECRET);
@@ -137,6 +195,24 @@ async fn the_token_never_reaches_the_gateway() {
     let url = proxy.url("listen", "/v1/models");
     let (_, head, _) = gateway.during(get(&url, &header), 200, json!({})).await;
     assert!(!head.headers.contains_key(TOKEN));
+    let older = key.sign(&claims(NEW));
+    for (cookies, kept) in [
+        (
+            format!("CF_Authorization={token}; theme=dark; __session={older}"),
+            Some("theme=dark"),
+        ),
+        (format!("__session={token}"), None),
+    ] {
+        let cookies = [("cookie", cookies.as_str())];
+        let (_, head, _) = gateway.during(get(&url, &cookies), 200, json!({})).await;
+        let (_, upgrade) = connect_with(&proxy, &mut gateway, &[cookies[0], header[0]]).await;
+        for headers in [head.headers, upgrade] {
+            assert_eq!(
+                headers.get("cookie").map(|value| value.to_str().unwrap()),
+                kept
+            );
+        }
+    }
     let body = json!({"outboundHeaders": {TOKEN: token, "x-kept": "1"}, "input": "hi"});
     for path in ["/v1/responses", "/tools/invoke"] {
         let url = proxy.url("listen", path);
@@ -223,8 +299,14 @@ async fn an_unknown_key_is_fetched_at_once_but_at_a_bounded_rate() {
     issuer.publish(vec![new.jwk()]);
     assert_caller(bearer_of(&mut pair, &new.sign(&claims(NEW))).await, Ok(NEW));
     let withdrawn = old.sign(&claims(NEW));
+    // Only a read shows that a key is unknown. Between reads it may just have been rotated in.
     for _ in 0..100 {
-        assert_caller(bearer_of(&mut pair, &withdrawn).await, Err(UNSIGNED));
+        let reads = issuer.reads();
+        let params = json!({"message": "hi", "outboundHeaders": {TOKEN: withdrawn}});
+        let refusal = pair.run(params).await.unwrap_err();
+        let was_read = issuer.reads() > reads;
+        assert_eq!(refusal["retryable"] == true, !was_read);
+        assert_has(refusal, if was_read { UNSIGNED } else { "may be new" });
     }
     let ration = 3 + started.elapsed().as_secs() as usize / 5;
     assert!(issuer.reads() <= 1 + ration, "{}", issuer.reads());

@@ -18,7 +18,7 @@ const LAYERS: &[&[&str]] = &[
     &["web"],
     &["tls"],
     &["config"],
-    &["body", "digest", "stream", "workers"],
+    &["body", "digest", "stream", "text", "workers"],
 ];
 
 fn sources(path: &Path) -> Vec<PathBuf> {

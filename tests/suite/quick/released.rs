@@ -36,6 +36,9 @@ Be kind.
 
 hello"#;
 
+/// Of `ACTIVE` on Discord, for the conversation `thread`, until 2100.
+const TICKET: &str = "<user-context ticket=ctxt_NDEwMjQ0NDgwMCwyMjIyMjIyMi0yMjIyLTQyMjItODIyMi0yMjIyMjIyMjIyMjIsZGlzY29yZCwxMiw8YJ4dh_7XnV6P-hxXgysr/>";
+
 #[tokio::test]
 async fn settings_tokens_and_stored_context_of_format_1_still_work() {
     let mut gateway = StandIn::start().await;
@@ -75,6 +78,54 @@ async fn settings_tokens_and_stored_context_of_format_1_still_work() {
     let history = |text: &str| json!({"messages": [{"role": "user", "content": text}]});
     assert_eq!(
         pair.answer(&json!({"id": "1"}), history(STORED)).await,
+        history("hello")
+    );
+}
+
+#[tokio::test]
+async fn settings_and_tickets_of_format_2_still_work() {
+    let (mut gateway, mut app) = (StandIn::start().await, StandIn::start().await);
+    let folder = Folder::new(gateway.port, "").await;
+    let settings = include_str!("../../data/format-2.toml");
+    folder.write("proxy.toml", settings);
+    let variables = [
+        format!("GATEWAY_PORT={}", gateway.port),
+        format!("APP_URL=http://127.0.0.1:{}", app.port),
+    ];
+    let variables = variables.each_ref().map(String::as_str);
+    let proxy = folder.serve_under(&variables).await;
+
+    // A message may still be waiting in the gateway's queue when the proxy is upgraded.
+    let (url, secret) = (
+        proxy.url("plugin", "/v1/runs"),
+        format!("Bearer {}", "s".repeat(32)),
+    );
+    let headers = [
+        ("authorization", &*secret),
+        ("content-type", "application/json"),
+        ("x-context-proxy-version", env!("CARGO_PKG_VERSION")),
+    ];
+    let run = json!({"agent": "main", "session": "agent:main:thread", "ticket": TICKET});
+    let facts = json!({"account_id": ACTIVE, "created_at": "2025-03-14", "interactions": 5, "is_staff": true,
+        "plan": "pro", "seats": 3, "locale": "pt_BR", "zone": "Europe/Paris", "renews": "2026-01"});
+    let (answer, ..) = app.during(post(&url, &headers, run), 200, facts).await;
+    assert_has(
+        answer.json()["context"].as_str().expect(&answer.body),
+        &format!(
+            "user_id: {ACTIVE}\n  trust_tier: staff\n  member_since: 2025-03\n  medium: discord\n  plan: pro\n  \
+             seats: team\n  locale: pt-BR\n  zone: Europe/Paris\n  is_staff: true\n  renews: 2026-01\n"
+        ),
+    );
+
+    // With no JWT, a client is the app's backend, and may read any conversation.
+    let jwt = Regex::new(r"\[caller.jwt\][^\[]*").unwrap();
+    folder.write("proxy.toml", &*jwt.replace(settings, ""));
+    let proxy = folder.serve_under(&variables).await;
+    let mut pair = Pair::connect(&proxy, &mut gateway).await;
+    let history = |text: &str| json!({"messages": [{"role": "user", "content": text}]});
+    let stored = history(&format!("hello {TICKET}"));
+    assert_eq!(
+        pair.answer(&json!({"id": "1"}), stored).await,
         history("hello")
     );
 }

@@ -239,14 +239,15 @@ async fn only_what_a_run_carries_counts_against_the_total() {
 }
 
 #[tokio::test]
-async fn older_encodings_and_fractions_arrive_unharmed() {
+async fn a_marked_or_named_encoding_is_followed_and_none_is_guessed() {
     let mut site = StandIn::start().await;
     let settings = format!(
         "segments = [{{ name = 'a', file = 'rules.md' }}, {{ name = 'b', query = 'SELECT 12.75' }}, {{ name = 'c', url = 'http://127.0.0.1:{}', timeout = '60s' }}]",
         site.port
     );
-    let (proxy, _gateway, mut pair) = with_rules(&settings, "").await;
-    proxy.folder.write("rules.md", b"caf\xe9 \x805");
+    let (mut proxy, _gateway, mut pair) = with_rules(&settings, "").await;
+    let utf_16 = "\u{feff}café €5".encode_utf16().flat_map(u16::to_le_bytes);
+    proxy.folder.write("rules.md", Vec::from_iter(utf_16));
     let serving = async {
         site.request()
             .await
@@ -258,6 +259,13 @@ async fn older_encodings_and_fractions_arrive_unharmed() {
     ["\ncafé €5\n", "\n12.75\n", "\nда\n"]
         .iter()
         .for_each(|text| assert_has(&sent, text));
+
+    proxy
+        .folder
+        .write("rules.md", b"\xcf\xf0\xe0\xe2\xe8\xeb\xe0");
+    let sent = site.during(pair.turn(NEW), 200, json!("")).await.0.unwrap();
+    assert_lacks(sent, "Ïðàâèëà");
+    proxy.logs("save it as UTF-8").await;
 }
 
 #[tokio::test]

@@ -1,5 +1,7 @@
 //! The app's API, its URLs and its SQLite file as sources, and `init` on SQLite.
 
+pub mod organisations;
+
 use crate::support::*;
 
 /// A folder whose settings have no `[database]`.
@@ -33,6 +35,19 @@ async fn the_apps_api_is_asked_on_every_run_and_each_failure_is_named() {
             ),
         );
     }
+
+    // Half an emoji, as an escape and as bytes, and an id that no real can hold.
+    let odd = [&br#"{"bio": "\ud83d", "n": 1e999, "account_id": 123456789012345678901234567890, "interactions": 0, "x": ""#[..], b"\xf0\x9f\"}"];
+    let answering = async {
+        app.request()
+            .await
+            .stream(200, &[])
+            .send(odd.concat().into())
+    };
+    assert_has(
+        tokio::join!(pair.turn("7"), answering).0.unwrap(),
+        "user_id: 123456789012345678901234567890\n",
+    );
 
     let unknown = app.during(pair.turn("7"), 404, json!({})).await.0;
     assert_eq!(unknown.unwrap_err()["code"], "INVALID_REQUEST");
@@ -202,7 +217,7 @@ async fn init_fits_a_table_or_says_why_not_and_overwrites_nothing() {
         written.replace("${DATABASE_URL}", "sqlite:app.db"),
     );
     assert_eq!(
-        folder.run(&["preview", "7"]).await.1,
+        folder.run(&["preview", "7", "--medium", "webapp"]).await.1,
         "<user-context>\n  user_id: 7\n  trust_tier: member\n  medium: webapp\n</user-context>\n"
     );
 }

@@ -1,47 +1,54 @@
 //! An account, as its source describes it.
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, Datelike, TimeDelta, Utc};
 
-use super::{BlockRules, Facts, Value, column};
-use crate::block::AccountId;
+use super::{AccountId, BlockRules, Facts, Value, column};
 
 /// Not `Debug`: its facts hold PII. Only [`BlockRules`] reads them.
 pub struct Account {
     pub id: AccountId,
-    pub(super) created_at: Option<DateTime<Utc>>,
-    pub(super) interactions: Option<u64>,
     facts: Facts,
 }
 
 impl Account {
-    /// Refuses facts from which `rules` could derive only a wrong tier. The error says which
-    /// column is at fault, and never quotes its value.
+    /// Refuses only facts of the wrong shape, since an odd value must not lock its user out. The
+    /// error says which column is at fault, and never quotes its value.
     pub fn new(facts: Facts, rules: &BlockRules) -> Result<Self, String> {
-        let text = |name| facts.get(name).and_then(Value::text);
-        let id = text(column::ACCOUNT_ID).and_then(|id| AccountId::new(&id));
+        let id = facts.get(column::ACCOUNT_ID).and_then(Value::text);
+        let id = id.and_then(|id| AccountId::new(&id));
         let id = id.ok_or("`account_id` is not an opaque id")?;
-        let created_at = facts.get(column::CREATED_AT).and_then(Value::time);
-        if created_at.is_none() && rules.tiers.needs_age() {
-            return Err("`created_at` is not a time".into());
+        if rules.tiers.needs_interactions() && facts.get(column::INTERACTIONS).is_none() {
+            return Err("it has no `interactions`".into());
         }
-        let interactions = match facts.get(column::INTERACTIONS) {
-            // This is what an outer join gives for an account with none.
-            Some(Value::Null) => Some(0),
-            _ => text(column::INTERACTIONS).and_then(|count| count.parse().ok()),
-        };
-        if interactions.is_none() && rules.tiers.needs_interactions() {
-            return Err("`interactions` is not a count".into());
-        }
-        Ok(Self {
-            id,
-            created_at,
-            interactions,
-            facts,
-        })
+        Ok(Self { id, facts })
     }
 
     /// A column that is absent is null.
     pub(super) fn value(&self, column: &str) -> &Value {
         self.facts.get(column).unwrap_or(&Value::Null)
     }
+
+    pub(super) fn created_at(&self, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
+        creation_time(self.value(column::CREATED_AT), now)
+    }
+
+    pub(super) fn interactions(&self) -> Option<u64> {
+        match self.facts.get(column::INTERACTIONS)? {
+            // This is what an outer join gives for an account with none.
+            Value::Null => Some(0),
+            count => count
+                .number()
+                .filter(|count| *count >= 0.0)
+                .map(|count| count as u64),
+        }
+    }
+}
+
+/// `None` for a time at which no account can have been made.
+pub fn creation_time(stored: &Value, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
+    // A local time that is stored with no zone may be hours ahead.
+    let latest = now + TimeDelta::days(1);
+    stored
+        .time()
+        .filter(|time| time.year() > 1970 && *time <= latest)
 }

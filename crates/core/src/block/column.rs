@@ -36,10 +36,10 @@ impl ColumnType {
     pub fn admits(self, sample: &Value) -> bool {
         match sample {
             Value::Null => true,
-            // Numerics arrive as text, and so do flags that an app keeps as words.
-            Value::Text(_) => !matches!(self, Self::Time | Self::Count),
-            Value::Integer(_) => !matches!(self, Self::Time | Self::Text),
-            Value::Real(_) => matches!(self, Self::Number | Self::Word),
+            // Numerics arrive as text, and so do flags and times that an app keeps as words.
+            Value::Text(_) => self != Self::Count,
+            Value::Integer(_) => self != Self::Text,
+            Value::Real(_) => matches!(self, Self::Number | Self::Time | Self::Word),
             Value::Boolean(_) => matches!(self, Self::Flag | Self::Word),
             Value::Time(_) => self == Self::Time,
             Value::Other(_) => false,
@@ -50,7 +50,7 @@ impl ColumnType {
     pub fn expected(self) -> &'static str {
         match self {
             Self::Id => "text, a UUID or an integer",
-            Self::Time => "a timestamp or a date",
+            Self::Time => "a time",
             Self::Count => "an integer (cast it with ::bigint)",
             Self::Number => "a number",
             Self::Flag => "a boolean",

@@ -1,6 +1,8 @@
 //! What a source says about an account: values by name, as a row of a query has them.
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, Utc};
+use chrono::{DateTime, Utc};
+
+use super::time;
 
 /// Only tests can print one: it may be PII.
 #[derive(Clone, PartialEq)]
@@ -12,7 +14,7 @@ pub enum Value {
     Integer(i64),
     Real(f64),
     Time(DateTime<Utc>),
-    /// The name of a type that the proxy does not read.
+    /// What the proxy cannot read, such as bytes or a zero date, by the name of its type.
     Other(String),
 }
 
@@ -42,36 +44,9 @@ impl Value {
         number.is_finite().then_some(number)
     }
 
-    /// SQLite has no type for time, so text, Unix times and Julian days are read too. No zone means UTC.
+    /// `None` also for a placeholder, such as `1000-01-01` or zero. No zone means UTC.
     pub fn time(&self) -> Option<DateTime<Utc>> {
-        // As seconds this is the year 5138, and as milliseconds 1973.
-        const SURELY_MILLISECONDS: i64 = 100_000_000_000;
-        const JULIAN_DAY_OF_1970: f64 = 2_440_587.5;
-        match self {
-            Self::Time(time) => Some(*time),
-            Self::Integer(millis @ SURELY_MILLISECONDS..) => {
-                DateTime::from_timestamp_millis(*millis)
-            }
-            Self::Integer(seconds) => DateTime::from_timestamp(*seconds, 0),
-            Self::Real(day @ 2e6..3e6) => {
-                DateTime::from_timestamp(((day - JULIAN_DAY_OF_1970) * 86_400.0).round() as i64, 0)
-            }
-            Self::Real(unix) => Self::Integer(*unix as i64).time(),
-            Self::Text(text) => {
-                let text = text.trim().replacen(' ', "T", 1);
-                let zoned = || {
-                    text.parse()
-                        .or_else(|_| format!("{text}:00").parse::<DateTime<Utc>>())
-                        .ok()
-                };
-                let plain = text
-                    .parse::<NaiveDateTime>()
-                    .ok()
-                    .or_else(|| Some(text.parse::<NaiveDate>().ok()?.into()));
-                plain.map(|time| time.and_utc()).or_else(zoned)
-            }
-            Self::Null | Self::Boolean(_) | Self::Other(_) => None,
-        }
+        time::read(self)
     }
 }
 

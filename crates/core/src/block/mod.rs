@@ -8,13 +8,16 @@ pub mod field;
 pub mod instructions;
 pub mod label;
 mod letters;
+mod locale;
 pub mod medium;
+pub mod opacity;
 pub mod pii;
 mod profile;
 mod rules;
 pub mod segment;
 pub mod style;
 pub mod tier;
+mod time;
 
 pub use account_id::AccountId;
 pub use facts::{Facts, Value};

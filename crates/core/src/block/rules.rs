@@ -109,7 +109,7 @@ impl BlockRules {
         safe_owners: &HashSet<Wallet>,
         now: DateTime<Utc>,
     ) -> Derived {
-        let mut outside_kind = self.unreadable_built_ins(account);
+        let mut outside_kind = self.unreadable_built_ins(account, now);
         let mut fields = Vec::new();
         for field in &self.fields {
             let name = field.name.as_str();
@@ -128,7 +128,7 @@ impl BlockRules {
             profile: Profile {
                 account: Some(account.id.clone()),
                 tier: self.tiers.of(&standing).name.clone(),
-                since: account.created_at.map(Month::from),
+                since: account.created_at(now).map(Month::from),
                 style: style.shown,
                 fields,
                 name: Name::new(&text(column::NAME)),
@@ -151,24 +151,26 @@ impl BlockRules {
         });
         let is_set = |name: &&str| account.value(name).flag() == Some(true);
         let flags = self.tiers.flag_columns().filter(is_set);
-        let age = account.created_at.map(|created_at| now - created_at);
+        let age = account.created_at(now).map(|created_at| now - created_at);
         Standing {
             is_founder,
             flags: flags.map(str::to_owned).collect(),
-            interactions: account.interactions,
+            interactions: account.interactions(),
             // An account from the future is new.
             days: age.map(|age| age.num_days().try_into().unwrap_or(0)),
         }
     }
 
     /// A tier's flag that cannot be read counts as false, and such a creation time gives no line.
-    fn unreadable_built_ins(&self, account: &Account) -> Vec<String> {
+    fn unreadable_built_ins(&self, account: &Account, now: DateTime<Utc>) -> Vec<String> {
         let is_written = |name: &str| *account.value(name) != Value::Null;
         let is_no_flag = |name: &&str| is_written(name) && account.value(name).flag().is_none();
         let flags = self.tiers.flag_columns().filter(is_no_flag);
-        let is_no_time = is_written(column::CREATED_AT) && account.created_at.is_none();
+        let is_no_time = is_written(column::CREATED_AT) && account.created_at(now).is_none();
         let since = is_no_time.then_some(markup::MEMBER_SINCE);
-        flags.chain(since).map(str::to_owned).collect()
+        let is_no_count = is_written(column::INTERACTIONS) && account.interactions().is_none();
+        let count = is_no_count.then_some(column::INTERACTIONS);
+        flags.chain(since).chain(count).map(str::to_owned).collect()
     }
 }
 

@@ -1,7 +1,12 @@
 //! Collects what a request says about who sent it. The enricher turns that into an account.
 
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
 use super::headers::{self, Headers, OUTBOUND_HEADERS};
 use super::refusal::Refusal;
+use crate::fixed;
 use crate::json::{Edit, Node};
 use crate::run::SessionKey;
 use crate::run::caller::{Caller, CallerKey, Claim, ClaimSource, Values};
@@ -15,6 +20,8 @@ pub struct CallerRules {
     pub session_key: Option<SessionKeyPattern>,
     /// The header that carries a JWT, if callers must have one.
     pub token_header: Option<String>,
+    /// Those of `caller.values` that come from a header: each one's name, and its header.
+    pub values: Vec<(String, String)>,
     /// The headers that go on to a run's model calls.
     pub forwarded: Vec<String>,
 }
@@ -22,7 +29,8 @@ pub struct CallerRules {
 impl CallerRules {
     pub fn header_names(&self) -> impl Iterator<Item = &str> {
         let names = self.token_header.iter().chain(&self.headers);
-        names.map(String::as_str)
+        let of_values = self.values.iter().map(|(_, header)| header);
+        names.chain(of_values).map(String::as_str)
     }
 
     /// A turn's headers: what matters of its `outboundHeaders`, and then the `http` ones.
@@ -30,6 +38,24 @@ impl CallerRules {
         let forwarded = self.forwarded.iter().map(String::as_str);
         let names: Vec<&str> = self.header_names().chain(forwarded).collect();
         http.with_outbound(outbound, &names)
+    }
+
+    /// Whether `name`, as `caller.resolve` knows it, is a part of a request and so not a channel.
+    pub fn has_source(&self, name: &str) -> bool {
+        let built_in = [
+            ClaimSource::OpenaiUser,
+            ClaimSource::Jwt,
+            ClaimSource::SessionKey,
+        ];
+        built_in.iter().any(|source| source.name() == name)
+            || self.headers.iter().any(|header| header == name)
+    }
+
+    pub fn values(&self, headers: &Headers) -> Values {
+        let value = |(name, header): &(String, String)| {
+            Some((name.clone(), CallerKey::new(headers.get(header)?)))
+        };
+        self.values.iter().filter_map(value).collect()
     }
 
     pub fn forwarded(&self, headers: &Headers) -> Values {
@@ -122,4 +148,14 @@ fn without_bearer(value: &str) -> &str {
         Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => token.trim_start(),
         _ => value,
     }
+}
+
+/// A `Cookie` header without the cookies that hold a JWT. Cloudflare Access and Clerk send the
+/// caller's token there too, and not always the same one as in the header.
+pub fn without_tokens(cookies: &[u8]) -> Vec<u8> {
+    // A JWT starts with two JSON objects in base64, and so each of them with these letters.
+    static TOKEN: LazyLock<Regex> = LazyLock::new(|| fixed(Regex::new(r"(?-u)eyJ[\w=-]*\.eyJ")));
+    let each = cookies.split(|byte| *byte == b';');
+    let kept: Vec<_> = each.filter(|cookie| !TOKEN.is_match(cookie)).collect();
+    kept.join(&b';').trim_ascii_start().to_vec()
 }

@@ -65,6 +65,10 @@ pub enum Refusal {
     NoAccount { expected: String },
     #[error("the caller's token is refused: {0}")]
     BadToken(&'static str),
+    #[error("the key of the caller's token is not known yet, and may be new; try again")]
+    UnknownTokenKey,
+    #[error("one of the request's caller.values is over 256 bytes")]
+    ValueTooLong,
     #[error(
         "the account id is malformed; it takes up to 128 letters, digits and `-_.:|`, and is never a wallet"
     )]
@@ -118,6 +122,7 @@ impl Refusal {
             | Self::TagInHeader
             | Self::NotAnObject
             | Self::NameTooLong
+            | Self::ValueTooLong
             | Self::ContentNotText
             | Self::TagInUrl
             | Self::IncompleteBody
@@ -135,6 +140,7 @@ impl Refusal {
             Self::ConflictingAccounts => ("conflicting_accounts", 400),
             Self::UnknownAccount | Self::UnknownInLowerCase => ("unknown_account", 400),
             Self::BadToken(_) => ("bad_token", 401),
+            Self::UnknownTokenKey => ("bad_token", 503),
             Self::ForgedTicket | Self::ExpiredTicket => ("bad_ticket", 400),
             Self::LookupFailed(_) => ("lookup_failed", 503),
             Self::SegmentFailed(_) => ("segment_failed", 503),

@@ -65,6 +65,7 @@ impl Turn {
             conversation: self.conversation.clone(),
             channel: header(CHANNEL_HEADER),
             reply_to: header(REPLY_HEADER),
+            values: rules.values(&self.headers),
             forwarded: rules.forwarded(&self.headers),
             ..Origin::new(self.medium, self.agent.clone().unwrap_or(agent))
         };

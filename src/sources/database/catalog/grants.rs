@@ -7,8 +7,8 @@ use regex::Regex;
 
 use super::names::Names;
 use super::{ask, flag, text};
-use crate::config::Dialect;
 use crate::sources::database::{Access, Database, DatabaseError, RefusalReason};
+use proxy_core::sql::Dialect;
 
 /// Empty where no grant would mend `error`.
 pub async fn missing(

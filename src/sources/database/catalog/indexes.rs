@@ -6,17 +6,18 @@ use proxy_core::fixed;
 use regex::Regex;
 
 use super::{ask, text};
-use crate::config::Dialect;
 use crate::sources::database::{Access, Database, DatabaseError};
+use proxy_core::sql::Dialect;
 
 pub async fn full_scans(
     sql: &str,
+    parameters: &[Option<&str>],
     database: &Database,
     access: Access,
 ) -> Result<Vec<String>, DatabaseError> {
     match database.dialect() {
-        Dialect::Postgres => in_postgres(sql, database, access).await,
-        Dialect::Mysql => in_mysql(sql, database, access).await,
+        Dialect::Postgres => in_postgres(sql, parameters.len(), database, access).await,
+        Dialect::Mysql => in_mysql(sql, parameters, database, access).await,
         Dialect::Sqlite => in_sqlite(sql, database, access).await,
     }
 }
@@ -34,16 +35,13 @@ async fn explain(
 /// MySQL plans for the values that it is given, and may stop at a table where they match nothing.
 async fn in_mysql(
     sql: &str,
+    parameters: &[Option<&str>],
     database: &Database,
     access: Access,
 ) -> Result<Vec<String>, DatabaseError> {
-    let steps = ask(
-        database,
-        &format!("EXPLAIN {sql}"),
-        &[Some("1"), Some("1")],
-        access,
-    )
-    .await?;
+    // By default MySQL 9 prints a tree, which has none of these columns.
+    let explain = format!("EXPLAIN FORMAT=TRADITIONAL {sql}");
+    let steps = ask(database, &explain, parameters, access).await?;
     let reads_all = steps
         .iter()
         .filter(|step| matches!(&*text(step, "type"), "ALL" | "index"));
@@ -89,6 +87,7 @@ async fn in_sqlite(
 /// only if it is searched by its first column.
 async fn in_postgres(
     sql: &str,
+    parameters: usize,
     database: &Database,
     access: Access,
 ) -> Result<Vec<String>, DatabaseError> {
@@ -102,11 +101,7 @@ async fn in_postgres(
         FROM pg_index JOIN pg_class ON pg_class.oid = indexrelid
                       JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
         WHERE quote_ident(relname) = $1";
-    let arguments = if sql.contains("$2") {
-        "NULL, NULL"
-    } else {
-        "NULL"
-    };
+    let arguments = vec!["NULL"; parameters].join(", ");
     let script = format!(
         "SET LOCAL enable_seqscan = off; SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL jit = off;
          PREPARE context_proxy_plan AS {sql}\n; EXPLAIN EXECUTE context_proxy_plan({arguments});

@@ -3,8 +3,8 @@
 use proxy_core::block::Facts;
 
 use super::ask;
-use crate::config::Dialect;
 use crate::sources::database::{Access, Database, DatabaseError};
+use proxy_core::sql::Dialect;
 
 /// Tables under row-level security with no policy that plainly shows their reader every row, and
 /// views over such tables. A view reads as its owner, unless it is a `security_invoker`.

@@ -3,8 +3,8 @@
 use proxy_core::block::Facts;
 
 use super::{ask, flag, text};
-use crate::config::Dialect;
 use crate::sources::database::{Database, DatabaseError};
+use proxy_core::sql::Dialect;
 
 pub struct AppTable {
     /// As a query writes it.

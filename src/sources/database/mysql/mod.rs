@@ -1,12 +1,13 @@
 //! MySQL and MariaDB.
 
 mod options;
-mod placeholders;
 mod values;
 
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use proxy_core::block::Value;
+use proxy_core::sql::with_marks;
 use sqlx::mysql::{MySqlConnectOptions, MySqlConnection};
 use sqlx::{AssertSqlSafe, Column, ConnectOptions, Executor, Row, SqlSafeStr, SqlStr, Statement};
 
@@ -57,10 +58,7 @@ impl MysqlSession {
                 parameters,
                 limit,
             } => self.query(sql, parameters, *limit).await,
-            Job::Describe {
-                sql,
-                most_parameters,
-            } => self.describe(sql, *most_parameters).await,
+            Job::Describe(sql) => self.describe(sql).await,
             Job::Script(sql) => self.query(sql, &[], RowLimit::ALL).await,
         }
     }
@@ -71,78 +69,39 @@ impl MysqlSession {
         parameters: &[Option<String>],
         limit: RowLimit,
     ) -> Result<Rows, DatabaseError> {
-        let (sql, placeholders) = placeholders::translate(sql.as_str());
+        let (sql, marks) = with_marks(sql.as_str());
         let mut query = sqlx::query(AssertSqlSafe(sql));
-        for placeholder in placeholders {
-            let value = parameters
-                .get(placeholder.number - 1)
-                .and_then(Option::as_deref);
+        for mark in marks {
+            let value = parameters.get(mark.number - 1).and_then(Option::as_deref);
             query = match value {
-                Some(count) if placeholder.is_row_count => match count.parse::<u64>() {
+                Some(count) if mark.is_row_count => match count.parse::<u64>() {
                     Ok(count) => query.bind(count),
                     Err(_) => return Ok(Rows::default()),
                 },
                 _ => query.bind(value),
             };
         }
-        let rows = limit
-            .read(query.fetch(&mut self.connection), values::facts)
-            .await?;
-        if !rows.list.is_empty() && !rows.is_cut && self.took_text_for_number(parameters).await? {
-            return Ok(Rows::default());
-        }
-        Ok(rows)
-    }
-
-    /// Compared with a number, the text `12abc` is 12 and `abc` is 0, so a made-up id would find
-    /// somebody's row. The server says so only in a warning.
-    async fn took_text_for_number(&mut self, parameters: &[Option<String>]) -> sqlx::Result<bool> {
-        let texts = parameters.iter().flatten();
-        let texts: Vec<_> = texts.filter(|text| text.parse::<i64>().is_err()).collect();
-        if texts.is_empty() {
-            return Ok(false);
-        }
-        for warning in self.connection.fetch_all("SHOW WARNINGS").await? {
-            let message = String::from_utf8_lossy(warning.try_get_unchecked("Message")?);
-            // The warning quotes the start of the value, and hides letters outside ASCII.
-            let quotes = |text: &&String| {
-                let start: String = text
-                    .chars()
-                    .take(32)
-                    .take_while(char::is_ascii_graphic)
-                    .collect();
-                message.contains(&format!("value: '{start}"))
-            };
-            if message.starts_with("Truncated incorrect") && texts.iter().any(quotes) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        let found = query.fetch(&mut self.connection);
+        let found =
+            found.take_while(|row| std::future::ready(!row.as_ref().is_err_and(is_no_uuid)));
+        limit.read(found, values::facts).await
     }
 
     /// The types that a statement declares before it runs are not to be relied on.
-    async fn describe(
-        &mut self,
-        sql: &SqlStr,
-        most_parameters: usize,
-    ) -> Result<Rows, DatabaseError> {
-        let (sql, placeholders) = placeholders::translate(sql.as_str());
+    async fn describe(&mut self, sql: &SqlStr) -> Result<Rows, DatabaseError> {
+        let (sql, _) = with_marks(sql.as_str());
         let statement = self
             .connection
             .prepare(AssertSqlSafe(sql).into_sql_str())
             .await?;
-        let marks = statement.parameters().and_then(|count| count.right());
-        if marks.unwrap_or(0) != placeholders.len() {
-            return Err(DatabaseError::Shape(
-                "it has a `?`; write $1 instead".into(),
-            ));
-        }
-        let highest = placeholders
-            .iter()
-            .map(|placeholder| placeholder.number)
-            .max();
         let columns = statement.columns().iter();
         let samples = columns.map(|column| (column.name().to_owned(), Value::Null));
-        Rows::described(samples.collect(), highest.unwrap_or(0), most_parameters)
+        Ok(Rows::described(samples.collect()))
     }
+}
+
+/// `UUID_TO_BIN` fails on a key that is no UUID, where a comparison would only miss.
+fn is_no_uuid(error: &sqlx::Error) -> bool {
+    let refusal = error.as_database_error();
+    refusal.is_some_and(|error| error.message().ends_with("for function uuid_to_bin"))
 }

@@ -27,9 +27,8 @@ fn value(row: &MySqlRow, at: usize) -> sqlx::Result<Value> {
             i64::try_from(number).map_or_else(|_| Value::Text(number.to_string()), Value::Integer)
         }
         "FLOAT" | "DOUBLE" => Value::Real(row.try_get_unchecked(at)?),
-        "DATE" | "DATETIME" | "TIMESTAMP" => {
-            time(row.try_get_unchecked(at)?).map_or(Value::Null, Value::Time)
-        }
+        "DATE" | "DATETIME" | "TIMESTAMP" => time(row.try_get_unchecked(at)?)
+            .map_or_else(|| Value::Other(name.to_owned()), Value::Time),
         "TIME" | "GEOMETRY" | "VECTOR" => Value::Other(name.to_owned()),
         // Decimals and enums are sent as text, and text with a binary collation is called binary.
         _ => row

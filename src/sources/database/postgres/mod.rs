@@ -137,10 +137,7 @@ impl PostgresSession {
                 parameters,
                 limit,
             } => self.query(sql, parameters, *limit).await,
-            Job::Describe {
-                sql,
-                most_parameters,
-            } => self.describe(sql, *most_parameters).await,
+            Job::Describe(sql) => self.describe(sql).await,
             Job::Script(sql) => {
                 RowLimit::ALL
                     .read(self.connection.fetch(sql.clone()), values::facts)
@@ -171,18 +168,14 @@ impl PostgresSession {
         limit.read(found, values::facts).await
     }
 
-    async fn describe(
-        &mut self,
-        sql: &SqlStr,
-        most_parameters: usize,
-    ) -> Result<Rows, DatabaseError> {
+    async fn describe(&mut self, sql: &SqlStr) -> Result<Rows, DatabaseError> {
         let statement = self.connection.prepare(sql.clone()).await?;
         let types = statement.parameters().and_then(|types| types.left());
         let types = types.unwrap_or_default();
         let columns = statement.columns().iter();
         let samples =
             columns.map(|column| (column.name().to_owned(), values::sample(column.type_info())));
-        let rows = Rows::described(samples.collect(), types.len(), most_parameters)?;
+        let rows = Rows::described(samples.collect());
         for kind in types {
             Argument::new(kind, None)?;
         }

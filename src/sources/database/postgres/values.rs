@@ -121,7 +121,7 @@ fn since_2000(micros: i64) -> Value {
     const MICROS_FROM_1970_TO_2000: i64 = 946_684_800_000_000;
     let time = micros.checked_add(MICROS_FROM_1970_TO_2000);
     time.and_then(DateTime::from_timestamp_micros)
-        .map_or(Value::Null, Value::Time)
+        .map_or_else(|| Value::Other("infinity".into()), Value::Time)
 }
 
 /// A `numeric`, as Postgres would print it. `None` is not a number, or is infinite.
