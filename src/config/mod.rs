@@ -203,7 +203,7 @@ fn read(mut root: Table<'_>) -> Option<Config> {
         dialect: database.as_ref().map(|database| database.dialect),
         values: &values.names,
     };
-    let commands = sections::commands(root.table("commands"));
+    let (extra_commands, commands) = sections::commands(root.table("commands"));
     let jwt = caller::jwt(caller.table("jwt"), values.claims);
     let plugin = plugin::read(&mut root);
     let resolve = caller::resolve(caller.table("resolve"), &declared);
@@ -218,7 +218,7 @@ fn read(mut root: Table<'_>) -> Option<Config> {
         .as_ref()
         .is_some_and(|resolve| resolve.covers(&ClaimSource::SessionKey));
     let id_pattern = caller_rules.session_key.clone().filter(|_| !resolves_keys);
-    let conversations = conversations::read(root.table("conversations"), id_pattern);
+    let conversations = conversations::read(root.table("conversations"), id_pattern, &extra_commands);
     let requests = sections::requests(
         &mut gateway_table,
         caller_rules,

@@ -185,7 +185,7 @@ pub fn requests(
     })
 }
 
-pub fn commands(mut table: Table<'_>) -> Option<Commands> {
+pub fn commands(mut table: Table<'_>) -> (ExtraCommands, Option<Commands>) {
     let command = |words: &str| match words.starts_with(['/', '!']) && words.len() > 1 {
         true => Ok(words.to_owned()),
         false => Err("must be a command's opening words, as in \"/weather\"".to_owned()),
@@ -195,9 +195,8 @@ pub fn commands(mut table: Table<'_>) -> Option<Commands> {
         with_arguments: table.list("with_arguments", command).unwrap_or_default(),
         with_text: table.list("with_text", command).unwrap_or_default(),
     };
-    Commands::new(&extra)
-        .map_err(|_| table.fault("bare", "the lists are too long"))
-        .ok()
+    let commands = Commands::new(&extra).map_err(|_| table.fault("bare", "the lists are too long"));
+    (extra, commands.ok())
 }
 
 pub fn safe(mut table: Table<'_>) -> Option<SafeSettings> {

@@ -7,6 +7,7 @@ use proxy_core::block::segment::Text;
 use proxy_core::block::{AccountId, Block};
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::run::caller::Values;
+use proxy_core::run::caller::Caller;
 use proxy_core::run::{Origin, Run, ticket};
 use tokio::time::{Instant, timeout_at};
 
@@ -60,12 +61,16 @@ pub struct Queues {
 
 impl Enricher {
     /// Must be called in the order in which runs will be forwarded.
-    pub fn line_up(&self, origin: &Origin) -> Queues {
+    pub fn line_up(&self, origin: &Origin, caller: Option<&Caller>) -> Queues {
         let is_ordered = self.pushed(origin).next().is_some();
         let Some(key) = origin.conversation.as_ref().filter(|_| is_ordered) else {
             return Queues::default();
         };
-        let join = |purpose: &str| self.memory.order.join(digest((key.name(), purpose)));
+        let join = |purpose: &str| {
+            self.memory
+                .order
+                .join(digest((key.name(), caller, purpose)))
+        };
         Queues {
             reading: self
                 .pushed(origin)

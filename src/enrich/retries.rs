@@ -26,6 +26,7 @@ impl RunKey {
             conversation,
             &origin.channel,
             &origin.reply_to,
+            &origin.values,
         );
         Self(digest((idempotency_key, run.account(), place)))
     }

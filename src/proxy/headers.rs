@@ -7,9 +7,13 @@ use hyper::header::{self, HeaderName, HeaderValue};
 use ipnet::IpNet;
 use proxy_core::protocol::caller::CallerRules;
 use proxy_core::protocol::headers::Headers;
+use proxy_core::protocol::openai::SESSION_HEADER;
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::scrub::Scrubber;
 
+use super::confine::Confined;
+
+const IDEMPOTENCY_KEY: &str = "idempotency-key";
 const HOP_BY_HOP: [&str; 7] = [
     "connection",
     "keep-alive",
@@ -82,11 +86,10 @@ pub fn scrub(headers: &mut HeaderMap, scrubber: &Scrubber) -> Result<usize, Refu
     let mut removed = 0;
     for value in headers.values_mut() {
         // Node reads a header as Latin-1, but a plugin may decode it as UTF-8.
-        let latin1: String = value.as_bytes().iter().copied().map(char::from).collect();
+        let latin1 = latin1(value);
         let scrubbed = scrubber.text(&latin1)?;
         if scrubbed.removed > 0 {
-            let bytes: Vec<u8> = scrubbed.text.chars().map(|letter| letter as u8).collect();
-            *value = HeaderValue::from_bytes(&bytes).map_err(|_| Refusal::TagInHeader)?;
+            *value = from_latin1(&scrubbed.text).ok_or(Refusal::TagInHeader)?;
             removed += scrubbed.removed;
         }
         if !value.as_bytes().is_ascii()
@@ -101,19 +104,52 @@ pub fn scrub(headers: &mut HeaderMap, scrubber: &Scrubber) -> Result<usize, Refu
 /// The headers that a turn may be read with. A socket keeps them, so the rest are left behind.
 pub fn for_turns(headers: &HeaderMap, caller: &CallerRules) -> Headers {
     let is_wanted = |name: &HeaderName| {
-        ["traceparent", "idempotency-key"].contains(&name.as_str())
+        ["traceparent", IDEMPOTENCY_KEY].contains(&name.as_str())
             || caller.header_names().any(|wanted| name == wanted)
+            || caller
+                .forwarded
+                .iter()
+                .any(|wanted| name == wanted.as_str())
             || (name.as_str().starts_with("x-") && !is_forwarding(name))
     };
     let wanted = headers.iter().filter(|(name, _)| is_wanted(name));
     wanted
         .map(|(name, value)| {
-            (
-                name.to_string(),
-                String::from_utf8_lossy(value.as_bytes()).into_owned(),
-            )
+            let text = match name == SESSION_HEADER {
+                true => latin1(value),
+                false => String::from_utf8_lossy(value.as_bytes()).into_owned(),
+            };
+            (name.to_string(), text)
         })
         .collect()
+}
+
+/// As Node reads it.
+fn latin1(value: &HeaderValue) -> String {
+    value.as_bytes().iter().copied().map(char::from).collect()
+}
+
+fn from_latin1(text: &str) -> Option<HeaderValue> {
+    let bytes: Option<Vec<u8>> = text
+        .chars()
+        .map(|letter| u8::try_from(letter).ok())
+        .collect();
+    HeaderValue::from_bytes(&bytes?).ok()
+}
+
+/// Names the conversation of an OpenAI request, and gives its idempotency key the owner's tag.
+pub fn confine(headers: &mut HeaderMap, confined: &Confined) -> Result<(), Refusal> {
+    if let Some(view) = &confined.view {
+        headers.remove(SESSION_HEADER);
+        if let Some(key) = headers.get(IDEMPOTENCY_KEY) {
+            let tagged = from_latin1(&format!("{}{}", view.tag, latin1(key)));
+            headers.insert(IDEMPOTENCY_KEY, tagged.ok_or(Refusal::InvalidKey)?);
+        }
+    }
+    if let Some(key) = &confined.naming.header {
+        headers.insert(SESSION_HEADER, from_latin1(key).ok_or(Refusal::InvalidKey)?);
+    }
+    Ok(())
 }
 
 pub fn is_json(content_type: &str) -> bool {

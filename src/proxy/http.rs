@@ -8,22 +8,24 @@ use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, TRANSFER_EN
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, Uri, Version};
 use percent_encoding::percent_decode_str;
+use proxy_core::protocol::confine::routes;
 use proxy_core::protocol::openai::{self, Endpoint};
 use proxy_core::protocol::refusal::Refusal;
 
 use super::admission::{Admission, Credential};
 use super::budget::Lane;
 use super::buffer::{self, Buffer};
+use super::confine::{self, Access, Client, Confiner};
 use super::pipeline::{Format, Pipeline};
-use super::response::Responder;
+use super::response::{Editor, Responder};
 use super::shared::Proxy;
 use super::upload::Upload;
 use super::{headers, socket, upstream};
 use crate::body::{Body, full};
 use crate::state::State;
 
-/// Files that hold nothing of ours, and so may come back compressed.
-const STATIC_FILES: [&str; 6] = [".js", ".mjs", ".css", ".svg", ".wasm", ".html"];
+/// Every gateway has this route, and asks for its own credential there.
+const ALWAYS_GUARDED: &str = "/tools/invoke";
 
 pub async fn handle(
     proxy: &Arc<Proxy>,
@@ -38,26 +40,35 @@ pub async fn handle(
     if is_upgrade {
         return socket::upgrade(proxy, &state, connection, head, &path).await;
     }
-    if !STATIC_FILES.iter().any(|ending| path.ends_with(ending)) {
+    // Only these may come back compressed.
+    if !routes::is_static_file(&path) {
         head.headers.remove(ACCEPT_ENCODING);
     }
     let endpoint = Endpoint::at(&path).filter(|_| head.method == Method::POST);
     let credential = Credential::of(&head.headers, peer);
-    let exchange = Exchange {
+    let access = match endpoint {
+        Some(_) => Access::Free,
+        None => confine::access(&mut head, &path, &state.config)?,
+    };
+    let mut exchange = Exchange {
         proxy,
         state: &state,
         connection,
         head,
         endpoint,
         credential,
+        editor: Editor {
+            // All that a turn's response holds is the agent's reply.
+            hide: state.config.hide && endpoint.is_none(),
+            ..Editor::default()
+        },
     };
-    let response = Box::pin(exchange.send(body)).await?;
+    let response = Box::pin(exchange.send(body, access)).await?;
     let responder = Responder {
         budget: &proxy.budget,
         config: &state.config,
         admission: proxy.credentials.admission(credential),
-        // All that a turn's response holds is the agent's reply.
-        hide: state.config.hide && endpoint.is_none(),
+        editor: Arc::new(exchange.editor),
     };
     responder.pass_on(response).await
 }
@@ -108,16 +119,23 @@ struct Exchange<'a> {
     /// `None` on a path that starts no turn.
     endpoint: Option<&'static Endpoint>,
     credential: Credential,
+    /// For the response.
+    editor: Editor,
 }
 
 impl Exchange<'_> {
-    async fn send(self, body: Incoming) -> Result<Response<Incoming>, Refusal> {
-        if body.is_end_stream() {
-            return upstream::send(self.state, self.head, full("")).await;
-        }
-        if self.endpoint.is_some() && self.admission() == Admission::Pending {
-            // The gateway judges the credential, on a body that cannot start a run.
-            let verdict = upstream::send_whole(self.state, self.head.clone(), "{}".into()).await?;
+    async fn send(
+        &mut self,
+        body: Incoming,
+        access: Access,
+    ) -> Result<Response<Incoming>, Refusal> {
+        let guarded = match (&access, self.endpoint) {
+            (Access::Checked(..), _) => Some(ALWAYS_GUARDED.to_owned()),
+            (Access::Free, Some(_)) if !body.is_end_stream() => Some(self.head.uri.to_string()),
+            (Access::Free, _) => None,
+        };
+        if let Some(target) = guarded.filter(|_| self.admission() == Admission::Pending) {
+            let verdict = upstream::probe(self.state, &self.head, &target).await?;
             self.proxy
                 .credentials
                 .note(self.credential, verdict.status());
@@ -125,15 +143,36 @@ impl Exchange<'_> {
                 return Ok(verdict);
             }
         }
+        if let Access::Checked(route, caller) = access {
+            let path;
+            (path, self.editor.view) = self.confiner().route(route, caller).await?;
+            if let Some(path) = path {
+                let query = self.head.uri.query().map(|query| format!("?{query}"));
+                let target = path + &query.unwrap_or_default();
+                self.head.uri = target.try_into().map_err(|_| Refusal::InvalidPath)?;
+            }
+        }
+        if body.is_end_stream() {
+            return upstream::send(self.state, self.head.clone(), full("")).await;
+        }
         self.forward(body).await
     }
 
-    async fn forward(self, body: Incoming) -> Result<Response<Incoming>, Refusal> {
+    fn confiner(&self) -> Confiner<'_> {
+        Confiner {
+            proxy: self.proxy,
+            state: self.state,
+            client: Client::Http(&self.head),
+            admission: self.admission(),
+        }
+    }
+
+    async fn forward(&mut self, body: Incoming) -> Result<Response<Incoming>, Refusal> {
         let (state, admission) = (self.state, self.admission());
         let buffer = Buffer::new(body, self.proxy.budget.open(Lane::Requests(admission)));
         let mut upload = Upload::new(buffer, &state.config.limits);
         if self.endpoint.is_none() && !upload.may_be_json().await? {
-            return upstream::send(state, self.head, upload.buffer.into_stream()).await;
+            return upstream::send(state, self.head.clone(), upload.buffer.into_stream()).await;
         }
         upload.receive(admission).await?;
         let Buffer {
@@ -146,11 +185,15 @@ impl Exchange<'_> {
             connection: self.connection,
             admission,
             max_bytes: state.config.limits.message_bytes,
-            head: Some(&self.head),
+            client: Client::Http(&self.head),
         };
         let forward = pipeline.process(bytes, self.format()).await.result?;
         let payload = buffer::guarded(forward.payload, (reservation, forward.position));
-        let response = upstream::send_whole(state, self.head, payload).await?;
+        let mut head = self.head.clone();
+        headers::confine(&mut head.headers, &forward.confined)?;
+        self.editor.response_suffix = forward.confined.naming.response_suffix;
+        self.editor.view = forward.confined.view.or(self.editor.view.take());
+        let response = upstream::send_whole(state, head, payload).await?;
         if self.endpoint.is_some() {
             self.proxy
                 .credentials

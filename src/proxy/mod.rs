@@ -3,6 +3,7 @@
 mod admission;
 mod budget;
 mod buffer;
+mod confine;
 mod connection;
 mod headers;
 mod http;

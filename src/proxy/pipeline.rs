@@ -1,25 +1,26 @@
 //! The one pipeline, which both transports call once they know a client's admission: read and scrub,
-//! identify, render, place. The transport then forwards the message, and settles it.
+//! identify, confine, render, place. The transport then forwards the message, and settles it.
 
 use std::sync::Arc;
 
-use hyper::http::request::Parts;
 use proxy_core::json;
+use proxy_core::protocol::confine;
 use proxy_core::protocol::headers::{self, Headers};
 use proxy_core::protocol::hello::Socket;
 use proxy_core::protocol::openai::{self, Endpoint};
 use proxy_core::protocol::refusal::Refusal;
-use proxy_core::protocol::request::{Request, RequestRules, Turn};
+use proxy_core::protocol::request::{Request, Turn};
 use proxy_core::protocol::socket::{self, Call};
-use proxy_core::run::{AgentId, SessionKey};
+use proxy_core::run::{AgentId, Run, SessionKey};
 use tokio::time::Instant;
 
 use super::admission::Admission;
 use super::budget::Lane;
+use super::confine::{Client, Confined, Confiner, Plan};
 use super::outbound::Recipient;
 use super::shared::Proxy;
 use super::upstream;
-use crate::config::{OutboundHeaders, PluginSettings};
+use crate::config::{Config, OutboundHeaders, PluginSettings};
 use crate::enrich::{Deliveries, Delivery, Placement, Position};
 use crate::state::State;
 use crate::telemetry::RunReport;
@@ -31,12 +32,14 @@ pub struct Pipeline<'a> {
     pub admission: Admission,
     /// The most that the gateway will take, context included.
     pub max_bytes: usize,
-    /// An HTTP request's head.
-    pub head: Option<&'a Parts>,
+    pub client: Client<'a>,
 }
 
 pub enum Format {
-    Frame(Arc<Socket>),
+    Frame {
+        socket: Arc<Socket>,
+        is_user: bool,
+    },
     Body {
         /// `None` on a path that starts no turn.
         endpoint: Option<&'static Endpoint>,
@@ -56,6 +59,8 @@ pub struct Processed {
 pub struct Forward {
     pub payload: Vec<u8>,
     pub settlement: Settlement,
+    /// With an answer, the payload is that answer and goes to the client.
+    pub confined: Confined,
     /// To be kept until the message is on its way.
     pub position: Option<Position>,
     /// Who may still reject its `outboundHeaders`.
@@ -82,7 +87,7 @@ impl Settlement {
 }
 
 enum Received {
-    Request(Box<Request>),
+    Request(Box<Request>, Plan),
     /// An HTTP body that only starts like JSON.
     File(Vec<u8>),
 }
@@ -92,20 +97,18 @@ impl Pipeline<'_> {
         let arrived = Instant::now();
         let bytes = payload.len();
         let (config, admission) = (self.state.config.clone(), self.admission);
-        let socket = match &format {
-            Format::Frame(socket) => Some(socket.clone()),
-            Format::Body { .. } => None,
-        };
-        let reading = move || read(payload, &format, admission, &config.requests);
+        let reading = move || read(payload, &format, admission, &config);
         let (call, content) = self.on_worker(bytes, reading).await;
         let result = match content {
-            Ok(Received::Request(request)) => match self.rewrite(request, arrived).await {
-                Ok(forward) => {
-                    self.fit_outbound_headers(forward, &call, socket.as_deref())
-                        .await
+            Ok(Received::Request(request, plan)) => {
+                match self.rewrite(request, plan, arrived).await {
+                    Ok(forward) if forward.confined.answer.is_some() => {
+                        Ok(self.answered(forward, &call).await)
+                    }
+                    Ok(forward) => self.fit_outbound_headers(forward, &call).await,
+                    refused => refused,
                 }
-                refused => refused,
-            },
+            }
             Ok(Received::File(payload)) => Ok(Forward {
                 payload,
                 ..Forward::default()
@@ -123,26 +126,14 @@ impl Pipeline<'_> {
 
     async fn rewrite(
         &self,
-        mut request: Box<Request>,
+        request: Box<Request>,
+        plan: Plan,
         arrived: Instant,
     ) -> Result<Forward, Refusal> {
-        self.proxy
-            .telemetry
-            .metrics
-            .forgeries
-            .inc_by(request.forgeries as u64);
-        let restarts = request.restarts.take();
-        if let Some(conversation) = &restarts {
-            self.state
-                .enricher
-                .memory
-                .deliveries
-                .invalidate(conversation);
-        }
-        let Some(turn) = request.turn.take() else {
-            let mut forward = self.unenriched(request).await?;
-            forward.settlement.restarts = restarts;
-            return Ok(forward);
+        let metrics = &self.proxy.telemetry.metrics;
+        metrics.forgeries.inc_by(request.forgeries as u64);
+        let Some(turn) = &request.turn else {
+            return self.unenriched(request, plan).await;
         };
         let mut report = RunReport {
             connection: Some(self.connection),
@@ -152,8 +143,8 @@ impl Pipeline<'_> {
             ..RunReport::new(turn.method, arrived)
         };
         let result = match self.state.config.enrich {
-            true => self.enriched(request, turn, &mut report).await,
-            false => self.unenriched(request).await,
+            true => self.enriched(request, plan, &mut report).await,
+            false => self.unenriched(request, plan).await,
         };
         report.send(&self.proxy.telemetry, result.as_ref().err());
         result
@@ -163,8 +154,11 @@ impl Pipeline<'_> {
         &self,
         mut forward: Forward,
         call: &Call,
-        socket: Option<&Socket>,
     ) -> Result<Forward, Refusal> {
+        let socket = match self.client {
+            Client::Socket { socket, .. } => Some(socket),
+            Client::Http(_) => None,
+        };
         let recipient = call.outbound_method.as_ref().zip(socket);
         let recipient = recipient
             .map(|(method, socket)| Recipient::new(method, &socket.hello, self.connection));
@@ -184,11 +178,56 @@ impl Pipeline<'_> {
         Ok(forward)
     }
 
-    async fn unenriched(&self, request: Box<Request>) -> Result<Forward, Refusal> {
-        let size = request.text.len();
+    /// The frame for an answer that the proxy gives itself, as the client may see it.
+    async fn answered(&self, mut forward: Forward, call: &Call) -> Forward {
+        let answer = forward.confined.answer.as_deref().unwrap_or_default();
+        let frame = format!(r#"{{"type":"res","id":{},{answer}}}"#, call.raw_id).into_bytes();
+        if let Client::Socket { socket, scope } = self.client {
+            let (socket, scope, config) =
+                (socket.clone(), scope.clone(), self.state.config.clone());
+            let judging = self.on_worker(frame.len(), move || {
+                let verdict = scope.for_client(&frame, &socket, &config);
+                verdict.apply(frame.into()).unwrap_or_default().into_owned()
+            });
+            forward.payload = judging.await;
+        }
+        forward
+    }
+
+    async fn confine(
+        &self,
+        request: &mut Request,
+        plan: Plan,
+        run: Option<&mut Run>,
+    ) -> Result<Confined, Refusal> {
+        let confiner = Confiner {
+            proxy: self.proxy,
+            state: self.state,
+            client: self.client,
+            admission: self.admission,
+        };
+        let confined = confiner.confine(plan, request, run).await?;
+        if let Some(conversation) = &request.restarts {
+            self.state
+                .enricher
+                .memory
+                .deliveries
+                .invalidate(conversation);
+        }
+        Ok(confined)
+    }
+
+    async fn unenriched(&self, mut request: Box<Request>, plan: Plan) -> Result<Forward, Refusal> {
+        let confined = self.confine(&mut request, plan, None).await?;
+        let (size, restarts) = (request.text.len(), request.restarts.take());
         let payload = self.on_worker(size, || request.finish("")).await?;
         Ok(Forward {
             payload: payload.into_bytes(),
+            settlement: Settlement {
+                delivery: None,
+                restarts,
+            },
+            confined,
             ..Forward::default()
         })
     }
@@ -196,26 +235,31 @@ impl Pipeline<'_> {
     async fn enriched(
         &self,
         mut request: Box<Request>,
-        turn: Turn,
+        plan: Plan,
         report: &mut RunReport,
     ) -> Result<Forward, Refusal> {
+        let Some(turn) = &request.turn else {
+            return self.unenriched(request, plan).await;
+        };
         let enricher = &self.state.enricher;
-        let plugin = self.plugin_for(&turn);
-        let agent = self.default_agent(&turn).await?;
+        let plugin = self.plugin_for(turn);
+        let agent = self.default_agent(turn).await?;
         let claims = turn.claims(agent, &self.state.config.requests.caller);
+        let idempotency_key = turn.idempotency_key.clone();
+        // Where a key depends on its caller, two callers' turns have nothing to wait for in each other.
+        let caller = Some(&claims.caller).filter(|_| !matches!(plan, Plan::Untouched));
         let mut queues = match plugin {
             Some(_) => Default::default(),
-            None => enricher.line_up(&claims.origin),
+            None => enricher.line_up(&claims.origin, caller),
         };
 
         let mut run = enricher
             .identify(claims, enricher.fallbacks(), report)
             .await?;
-        if enricher.resolves_openai_user() {
-            request.replace_user(&mut run);
-        }
+        let confined = self.confine(&mut request, plan, Some(&mut run)).await?;
+        report.note_run(&run);
 
-        let idempotency_key = turn.idempotency_key.as_deref();
+        let idempotency_key = idempotency_key.as_deref();
         let placement = match plugin {
             Some(plugin) => {
                 report.note_ticket();
@@ -233,7 +277,6 @@ impl Pipeline<'_> {
         let rendered = enricher.render(&run, placement).await?;
 
         let (size, text, is_ticket) = (request.text.len(), rendered.text, plugin.is_some());
-        request.turn = Some(turn);
         let placing = self.on_worker(size, move || match is_ticket {
             true => request.finish_with_suffix(&format!(" {text}")),
             false => request.finish(&text),
@@ -252,6 +295,7 @@ impl Pipeline<'_> {
             },
             position: queues.forwarding,
             on_trial: None,
+            confined,
         })
     }
 
@@ -266,7 +310,7 @@ impl Pipeline<'_> {
     async fn default_agent(&self, turn: &Turn) -> Result<AgentId, Refusal> {
         let config = &self.state.config;
         let mut agent = config.gateway.default_agent.clone();
-        if let Some(head) = self.head
+        if let Client::Http(head) = self.client
             && agent.is_none()
             && turn.agent.is_none()
             && self.plugin_for(turn).is_none()
@@ -297,11 +341,11 @@ fn read(
     payload: Vec<u8>,
     format: &Format,
     admission: Admission,
-    rules: &RequestRules,
+    config: &Config,
 ) -> (Call, Result<Received, Refusal>) {
     let (call, request) = match format {
-        Format::Frame(socket) => {
-            let (call, request) = socket::read(decode(payload), socket, rules);
+        Format::Frame { socket, .. } => {
+            let (call, request) = socket::read(decode(payload), socket, &config.requests);
             (
                 call,
                 request.and_then(|request| require_connect(request, admission)),
@@ -316,15 +360,52 @@ fn read(
         }
         Format::Body {
             endpoint, headers, ..
-        } => (
-            Call::default(),
-            openai::read(decode(payload), *endpoint, headers, rules),
-        ),
+        } => {
+            let request = openai::read(decode(payload), *endpoint, headers, &config.requests);
+            (Call::default(), request)
+        }
     };
-    (
-        call,
-        request.map(|request| Received::Request(Box::new(request))),
-    )
+    let received = request.and_then(|request| {
+        let plan = plan(&request, &call, format, config)?;
+        Ok(Received::Request(Box::new(request), plan))
+    });
+    (call, received)
+}
+
+fn plan(request: &Request, call: &Call, format: &Format, config: &Config) -> Result<Plan, Refusal> {
+    let (text, rules) = (&request.text, &config.requests);
+    match format {
+        Format::Frame { socket, is_user } => {
+            // The backend's requests are read no further, unless they may be for a caller's `main`.
+            let may_be_for_main = match &request.turn {
+                Some(turn) => turn
+                    .conversation
+                    .as_ref()
+                    .is_none_or(|key| socket.hello.is_main(key)),
+                None => call.outbound_method.is_some(),
+            };
+            if !is_user && !may_be_for_main {
+                return Ok(Plan::Untouched);
+            }
+            let plan = confine::frame::plan(
+                text,
+                socket,
+                rules,
+                &config.conversations.methods,
+                rand::random(),
+            );
+            Ok(Plan::Frame(Box::new(plan?)))
+        }
+        Format::Body {
+            endpoint: Some(endpoint),
+            headers,
+            ..
+        } if json::skim(text).is_object() => {
+            let plan = confine::openai::plan(text, endpoint, headers, rules, rand::random());
+            Ok(Plan::Openai(Box::new(plan?)))
+        }
+        Format::Body { .. } => Ok(Plan::Untouched),
+    }
 }
 
 /// The gateway, too, reads a bad byte as U+FFFD.
@@ -385,7 +466,10 @@ mod tests {
                 connection: 1,
                 admission: Admission::Granted,
                 max_bytes: usize::MAX,
-                head: None,
+                client: Client::Socket {
+                    socket: &Arc::default(),
+                    scope: &Arc::new(super::super::confine::Scope::new(false)),
+                },
             };
             let headers = json!({"x-litellm-end-user-id": "1"});
             let params = json!({"message": "x".repeat(20_000), "outboundHeaders": headers});
@@ -394,8 +478,13 @@ mod tests {
             // While the only worker is held, an hour passes.
             let (release, released) = std::sync::mpsc::channel::<()>();
             tokio::task::spawn_blocking(move || released.recv());
-            let mut processing =
-                Box::pin(pipeline.process(frame.into(), Format::Frame(Arc::default())));
+            let mut processing = Box::pin(pipeline.process(
+                frame.into(),
+                Format::Frame {
+                    socket: Arc::default(),
+                    is_user: false,
+                },
+            ));
             assert!((&mut processing).now_or_never().is_none());
             tokio::time::pause();
             tokio::time::advance(Duration::from_secs(3600)).await;

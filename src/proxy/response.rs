@@ -11,8 +11,9 @@ use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue,
 use hyper::{Response, StatusCode};
 use memchr::memrchr2;
 use proxy_core::hide;
+use proxy_core::protocol::confine::{View, openai, replies};
 use proxy_core::protocol::refusal::Refusal;
-use proxy_core::protocol::reply;
+use proxy_core::protocol::reply::{self, Verdict};
 
 use super::admission::Admission;
 use super::budget::{Budget, Lane};
@@ -29,14 +30,44 @@ pub struct Responder<'a> {
     pub budget: &'a Arc<Budget>,
     pub config: &'a Config,
     pub admission: Admission,
+    pub editor: Arc<Editor>,
+}
+
+/// What is changed in a response's JSON.
+#[derive(Default)]
+pub struct Editor {
     pub hide: bool,
+    /// Whose tag is taken out.
+    pub view: Option<Arc<View>>,
+    pub response_suffix: Option<String>,
+}
+
+impl Editor {
+    fn json(&self, mut text: Vec<u8>) -> Vec<u8> {
+        if let Verdict::Edit(untagged) = replies::untagged(&text, self.view.as_slice()) {
+            text = untagged;
+        }
+        if let Some(suffix) = &self.response_suffix {
+            text = openai::with_conversation(&text, suffix);
+        }
+        reply::for_client(&text, self.hide).unwrap_or(text)
+    }
+
+    fn html(&self, page: Vec<u8>) -> Vec<u8> {
+        hide::in_html(&page, self.hide).unwrap_or(page)
+    }
+
+    fn lines(&self, lines: Vec<u8>) -> Vec<u8> {
+        let lines = lines.split_inclusive(|byte| matches!(byte, b'\n' | b'\r'));
+        lines.flat_map(|line| self.json(line.to_vec())).collect()
+    }
 }
 
 /// A response's body, on its way through the hider.
 struct Download {
     buffer: Buffer,
     lane: Lane,
-    hide: bool,
+    editor: Arc<Editor>,
     limit: usize,
     /// How long it may wait for room in the budget.
     wait: Duration,
@@ -66,11 +97,11 @@ impl Responder<'_> {
             && head.status != StatusCode::PARTIAL_CONTENT
             && !head.headers.contains_key(CONTENT_ENCODING);
         let body = if is_readable && headers::is_json(&kind) {
-            let bytes = self.download(body).whole(reply::for_client).await?;
+            let bytes = self.download(body).whole(Editor::json).await?;
             head.headers.insert(CONTENT_LENGTH, bytes.len().into());
             full(bytes)
         } else if is_readable && kind.starts_with("text/html") && !self.is_over_limit(&body) {
-            let bytes = self.download(body).whole(hide::in_html).await?;
+            let bytes = self.download(body).whole(Editor::html).await?;
             head.headers.insert(CONTENT_LENGTH, bytes.len().into());
             full(bytes)
         } else if is_readable && BY_LINE.iter().any(|lines| kind.starts_with(lines)) {
@@ -91,7 +122,7 @@ impl Responder<'_> {
         Download {
             buffer: Buffer::new(body, self.budget.open(Lane::Replies(self.admission))),
             lane: Lane::Replies(self.admission),
-            hide: self.hide,
+            editor: self.editor.clone(),
             limit: self.config.limits.reply_bytes(),
             wait: self.config.limits.upload,
         }
@@ -101,15 +132,15 @@ impl Responder<'_> {
 impl Download {
     async fn whole(
         mut self,
-        for_client: fn(&[u8], bool) -> Option<Vec<u8>>,
+        edit: fn(&Editor, Vec<u8>) -> Vec<u8>,
     ) -> Result<bytes::Bytes, Refusal> {
         while self.read_more(self.buffer.known_size()).await? {}
         let Buffer {
             bytes, reservation, ..
         } = self.buffer;
         let size = bytes.len();
-        let hide = self.hide;
-        let edit = move || buffer::guarded(for_client(&bytes, hide).unwrap_or(bytes), reservation);
+        let editor = self.editor;
+        let edit = move || buffer::guarded(edit(&editor, bytes), reservation);
         Ok(self.lane.workers().run(size, edit).await)
     }
 
@@ -120,11 +151,11 @@ impl Download {
             if lines.is_empty() {
                 return Ok::<_, Error>(None);
             }
-            let hide = download.hide;
+            let editor = download.editor.clone();
             let hidden = download
                 .lane
                 .workers()
-                .run(lines.len(), move || hidden_lines(lines, hide))
+                .run(lines.len(), move || editor.lines(lines))
                 .await;
             Ok(Some((Frame::data(hidden.into()), download)))
         });
@@ -162,15 +193,4 @@ impl Download {
         let read = self.buffer.read_more().await;
         read.map_err(|error| gateway_failed(error.to_string()))
     }
-}
-
-fn hidden_lines(lines: Vec<u8>, hide: bool) -> Vec<u8> {
-    if !hide::may_hold_ours(&lines) {
-        return lines;
-    }
-    let mut hidden = Vec::with_capacity(lines.len());
-    for line in lines.split_inclusive(|byte| matches!(byte, b'\n' | b'\r')) {
-        hidden.extend_from_slice(reply::for_client(line, hide).as_deref().unwrap_or(line));
-    }
-    hidden
 }

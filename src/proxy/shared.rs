@@ -9,6 +9,7 @@ use tokio_util::task::TaskTracker;
 
 use super::admission::Credentials;
 use super::budget::Budget;
+use super::confine::Views;
 use super::outbound::OutboundSupport;
 use crate::state::LiveState;
 use crate::telemetry::Telemetry;
@@ -21,6 +22,7 @@ pub struct Proxy {
     pub(super) state: LiveState,
     pub(super) credentials: Credentials,
     pub(super) outbound: OutboundSupport,
+    pub(super) views: Views,
     pub(super) accepted: AtomicU64,
     pub(super) telemetry: Arc<Telemetry>,
     pub(super) shutdown: Shutdown,
@@ -43,6 +45,7 @@ impl Proxy {
             state,
             credentials: Credentials::default(),
             outbound: OutboundSupport::default(),
+            views: Views::default(),
             accepted: AtomicU64::new(0),
             telemetry,
             shutdown,

@@ -2,10 +2,11 @@
 
 use bytes::Bytes;
 use hyper::body::Incoming;
-use hyper::header::{ACCEPT_ENCODING, CONTENT_LENGTH, COOKIE, EXPECT, HeaderMap, HeaderValue};
+use hyper::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_LENGTH, COOKIE, EXPECT, HeaderMap, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode, Uri};
 use proxy_core::protocol::caller;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use proxy_core::protocol::openai;
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::run::AgentId;
@@ -60,6 +61,38 @@ fn remove_token_cookies(headers: &mut HeaderMap) {
     );
 }
 
+/// Asks for `target` with the credential of the request `like`.
+pub async fn get(state: &State, like: &Parts, target: &str) -> Result<Response<Incoming>, Refusal> {
+    let head = question(like, Method::GET, target)?;
+    send(state, head, full("")).await
+}
+
+/// Has the gateway judge the credential of the request `like`, on a body that can do nothing.
+pub async fn probe(
+    state: &State,
+    like: &Parts,
+    target: &str,
+) -> Result<Response<Incoming>, Refusal> {
+    send_whole(state, question(like, Method::POST, target)?, "{}".into()).await
+}
+
+fn question(like: &Parts, method: Method, target: &str) -> Result<Parts, Refusal> {
+    let mut head = like.clone();
+    head.method = method;
+    head.uri = Uri::try_from(target).map_err(|_| Refusal::InvalidPath)?;
+    for name in [ACCEPT, ACCEPT_ENCODING, CONTENT_LENGTH, EXPECT] {
+        head.headers.remove(name);
+    }
+    Ok(head)
+}
+
+pub fn history_path(key: &str) -> String {
+    format!(
+        "/sessions/{}/history",
+        utf8_percent_encode(key, NON_ALPHANUMERIC)
+    )
+}
+
 pub fn gateway_failed(error: String) -> Refusal {
     hints::log(hints::GATEWAY_DOWN, Some(error));
     Refusal::GatewayDown
@@ -68,14 +101,8 @@ pub fn gateway_failed(error: String) -> Refusal {
 /// The agent that runs an HTTP turn which names none. Nothing is remembered, since it can change.
 /// `None` from an older gateway, which has no list and gives every such turn to `main`.
 pub async fn default_agent(state: &State, turn: &Parts) -> Result<Option<AgentId>, Refusal> {
-    let mut head = turn.clone();
-    head.method = Method::GET;
-    head.uri = Uri::from_static("/v1/models");
-    for name in [ACCEPT_ENCODING, CONTENT_LENGTH, EXPECT] {
-        head.headers.remove(name);
-    }
     let asking = async {
-        let response = send(state, head, full("")).await?;
+        let response = get(state, turn, "/v1/models").await?;
         match response.status() {
             StatusCode::OK => {}
             StatusCode::NOT_FOUND => return Ok(None),

@@ -1,5 +1,6 @@
 //! From the gateway to the client: one read, one search of each frame, and one write for a burst.
 
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::FutureExt;
@@ -14,6 +15,7 @@ use super::session::{Gate, Link, Moved};
 use super::side::{ReadLimits, TimeSlice, Transport};
 use crate::proxy::admission::Admission;
 use crate::proxy::budget::{Lane, Reservation};
+use crate::proxy::confine::{Client, Confiner};
 use crate::proxy::shared::Proxy;
 use crate::state::State;
 use crate::workers::SMALL;
@@ -23,7 +25,7 @@ const LANE: Lane = Lane::Replies(Admission::Granted);
 
 #[derive(Default)]
 pub struct Replies {
-    /// A large reply that is being judged on another thread.
+    /// A large reply that is being judged on another thread, or a greeting that waits for a look-up.
     judging: Option<BoxFuture<'static, Judged>>,
 }
 
@@ -43,8 +45,8 @@ impl Replies {
         &mut self,
         cx: &mut Context<'_>,
         link: &mut Link<S>,
-        proxy: &Proxy,
-        state: &State,
+        proxy: &Arc<Proxy>,
+        state: &Arc<State>,
         slice: &mut TimeSlice,
     ) -> Moved {
         let limits = ReadLimits {
@@ -100,8 +102,8 @@ impl Replies {
     fn take<S>(
         &mut self,
         link: &mut Link<S>,
-        proxy: &Proxy,
-        state: &State,
+        proxy: &Arc<Proxy>,
+        state: &Arc<State>,
         slice: &mut TimeSlice,
     ) -> Result<bool, Reason> {
         let Link {
@@ -133,6 +135,12 @@ impl Replies {
             return Ok(opcode == Opcode::Close);
         }
 
+        if session
+            .scope
+            .drops_unread(&payload, session.socket(), config)
+        {
+            return Ok(false);
+        }
         let reply = reply::read(&payload, &session.interest(state));
         if let Some(Reply::Answer(answer)) = &reply
             && let Some((repeat, reservation)) = session.trials.judge(answer, proxy, config)
@@ -140,21 +148,53 @@ impl Replies {
             gateway.outbox.send(Opcode::Text, repeat, reservation);
             return Ok(true);
         }
+        if matches!(&reply, Some(Reply::Answer(answer)) if session.scope.is_answered_by(answer)) {
+            let frame = String::from_utf8_lossy(&payload).into_owned();
+            session.scope.take_answer((frame, reservation));
+            return Ok(true);
+        }
         let is_greeting = reply.is_some_and(|reply| session.note_reply(&reply, state));
-        let hide = config.hide;
-        let judge = move |payload: &[u8]| Verdict::from(reply::for_client(payload, hide));
-        if payload.len() > SMALL && hide::may_hold_ours(&payload) {
-            let (size, payload) = (payload.len(), payload.into_owned());
-            let judging = LANE.workers().run(size, move || Judged {
+        let is_user = session.scope.is_user(config);
+        let greets_user = is_greeting && is_user && config.enrich && session.gate() == Gate::Open;
+        let is_heavy = payload.len() > SMALL && (is_user || hide::may_hold_ours(&payload));
+        if !greets_user && !is_heavy {
+            let verdict = session.scope.for_client(&payload, session.socket(), config);
+            if let Some(payload) = verdict.apply(payload) {
+                client.outbox.send(opcode, payload, reservation);
+            }
+            return Ok(is_greeting);
+        }
+
+        let (proxy, state, payload) = (proxy.clone(), state.clone(), payload.into_owned());
+        let (socket, scope) = (session.socket().clone(), session.scope.clone());
+        let judging = async move {
+            if greets_user {
+                let confiner = Confiner {
+                    proxy: &proxy,
+                    state: &state,
+                    client: Client::Socket {
+                        socket: &socket,
+                        scope: &scope,
+                    },
+                    admission: Admission::Granted,
+                };
+                // If this fails, the socket hears nobody until one of its requests is identified.
+                let caller = state
+                    .config
+                    .requests
+                    .caller
+                    .read(&socket.headers, None, None);
+                confiner.view(&caller).await.ok();
+            }
+            let judging = LANE.workers().run(payload.len(), move || Judged {
                 opcode,
-                verdict: judge(&payload),
+                verdict: scope.for_client(&payload, &socket, &state.config),
                 payload,
                 reservation,
             });
-            self.judging = Some(judging.boxed());
-        } else if let Some(payload) = judge(&payload).apply(payload) {
-            client.outbox.send(opcode, payload, reservation);
-        }
+            judging.await
+        };
+        self.judging = Some(judging.boxed());
         Ok(is_greeting)
     }
 }

@@ -9,6 +9,7 @@ use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
 use proxy_core::protocol::other_sockets;
 use proxy_core::protocol::refusal::Refusal;
+use proxy_core::protocol::socket::Call;
 use proxy_core::websocket::{Opcode, Violation};
 use tokio::time::Instant;
 
@@ -16,6 +17,7 @@ use super::ending::{Ending, Peer, Reason};
 use super::session::{Gate, Link, Moved, Session};
 use super::side::{ReadLimits, TimeSlice, Transport};
 use crate::proxy::budget::{Lane, Reservation};
+use crate::proxy::confine::Client;
 use crate::proxy::pipeline::{Format, Pipeline, Processed};
 use crate::proxy::shared::{IDLE_AFTER, Proxy};
 use crate::state::State;
@@ -27,8 +29,8 @@ const MAX_QUEUED: usize = 32;
 pub struct Requests {
     /// Only while it holds something, so that an idle socket stays small.
     queue: Option<Box<Queue>>,
-    /// The client's outbox holds a refusal.
-    has_unread_refusal: bool,
+    /// The client's outbox holds an answer of the proxy's own.
+    has_unread_answer: bool,
     last_request: Instant,
 }
 
@@ -36,7 +38,7 @@ impl Default for Requests {
     fn default() -> Self {
         Self {
             queue: None,
-            has_unread_refusal: false,
+            has_unread_answer: false,
             last_request: Instant::now(),
         }
     }
@@ -83,8 +85,15 @@ impl Requests {
                 self.deliver(entry, link, proxy)?;
                 moved = true;
             }
+            if self.queue.is_some() {
+                for question in link.session.scope.take_questions() {
+                    link.gateway
+                        .outbox
+                        .send(Opcode::Text, question.into_bytes(), None);
+                }
+            }
             let _ = link.gateway.poll_flush(cx);
-            self.has_unread_refusal &= !link.client.outbox.is_empty();
+            self.has_unread_answer &= !link.client.outbox.is_empty();
             if !self.may_read(link) {
                 return Ok(moved);
             }
@@ -131,9 +140,9 @@ impl Requests {
         let (limits, session) = (&state.config.limits, &link.session);
         // So a socket has at most one large message in the pipeline, and it is the last.
         let is_full = self.queue.as_ref().is_some_and(|queue| queue.bytes > SMALL);
-        let ignores_refusals = self.has_unread_refusal && link.client.outbox.is_backed_up();
+        let ignores_answers = self.has_unread_answer && link.client.outbox.is_backed_up();
         ReadLimits {
-            takes_data: session.gate() != Gate::Deciding && !is_full && !ignores_refusals,
+            takes_data: session.gate() != Gate::Deciding && !is_full && !ignores_answers,
             max_bytes: match session.gate() {
                 Gate::Shut | Gate::Deciding | Gate::Undecided => limits.connect_bytes,
                 Gate::Open | Gate::Opaque => limits.message_bytes.min(session.max_payload()),
@@ -168,10 +177,12 @@ impl Requests {
         session.note_request();
         let (state, proxy) = (state.clone(), proxy.clone());
         let (connection, admission) = (session.connection, session.admission());
-        let (format, max_bytes) = (
-            Format::Frame(session.socket().clone()),
-            session.max_payload(),
-        );
+        let (socket, scope) = (session.socket().clone(), session.scope.clone());
+        let max_bytes = session.max_payload();
+        let format = Format::Frame {
+            socket: socket.clone(),
+            is_user: scope.is_user(&state.config),
+        };
         self.enqueue(size, reservation, async move {
             let pipeline = Pipeline {
                 state: &state,
@@ -179,7 +190,10 @@ impl Requests {
                 connection,
                 admission,
                 max_bytes,
-                head: None,
+                client: Client::Socket {
+                    socket: &socket,
+                    scope: &scope,
+                },
             };
             Outgoing::Request(opcode, Box::new(pipeline.process(payload, format).await))
         });
@@ -211,6 +225,19 @@ impl Requests {
         Some(entry)
     }
 
+    /// In the gateway's place.
+    fn answer<S>(
+        &mut self,
+        frame: Vec<u8>,
+        call: Call,
+        reservation: Option<Reservation>,
+        link: &mut Link<S>,
+    ) {
+        link.client.outbox.send(Opcode::Text, frame, reservation);
+        link.session.note_processed(call, None);
+        self.has_unread_answer = true;
+    }
+
     fn deliver<S>(
         &mut self,
         entry: QueueEntry,
@@ -220,6 +247,9 @@ impl Requests {
         let (metrics, reservation) = (&proxy.telemetry.metrics, entry.reservation);
         match entry.item {
             Outgoing::Request(opcode, processed) => match processed.result {
+                Ok(forward) if forward.confined.answer.is_some() => {
+                    self.answer(forward.payload, processed.call, reservation, link);
+                }
                 Ok(forward) => {
                     let (trials, mut reservation) = (&mut link.session.trials, reservation);
                     if let Some(recipient) = forward.on_trial {
@@ -236,9 +266,7 @@ impl Requests {
                     metrics.count_refusal(&refusal);
                     // It repeats the request's id, which may be most of the request.
                     let frame = refusal.to_frame(&processed.call.raw_id).into_bytes();
-                    link.client.outbox.send(Opcode::Text, frame, reservation);
-                    link.session.note_processed(processed.call, None);
-                    self.has_unread_refusal = true;
+                    self.answer(frame, processed.call, reservation, link);
                 }
             },
             Outgoing::Unread(opcode, payload) => {

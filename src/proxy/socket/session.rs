@@ -18,9 +18,12 @@ use super::calls::{Calls, Greeting};
 use super::ending::{Ending, Peer, Reason};
 use super::side::Side;
 use super::trials::Trials;
+use crate::config::Config;
 use crate::proxy::admission::Admission;
+use crate::proxy::confine::Scope;
 use crate::proxy::pipeline::Settlement;
 use crate::state::State;
+use proxy_core::run::caller::Caller;
 
 /// How long a peer has to answer a close frame, and then to close its connection.
 pub const CLOSING: Duration = Duration::from_secs(5);
@@ -62,6 +65,7 @@ pub struct Session {
     pub connection: u64,
     gate: Gate,
     socket: Arc<Socket>,
+    pub scope: Arc<Scope>,
     /// The largest message that the gateway said it takes.
     max_payload: usize,
     calls: Calls,
@@ -73,13 +77,15 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(connection: u64, path: PathKind, handshake: Duration) -> Self {
+    pub fn new(connection: u64, path: PathKind, config: &Config) -> Self {
         let (gate, headers) = match path {
             PathKind::Gateway(headers) => (Gate::Shut, headers),
             PathKind::BuiltIn(headers) => (Gate::Undecided, headers),
             PathKind::Opaque => (Gate::Opaque, Headers::default()),
         };
+        let is_named = config.requests.caller.read(&headers, None, None) != Caller::Unnamed;
         Self {
+            scope: Arc::new(Scope::new(is_named)),
             connection,
             gate,
             socket: Arc::new(Socket {
@@ -89,7 +95,7 @@ impl Session {
             max_payload: usize::MAX,
             calls: Calls::default(),
             trials: Trials::default(),
-            deadline: (gate == Gate::Shut).then(|| Box::pin(sleep(handshake))),
+            deadline: (gate == Gate::Shut).then(|| Box::pin(sleep(config.limits.handshake))),
             closed_by: None,
         }
     }

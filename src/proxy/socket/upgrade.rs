@@ -17,7 +17,7 @@ use super::session::PathKind;
 use super::side::Side;
 use crate::body::{Body, full};
 use crate::proxy::admission::Admission;
-use crate::proxy::response::Responder;
+use crate::proxy::response::{Editor, Responder};
 use crate::proxy::shared::Proxy;
 use crate::proxy::{headers, upstream};
 use crate::state::State;
@@ -60,7 +60,10 @@ pub async fn upgrade(
             budget: &proxy.budget,
             config: &state.config,
             admission: Admission::Pending,
-            hide: state.config.hide,
+            editor: Arc::new(Editor {
+                hide: state.config.hide,
+                ..Editor::default()
+            }),
         };
         return responder.pass_on(response).await;
     }

@@ -19,7 +19,7 @@ use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 
 use super::socket::Io;
-use super::{Socket, Value, soon};
+use super::{Socket, Value, json, soon};
 
 type Chunks = mpsc::UnboundedReceiver<Bytes>;
 
@@ -39,7 +39,14 @@ pub struct Exchange {
 impl Exchange {
     fn is_probe(&self) -> bool {
         let length = self.head.headers.get("content-length");
-        self.head.uri.path().starts_with("/v1/") && length.is_some_and(|length| length == "2")
+        let path = self.head.uri.path();
+        (path.starts_with("/v1/") || path == "/tools/invoke")
+            && length.is_some_and(|length| length == "2")
+    }
+
+    /// Whether the proxy asks whose a stored conversation is.
+    fn asks_for_owner(&self) -> bool {
+        self.head.uri.to_string().ends_with("/history?limit=1000")
     }
 
     pub async fn bytes(&mut self) -> Bytes {
@@ -115,14 +122,17 @@ impl StandIn {
         soon(self.sockets.recv()).await.unwrap()
     }
 
-    /// The next request but the proxy's probes of a credential, each of which is admitted.
+    /// The next request but the proxy's own: each credential is admitted, and no conversation is stored.
     pub async fn request(&mut self) -> Exchange {
         loop {
             let exchange = self.any_request().await;
-            if !exchange.is_probe() {
+            if exchange.is_probe() {
+                exchange.reply_json(400, "no message".into());
+            } else if exchange.asks_for_owner() {
+                exchange.reply_json(404, json!({"ok": false}));
+            } else {
                 return exchange;
             }
-            exchange.reply_json(400, "no message".into());
         }
     }
 

@@ -11,6 +11,8 @@ use crate::scrub::ScrubError;
 
 /// The member in which a request names headers for the gateway to send on to the model's provider.
 pub const OUTBOUND_HEADERS: &str = "outboundHeaders";
+/// The one by which the original web app's fork bills.
+pub const BILLING_HEADER: &str = "x-litellm-end-user-id";
 /// The run's own channel or thread.
 pub const CHANNEL_HEADER: &str = "x-context-channel-id";
 /// The message that the run's own replies to.

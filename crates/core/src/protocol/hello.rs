@@ -3,7 +3,7 @@
 use super::commands::tables::PLUGINS;
 use super::headers::Headers;
 use crate::json::Node;
-use crate::run::AgentId;
+use crate::run::{AgentId, SessionKey};
 
 /// The first protocol version of the newer gateways.
 const NEWER: usize = 4;
@@ -50,7 +50,15 @@ impl Hello {
         }
     }
 
-    pub(super) fn is_newer(&self) -> bool {
+    pub fn is_main(&self, key: &SessionKey) -> bool {
+        key.is_main()
+            || self
+                .main_key
+                .as_deref()
+                .is_some_and(|name| key.name() == name)
+    }
+
+    pub fn is_newer(&self) -> bool {
         self.protocol >= NEWER
     }
 }

@@ -4,6 +4,7 @@
 
 pub mod caller;
 pub mod commands;
+pub mod confine;
 pub mod headers;
 pub mod hello;
 pub mod methods;

@@ -12,6 +12,8 @@ use crate::block::Medium;
 use crate::json::{self, Node};
 use crate::run::{AgentId, SessionKey};
 
+pub const SESSION_HEADER: &str = "x-openclaw-session-key";
+
 #[derive(Debug, PartialEq)]
 pub struct Endpoint {
     pub path: &'static str,
@@ -21,8 +23,8 @@ pub struct Endpoint {
     text_parts: [&'static str; 2],
     /// How a user's message starts, up to its text.
     new_message: &'static str,
-    /// How the key starts that the gateway makes from a request's `user`.
-    user_key: &'static str,
+    /// How the keys start that the gateway makes for it.
+    pub(super) namespace: &'static str,
 }
 
 const ENDPOINTS: [Endpoint; 2] = [
@@ -31,14 +33,14 @@ const ENDPOINTS: [Endpoint; 2] = [
         list: "messages",
         text_parts: ["text", "input_text"],
         new_message: r#"{"role":"user","content":""#,
-        user_key: "openai-user",
+        namespace: "openai",
     },
     Endpoint {
         path: "/v1/responses",
         list: "input",
         text_parts: ["input_text", "output_text"],
         new_message: r#"{"type":"message","role":"user","content":""#,
-        user_key: "openresponses-user",
+        namespace: "openresponses",
     },
 ];
 
@@ -65,6 +67,10 @@ impl Endpoint {
         ENDPOINTS
             .iter()
             .find(|endpoint| path.ends_with(endpoint.path))
+    }
+
+    pub(super) fn user_key(&self, user: &str) -> String {
+        format!("{}-user:{user}", self.namespace)
     }
 
     /// `None` where the gateway will find no message, and so start no run.
@@ -208,16 +214,12 @@ fn classify(
         .as_deref()
         .or(http.get("x-openclaw-message-channel"));
     let model = text::name(model)?.unwrap_or_default();
-    let asked_for = agent_in_headers(http).or(agent_in_model(&model));
-    request.user = user.filter(|user| user.raw() != "null").map(Node::span);
+    let asked_for = agent(http, &model);
     let user = user.and_then(headers::value_text).unwrap_or_default();
     let user = Some(user.trim()).filter(|user| !user.is_empty());
-    let key = http
-        .get("x-openclaw-session-key")
-        .and_then(SessionKey::parse);
+    let key = http.get(SESSION_HEADER).and_then(SessionKey::parse);
     let key = key.map(|key| key.or_agent(asked_for.clone()));
-    let users_key =
-        user.and_then(|user| SessionKey::parse(&format!("{}:{user}", endpoint.user_key)));
+    let users_key = user.and_then(|user| SessionKey::parse(&endpoint.user_key(user)));
     let users_key = users_key.map(|key| key.or_agent(asked_for.clone()));
     request.turn = Some(Turn {
         method: endpoint.path,
@@ -227,11 +229,17 @@ fn classify(
         agent: key.as_ref().map_or(asked_for, |key| key.agent().cloned()),
         conversation: key.or(users_key),
         is_side_question: false,
+        is_aside: false,
         idempotency_key: http.get("idempotency-key").map(str::to_owned),
         traceparent: headers.get("traceparent").map(str::to_owned),
         headers,
     });
     Ok(request)
+}
+
+/// The agent that a request asks for.
+pub(super) fn agent(headers: &Headers, model: &str) -> Option<AgentId> {
+    agent_in_headers(headers).or(agent_in_model(model))
 }
 
 fn agent_in_headers(headers: &Headers) -> Option<AgentId> {

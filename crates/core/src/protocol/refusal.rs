@@ -1,6 +1,6 @@
 //! Why a request was not forwarded, and how that is said on each transport.
 //!
-//! No message repeats anything that the client sent.
+//! No message repeats anything that the client sent, but for a plain name of a method or the like.
 
 use serde_json::json;
 
@@ -90,6 +90,24 @@ pub enum Refusal {
     UnknownInLowerCase,
     #[error("the account look-up failed: {0}")]
     LookupFailed(String),
+    #[error("the session key or response id holds a character that no header can")]
+    InvalidKey,
+    #[error("a request has more than 256 members or keys")]
+    TooManyKeys,
+    #[error(
+        "a user's client may not {0}; list the account in conversations.operators, or allow it in conversations.methods"
+    )]
+    NotAllowed(String),
+    #[error(
+        "a user's client may not use this route; list the account in conversations.operators, or the path in conversations.methods"
+    )]
+    RouteNotAllowed,
+    #[error(
+        "the conversation is another account's; to let several use it, list it in conversations.shared"
+    )]
+    ForeignConversation,
+    #[error("the gateway did not say whose the conversation is")]
+    OwnerUnknown,
     #[error("the required segment `{0}` could not be read")]
     SegmentFailed(String),
     #[error("the proxy is at its limit of connections (limits.connections)")]
@@ -104,7 +122,24 @@ pub enum Refusal {
     UnknownDefaultAgent,
 }
 
+/// `name` in backticks, if it is plainly a method's, a parameter's or a command's.
+fn quoted(name: &str) -> String {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"./-_".contains(&byte);
+    match name.len() <= 64 && name.bytes().all(is_plain) {
+        true => format!("`{name}`"),
+        false => "that".into(),
+    }
+}
+
 impl Refusal {
+    pub(super) fn not_allowed(verb: &str, name: &str) -> Self {
+        Self::NotAllowed(format!("{verb} {}", quoted(name)))
+    }
+
+    pub(super) fn parameter_not_allowed(name: &str, method: &str) -> Self {
+        Self::NotAllowed(format!("send {} with `{method}`", quoted(name)))
+    }
+
     /// The label in metrics and logs, and the HTTP status.
     fn class(&self) -> (&'static str, u16) {
         match self {
@@ -117,6 +152,8 @@ impl Refusal {
             | Self::MethodNotText
             | Self::TooManySpellings
             | Self::TooManyCopies
+            | Self::TooManyKeys
+            | Self::InvalidKey
             | Self::ParamsNotObject
             | Self::UpgradeOverHttp10
             | Self::TagInHeader
@@ -139,6 +176,9 @@ impl Refusal {
             Self::MalformedAccount => ("malformed_account", 400),
             Self::ConflictingAccounts => ("conflicting_accounts", 400),
             Self::UnknownAccount | Self::UnknownInLowerCase => ("unknown_account", 400),
+            Self::NotAllowed(_) | Self::RouteNotAllowed => ("not_allowed", 403),
+            Self::ForeignConversation => ("foreign_conversation", 403),
+            Self::OwnerUnknown => ("owner_unknown", 503),
             Self::BadToken(_) => ("bad_token", 401),
             Self::UnknownTokenKey => ("bad_token", 503),
             Self::ForgedTicket | Self::ExpiredTicket => ("bad_ticket", 400),

@@ -1,16 +1,14 @@
 //! A client's message once it has been read, and how it is rewritten for the gateway.
 
-use std::ops::Range;
-
 use super::caller::CallerRules;
 use super::commands::Commands;
 use super::headers::{self, CHANNEL_HEADER, Headers, REPLY_HEADER};
 use super::refusal::Refusal;
 use super::slot::Slot;
-use crate::block::{AccountId, Medium};
+use crate::block::Medium;
 use crate::json::{self, Edit, Node};
 use crate::run::caller::Caller;
-use crate::run::{AgentId, Claims, Origin, Run, SessionKey};
+use crate::run::{AgentId, Claims, Origin, SessionKey};
 use crate::scrub::{ScrubError, Scrubber};
 
 /// The settings that reading a request depends on.
@@ -32,8 +30,6 @@ pub struct Request {
     pub text: String,
     /// Still to be applied to `text`.
     pub(super) edits: Vec<Edit>,
-    /// Where an OpenAI request has its `user`.
-    pub(super) user: Option<Range<usize>>,
     pub forgeries: usize,
     pub turn: Option<Turn>,
     /// The conversation that this request resets or compacts.
@@ -52,6 +48,8 @@ pub struct Turn {
     pub conversation: Option<SessionKey>,
     /// The gateway answers it outside any run, so the plugin is not asked.
     pub is_side_question: bool,
+    /// It stays out of its conversation, so it has none here.
+    pub is_aside: bool,
     pub idempotency_key: Option<String>,
     pub traceparent: Option<String>,
     pub headers: Headers,
@@ -108,16 +106,13 @@ impl Request {
         }
     }
 
-    /// The gateway names the conversation after `user`, and shows that name to the model. So a `user`
-    /// that may identify a person gives way to the account's id, or to nothing.
-    pub fn replace_user(&mut self, run: &mut Run) {
-        if let Some(span) = self.user.take() {
-            let id = run.account().map_or("", AccountId::as_str).to_owned();
-            let renamed = |key: SessionKey| key.renamed_for_user(&id);
-            run.origin.conversation = run.origin.conversation.take().and_then(renamed);
-            let with = format!("\"{id}\"");
-            self.edits.push(Edit { span, with });
-        }
+    /// Adds edits of `text`.
+    pub fn edit(&mut self, edits: impl IntoIterator<Item = Edit>) {
+        self.edits.extend(edits);
+    }
+
+    pub fn is_aside(&self) -> bool {
+        self.turn.as_ref().is_some_and(|turn| turn.is_aside)
     }
 
     /// The message to forward, with `context` before the user's words.

@@ -154,6 +154,7 @@ impl TurnRequest<'_> {
                 agent: key.as_ref().map_or(agent, |key| key.agent().cloned()),
                 conversation: key.filter(|_| !is_aside),
                 is_side_question,
+                is_aside,
                 ..turn
             });
         }
@@ -275,6 +276,7 @@ impl TurnRequest<'_> {
             agent: None,
             conversation: None,
             is_side_question: false,
+            is_aside: false,
             idempotency_key: idempotency_key.map(Cow::into_owned),
             traceparent: traceparent.map(str::to_owned),
             headers,

@@ -28,7 +28,7 @@ impl fmt::Debug for CallerKey {
 /// Further values of a request, by name. They cannot be printed either.
 pub type Values = BTreeMap<String, CallerKey>;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum ClaimSource {
     /// With the header's name, in lower case.
     Header(String),
@@ -52,7 +52,7 @@ impl ClaimSource {
 }
 
 /// One statement of who the caller is.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Claim {
     pub source: ClaimSource,
     pub key: CallerKey,
@@ -65,7 +65,7 @@ impl Claim {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Caller {
     /// The request names nobody.
     Unnamed,

@@ -60,7 +60,7 @@ impl Owner {
     }
 
     /// Whether `id`, where a client wrote it in a key, is this owner's. The gateway loses its case.
-    fn is_spelled(&self, id: &str) -> bool {
+    pub fn is_spelled(&self, id: &str) -> bool {
         self.account()
             .is_some_and(|own| own.as_str().eq_ignore_ascii_case(id))
     }
@@ -143,8 +143,12 @@ impl Ownership {
         }
     }
 
+    pub fn shares_any(&self) -> bool {
+        !self.shared.is_empty()
+    }
+
     pub fn is_shared(&self, key: &SessionKey) -> bool {
-        !self.shared.is_empty() && self.shared.is_match(&key.whole())
+        self.shares_any() && self.shared.is_match(&key.whole())
     }
 
     /// The account that a key may belong to. Only a look-up can tell whether a first field is an id.

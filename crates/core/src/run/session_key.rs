@@ -1,5 +1,6 @@
 //! Reads session keys: `agent:AGENT:CONVERSATION`, where a client may leave out the first two fields.
 
+use std::fmt;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -16,6 +17,7 @@ const CHANNELS: &str = "bluebubbles|discord|feishu|googlechat|imessage|irc|line|
     |nextcloud-talk|nostr|qqbot|signal|slack|sms|synology-chat|telegram|tlon|twitch|unknown|webchat|wechat|wecom\
     |whatsapp|zalo|zalouser";
 
+const PEERS: &str = "direct|dm|group|channel|slash";
 /// The Control UI gives titles and short links only to keys that start with this.
 const DASHBOARD: &str = "dashboard:";
 
@@ -34,6 +36,13 @@ impl SessionKey {
         (!name.is_empty()).then(|| Self {
             agent: agent.map(|agent| AgentId::parse(agent).unwrap_or_default()),
             spelled: name.to_owned(),
+        })
+    }
+
+    /// `name` as a key of `agent`, or of the gateway's default.
+    pub fn spell(agent: Option<&AgentId>, name: &str) -> String {
+        agent.map_or(name.to_owned(), |agent| {
+            format!("agent:{}:{name}", agent.as_str())
         })
     }
 
@@ -86,21 +95,36 @@ impl SessionKey {
         field.filter(|field| !RESERVED.is_match(field))
     }
 
-    /// The key of an OpenAI request once its `user` has been replaced. With no `user` it has none.
-    pub fn renamed_for_user(mut self, user: &str) -> Option<Self> {
-        if let Some(namespace) = self
-            .gateway_namespace()
-            .filter(|name| name.ends_with("-user"))
-        {
-            self.spelled = (!user.is_empty()).then(|| format!("{namespace}:{user}"))?;
-        }
-        Some(self)
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.agent == other.agent && self.name() == other.name()
+    }
+
+    pub fn is_a_sub_agents(&self) -> bool {
+        self.name().starts_with("subagent:")
+    }
+
+    /// Whether the gateway made it for itself or a channel, and not at a client's request.
+    pub fn is_the_operators(&self) -> bool {
+        let is_a_clients = |namespace: &str| {
+            let namespace = namespace.to_lowercase();
+            namespace.starts_with("open") || ["dashboard", "subagent"].contains(&&*namespace)
+        };
+        !self.gateway_namespace().is_none_or(is_a_clients)
+    }
+
+    /// A plugin can add a channel of any name.
+    pub fn may_be_a_channels(&self) -> bool {
+        let name = self.name();
+        name.split(':')
+            .skip(1)
+            .take(2)
+            .any(|field| PEERS.split('|').any(|peer| peer == field))
     }
 
     /// `dashboard` for `agent:main:dashboard:UUID`; `None` for a key that a client made up.
     fn gateway_namespace(&self) -> Option<&str> {
         static FORMS: LazyLock<Regex> = LazyLock::new(|| {
-            let peer = "(?::[^:]*)?:(?:direct|dm|group|channel|slash)";
+            let peer = format!("(?::[^:]*)?:(?:{PEERS})");
             fixed(Regex::new(&format!(
                 "(?i)^(?:{GATEWAYS_OWN}|(?:{CHANNELS}){peer})(?::|$)"
             )))
@@ -110,12 +134,29 @@ impl SessionKey {
     }
 }
 
-/// A key as a client wrote it, with `owner`'s tag put in.
+impl fmt::Display for SessionKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&Self::spell(self.agent(), &self.spelled))
+    }
+}
+
+/// A key as a client wrote it, with `owner`'s tag put in. The gateway shows keys to the model, so an
+/// OpenAI request's `user`, which may name a person, gives way to its digest.
 pub fn tagged(written: &str, owner: &Owner) -> String {
     let key = json::trim(written);
     let (_, name) = split(key);
     let (before, after) = key.split_at(key.len() - name.len() + tag_offset(name));
-    format!("{before}{}:{after}", owner.tag())
+    let tag = owner.tag();
+    let is_digest = |user: &str| matches!(Owner::from_tag(user), Some(Owner::Unknown(_)));
+    match after.split_once(':') {
+        Some((namespace @ ("openai-user" | "openresponses-user"), user)) if !is_digest(user) => {
+            format!(
+                "{before}{tag}:{namespace}:{}",
+                Owner::unknown(&user.to_lowercase()).tag()
+            )
+        }
+        _ => format!("{before}{tag}:{after}"),
+    }
 }
 
 fn tag_offset(name: &str) -> usize {

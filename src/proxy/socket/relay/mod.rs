@@ -43,7 +43,7 @@ impl<S: Transport> Relay<S> {
         gateway: Side<S>,
         path: PathKind,
     ) -> Box<Self> {
-        let session = Session::new(connection, path, proxy.state.load().config.limits.handshake);
+        let session = Session::new(connection, path, &proxy.state.load().config);
         Box::new(Self {
             proxy,
             link: Link {

@@ -1,0 +1,252 @@
+//! The way back to a user's client: its own events, with no gap in `seq`, and its keys as it wrote them.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
+
+use memchr::memmem::{self, Finder};
+
+use super::{View, table};
+use crate::json::{self, Edit, Node, Step};
+use crate::protocol::reply::Verdict;
+use crate::run::owner::{Owner, Ownership};
+use crate::run::{AgentId, SessionKey};
+
+/// Members that hold people's or the agent's words, in which a tag is only text.
+const PROSE: &str = "text content delta deltaText thinking prompt title label snippet derivedTitle lastMessagePreview editorText";
+
+/// Those whom one client has shown itself to be.
+pub struct Audience<'a> {
+    pub views: &'a [Arc<View>],
+    pub ownership: &'a Ownership,
+    /// `conversations.methods`.
+    pub allowed: &'a [String],
+    /// The agent of a key that names none.
+    pub agent: Option<&'a AgentId>,
+}
+
+impl Audience<'_> {
+    /// `dropped` counts the numbered events that this socket was not sent. Later ones are lowered by
+    /// it, which leaves the gateway's own gaps for the client to see.
+    pub fn judge(&self, frame: &[u8], dropped: &AtomicU64) -> Verdict {
+        let Some((source, root)) = str::from_utf8(frame)
+            .ok()
+            .and_then(|source| Some((source, json::parse(source)?)))
+        else {
+            return Verdict::Drop;
+        };
+        let [kind, event, payload, seq] = root.pick(["type", "event", "payload", "seq"]);
+        let payload = payload.unwrap_or(json::skim("null"));
+        let is = |node: Option<Node<'_>>, name| node.is_some_and(|node| node.is(name));
+        if !is(kind, "res") && !(is(kind, "event") && self.hears(event, payload)) {
+            dropped.fetch_add(seq.is_some().into(), Ordering::Relaxed);
+            return Verdict::Drop;
+        }
+        self.learn_run(payload);
+
+        let mut edits = Vec::new();
+        if is(event, "health") {
+            edits.extend(without_recent(payload));
+        } else if is(payload.get("type"), "hello-ok") {
+            edits.extend(self.narrowed_hello(payload));
+        } else {
+            edits.extend(untagging(source, self.views));
+        }
+        let dropped = dropped.load(Ordering::Relaxed);
+        if let Some(seq) = seq.filter(|_| dropped > 0) {
+            let number = (seq.number().unwrap_or_default() as u64).saturating_sub(dropped);
+            edits.push(replacing(seq, &number.to_string()));
+        }
+        edited(source, edits)
+    }
+
+    /// Most frames are pieces of other people's replies. This tells them without parsing, and when
+    /// it is in doubt [`judge`](Self::judge) decides.
+    pub fn drops_unread(&self, frame: &[u8], dropped: &AtomicU64) -> bool {
+        static KEY: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(r#""sessionKey":""#));
+        let is_streamed = frame
+            .strip_prefix(br#"{"type":"event","event":""#)
+            .is_some_and(|name| name.starts_with(b"agent\"") || name.starts_with(b"chat\""));
+        let is_numbered = matches!(frame, [.., b'0'..=b'9', b'}']);
+        if !is_streamed || !is_numbered || self.ownership.shares_any() {
+            return false;
+        }
+        let is_foreign = KEY.find_iter(frame).all(|at| {
+            let rest = &frame[at + KEY.needle().len()..];
+            let key = &rest[..memchr::memchr(b'"', rest).unwrap_or(rest.len())];
+            let is_plain = !key
+                .iter()
+                .any(|byte| byte.is_ascii_uppercase() || *byte == b'\\');
+            let key = simdutf8::basic::from_utf8(key).unwrap_or("subagent:");
+            let may_see = |view: &Arc<View>| view.has_unmarked() || key.contains(&view.needle);
+            is_plain && !key.contains("subagent:") && !self.views.iter().any(may_see)
+        });
+        dropped.fetch_add(is_foreign.into(), Ordering::Relaxed);
+        is_foreign
+    }
+
+    fn hears(&self, event: Option<Node<'_>>, payload: Node<'_>) -> bool {
+        let name = event.and_then(Node::text).unwrap_or_default();
+        let [key, task, session] = payload.pick(["sessionKey", "task", "session"]);
+        if table::lists(table::PUBLIC_EVENTS, &name) {
+            return key.is_none() || name.starts_with("node.") || self.sees(payload);
+        }
+        match (key, task, session) {
+            (Some(_), ..) if self.sees(payload) => true,
+            (_, Some(task), _) => self.sees_task(task),
+            (_, _, Some(row)) => self.sees(row),
+            _ => false,
+        }
+    }
+
+    /// For an event's payload or a list's row.
+    pub fn sees(&self, row: Node<'_>) -> bool {
+        let [session_key, key, parent] = row.pick(["sessionKey", "key", "spawnedBy"]);
+        self.sees_key(session_key.or(key), parent)
+    }
+
+    pub fn sees_task(&self, task: Node<'_>) -> bool {
+        let [key, owner, child] = task.pick(["sessionKey", "ownerKey", "childSessionKey"]);
+        // A task that one conversation gives another shows the words of both.
+        let is_seen = self.sees_key(owner.or(key), None)
+            && (child.is_none() || self.sees_key(child, owner.or(key)));
+        if is_seen {
+            self.learn_run(task);
+        }
+        is_seen
+    }
+
+    pub fn key(&self, string: Option<Node<'_>>) -> Option<SessionKey> {
+        Some(SessionKey::parse(&string?.text()?)?.or_agent(self.agent.cloned()))
+    }
+
+    fn sees_key(&self, key: Option<Node<'_>>, parent: Option<Node<'_>>) -> bool {
+        let (Some(key), parent) = (self.key(key), self.key(parent)) else {
+            return false;
+        };
+        self.views
+            .iter()
+            .any(|view| view.sees(&key, parent.as_ref(), self.ownership))
+    }
+
+    /// A socket with several callers cannot tell whose run it is.
+    fn learn_run(&self, holder: Node<'_>) {
+        if let [view] = self.views
+            && let Some(id) = holder.get("runId").and_then(Node::text)
+            && leading_tag(&id).is_none()
+        {
+            view.learn_run(&id);
+        }
+    }
+
+    fn narrowed_hello(&self, hello: Node<'_>) -> Vec<Edit> {
+        let find = |outer, inner| hello.get(outer)?.get(inner);
+        let mut edits = Vec::from_iter(
+            find("snapshot", "health")
+                .into_iter()
+                .flat_map(without_recent),
+        );
+        edits.extend(find("snapshot", "presence").map(|others| replacing(others, "[]")));
+        if let Some(methods) = find("features", "methods") {
+            let is_allowed = |name: &str| {
+                table::row(name).is_some() || self.allowed.iter().any(|allowed| allowed == name)
+            };
+            let kept = methods
+                .items()
+                .filter(|name| name.text().is_some_and(|name| is_allowed(&name)));
+            edits.push(replacing(methods, &array(kept.map(Node::raw))));
+        }
+        edits
+    }
+}
+
+/// The gateway's health lists everyone's latest conversations.
+pub fn without_recent(health: Node<'_>) -> impl Iterator<Item = Edit> {
+    let agents = health.get("agents").into_iter().flat_map(Node::items);
+    let lists = agents
+        .chain([health])
+        .filter_map(|holder| holder.get("sessions")?.get("recent"));
+    lists.map(|recent| replacing(recent, "[]"))
+}
+
+/// A frame or a response's line, with the tags of `views` taken out.
+pub fn untagged(payload: &[u8], views: &[Arc<View>]) -> Verdict {
+    if views.is_empty() {
+        return Verdict::Pass;
+    }
+    let source = String::from_utf8_lossy(payload);
+    edited(&source, untagging(&source, views))
+}
+
+/// A backend hears of everyone's keys as the gateway has them. Only the `main` that it named for one
+/// of `views` comes back as it was written.
+pub fn with_main_as_written(frame: &[u8], views: &[Arc<View>]) -> Verdict {
+    if views.is_empty() || memmem::find(frame, b":main\"").is_none() {
+        return Verdict::Pass;
+    }
+    let source = String::from_utf8_lossy(frame);
+    let payload = json::skim(&source).get("payload");
+    let keys = payload
+        .into_iter()
+        .flat_map(|payload| payload.pick(["sessionKey", "key"]))
+        .flatten();
+    let edits = keys.filter_map(|string| {
+        let key = SessionKey::parse(&string.text()?)?;
+        let name = key.name();
+        let view = views
+            .iter()
+            .find(|view| name.strip_prefix(&view.tag) == Some("main"))?;
+        removing(string, &view.tag)
+    });
+    edited(&source, edits.collect())
+}
+
+fn untagging(source: &str, views: &[Arc<View>]) -> Vec<Edit> {
+    if !source.contains('~') {
+        return Vec::new();
+    }
+    let edits = json::skim(source).walk().filter_map(|step| {
+        let Step::Text { key, value } = step else {
+            return None;
+        };
+        let name = key.and_then(Node::text).unwrap_or_default();
+        let raw =
+            Some(value.raw()).filter(|raw| raw.contains('~') && !table::lists(PROSE, &name))?;
+        // In a shared conversation, a run may be another account's.
+        let any_owners =
+            leading_tag(&raw[1..]).filter(|_| ["runId", "idempotencyKey"].contains(&&*name));
+        let tags = views.iter().map(|view| view.tag.as_str()).chain(any_owners);
+        tags.filter_map(|tag| removing(value, tag))
+            .min_by_key(|edit| edit.span.start)
+    });
+    edits.collect()
+}
+
+/// With its colon.
+fn leading_tag(text: &str) -> Option<&str> {
+    let (field, _) = text.split_once(':')?;
+    Owner::from_tag(field).map(|_| &text[..=field.len()])
+}
+
+/// Only the first is ours. A second is one that the client wrote.
+fn removing(string: Node<'_>, tag: &str) -> Option<Edit> {
+    let start = string.span().start + string.raw().find(tag)?;
+    Some(Edit::remove(start..start + tag.len()))
+}
+
+pub(super) fn replacing(value: Node<'_>, with: &str) -> Edit {
+    Edit {
+        span: value.span(),
+        with: with.to_owned(),
+    }
+}
+
+pub fn array<'a>(items: impl IntoIterator<Item = &'a str>) -> String {
+    format!("[{}]", Vec::from_iter(items).join(","))
+}
+
+fn edited(source: &str, edits: Vec<Edit>) -> Verdict {
+    if edits.is_empty() {
+        return Verdict::Pass;
+    }
+    json::splice(source, edits).map_or(Verdict::Drop, |text| Verdict::Edit(text.into_bytes()))
+}

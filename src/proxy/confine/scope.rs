@@ -1,0 +1,183 @@
+//! What one socket's two halves share about its users: whom it has shown itself to be, and the
+//! questions that the proxy has put to the gateway on it.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use proxy_core::json;
+use proxy_core::protocol::confine::View;
+use proxy_core::protocol::confine::replies::{self, Audience};
+use proxy_core::protocol::hello::Socket;
+use proxy_core::protocol::reply::{self, Answer, Verdict};
+use proxy_core::run::caller::Caller;
+use proxy_core::run::owner::Owner;
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+
+use crate::config::Config;
+use crate::proxy::budget::Reservation;
+
+/// One backend may show every user's token. Past this, the longest unused hears nothing more.
+const MAX_VIEWS: usize = 1024;
+
+/// A gateway's answer, with its share of the budget.
+pub type Frame = (String, Option<Reservation>);
+
+pub struct Scope {
+    /// Whether its upgrade named a caller.
+    is_named: bool,
+    /// No client can guess it. It starts the ids of questions, and stands in for a name where the
+    /// operator lets a caller go without one.
+    secret: u128,
+    dropped: AtomicU64,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    views: Arc<[Arc<View>]>,
+    /// The last caller who was looked up and needed no token.
+    known: Option<(Caller, Arc<View>)>,
+    asked: u64,
+    unsent: Vec<String>,
+    unanswered: Vec<(String, oneshot::Sender<Frame>)>,
+}
+
+impl Scope {
+    pub fn new(is_named: bool) -> Self {
+        Self {
+            is_named,
+            secret: rand::random(),
+            dropped: AtomicU64::new(0),
+            state: Mutex::default(),
+        }
+    }
+
+    pub fn is_user(&self, config: &Config) -> bool {
+        self.is_named || config.requests.caller.token_header.is_some()
+    }
+
+    pub fn stranger(&self) -> Owner {
+        Owner::unknown(&self.secret.to_string())
+    }
+
+    pub fn known_view(&self, caller: &Caller) -> Option<Arc<View>> {
+        let state = self.state();
+        let known = state.known.as_ref().filter(|(known, _)| known == caller);
+        known.map(|(_, view)| view.clone())
+    }
+
+    /// From now on the socket hears what `view` sees. Returns the one that it uses for that owner.
+    pub fn show(&self, caller: &Caller, view: Arc<View>) -> Arc<View> {
+        let mut state = self.state();
+        let shown = state.views.iter().find(|shown| shown.owner == view.owner);
+        let view = shown.cloned().unwrap_or(view);
+        let others = state.views.iter().filter(|shown| shown.owner != view.owner);
+        state.views = [&view]
+            .into_iter()
+            .chain(others)
+            .take(MAX_VIEWS)
+            .cloned()
+            .collect();
+        if matches!(caller, Caller::Claimed(_)) && view.owner.account().is_some() {
+            state.known = Some((caller.clone(), view.clone()));
+        }
+        view
+    }
+
+    /// Whether a frame is plainly someone else's, which is then counted as dropped.
+    pub fn drops_unread(&self, frame: &[u8], socket: &Socket, config: &Config) -> bool {
+        if !self.is_user(config) || !config.enrich {
+            return false;
+        }
+        let views = &self.state().views;
+        !has_operator(views, config)
+            && audience(views, socket, config).drops_unread(frame, &self.dropped)
+    }
+
+    /// What this socket's client gets of a gateway's frame.
+    pub fn for_client(&self, frame: &[u8], socket: &Socket, config: &Config) -> Verdict {
+        match self.judge(frame, socket, config) {
+            Verdict::Pass => reply::for_client(frame, config.hide).into(),
+            Verdict::Edit(own) => {
+                Verdict::Edit(reply::for_client(&own, config.hide).unwrap_or(own))
+            }
+            Verdict::Drop => Verdict::Drop,
+        }
+    }
+
+    fn judge(&self, frame: &[u8], socket: &Socket, config: &Config) -> Verdict {
+        let views = self.state().views.clone();
+        if !self.is_user(config) || has_operator(&views, config) {
+            replies::with_main_as_written(frame, &views)
+        } else if config.enrich {
+            audience(&views, socket, config).judge(frame, &self.dropped)
+        } else {
+            replies::untagged(frame, &views)
+        }
+    }
+
+    /// The relay polls whatever waits for the answer, so it finds the question without being woken.
+    pub fn ask(&self, method: &str, params: &Value) -> oneshot::Receiver<Frame> {
+        let (sender, receiver) = oneshot::channel();
+        let mut state = self.state();
+        state.asked += 1;
+        let id = format!("{}{}", self.id_prefix(), state.asked);
+        let question = json!({"type": "req", "id": id, "method": method, "params": params});
+        state.unsent.push(question.to_string());
+        state.unanswered.retain(|(_, waiting)| !waiting.is_closed());
+        state.unanswered.push((id, sender));
+        receiver
+    }
+
+    pub fn take_questions(&self) -> Vec<String> {
+        std::mem::take(&mut self.state().unsent)
+    }
+
+    /// Whether it answers a question, even one that nobody waits for any more. No client may see it.
+    pub fn is_answered_by(&self, answer: &Answer<'_>) -> bool {
+        self.state().asked > 0
+            && answer
+                .id
+                .text()
+                .is_some_and(|id| id.starts_with(&self.id_prefix()))
+    }
+
+    pub fn take_answer(&self, frame: Frame) {
+        let id = json::skim(&frame.0)
+            .get("id")
+            .and_then(|id| id.text())
+            .unwrap_or_default()
+            .into_owned();
+        let mut state = self.state();
+        if let Some(at) = state.unanswered.iter().position(|(asked, _)| *asked == id) {
+            state.unanswered.swap_remove(at).1.send(frame).ok();
+        }
+    }
+
+    fn id_prefix(&self) -> String {
+        format!("context-proxy-{:x}-", self.secret)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub fn audience<'a>(
+    views: &'a [Arc<View>],
+    socket: &'a Socket,
+    config: &'a Config,
+) -> Audience<'a> {
+    Audience {
+        views,
+        ownership: &config.conversations.ownership,
+        allowed: &config.conversations.methods,
+        agent: socket.hello.default_agent.as_ref(),
+    }
+}
+
+fn has_operator(views: &[Arc<View>], config: &Config) -> bool {
+    let mut accounts = views.iter().filter_map(|view| view.owner.account());
+    accounts.any(|account| config.conversations.is_operator(account))
+}
