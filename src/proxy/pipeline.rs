@@ -262,7 +262,8 @@ impl Pipeline<'_> {
         let idempotency_key = idempotency_key.as_deref();
         let placement = match plugin {
             Some(plugin) => {
-                report.note_ticket();
+                Box::pin(upstream::ensure_plugin_is_ready(self.state)).await?;
+                report.note_ticket(&mut run, idempotency_key);
                 let secret = plugin.secret.expose();
                 Placement::Ticket {
                     idempotency_key,

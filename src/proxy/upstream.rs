@@ -116,3 +116,20 @@ pub async fn default_agent(state: &State, turn: &Parts) -> Result<Option<AgentId
     let answered = timeout(state.config.limits.handshake, asking).await;
     answered.map_err(|_| Refusal::UnknownDefaultAgent)?
 }
+
+/// A ticket is worth nothing unless the plugin will ask for its block. Nothing is remembered, since
+/// the gateway can drop a plugin while it runs.
+pub async fn ensure_plugin_is_ready(state: &State) -> Result<(), Refusal> {
+    let asking = async {
+        let request = Request::get("/context-proxy/ready").body(full(""))?;
+        state.gateway.send(request).await
+    };
+    let response = timeout(state.config.limits.handshake, asking).await;
+    let response = response.map_err(|error| gateway_failed(error.to_string()))?;
+    let response = response.map_err(|error| gateway_failed(format!("{error:#}")))?;
+    // The Control UI answers 200 on any path.
+    match response.headers().contains_key("x-context-proxy-ready") {
+        true => Ok(()),
+        false => Err(Refusal::PluginMissing),
+    }
+}

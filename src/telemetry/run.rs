@@ -6,6 +6,7 @@ use std::time::Duration;
 use proxy_core::block::AccountId;
 use proxy_core::block::label::Label;
 use proxy_core::protocol::refusal::Refusal;
+use proxy_core::run::owner::sha256_hex;
 use proxy_core::run::{Run, SessionKey};
 use tokio::time::Instant;
 
@@ -88,8 +89,14 @@ impl RunReport {
         };
     }
 
-    /// The tier is left to the plugin's line, so that a run is counted in it once.
-    pub fn note_ticket(&mut self) {
+    /// The tier is left to the plugin's line, so that a run is counted in it once. A retry must
+    /// get the same ticket, and so has the same id.
+    pub fn note_ticket(&mut self, run: &mut Run, idempotency_key: Option<&str>) {
+        if let Some(key) = idempotency_key {
+            let whose = (run.account(), &self.conversation, key);
+            self.id = sha256_hex(&format!("{whose:?}"))[..16].to_owned();
+        }
+        run.origin.run_id = Some(self.id.clone());
         self.outcome = Outcome::Ticketed;
         self.tier = None;
     }

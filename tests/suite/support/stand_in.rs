@@ -214,6 +214,10 @@ async fn handle(
             });
             accepted.body(mpsc::unbounded_channel().1).unwrap()
         }
+        None if head.uri.path() == "/context-proxy/ready" => {
+            let ready = Response::builder().header("x-context-proxy-ready", "true");
+            ready.body(mpsc::unbounded_channel().1).unwrap()
+        }
         None => {
             let (response, answered) = oneshot::channel();
             requests

@@ -13,6 +13,8 @@ use crate::json::{self, Node};
 use crate::run::{AgentId, SessionKey};
 
 pub const SESSION_HEADER: &str = "x-openclaw-session-key";
+/// OpenAI's own limit.
+const MAX_CLIENT_TOOLS: usize = 128;
 
 #[derive(Debug, PartialEq)]
 pub struct Endpoint {
@@ -233,6 +235,7 @@ fn classify(
         idempotency_key: http.get("idempotency-key").map(str::to_owned),
         traceparent: headers.get("traceparent").map(str::to_owned),
         headers,
+        client_tools: tool_names(body.get("tools")),
     });
     Ok(request)
 }
@@ -240,6 +243,17 @@ fn classify(
 /// The agent that a request asks for.
 pub(super) fn agent(headers: &Headers, model: &str) -> Option<AgentId> {
     agent_in_headers(headers).or(agent_in_model(model))
+}
+
+/// Only what OpenAI takes for a name, which the gateway cannot read as a pattern or a group.
+fn tool_names(tools: Option<Node<'_>>) -> Vec<String> {
+    let name = |tool: Node<'_>| {
+        let name = tool.get("function").unwrap_or(tool).get("name")?.text()?;
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+        (name.len() <= 64 && name.bytes().all(is_plain)).then(|| name.into_owned())
+    };
+    let tools = tools.into_iter().flat_map(Node::items);
+    tools.take(MAX_CLIENT_TOOLS).filter_map(name).collect()
 }
 
 fn agent_in_headers(headers: &Headers) -> Option<AgentId> {

@@ -120,6 +120,13 @@ pub enum Refusal {
         "the gateway did not say which agent is its default; name an agent, or set gateway.default_agent"
     )]
     UnknownDefaultAgent,
+    #[error(
+        "the gateway has not loaded the plugin, or does not allow its hooks; the operator must run `context-proxy check`"
+    )]
+    PluginMissing,
+    /// The plugin could not keep this turn apart from another user's.
+    #[error("{0}")]
+    Unguarded(&'static str),
 }
 
 /// `name` in backticks, if it is plainly a method's, a parameter's or a command's.
@@ -184,6 +191,8 @@ impl Refusal {
             Self::ForgedTicket | Self::ExpiredTicket => ("bad_ticket", 400),
             Self::LookupFailed(_) => ("lookup_failed", 503),
             Self::SegmentFailed(_) => ("segment_failed", 503),
+            Self::PluginMissing => ("plugin_missing", 503),
+            Self::Unguarded(_) => ("unguarded", 400),
             Self::Busy => ("too_many_connections", 503),
             Self::OutOfMemory => ("out_of_memory", 503),
             Self::GatewayDown | Self::UnknownDefaultAgent => ("gateway_down", 502),

@@ -53,6 +53,7 @@ pub struct Turn {
     pub idempotency_key: Option<String>,
     pub traceparent: Option<String>,
     pub headers: Headers,
+    pub client_tools: Vec<String>,
 }
 
 impl Turn {
@@ -65,6 +66,7 @@ impl Turn {
             reply_to: header(REPLY_HEADER),
             values: rules.values(&self.headers),
             forwarded: rules.forwarded(&self.headers),
+            client_tools: self.client_tools.clone(),
             ..Origin::new(self.medium, self.agent.clone().unwrap_or(agent))
         };
         let caller = self.caller.clone();

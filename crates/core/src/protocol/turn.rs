@@ -269,6 +269,7 @@ impl TurnRequest<'_> {
         let traceparent = self.traceparent.and_then(Node::text);
         let traceparent = traceparent.as_deref().or(headers.get("traceparent"));
         Ok(Turn {
+            client_tools: Vec::new(),
             method: self.name,
             slot,
             caller: rules.caller.read(&headers, key, None),

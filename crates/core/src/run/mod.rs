@@ -30,6 +30,10 @@ pub struct Origin {
     pub values: Values,
     /// The request's headers that `billing.forward` lists.
     pub forwarded: Values,
+    /// The names of the tools that an OpenAI request brings, which its client runs itself.
+    pub client_tools: Vec<String>,
+    /// What the run's lines in the log share, where a ticket takes it to the plugin.
+    pub run_id: Option<String>,
 }
 
 impl Origin {
@@ -44,6 +48,8 @@ impl Origin {
             is_group: false,
             values: Values::default(),
             forwarded: Values::default(),
+            client_tools: Vec::new(),
+            run_id: None,
         }
     }
 }
