@@ -12,6 +12,9 @@ pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 /// What hyper may buffer for one connection, and so the largest head. The gateway takes half of this.
 pub const HTTP_BUFFER: usize = 32 * 1024;
 
+/// As many as Node takes.
+pub const MAX_HEADERS: usize = 2000;
+
 /// Has the kernel end the connection if its peer takes nothing for `stall`, so that no write needs a timer.
 pub fn set_stall_timeout(tcp: &TcpStream, stall: Duration) {
     #[cfg(target_os = "linux")]

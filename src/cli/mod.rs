@@ -35,7 +35,13 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the proxy. SIGHUP reloads its configuration, and SIGTERM drains it
-    Serve(ConfigFile),
+    Serve {
+        #[command(flatten)]
+        file: ConfigFile,
+        /// Share the ports of a running proxy until that one is stopped
+        #[arg(long)]
+        replace: bool,
+    },
     /// Show what a client sends beside what the agent gets, with no database or gateway needed
     Demo {
         /// Leave the demo's proxy running afterwards
@@ -154,10 +160,13 @@ pub fn main() -> ExitCode {
 
 async fn run(command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Serve(file) => {
+        Command::Serve { file, replace } => {
             let config = Config::load(&file.config)?;
             telemetry::start_logging(&config.telemetry);
-            Server::start(config).await?.run(&file.config).await;
+            Server::start(config, replace)
+                .await?
+                .run(&file.config)
+                .await;
             Ok(())
         }
         Command::Demo { serve } => demo::run(serve).await,

@@ -9,6 +9,7 @@ use chrono::Utc;
 use proxy_core::block::tier::Wallet;
 use tokio::sync::watch;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use crate::config::SafeSettings;
 use crate::sources::safe;
@@ -17,18 +18,22 @@ use crate::telemetry::{Metrics, Telemetry};
 const RETRY_AFTER: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
-pub struct SafeOwners(ArcSwap<HashSet<Wallet>>);
+pub struct SafeOwners {
+    owners: ArcSwap<HashSet<Wallet>>,
+    /// Cancelled once a read has been tried, or there is no Safe to read.
+    pub first_read: CancellationToken,
+}
 
 impl SafeOwners {
     pub fn load(&self) -> Guard<Arc<HashSet<Wallet>>> {
-        self.0.load()
+        self.owners.load()
     }
 
     /// Returns how many there are. A failed read keeps the last good set.
     pub async fn refresh(&self, settings: &SafeSettings) -> anyhow::Result<usize> {
         let owners = safe::owners(settings).await?;
         let count = owners.len();
-        self.0.store(Arc::new(owners));
+        self.owners.store(Arc::new(owners));
         Ok(count)
     }
 
@@ -45,13 +50,14 @@ impl SafeOwners {
             // Another Safe's owners are not a "last good set".
             if address != known_address {
                 known_address = address;
-                self.0.store(Arc::default());
+                self.owners.store(Arc::default());
                 telemetry.metrics.safe_owners.set(0);
             }
             let wait = match current {
                 Some(safe) => self.refresh_and_report(&safe, &telemetry.metrics).await,
                 None => Duration::MAX,
             };
+            self.first_read.cancel();
             if let Ok(Err(_)) = timeout(wait, settings.changed()).await {
                 return;
             }

@@ -1,4 +1,4 @@
-//! A small gateway client, for `check` and `demo`.
+//! A small gateway client, for the commands and for questions of the proxy's own.
 
 use std::time::Duration;
 
@@ -29,10 +29,10 @@ impl GatewayClient {
         Ok(client)
     }
 
-    /// Connects as a backend that wants to start runs.
+    /// Connects as a backend that may also change settings and delete.
     pub async fn connect(&mut self, token: &str) -> anyhow::Result<String> {
         let client = json!({"id": "gateway-client", "version": env!("CARGO_PKG_VERSION"), "platform": std::env::consts::OS, "mode": "backend"});
-        let scopes = ["operator.read", "operator.write"];
+        let scopes = ["operator.read", "operator.write", "operator.admin"];
         self.call(
             "connect",
             json!({"minProtocol": 3, "maxProtocol": 4, "client": client, "auth": {"token": token}, "scopes": scopes}),

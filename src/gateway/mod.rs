@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::Context;
 use hyper::body::Incoming;
 use hyper::client::conn::http1;
-use hyper::header::HOST;
+use hyper::header::{HOST, UPGRADE};
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
@@ -20,7 +20,7 @@ use tokio_rustls::TlsConnector;
 
 use crate::body::Body;
 use crate::config::Config;
-use crate::stream::{HTTP_BUFFER, Stream, set_stall_timeout};
+use crate::stream::{HTTP_BUFFER, MAX_HEADERS, Stream, set_stall_timeout};
 use crate::tls;
 
 pub struct Gateway {
@@ -70,11 +70,19 @@ impl Gateway {
         if !request.headers().contains_key(HOST) {
             request.headers_mut().insert(HOST, self.authority.parse()?);
         }
-        let stream = TokioIo::new(self.connect().await?);
+        let stream = self.connect().await?;
+        if !request.headers().contains_key(UPGRADE) {
+            // Ending with a reset keeps the port out of TIME_WAIT, where a busy proxy would run out.
+            match &stream {
+                Stream::Left(tcp) => tcp.set_zero_linger()?,
+                Stream::Right(tls) => tls.get_ref().0.set_zero_linger()?,
+            }
+        }
         let (mut sender, connection) = http1::Builder::new()
             .max_buf_size(2 * HTTP_BUFFER)
+            .max_headers(MAX_HEADERS)
             .preserve_header_case(true)
-            .handshake(stream)
+            .handshake(TokioIo::new(stream))
             .await?;
         tokio::spawn(connection.with_upgrades());
         Ok(sender.send_request(request).await?)

@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::shared::{IDLE_AFTER, Proxy};
 use super::{http, response};
 use crate::body::Body;
-use crate::stream::{HTTP_BUFFER, Stream, set_stall_timeout};
+use crate::stream::{HTTP_BUFFER, MAX_HEADERS, Stream, set_stall_timeout};
 
 #[derive(Clone, Copy)]
 struct Client {
@@ -72,6 +72,7 @@ async fn serve(proxy: Arc<Proxy>, tcp: TcpStream, client: Client) {
         .timer(TokioTimer::new())
         .header_read_timeout(handshake)
         .max_buf_size(HTTP_BUFFER)
+        .max_headers(MAX_HEADERS)
         .preserve_header_case(true)
         .auto_date_header(false)
         .serve_connection(TokioIo::new(stream), service);

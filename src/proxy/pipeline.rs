@@ -257,6 +257,13 @@ impl Pipeline<'_> {
             .identify(claims, enricher.fallbacks(), report)
             .await?;
         let confined = self.confine(&mut request, plan, Some(&mut run)).await?;
+        let ownership = &self.state.config.conversations.ownership;
+        let is_shared = run
+            .origin
+            .conversation
+            .as_ref()
+            .is_some_and(|key| ownership.is_shared(key));
+        run.origin.is_group = is_shared && plugin.is_some();
         report.note_run(&run);
 
         let idempotency_key = idempotency_key.as_deref();

@@ -1,11 +1,12 @@
 //! A listening socket that a new process can share while this one drains.
 
+use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::anyhow;
 use axum::Router;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -32,7 +33,8 @@ pub fn raise_file_limit() {
 }
 
 impl Listener {
-    pub fn bind(setting: &str, address: SocketAddr) -> anyhow::Result<Self> {
+    /// Any listener lets a later one share its port. Only one that `replaces` asks to.
+    pub fn bind(setting: &str, address: SocketAddr, replaces: bool) -> anyhow::Result<Self> {
         let listen = || {
             let socket = if address.is_ipv4() {
                 TcpSocket::new_v4()
@@ -41,7 +43,7 @@ impl Listener {
             }?;
             socket.set_reuseaddr(true)?;
             // While the port is still to be chosen, this could choose one that is in use.
-            socket.set_reuseport(address.port() != 0)?;
+            socket.set_reuseport(replaces && address.port() != 0)?;
             socket.bind(address)?;
             socket.set_reuseport(true)?;
             std::io::Result::Ok(Self {
@@ -49,7 +51,15 @@ impl Listener {
                 socket: socket.listen(4096)?,
             })
         };
-        listen().with_context(|| format!("{setting}: cannot listen on {address}"))
+        listen().map_err(|error| {
+            let advice = match error.kind() {
+                ErrorKind::AddrInUse if !replaces => {
+                    "; to take over from a running proxy, use `serve --replace`"
+                }
+                _ => "",
+            };
+            anyhow!("{setting}: cannot listen on {address}: {error}{advice}")
+        })
     }
 
     pub async fn accept_until(
@@ -63,7 +73,7 @@ impl Listener {
                 () = &mut stop => break,
                 next = self.socket.accept() => match next {
                     Ok((tcp, peer)) => accepted(tcp, peer),
-                    Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
+                    Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
                     Err(error) => {
                         hints::log(hints::CANNOT_ACCEPT, Some(error.to_string()));
                         tokio::time::sleep(Duration::from_millis(50)).await;

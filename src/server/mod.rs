@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use crate::admin;
+use crate::admin::{self, Readiness};
 use crate::broker::{self, Broker};
 use crate::config::{Config, SafeSettings};
 use crate::enrich::Enricher;
@@ -41,7 +41,8 @@ struct Parts {
 }
 
 impl Server {
-    pub async fn start(config: Config) -> anyhow::Result<Self> {
+    /// With `replaces`, it shares the ports of a running proxy until that one is stopped.
+    pub async fn start(config: Config, replaces: bool) -> anyhow::Result<Self> {
         let hangup = signal(SignalKind::hangup())?;
         let stop = [
             signal(SignalKind::terminate())?,
@@ -61,7 +62,7 @@ impl Server {
         let broker_listener = config
             .broker
             .as_ref()
-            .map(|broker| Listener::bind("broker.listen", broker.listen))
+            .map(|broker| Listener::bind("broker.listen", broker.listen, replaces))
             .transpose()?;
         let broker_address = broker_listener.as_ref().map(|listener| listener.address);
         enricher.broker_address = broker_address;
@@ -83,10 +84,10 @@ impl Server {
         let plugin_listener = config
             .plugin
             .as_ref()
-            .map(|plugin| Listener::bind("plugin.listen", plugin.listen))
+            .map(|plugin| Listener::bind("plugin.listen", plugin.listen, replaces))
             .transpose()?;
-        let clients = Listener::bind("listen", config.listen)?;
-        let admin_listener = Listener::bind("admin.listen", config.admin_listen)?;
+        let clients = Listener::bind("listen", config.listen, replaces)?;
+        let admin_listener = Listener::bind("admin.listen", config.admin_listen, replaces)?;
         let address = clients.address;
         tracing::info!(
             listen = %address,
@@ -99,7 +100,13 @@ impl Server {
 
         // These serve on through a drain: probes must see it, and runs in flight use the others.
         let header_timeout = config.limits.handshake;
-        let admin_routes = admin::router(telemetry.clone(), shutdown.draining.clone());
+        let admin_routes = admin::router(
+            telemetry.clone(),
+            Readiness {
+                started: safe_owners.first_read.clone(),
+                draining: shutdown.draining.clone(),
+            },
+        );
         tokio::spawn(admin_listener.serve(admin_routes, header_timeout));
         if let Some(listener) = broker_listener {
             tokio::spawn(listener.serve(broker::router(broker.clone()), header_timeout));

@@ -89,14 +89,14 @@ pub async fn run(keep_serving: bool) -> anyhow::Result<()> {
         .await?;
     let config = Config::load(&path)?;
     let telemetry = config.telemetry.clone();
-    let server = Server::start(config).await?;
+    let server = Server::start(config, false).await?;
     BUILT_IN.show(server.address).await?;
 
     let other_folder = tempfile::tempdir()?;
     let other_path = OWN_FIELDS
         .install(other_folder.path(), gateway, false)
         .await?;
-    let other_server = Server::start(Config::load(&other_path)?).await?;
+    let other_server = Server::start(Config::load(&other_path)?, false).await?;
     OWN_FIELDS.show(other_server.address).await?;
 
     if keep_serving {

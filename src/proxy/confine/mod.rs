@@ -150,6 +150,10 @@ impl<'a> Confiner<'a> {
             self.check_entry(subject.as_ref(), run.as_deref())?;
         } else if self.state.config.enrich {
             serve = plan.serve?;
+            let ownership = &self.state.config.conversations.ownership;
+            if plan.steers && subject.is_some_and(|key| ownership.is_shared(&key)) {
+                return Err(Refusal::SteersSharedRun);
+            }
             request.edit(plan.edits);
         }
         for reference in &plan.references {

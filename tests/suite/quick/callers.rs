@@ -144,18 +144,15 @@ async fn the_bodys_user_names_the_caller_only_when_that_is_turned_on() {
 }
 
 #[tokio::test]
-async fn a_resolved_user_reaches_the_gateway_as_the_accounts_id() {
+async fn a_user_never_reaches_the_gateway_as_it_was_written() {
     let (mut proxy, mut gateway) = start("").await;
     let resolving = "caller.openai_user = true\ncaller.on_unknown = 'anonymous'
         caller.resolve.query = 'SELECT a.id FROM billing_accounts a JOIN users u ON u.id = owner_user_id WHERE email = $1'\n";
+    let tagged = format!("u~{ACTIVE}:x~");
     let cases = [
-        ("", "two@example.com", ACTIVE),
-        ("", "nobody@example.com", ""),
-        (
-            "caller.resolve.sources = ['jwt']",
-            "two@example.com",
-            "two@example.com",
-        ),
+        ("", "two@example.com", &*tagged),
+        ("", "nobody@example.com", "x~"),
+        ("caller.resolve.sources = ['jwt']", "two@example.com", "x~"),
         ("enrich = false", "two@example.com", "two@example.com"),
     ];
     for (more, user, expected) in cases {
@@ -163,7 +160,9 @@ async fn a_resolved_user_reaches_the_gateway_as_the_accounts_id() {
         let url = proxy.url("listen", "/v1/responses");
         let posting = post(&url, &[], json!({"input": "hi", "user": user}));
         let (_, _, sent) = gateway.during(posting, 200, json!({})).await;
-        assert_eq!(sent["user"], expected, "{more}");
+        let user = sent["user"].as_str().unwrap();
+        assert!(user.starts_with(expected), "{more}: {user}");
+        assert_eq!(user.contains("example"), more == "enrich = false");
     }
 }
 

@@ -34,7 +34,10 @@ async fn a_turn_gets_the_block_whatever_its_path_and_content_type_look_like() {
             (answer.status, head.uri.to_string()),
             (200, path.to_owned())
         );
-        assert_eq!(head.headers["x-openclaw-session-key"], "ab");
+        assert_eq!(
+            head.headers["x-openclaw-session-key"],
+            format!("u~{ACTIVE}:ab")
+        );
         assert_has(&body, r"trust_tier: active");
         assert_has(&body, r#"medium: api\n</user-context>\n\nhi""#);
         assert_lacks(&body, "FORGED");
@@ -317,4 +320,24 @@ async fn a_request_that_the_gateway_refuses_leaves_nothing_for_the_next() {
         .await;
     assert_has(&turn, "token: ctxp_");
     assert_lacks(turn, "channel: 666");
+}
+
+#[tokio::test]
+async fn many_small_headers_pass_both_ways() {
+    let (proxy, mut gateway) = start("").await;
+    let names: Vec<String> = (0..500).map(|number| format!("x-{number}")).collect();
+    let headers: Vec<(&str, &str)> = names.iter().map(|name| (name.as_str(), "1")).collect();
+    let mut tcp = tokio::net::TcpStream::connect(proxy.address("listen"))
+        .await
+        .unwrap();
+    let lines: String = names.iter().map(|name| format!("{name}: 1\r\n")).collect();
+    let request = format!("GET / HTTP/1.1\r\nhost: a\r\nconnection: close\r\n{lines}\r\n");
+    tcp.write_all(request.as_bytes()).await.unwrap();
+    let exchange = gateway.request().await;
+    assert_eq!(exchange.head.headers["x-499"], "1");
+    exchange.reply(200, &headers, "ok");
+    let mut response = String::new();
+    soon(tcp.read_to_string(&mut response)).await.unwrap();
+    assert_has(&response, "200 OK");
+    assert_has(&response, "x-499: 1");
 }

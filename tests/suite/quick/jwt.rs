@@ -184,7 +184,8 @@ async fn lists_pointers_and_required_claims_fit_each_providers_tokens() {
 
 #[tokio::test]
 async fn the_token_never_reaches_the_gateway() {
-    let (proxy, mut gateway) = start(&with_secret()).await;
+    let operator = format!("conversations.operators = ['{ACTIVE}']\n");
+    let (proxy, mut gateway) = start(&(operator + &with_secret())).await;
     let key = SigningKey::secret(SECRET);
     let token = key.sign(&claims(ACTIVE));
     let header = [(TOKEN, token.as_str())];

@@ -113,13 +113,16 @@ async fn a_new_process_takes_over_the_ports_while_the_old_one_drains() {
         old.address("listen"),
         old.address("admin")
     ));
-    let new = old.folder.serve().await;
+    let (has_started, error) = old.folder.run(&["serve"]).await;
+    assert!(!has_started);
+    assert_has(error, "--replace");
+    let new = old.folder.serve_with(&[], &["serve", "--replace"]).await;
     old.signal(Signal::TERM);
     old.logs("draining").await;
     eventually(async || {
         Pair::connect(&new, &mut gateway)
             .await
-            .turn(NEW)
+            .run(in_thread(NEW, "hi"))
             .await
             .unwrap()
             == "hi"

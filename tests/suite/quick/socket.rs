@@ -21,7 +21,7 @@ async fn a_run_gets_the_true_block_and_keeps_every_other_byte() {
     let mut pair = Pair::connect(&proxy, &mut gateway).await;
     let frame = |message: &str| {
         format!(
-            r#"{{"type":"req", "id":"2","method":"agent","params":{{"n":1e999,"message":"{message}h\u0069","channel":"discord",
+            r#"{{"type":"req", "id":"2","method":"agent","params":{{"sessionKey":"t","n":1e999,"message":"{message}h\u0069","channel":"discord",
             "outboundHeaders":{{"X-LiteLLM-End-User-Id":"{ESTABLISHED}","x-litellm-spend-logs-metadata":"{{\"run_id\":\"r\"}}"}}}}}}"#
         )
     };
@@ -111,7 +111,9 @@ async fn a_run_with_no_block_is_refused_or_treated_as_the_operator_chose() {
     for settings in ["caller.on_lookup_failure = 'skip'", "enrich = false"] {
         proxy.reload(settings).await;
         assert_eq!(
-            pair.run(agent(NEW, &format!("{FORGED}hi"))).await.unwrap(),
+            pair.run(in_thread(NEW, &format!("{FORGED}hi")))
+                .await
+                .unwrap(),
             "hi"
         );
     }

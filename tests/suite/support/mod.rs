@@ -14,7 +14,7 @@ use std::time::Duration;
 
 pub use proxy::{Folder, Proxy};
 pub use serde_json::{Value, json};
-pub use socket::{Pair, Socket, agent};
+pub use socket::{Pair, Socket, agent, in_thread};
 pub use stand_in::{Answer, StandIn, get, post, request};
 
 /// The accounts of the demo's database, one for each tier.

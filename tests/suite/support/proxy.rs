@@ -100,8 +100,12 @@ impl Folder {
     }
 
     pub async fn serve_under(&self, wrapper: &[&str]) -> Proxy {
+        self.serve_with(wrapper, &["serve"]).await
+    }
+
+    pub async fn serve_with(&self, wrapper: &[&str], arguments: &[&str]) -> Proxy {
         let mut child = self
-            .command(wrapper, &["serve"])
+            .command(wrapper, arguments)
             .stderr(Stdio::piped())
             .spawn()
             .unwrap();

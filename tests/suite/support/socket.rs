@@ -24,6 +24,13 @@ pub fn agent(account: &str, message: &str) -> Value {
     json!({"message": message, "outboundHeaders": {CALLER: account}})
 }
 
+/// The same, in a conversation of the account's own.
+pub fn in_thread(account: &str, message: &str) -> Value {
+    let mut params = agent(account, message);
+    params["sessionKey"] = format!("agent:main:{account}:t").into();
+    params
+}
+
 impl Socket {
     pub fn new(stream: WebSocketStream<Box<dyn Io>>) -> Self {
         Self {

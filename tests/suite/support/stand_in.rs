@@ -46,7 +46,8 @@ impl Exchange {
 
     /// Whether the proxy asks whose a stored conversation is.
     fn asks_for_owner(&self) -> bool {
-        self.head.uri.to_string().ends_with("/history?limit=1000")
+        let query = self.head.uri.query().unwrap_or_default();
+        self.head.uri.path().ends_with("/history") && ["limit=1", "limit=1000"].contains(&query)
     }
 
     pub async fn bytes(&mut self) -> Bytes {
@@ -107,7 +108,7 @@ impl StandIn {
                         Some(tls) => Box::new(tls.accept(tcp).await.ok()?),
                         None => Box::new(tcp),
                     };
-                    hyper::server::conn::http1::Builder::new()
+                    hyper::server::conn::http1::Builder::new().max_headers(2000)
                         .serve_connection(TokioIo::new(io), service)
                         .with_upgrades()
                         .await

@@ -106,6 +106,8 @@ pub enum Refusal {
         "the conversation is another account's; to let several use it, list it in conversations.shared"
     )]
     ForeignConversation,
+    #[error("a run in a shared conversation may be another account's, and cannot be steered")]
+    SteersSharedRun,
     #[error("the gateway did not say whose the conversation is")]
     OwnerUnknown,
     #[error("the required segment `{0}` could not be read")]
@@ -183,7 +185,9 @@ impl Refusal {
             Self::MalformedAccount => ("malformed_account", 400),
             Self::ConflictingAccounts => ("conflicting_accounts", 400),
             Self::UnknownAccount | Self::UnknownInLowerCase => ("unknown_account", 400),
-            Self::NotAllowed(_) | Self::RouteNotAllowed => ("not_allowed", 403),
+            Self::NotAllowed(_) | Self::RouteNotAllowed | Self::SteersSharedRun => {
+                ("not_allowed", 403)
+            }
             Self::ForeignConversation => ("foreign_conversation", 403),
             Self::OwnerUnknown => ("owner_unknown", 503),
             Self::BadToken(_) => ("bad_token", 401),

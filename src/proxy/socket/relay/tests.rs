@@ -222,7 +222,11 @@ async fn a_client_that_reads_no_refusal_is_not_read_either() {
 /// A relay on the path of a built-in socket, before either side has spoken.
 fn undecided(proxy: &Arc<Proxy>) -> (End, End) {
     let (mut relay, client, gateway) = relay(proxy, 64 * KIB);
-    relay.link.session = Session::new(1, PathKind::BuiltIn(Headers::default()), &config("").unwrap());
+    relay.link.session = Session::new(
+        1,
+        PathKind::BuiltIn(Headers::default()),
+        &config("").unwrap(),
+    );
     tokio::spawn(relay.run());
     (client, gateway)
 }

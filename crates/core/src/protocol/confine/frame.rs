@@ -18,6 +18,8 @@ pub struct Plan {
     /// Or why a user's client may not send it.
     pub serve: Result<Serve, Refusal>,
     pub references: Vec<Reference>,
+    /// Whether it asks to join a run that is under way.
+    pub steers: bool,
     /// For a user's client, beside those of its references.
     pub edits: Vec<Edit>,
 }
@@ -95,8 +97,20 @@ pub fn plan(
         sender: Sender::read(&socket.headers, params, None, rules)?,
         serve: reader.serve(row),
         references,
+        steers: reader.steers(),
         edits: params.without_any(is_dropped),
     })
+}
+
+/// In lower case. None for a message that cannot be a command.
+fn words(start: &MessageStart<'_>) -> Vec<String> {
+    let line = json::trim(&start.text);
+    if !line.starts_with(|first: char| first.is_ascii_punctuation()) {
+        return Vec::new();
+    }
+    line.split(|letter| json::is_space(letter) || ":@".contains(letter))
+        .map(str::to_lowercase)
+        .collect()
 }
 
 impl Reader<'_> {
@@ -166,15 +180,16 @@ impl Reader<'_> {
         let messages = method.text.iter().filter_map(|name| self.params.get(name));
         for message in messages.filter(|message| text::is_string(*message)) {
             let start = MessageStart::of(message);
-            let line = json::trim(&start.text).to_lowercase();
-            let mut words = line.split(|letter| json::is_space(letter) || ":@".contains(letter));
-            let first = words.next().unwrap_or_default();
+            let words = words(&start);
+            let Some(first) = words.first().map(String::as_str) else {
+                continue;
+            };
             let name = first.trim_start_matches('/');
-            let is_wider = |word: &str| {
+            let is_wider = |word: &String| {
                 let mut wider = table::WIDER_ARGUMENTS.iter();
                 wider.any(|(command, arguments)| *command == name && table::lists(arguments, word))
             };
-            let is_listed = table::lists(table::COMMANDS, name) && !words.any(is_wider);
+            let is_listed = table::lists(table::COMMANDS, name) && !words.iter().any(is_wider);
             let alone = MessageStart {
                 text: first.into(),
                 is_whole: true,
@@ -195,6 +210,17 @@ impl Reader<'_> {
             }
         }
         Ok(())
+    }
+
+    fn steers(&self) -> bool {
+        let [mode, message] = self.params.pick(["queueMode", "message"]);
+        let start = message
+            .filter(|message| text::is_string(*message))
+            .map(MessageStart::of);
+        let first = start
+            .and_then(|start| words(&start).into_iter().next())
+            .unwrap_or_default();
+        mode.is_some_and(|mode| mode.is("steer")) || table::lists(table::STEERING, &first)
     }
 
     fn is_command(&self, start: &MessageStart<'_>, set: CommandSet) -> bool {

@@ -159,6 +159,9 @@ pub const NODE_EVENTS_FOR_MAIN: [&str; 3] =
 pub const COMMANDS: &str = "help commands whoami id status stop new reset compact name skill tools context usage \
     model models think thinking t verbose v reasoning reason fast queue goal btw side steer tell subagents";
 
+/// In a shared conversation these would put one user's words under another's block.
+pub const STEERING: &str = "/steer /tell /queue";
+
 /// Arguments with which one of those reaches further.
 pub const WIDER_ARGUMENTS: [(&str, &str); 2] =
     [("model", "-a -g --agent --global"), ("usage", "cost")];
