@@ -37,7 +37,7 @@ impl Replica {
         .unwrap();
         self.daemon = Some(Daemon::start(
             tethered(PROXY, "TERM")
-                .args(["serve", "--config"])
+                .args(["serve", "--replace", "--config"])
                 .arg(config),
             &log,
         ));

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod check;
+mod conversations;
 mod demo;
 mod init;
 mod instructions;
@@ -68,6 +69,18 @@ enum Command {
     },
     /// Print what the agent would be given for an account
     Preview(preview::Options),
+    /// Print the gateway's key of each of an account's conversations
+    Conversations(conversations::AccountOptions),
+    /// Delete an account's conversations and memory from the gateway
+    Forget {
+        #[command(flatten)]
+        options: conversations::AccountOptions,
+        /// Delete them. Without this, it only prints what it would delete
+        #[arg(long)]
+        yes: bool,
+    },
+    /// Print each account that has a conversation on the gateway
+    Accounts(conversations::GatewayOptions),
     /// Print the text for the agent's SOUL.md
     Instructions {
         /// The configuration whose tiers, fields, segments and broker it describes [default: proxy.toml, if there is one]
@@ -183,6 +196,9 @@ async fn run(command: Command) -> anyhow::Result<()> {
         }
         Command::Init(options) => init::run(options).await,
         Command::Preview(options) => preview::run(options).await,
+        Command::Conversations(options) => conversations::list(options).await,
+        Command::Forget { options, yes } => conversations::forget(options, yes).await,
+        Command::Accounts(options) => conversations::accounts(options).await,
         Command::Instructions { config } => instructions::run(config.as_deref()),
         Command::Token(options) => say(&mint(options)?),
         Command::Plugin(options) => plugin::run(&options),

@@ -130,6 +130,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         Some(_) => Placement::SystemPrompt,
         None => Placement::Message {
             idempotency_key: None,
+            repeats_block: false,
             queues: &mut Queues::default(),
         },
     };

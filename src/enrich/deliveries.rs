@@ -106,6 +106,7 @@ impl Deliveries {
             let same = held.filter(|copy| copy.is_confirmed && [whole, text].contains(&copy.text));
             if content.text.is_empty() {
                 if held.is_none() || same.is_some() {
+                    choice.outcomes.push((&segment.name, "empty"));
                     continue;
                 }
                 content.text = Text::withdrawn();
@@ -116,6 +117,8 @@ impl Deliveries {
             } else if content.text != Text::unavailable() {
                 budget = budget.saturating_sub(content.text.length());
                 choice.outcomes.push((&segment.name, "sent"));
+            } else {
+                choice.outcomes.push((&segment.name, "failed"));
             }
             let copy = Sent {
                 text,

@@ -62,7 +62,11 @@ impl Enricher {
     ) -> Result<Run, Refusal> {
         let Found { owner, account } = self.look_up(&caller, &mut origin.values, report).await;
         let profile = match account {
-            Ok(account) => Some(self.derive(&account, Utc::now()).profile),
+            Ok(account) => {
+                let derived = self.derive(&account, Utc::now());
+                report.note_left_out(&derived);
+                Some(derived.profile)
+            }
             Err(refusal) => match self.fallback(&caller, &refusal, fallbacks) {
                 Fallback::Reject => return Err(refusal),
                 fallback => {

@@ -19,6 +19,7 @@ use order::Order;
 pub use order::Position;
 pub use render::{Placement, Queues};
 use retries::Retries;
+pub use retries::RunKey;
 pub use safe::SafeOwners;
 
 use crate::config::Config;
@@ -39,7 +40,7 @@ pub struct Enricher {
 pub struct Memory {
     pub deliveries: Deliveries,
     pub safe_owners: Arc<SafeOwners>,
-    retries: Retries,
+    pub retries: Retries,
     order: Arc<Order>,
 }
 

@@ -28,6 +28,8 @@ pub enum Placement<'a> {
     /// conversation lacks, and a broker token.
     Message {
         idempotency_key: Option<&'a str>,
+        /// The gateway would refuse a retry with another block.
+        repeats_block: bool,
         queues: &'a mut Queues,
     },
     /// After the user's words, in place of all that, where the plugin will ask for it.
@@ -48,6 +50,10 @@ pub struct Rendered {
     pub text: String,
     /// To be settled once the gateway has taken or refused the run.
     pub delivery: Option<Delivery>,
+    /// The run, if this is the block that its retries will repeat.
+    pub first_attempt: Option<RunKey>,
+    /// What became of each segment, by name.
+    pub segments: Vec<(String, &'static str)>,
 }
 
 /// A run's positions among the other runs of its conversation. The default waits for none.
@@ -95,24 +101,32 @@ impl Enricher {
             }
             (_, None) => String::new(),
             (Placement::Alone, Some(block)) => block.to_string(),
-            (Placement::Message { .. }, Some(block)) if self.gives_only_blocks() => {
-                block.to_string()
-            }
+            (
+                Placement::Message {
+                    repeats_block: false,
+                    ..
+                },
+                Some(block),
+            ) if self.gives_only_blocks() => block.to_string(),
             (
                 Placement::Message {
                     idempotency_key,
+                    repeats_block,
                     queues,
                 },
                 Some(block),
             ) => {
-                return Box::pin(self.message(run, block, run_key(idempotency_key), queues)).await;
+                let key = run_key(idempotency_key);
+                return Box::pin(self.message(run, block, key, repeats_block, queues)).await;
             }
             (Placement::SystemPrompt, Some(block)) => {
-                Box::pin(self.system_prompt(run, block)).await?
+                return Box::pin(self.system_prompt(run, block)).await;
             }
         };
-        let delivery = None;
-        Ok(Rendered { text, delivery })
+        Ok(Rendered {
+            text,
+            ..Rendered::default()
+        })
     }
 
     fn block(&self, run: &Run, now: DateTime<Utc>) -> Option<Block> {
@@ -133,6 +147,7 @@ impl Enricher {
         run: &Run,
         mut block: Block,
         key: Option<RunKey>,
+        repeats_block: bool,
         queues: &mut Queues,
     ) -> Result<Rendered, Refusal> {
         let reading = std::mem::take(&mut queues.reading);
@@ -144,14 +159,22 @@ impl Enricher {
         if let Some(position) = &mut queues.forwarding {
             position.wait_until_first().await;
         }
-        let attempt = self.attempt(run, key, first, offers, Utc::now());
+        let mut attempt = self.attempt(run, key, first, offers, Utc::now());
         block.injected_at = block.injected_at.and(Some(attempt.made_at));
-        let mut parts = vec![block.to_string()];
+        let first_attempt = key.filter(|_| repeats_block && attempt.block.is_none());
+        if let Some(key) = first_attempt {
+            attempt.block = Some(block.to_string());
+            self.memory.retries.put(key, attempt.clone());
+        }
+        let repeated = attempt.block.filter(|_| repeats_block);
+        let mut parts = vec![repeated.unwrap_or_else(|| block.to_string())];
         parts.extend(attempt.segments);
         parts.extend(attempt.token.map(|token| token.segment));
         Ok(Rendered {
             text: parts.join("\n\n"),
             delivery: attempt.delivery,
+            first_attempt,
+            segments: attempt.outcomes,
         })
     }
 
@@ -175,6 +198,7 @@ impl Enricher {
             let choice = self.choose(&run.origin, offers, now);
             Attempt {
                 segments: wrapped(&choice, Some(now)),
+                outcomes: outcomes(&choice),
                 delivery: choice.delivery,
                 ..Attempt::empty(now)
             }
@@ -201,7 +225,7 @@ impl Enricher {
             .unwrap_or(earliest)
     }
 
-    async fn system_prompt(&self, run: &Run, mut block: Block) -> Result<String, Refusal> {
+    async fn system_prompt(&self, run: &Run, mut block: Block) -> Result<Rendered, Refusal> {
         let instructions = Instructions {
             rules: &self.config.block,
             placement: instructions::Placement::SystemPrompt,
@@ -217,7 +241,11 @@ impl Enricher {
         let offers = self.offers(run, Vec::new()).await?;
         let choice = self.choose(&outside_any_conversation, offers, Utc::now());
         parts.extend(wrapped(&choice, None));
-        Ok(parts.join("\n\n"))
+        Ok(Rendered {
+            text: parts.join("\n\n"),
+            segments: outcomes(&choice),
+            ..Rendered::default()
+        })
     }
 
     fn choose<'a>(
@@ -232,7 +260,12 @@ impl Enricher {
         );
         let deliveries = &self.memory.deliveries;
         let choice = deliveries.choose(conversation, &origin.agent, offers, budget, now);
-        for (name, outcome) in &choice.outcomes {
+        // A failure was counted where it happened.
+        for (name, outcome) in choice
+            .outcomes
+            .iter()
+            .filter(|(_, outcome)| !["failed", "empty"].contains(outcome))
+        {
             self.telemetry.metrics.count_segment(name, outcome);
         }
         choice
@@ -299,6 +332,14 @@ impl Enricher {
         }
         content.ok()
     }
+}
+
+fn outcomes(choice: &Choice<'_>) -> Vec<(String, &'static str)> {
+    choice
+        .outcomes
+        .iter()
+        .map(|(name, outcome)| (name.to_string(), *outcome))
+        .collect()
 }
 
 fn wrapped(choice: &Choice<'_>, injected_at: Option<DateTime<Utc>>) -> Vec<String> {

@@ -35,7 +35,10 @@ impl RunKey {
 #[derive(Clone)]
 pub struct Attempt {
     pub made_at: DateTime<Utc>,
+    /// Only where a retry starts no run. Any other gets a fresh one.
+    pub block: Option<String>,
     pub segments: Vec<String>,
+    pub outcomes: Vec<(String, &'static str)>,
     pub delivery: Option<Delivery>,
     pub token: Option<RunToken>,
 }
@@ -52,15 +55,17 @@ impl Attempt {
     pub fn empty(made_at: DateTime<Utc>) -> Self {
         Self {
             made_at,
+            block: None,
             segments: Vec::new(),
+            outcomes: Vec::new(),
             delivery: None,
             token: None,
         }
     }
 
     fn bytes(&self) -> usize {
-        // Room for the token too.
-        const OVERHEAD: usize = 640;
+        // Room for the block and the token too.
+        const OVERHEAD: usize = 1536;
         OVERHEAD + self.segments.iter().map(String::len).sum::<usize>()
     }
 }
@@ -86,16 +91,23 @@ impl Retries {
         ledger.attempts.peek(&key).cloned()
     }
 
-    /// Keeps a first attempt. Of a later one, only its token is kept.
+    /// Keeps a first attempt. Of a later one, only its block and its token are kept.
     pub fn put(&self, key: RunKey, attempt: Attempt) {
         let mut ledger = self.ledger();
         if let Some(earlier) = ledger.attempts.peek_mut(&key) {
-            earlier.token = attempt.token;
+            (earlier.block, earlier.token) = (attempt.block, attempt.token);
             return;
         }
         ledger.bytes += attempt.bytes();
         ledger.attempts.put(key, attempt);
         ledger.drop_oldest_while(|_, bytes| bytes > MAX_BYTES);
+    }
+
+    /// The gateway started no run, so the next attempt will.
+    pub fn forget_block(&self, key: RunKey) {
+        if let Some(attempt) = self.ledger().attempts.peek_mut(&key) {
+            attempt.block = None;
+        }
     }
 
     fn ledger(&self) -> MutexGuard<'_, Ledger> {

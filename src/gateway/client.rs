@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use futures_util::{SinkExt, StreamExt};
+use proxy_core::json;
 use serde_json::{Value, json};
 use tokio_tungstenite::WebSocketStream;
 
@@ -23,9 +24,7 @@ impl GatewayClient {
                 .context("no answer to the upgrade")??
                 .0,
         );
-        client
-            .receive(|frame| frame["event"] == "connect.challenge")
-            .await?;
+        client.receive("event", "connect.challenge").await?;
         Ok(client)
     }
 
@@ -50,10 +49,11 @@ impl GatewayClient {
                     .into(),
             )
             .await?;
-        self.receive(|frame| frame["id"] == id).await
+        self.receive("id", &id).await
     }
 
-    async fn receive(&mut self, is_wanted: impl Fn(&Value) -> bool) -> anyhow::Result<String> {
+    /// The next frame whose `member` is `wanted`.
+    async fn receive(&mut self, member: &str, wanted: &str) -> anyhow::Result<String> {
         let receiving = async {
             loop {
                 let message = self
@@ -62,7 +62,10 @@ impl GatewayClient {
                     .await
                     .context("the gateway closed the socket")??;
                 let text = message.to_text().unwrap_or_default();
-                if is_wanted(&serde_json::from_str(text).unwrap_or_default()) {
+                if json::skim(text)
+                    .get(member)
+                    .is_some_and(|found| found.is(wanted))
+                {
                     return Ok(text.to_owned());
                 }
             }

@@ -1,7 +1,7 @@
 //! Relays one HTTP request.
 
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use hyper::body::{Body as _, Incoming};
 use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, TRANSFER_ENCODING};
@@ -10,6 +10,7 @@ use hyper::{Method, Request, Response, Uri, Version};
 use percent_encoding::percent_decode_str;
 use proxy_core::protocol::confine::routes;
 use proxy_core::protocol::openai::{self, Endpoint};
+use proxy_core::protocol::outcome::Outcome;
 use proxy_core::protocol::refusal::Refusal;
 
 use super::admission::{Admission, Credential};
@@ -199,10 +200,17 @@ impl Exchange<'_> {
                 .credentials
                 .note(self.credential, response.status());
         }
-        let deliveries = &state.enricher.memory.deliveries;
-        forward
-            .settlement
-            .settle(deliveries, response.status().is_success());
+        let outcome = Outcome {
+            status: response.status().as_str().into(),
+            ..Outcome::default()
+        };
+        let mut settlement = forward.settlement;
+        settlement.end(
+            &state.enricher.memory,
+            response.status().is_success(),
+            outcome,
+        );
+        self.editor.ending = settlement.ending.map(Mutex::new);
         Ok(response)
     }
 

@@ -10,6 +10,7 @@ mod http;
 mod outbound;
 mod pipeline;
 mod response;
+mod settlement;
 mod shared;
 mod socket;
 mod upload;

@@ -11,17 +11,18 @@ use proxy_core::protocol::openai::{self, Endpoint};
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::protocol::request::{Request, Turn};
 use proxy_core::protocol::socket::{self, Call};
-use proxy_core::run::{AgentId, Run, SessionKey};
+use proxy_core::run::{AgentId, Run};
 use tokio::time::Instant;
 
 use super::admission::Admission;
 use super::budget::Lane;
 use super::confine::{Client, Confined, Confiner, Plan};
 use super::outbound::Recipient;
+use super::settlement::Settlement;
 use super::shared::Proxy;
 use super::upstream;
 use crate::config::{Config, OutboundHeaders, PluginSettings};
-use crate::enrich::{Deliveries, Delivery, Placement, Position};
+use crate::enrich::{Placement, Position};
 use crate::state::State;
 use crate::telemetry::RunReport;
 
@@ -65,25 +66,6 @@ pub struct Forward {
     pub position: Option<Position>,
     /// Who may still reject its `outboundHeaders`.
     pub on_trial: Option<Recipient>,
-}
-
-/// What is still to be recorded once the gateway has answered a request.
-#[derive(Default)]
-pub struct Settlement {
-    delivery: Option<Delivery>,
-    restarts: Option<SessionKey>,
-}
-
-impl Settlement {
-    pub fn settle(&self, deliveries: &Deliveries, was_taken: bool) {
-        if let Some(delivery) = &self.delivery {
-            deliveries.settle(delivery, was_taken);
-        }
-        // Again, since a turn may have slipped in while the gateway was at it.
-        if let Some(conversation) = &self.restarts {
-            deliveries.invalidate(conversation);
-        }
-    }
 }
 
 enum Received {
@@ -142,10 +124,13 @@ impl Pipeline<'_> {
             forgeries: request.forgeries,
             ..RunReport::new(turn.method, arrived)
         };
-        let result = match self.state.config.enrich {
+        let mut result = match self.state.config.enrich {
             true => self.enriched(request, plan, &mut report).await,
             false => self.unenriched(request, plan).await,
         };
+        if let Ok(forward) = &mut result {
+            forward.settlement.ending = Some(Box::new(report.ending(&self.proxy.telemetry)));
+        }
         report.send(&self.proxy.telemetry, result.as_ref().err());
         result
     }
@@ -224,8 +209,8 @@ impl Pipeline<'_> {
         Ok(Forward {
             payload: payload.into_bytes(),
             settlement: Settlement {
-                delivery: None,
                 restarts,
+                ..Settlement::default()
             },
             confined,
             ..Forward::default()
@@ -246,6 +231,9 @@ impl Pipeline<'_> {
         let agent = self.default_agent(turn).await?;
         let claims = turn.claims(agent, &self.state.config.requests.caller);
         let idempotency_key = turn.idempotency_key.clone();
+        let is_newer =
+            matches!(self.client, Client::Socket { socket, .. } if socket.hello.is_newer());
+        let repeats_block = is_newer && turn.is_a_chats();
         // Where a key depends on its caller, two callers' turns have nothing to wait for in each other.
         let caller = Some(&claims.caller).filter(|_| !matches!(plan, Plan::Untouched));
         let mut queues = match plugin {
@@ -279,10 +267,12 @@ impl Pipeline<'_> {
             }
             None => Placement::Message {
                 idempotency_key,
+                repeats_block,
                 queues: &mut queues,
             },
         };
         let rendered = enricher.render(&run, placement).await?;
+        report.segments = rendered.segments;
 
         let (size, text, is_ticket) = (request.text.len(), rendered.text, plugin.is_some());
         let placing = self.on_worker(size, move || match is_ticket {
@@ -299,7 +289,8 @@ impl Pipeline<'_> {
             payload,
             settlement: Settlement {
                 delivery: rendered.delivery,
-                restarts: None,
+                first_attempt: rendered.first_attempt,
+                ..Settlement::default()
             },
             position: queues.forwarding,
             on_trial: None,

@@ -1,7 +1,7 @@
 //! Answers an HTTP request: with the gateway's response less what the proxy added, or with a refusal.
 
 use std::io::Error;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use futures_util::stream;
@@ -9,11 +9,12 @@ use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Body as _, Frame, Incoming};
 use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
 use hyper::{Response, StatusCode};
-use memchr::memrchr2;
-use proxy_core::hide;
+use memchr::{memmem, memrchr2};
 use proxy_core::protocol::confine::{View, openai, replies};
+use proxy_core::protocol::outcome::Usage;
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::protocol::reply::{self, Verdict};
+use proxy_core::{hide, json};
 
 use super::admission::Admission;
 use super::budget::{Budget, Lane};
@@ -23,6 +24,7 @@ use super::shared::Proxy;
 use super::upstream::gateway_failed;
 use crate::body::{Body, full};
 use crate::config::Config;
+use crate::telemetry::RunEnding;
 
 const BY_LINE: [&str; 2] = ["text/event-stream", "application/x-ndjson"];
 
@@ -40,10 +42,13 @@ pub struct Editor {
     /// Whose tag is taken out.
     pub view: Option<Arc<View>>,
     pub response_suffix: Option<String>,
+    /// A turn's, which learns its usage from the response and is logged when that has passed.
+    pub ending: Option<Mutex<Box<RunEnding>>>,
 }
 
 impl Editor {
     fn json(&self, mut text: Vec<u8>) -> Vec<u8> {
+        self.note_usage(&text);
         if let Verdict::Edit(untagged) = replies::untagged(&text, self.view.as_slice()) {
             text = untagged;
         }
@@ -51,6 +56,20 @@ impl Editor {
             text = openai::with_conversation(&text, suffix);
         }
         reply::for_client(&text, self.hide).unwrap_or(text)
+    }
+
+    fn note_usage(&self, text: &[u8]) {
+        if let Some(ending) = &self.ending
+            && memmem::find(text, b"\"usage\"").is_some()
+            && let Ok(line) = str::from_utf8(text)
+            && let Some(usage) = Usage::read(json::skim(line.trim_start_matches("data:").trim()))
+        {
+            ending
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .outcome
+                .usage = Some(usage);
+        }
     }
 
     fn html(&self, page: Vec<u8>) -> Vec<u8> {

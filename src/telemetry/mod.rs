@@ -12,7 +12,7 @@ use std::io::{IsTerminal, stderr};
 
 use log_queue::{LOG, LogWriter};
 pub use metrics::{Metrics, Usage};
-pub use run::RunReport;
+pub use run::{RunEnding, RunReport};
 pub use traces::Traces;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;

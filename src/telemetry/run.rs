@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use proxy_core::block::AccountId;
 use proxy_core::block::label::Label;
+use proxy_core::block::{AccountId, Derived, Profile};
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::run::owner::sha256_hex;
 use proxy_core::run::{Run, SessionKey};
+use proxy_core::{markup, protocol};
 use tokio::time::Instant;
 
-use super::Telemetry;
+use super::{Telemetry, Usage};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Outcome {
@@ -48,6 +49,10 @@ pub struct RunReport {
     pub account: Option<AccountId>,
     pub conversation: Option<String>,
     pub tier: Option<Label>,
+    /// The names of the block's lines, and of those that were left out, each with its reason.
+    pub lines: Vec<String>,
+    pub left_out: Vec<(String, &'static str)>,
+    pub segments: Vec<(String, &'static str)>,
     pub cause: Option<&'static str>,
     pub detail: Option<String>,
     pub run_id: Option<String>,
@@ -66,6 +71,9 @@ impl RunReport {
             account: None,
             conversation: None,
             tier: None,
+            lines: Vec::new(),
+            left_out: Vec::new(),
+            segments: Vec::new(),
             cause: None,
             detail: None,
             run_id: None,
@@ -82,6 +90,7 @@ impl RunReport {
             .as_ref()
             .map(SessionKey::fingerprint);
         self.tier = run.profile.as_ref().map(|profile| profile.tier.clone());
+        self.lines = run.profile.as_ref().map(line_names).unwrap_or_default();
         self.outcome = match (run.account(), &run.profile) {
             (Some(_), _) => Outcome::Enriched,
             (None, Some(_)) => Outcome::Anonymous,
@@ -89,7 +98,34 @@ impl RunReport {
         };
     }
 
-    /// The tier is left to the plugin's line, so that a run is counted in it once. A retry must
+    pub fn note_left_out(&mut self, derived: &Derived) {
+        let style = derived
+            .style_left_out
+            .map(|reason| (markup::COMMUNICATION_STYLE.into(), reason.name()));
+        let fields = derived
+            .outside_kind
+            .iter()
+            .map(|name| (name.clone(), "unreadable"));
+        self.left_out = style.into_iter().chain(fields).collect();
+    }
+
+    /// For the line that says how the gateway answered.
+    pub fn ending(&self, telemetry: &Arc<Telemetry>) -> RunEnding {
+        RunEnding {
+            id: self.id.clone(),
+            account: self.account.clone(),
+            tier: self.tier.clone(),
+            counts_usage: self.outcome != Outcome::Ticketed,
+            arrived: self.arrived,
+            outcome: protocol::outcome::Outcome {
+                status: "unanswered".into(),
+                ..Default::default()
+            },
+            telemetry: telemetry.clone(),
+        }
+    }
+
+    /// What it is given is left to the plugin's line, so that a run is counted in its tier once. A retry must
     /// get the same ticket, and so has the same id.
     pub fn note_ticket(&mut self, run: &mut Run, idempotency_key: Option<&str>) {
         if let Some(key) = idempotency_key {
@@ -99,6 +135,8 @@ impl RunReport {
         run.origin.run_id = Some(self.id.clone());
         self.outcome = Outcome::Ticketed;
         self.tier = None;
+        self.lines.clear();
+        self.left_out.clear();
     }
 
     /// Reports from a task of its own, which runs once the caller has forwarded the run.
@@ -125,6 +163,9 @@ impl RunReport {
             conversation = self.conversation,
             method = self.method,
             outcome = self.outcome.name(),
+            lines = (!self.lines.is_empty()).then(|| self.lines.join(",")),
+            left_out = listed(&self.left_out),
+            segments = listed(&self.segments),
             cause = self.cause,
             error = self.detail,
             run_id = self.run_id,
@@ -135,6 +176,77 @@ impl RunReport {
         );
         if let Some(traces) = &telemetry.traces {
             traces.record(self, added);
+        }
+    }
+}
+
+fn line_names(profile: &Profile) -> Vec<String> {
+    let is_given = |name: &&str| match *name {
+        markup::MEMBER_SINCE => profile.since.is_some(),
+        markup::COMMUNICATION_STYLE => profile.style.is_some(),
+        _ => true,
+    };
+    let own = profile
+        .fields
+        .iter()
+        .map(|line| line.name().as_str().to_owned());
+    markup::FIELDS
+        .into_iter()
+        .filter(is_given)
+        .map(Into::into)
+        .chain(own)
+        .collect()
+}
+
+/// As in `tickets:sent,rules:unchanged`.
+fn listed(outcomes: &[(String, &str)]) -> Option<String> {
+    let pairs = outcomes
+        .iter()
+        .map(|(name, outcome)| format!("{name}:{outcome}"));
+    (!outcomes.is_empty()).then(|| Vec::from_iter(pairs).join(","))
+}
+
+/// A run that has gone to the gateway. It is logged when it is dropped, with the last that was heard.
+pub struct RunEnding {
+    id: String,
+    account: Option<AccountId>,
+    tier: Option<Label>,
+    /// The plugin reports more, where it is in use.
+    counts_usage: bool,
+    arrived: Instant,
+    pub outcome: protocol::outcome::Outcome,
+    telemetry: Arc<Telemetry>,
+}
+
+impl Drop for RunEnding {
+    fn drop(&mut self) {
+        let (run, account) = (&self.id, self.account.as_ref().map(AccountId::as_str));
+        let elapsed_ms = self.arrived.elapsed().as_millis() as u64;
+        let (status, reason) = (&self.outcome.status, &self.outcome.reason);
+        tracing::info!(run, account, status, reason, elapsed_ms, "answer");
+        if let Some(used) = self.outcome.usage.as_ref().filter(|_| self.counts_usage) {
+            let tier = self.tier.as_ref().map_or("none", Label::as_str);
+            let usage = Usage {
+                input_tokens: used.input_tokens,
+                output_tokens: used.output_tokens,
+                cost: used.cost,
+            };
+            self.telemetry.metrics.count_usage(tier, &used.model, usage);
+            let Usage {
+                input_tokens,
+                output_tokens,
+                cost,
+            } = usage;
+            tracing::info!(
+                run,
+                account,
+                tier,
+                model = used.model,
+                input_tokens,
+                output_tokens,
+                cost,
+                "usage"
+            );
         }
     }
 }

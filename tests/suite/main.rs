@@ -35,6 +35,7 @@ mod live {
     mod callers;
     mod clients;
     mod context;
+    mod conversations;
     mod database;
     mod examples;
     mod features;

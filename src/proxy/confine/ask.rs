@@ -3,10 +3,10 @@
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE};
 use hyper::http::request::Parts;
 use proxy_core::json::{self, Node};
-use proxy_core::protocol::confine::stored::Holder;
+use proxy_core::protocol::confine::stored::{self, Holder, MESSAGES_IN_A_PAGE};
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::run::SessionKey;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::timeout;
 
 use super::Client;
@@ -17,9 +17,6 @@ use crate::proxy::{headers, upstream};
 use crate::state::State;
 use crate::workers::REQUESTS;
 
-/// The most that the gateway gives at once.
-const MESSAGES_IN_A_PAGE: usize = 1000;
-const CHARACTERS_IN_A_MESSAGE: usize = 500_000;
 const MAX_PAGES: usize = 50;
 
 #[derive(Clone, Copy)]
@@ -80,15 +77,11 @@ impl Asker<'_> {
         start: Value,
         so_far: Holder,
     ) -> Result<(Holder, Value), Refusal> {
-        let mut params = json!({"sessionKey": key.to_string(), "limit": limit});
+        let is_newer =
+            matches!(self.client, Client::Socket { socket, .. } if socket.hello.is_newer());
+        let params = stored::question(&key.to_string(), is_newer, limit, &start);
         let frame = match self.client {
-            Client::Socket { socket, .. } => {
-                if socket.hello.is_newer() {
-                    params["maxChars"] = CHARACTERS_IN_A_MESSAGE.into();
-                    params["offset"] = start.as_u64().unwrap_or(0).into();
-                }
-                self.call("chat.history", params).await?
-            }
+            Client::Socket { .. } => self.call("chat.history", params).await?,
             Client::Http(head) => match self
                 .in_time(self.get_history(head, key, limit, &start))
                 .await?
@@ -99,11 +92,7 @@ impl Asker<'_> {
         };
         let reading = REQUESTS.run(frame.0.len(), move || {
             let page = payload(&frame.0);
-            let [offset, cursor] = page.pick(["nextOffset", "nextCursor"]);
-            let next = offset
-                .or(cursor)
-                .and_then(|next| serde_json::from_str(next.raw()).ok());
-            (so_far.with(page), next.unwrap_or_default())
+            (so_far.with(page), stored::next_page(page))
         });
         Ok(reading.await)
     }

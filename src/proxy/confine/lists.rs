@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use proxy_core::json::{self, Node};
 use proxy_core::protocol::confine::table::Listing;
-use proxy_core::protocol::confine::{lists, replies};
+use proxy_core::protocol::confine::{lists, replies, stored};
 use proxy_core::protocol::hello::Socket;
 use proxy_core::protocol::refusal::Refusal;
 use serde_json::{Value, json};
@@ -102,9 +102,7 @@ impl Lists<'_> {
     async fn tasks(&self, params: &Value) -> Result<String, Failure> {
         let mut asked = without(params.clone(), &["cursor"]);
         asked["limit"] = TASKS_IN_A_PAGE.into();
-        let own = self
-            .gather("tasks", asked, ("nextCursor", "cursor"))
-            .await?;
+        let own = self.gather("tasks", asked, "cursor").await?;
         Ok(lists::tasks(&own.rows, params))
     }
 
@@ -114,7 +112,7 @@ impl Lists<'_> {
         if self.socket.hello.is_newer() {
             params["limit"] = SESSIONS_IN_A_PAGE.into();
         }
-        let gather = |params| self.gather("sessions", params, ("nextOffset", "offset"));
+        let gather = |params| self.gather("sessions", params, "offset");
         let (view, ownership) = (
             &self.keys.view,
             &self.keys.asker.state.config.conversations.ownership,
@@ -138,12 +136,12 @@ impl Lists<'_> {
         gather(params).await
     }
 
-    /// Reads every page of the list `name`. An answer's `next` becomes the next question's `start`.
+    /// Reads every page of the list `name`. The parameter `start` says where one begins.
     async fn gather(
         &self,
         name: &'static str,
         mut params: Value,
-        (next, start): (&'static str, &str),
+        start: &str,
     ) -> Result<Gathered, Failure> {
         let mut own = Gathered::default();
         for _ in 0..MAX_PAGES {
@@ -152,15 +150,19 @@ impl Lists<'_> {
             let config = self.keys.asker.state.config.clone();
             let sifting = REQUESTS.run(own.page.len(), move || {
                 let audience = audience(&views, &socket, &config);
-                let [rows, next] = json::skim(&own.page).pick([name, next]);
+                let page = json::skim(&own.page);
                 let is_own = |row: &Node<'_>| match name {
                     "tasks" => audience.sees_task(*row),
                     _ => audience.sees(*row),
                 };
-                let rows = rows.into_iter().flat_map(Node::items).filter(is_own);
+                let rows = page
+                    .get(name)
+                    .into_iter()
+                    .flat_map(Node::items)
+                    .filter(is_own);
                 own.rows.extend(rows.map(|row| row.raw().to_owned()));
-                let next = next.and_then(|next| serde_json::from_str::<Value>(next.raw()).ok());
-                (own, next.unwrap_or_default())
+                let next = stored::next_page(page);
+                (own, next)
             });
             (own, params[start]) = sifting.await;
             if params[start].is_null() {

@@ -3,11 +3,12 @@
 use proxy_core::json;
 use proxy_core::protocol::hello::Hello;
 use proxy_core::protocol::methods::Expects;
+use proxy_core::protocol::outcome::Outcome;
 use proxy_core::protocol::reply::{Answer, Reply};
 use proxy_core::protocol::socket::Call;
 
-use crate::enrich::Deliveries;
-use crate::proxy::pipeline::Settlement;
+use crate::enrich::Memory;
+use crate::proxy::settlement::Settlement;
 use crate::telemetry::hints;
 
 /// Past this the oldest is forgotten, which at worst sends a segment again or shortens a drain.
@@ -53,21 +54,21 @@ impl Calls {
         self.0.is_empty()
     }
 
-    pub fn notice(&mut self, reply: &Reply<'_>, deliveries: &Deliveries) -> Option<Greeting> {
+    pub fn notice(&mut self, reply: &Reply<'_>, memory: &Memory) -> Option<Greeting> {
         match reply {
-            Reply::Answer(answer) => return self.answered(answer, deliveries),
-            Reply::RunEnded { run, failed } => {
+            Reply::Answer(answer) => return self.answered(answer, memory),
+            Reply::RunEnded { run, outcome } => {
                 let is_its = |call: &Waiting| {
                     call.expects == Expects::AnswerAndEvent && call.run.as_deref() == Some(run)
                 };
-                self.finish(is_its, !failed, deliveries);
+                self.finish(is_its, !outcome.has_failed(), outcome, memory);
             }
-            Reply::Compacted(conversation) => deliveries.invalidate(conversation),
+            Reply::Compacted(conversation) => memory.deliveries.invalidate(conversation),
         }
         None
     }
 
-    fn answered(&mut self, answer: &Answer<'_>, deliveries: &Deliveries) -> Option<Greeting> {
+    fn answered(&mut self, answer: &Answer<'_>, memory: &Memory) -> Option<Greeting> {
         let id = id_of(answer.id);
         let call = self.0.iter_mut().find(|call| call.id == id)?;
         let (expects, run, status) = (call.expects, answer.run(), answer.status());
@@ -80,7 +81,7 @@ impl Calls {
         };
         if answer.ok && has_started {
             call.run = run.map(Into::into);
-            call.settlement.settle(deliveries, true);
+            call.settlement.start(memory);
             return None;
         }
         // Repeats of a run on this socket are answered once, with the first.
@@ -90,11 +91,8 @@ impl Calls {
                     && run.is_some()
                     && call.run.as_deref() == run.as_deref())
         };
-        self.finish(
-            is_its,
-            answer.ok && status.as_deref() != Some("error"),
-            deliveries,
-        );
+        let outcome = answer.outcome();
+        self.finish(is_its, answer.ok && !outcome.has_failed(), &outcome, memory);
 
         let Expects::Hello { asked_for_scopes } = expects else {
             return None;
@@ -114,11 +112,15 @@ impl Calls {
     fn finish(
         &mut self,
         is_over: impl Fn(&Waiting) -> bool,
-        succeeded: bool,
-        deliveries: &Deliveries,
+        has_succeeded: bool,
+        outcome: &Outcome,
+        memory: &Memory,
     ) {
-        for call in self.0.extract_if(.., |call| is_over(call)) {
-            call.settlement.settle(deliveries, succeeded);
+        for (repeat, mut call) in self.0.extract_if(.., |call| is_over(call)).enumerate() {
+            let mut outcome = outcome.clone();
+            // A retry is told what its first attempt used.
+            outcome.usage.take_if(|_| repeat > 0 || call.run.is_none());
+            call.settlement.end(memory, has_succeeded, outcome);
         }
         if self.0.is_empty() {
             self.0 = Vec::new();

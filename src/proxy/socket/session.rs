@@ -21,7 +21,7 @@ use super::trials::Trials;
 use crate::config::Config;
 use crate::proxy::admission::Admission;
 use crate::proxy::confine::Scope;
-use crate::proxy::pipeline::Settlement;
+use crate::proxy::settlement::Settlement;
 use crate::state::State;
 use proxy_core::run::caller::Caller;
 
@@ -166,7 +166,7 @@ impl Session {
 
     /// Learns from a gateway's message. Returns whether it answered the `connect` that others wait for.
     pub fn note_reply(&mut self, reply: &Reply<'_>, state: &State) -> bool {
-        let greeting = self.calls.notice(reply, &state.enricher.memory.deliveries);
+        let greeting = self.calls.notice(reply, &state.enricher.memory);
         let Some(greeting) = greeting.filter(|_| self.gate == Gate::Deciding) else {
             return false;
         };

@@ -1,9 +1,10 @@
-// Sends a message in the gateway's own UI, reloads, and prints the page: CHROMIUM URL MESSAGE SCREENSHOT
+// Sends a message in the gateway's own UI, reloads, and prints the page: CHROMIUM URL MESSAGE SCREENSHOT [ACCOUNT]
 import { chromium } from "playwright-core";
 
-const [executablePath, url, message, path] = process.argv.slice(2);
+const [executablePath, url, message, path, account] = process.argv.slice(2);
 const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
-const page = await browser.newPage({ viewport: { width: 1200, height: 700 } });
+const extraHTTPHeaders = account ? { "x-litellm-end-user-id": account } : {};
+const page = await browser.newPage({ viewport: { width: 1200, height: 700 }, extraHTTPHeaders });
 page.setDefaultTimeout(120_000);
 // The page may ask for fonts or updates. Only the proxy is to be reached.
 await page.route((to) => to.hostname !== "127.0.0.1", (route) => route.abort());

@@ -4,6 +4,7 @@
 // functions that it calls, to one of those that start a run.
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import { readSchemas } from "./schemas.mjs";
 
 const STARTS_A_RUN = /^(agentCommand(From\w+)?|dispatchInboundMessage\w*|handleChatSend\w*)$/;
 // In a table of handlers every key is a method. Elsewhere only a key with a dot is taken for one.
@@ -15,15 +16,11 @@ const modules = readdirSync(dist).filter((name) => /\.m?js$/.test(name));
 /** @param {string} name */
 const source = (name) => readFileSync(join(dist, name), "utf8");
 
-/** The names of all parameter schemas, and of those with a `message`. */
-async function readSchemas() {
-  const candidates = modules.filter((name) => /^(src|client)-/.test(name));
-  const file = candidates.find((name) => source(name).includes("validateChatSendParams =")) ?? "";
-  const exported = await import(join(dist, file));
-  // The bundler shortens exported names, and its `export` statement maps them back.
-  const all = [...source(file).matchAll(/\bvalidate(\w+)Params as ([\w$]+)/g)];
-  const withMessage = all.filter(([, , alias]) => JSON.stringify(exported[alias].schema).includes('"message":'));
-  return { schemasRead: all.length, withMessage: withMessage.map(([, name]) => name) };
+/** How many parameter schemas there are, and the names of those with a `message`. */
+async function schemasWithMessage() {
+  const all = await readSchemas(dist);
+  const withMessage = all.filter(([, schema]) => JSON.stringify(schema).includes('"message":'));
+  return { schemasRead: all.length, withMessage: withMessage.map(([name]) => name) };
 }
 
 /**
@@ -69,5 +66,5 @@ function methodsThatStartRuns() {
   return [...new Set(methods.map(({ name }) => name))];
 }
 
-console.log(JSON.stringify({ ...(await readSchemas()), startRuns: methodsThatStartRuns() }));
+console.log(JSON.stringify({ ...(await schemasWithMessage()), startRuns: methodsThatStartRuns() }));
 process.exit(0);

@@ -62,6 +62,17 @@ async fn the_openai_sdk_streams(gateway: &Gateway) {
     }
 }
 
+/// Sends `marker` and reloads. With an `account`, a front server names it on every request.
+pub async fn control_ui(proxy: &Proxy, path: &str, marker: &str, account: Option<&str>) -> Value {
+    let url = proxy.url("listen", &format!("{path}#token={TOKEN}"));
+    let chromium = output(Command::new("sh").args(["-c", "command -v chromium"]));
+    let screenshot = format!("{}/control-ui-{marker}.png", env!("CARGO_TARGET_TMPDIR"));
+    let message = format!("Hello from {marker}");
+    let mut arguments = vec![chromium.trim(), &url, &message, &screenshot];
+    arguments.extend(account);
+    node("control-ui", &arguments).await
+}
+
 #[tokio::test]
 async fn the_control_ui_sends_reloads_and_shows_no_block() {
     let ((proxy, _database), marker) = (NEWER.proxy(STOCK).await, unique());
@@ -71,25 +82,8 @@ async fn the_control_ui_sends_reloads_and_shows_no_block() {
         .await
         .call("sessions.create", json!({"key": session}))
         .await;
-    let url = proxy.url(
-        "listen",
-        &format!(
-            "/chat/{}#token={TOKEN}",
-            session["agent:".len()..].replace(':', "/")
-        ),
-    );
-    let chromium = output(Command::new("sh").args(["-c", "command -v chromium"]));
-    let screenshot = concat!(env!("CARGO_TARGET_TMPDIR"), "/control-ui.png");
-    let seen = node(
-        "control-ui",
-        &[
-            chromium.trim(),
-            &url,
-            &format!("Hello from {marker}"),
-            screenshot,
-        ],
-    )
-    .await;
+    let path = format!("/chat/{}", session["agent:".len()..].replace(':', "/"));
+    let seen = control_ui(&proxy, &path, &marker, None).await;
     assert_has(latest(&MODEL.asked(&marker).await), &block("webapp"));
     assert_has(&seen["page"], &marker);
     assert_lacks(&seen, "trust_tier");

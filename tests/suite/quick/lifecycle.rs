@@ -188,6 +188,8 @@ async fn a_safes_owners_are_founders_and_a_failed_read_keeps_them() {
         json!({"to": safe, "data": "0xa0e67e2b"})
     );
     assert_has(pair.turn(FOUNDER).await.unwrap(), "new_user");
+    let readiness = async || get(&proxy.url("admin", "/readyz"), &[]).await.status;
+    assert_eq!(readiness().await, 503);
 
     let owners = |count: u8, owner: u8| format!("0x{:064x}{count:064x}{owner:064x}", 32);
     for (result, tier) in [
@@ -198,6 +200,7 @@ async fn a_safes_owners_are_founders_and_a_failed_read_keeps_them() {
     ] {
         read.reply_json(200, json!({"result": result}));
         read = chain.request().await;
+        assert_eq!(readiness().await, 200);
         assert_has(pair.turn(FOUNDER).await.unwrap(), tier);
     }
     assert_has(proxy.metrics().await, "safe_read_failures_total 2");

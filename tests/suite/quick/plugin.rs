@@ -38,7 +38,10 @@ fn from_sender(channel: &str, sender: &str) -> Value {
 /// Sends a turn through the proxy, and returns the ticket that it was given.
 async fn ticket(pair: &mut Pair, session: Option<&str>) -> String {
     let mut params = agent(ESTABLISHED, "hi\n");
-    params["sessionKey"] = json!(session);
+    match session {
+        Some(key) => params["sessionKey"] = key.into(),
+        None => params["sessionId"] = "one".into(),
+    }
     params["idempotencyKey"] = "one".into();
     let message = pair.run(params).await.unwrap();
     let ticket = message

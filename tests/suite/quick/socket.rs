@@ -417,3 +417,29 @@ async fn outbound_headers_go_to_each_gateway_until_it_rejects_them_and_no_client
         pair.answer(&request, json!({"status": "ok"})).await;
     }
 }
+
+#[tokio::test]
+async fn a_chats_retry_repeats_its_block_only_if_it_starts_no_run() {
+    let (proxy, mut gateway) = start("").await;
+    let mut pair = Pair::connect(&proxy, &mut gateway).await;
+    let mut send = async |key: &str, year: u32, is_taken: bool| {
+        proxy
+            .folder
+            .sql(&format!(
+                "UPDATE billing_accounts SET created_at = '{year}-03-01'"
+            ))
+            .await;
+        let mut params = in_thread(NEW, "hi");
+        params["idempotencyKey"] = key.into();
+        let request = pair.forward("chat.send", params).await.unwrap();
+        let answer = json!({"type": "res", "id": request["id"], "ok": is_taken, "payload": {"runId": key, "status": "started"}});
+        pair.gateway.send(answer.to_string()).await;
+        pair.client.json().await;
+        request["params"]["message"].clone()
+    };
+    assert_has(send("1", 2020, false).await, "2020-03");
+    let taken = send("1", 2021, true).await;
+    assert_has(&taken, "2021-03");
+    assert_eq!(send("1", 2022, true).await, taken);
+    assert_has(send("2", 2022, true).await, "2022-03");
+}

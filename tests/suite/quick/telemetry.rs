@@ -6,7 +6,7 @@ use tokio::net::TcpStream;
 use crate::support::*;
 
 #[tokio::test]
-async fn each_run_has_one_line_and_nothing_private_is_reported() {
+async fn a_run_has_one_line_its_answer_another_and_nothing_private_is_reported() {
     let (mut proxy, mut gateway) = start("telemetry.log_level = 'debug'").await;
     drop(TcpStream::connect(proxy.address("listen")).await);
     let mut pair = Pair::open(&proxy, &mut gateway, "/?token=PRIVATE")
@@ -29,7 +29,7 @@ async fn each_run_has_one_line_and_nothing_private_is_reported() {
     );
     let log = proxy.log();
     let above_debug = log.lines().filter(|line| !line.contains("DEBUG"));
-    assert_eq!(above_debug.count(), 3, "{log}");
+    assert_eq!(above_debug.count(), 4, "{log}");
 
     let metrics = proxy.metrics().await;
     for sample in [
@@ -165,4 +165,75 @@ async fn outgoing_calls_name_themselves_and_follow_https_proxy_except_to_loopbac
         "CONNECT app.invalid:443"
     );
     assert!(outward.requests.try_recv().is_err());
+}
+
+#[tokio::test]
+async fn a_runs_lines_share_an_id_and_say_what_it_was_given_and_how_it_ended() {
+    let (mut proxy, mut gateway) =
+        start("segments = [{ name = 'none', query = 'SELECT 1 WHERE $1 IS NULL' }]").await;
+    let mut pair = Pair::connect(&proxy, &mut gateway).await;
+    let mut params = agent(ESTABLISHED, "hi");
+    params["sessionKey"] = "pat@example.com".into();
+    let request = pair.forward("agent", params.clone()).await.unwrap();
+    let run = proxy.logs(r#""message":"run""#).await;
+    assert_eq!(
+        run["lines"],
+        "user_id,trust_tier,member_since,communication_style,medium"
+    );
+    assert_eq!(run["segments"], "none:empty");
+    assert!(run["conversation"].is_string());
+
+    pair.answer(&request, json!({"runId": "1", "status": "accepted"}))
+        .await;
+    let used = json!({"provider": "p", "model": "m", "usage": {"input": 7, "cacheRead": 3, "output": 2, "cost": {"total": 0.5}}});
+    pair.answer(
+        &request,
+        json!({"runId": "1", "status": "ok", "result": {"meta": {"agentMeta": used}}}),
+    )
+    .await;
+    let answer = proxy.logs(r#""message":"answer""#).await;
+    assert_eq!(
+        (&answer["run"], &answer["status"]),
+        (&run["run"], &json!("ok"))
+    );
+    let usage = proxy.logs(r#""message":"usage""#).await;
+    let logged = [
+        "run",
+        "account",
+        "model",
+        "input_tokens",
+        "output_tokens",
+        "cost",
+    ]
+    .map(|name| &usage[name]);
+    assert_eq!(
+        json!(logged),
+        json!([run["run"], ESTABLISHED, "p/m", 10, 2, 0.5])
+    );
+
+    let request = pair.forward("agent", params).await.unwrap();
+    let error = json!({"code": "UNAVAILABLE", "message": "Rate limit for pat@example.com"});
+    pair.gateway
+        .send(json!({"type": "res", "id": request["id"], "ok": false, "error": error}).to_string())
+        .await;
+    assert_eq!(
+        proxy.logs(r#""message":"answer""#).await["reason"],
+        "UNAVAILABLE: rate limit"
+    );
+
+    let url = proxy.url("listen", "/v1/chat/completions");
+    let posting = post(
+        &url,
+        &[(CALLER, NEW)],
+        json!({"messages": [{"role": "user", "content": "hi"}]}),
+    );
+    gateway
+        .during(
+            posting,
+            200,
+            json!({"model": "openclaw", "usage": {"prompt_tokens": 4, "completion_tokens": 1}}),
+        )
+        .await;
+    assert_eq!(proxy.logs(r#""message":"usage""#).await["input_tokens"], 4);
+    assert_lacks(proxy.log(), "example.com");
 }

@@ -108,7 +108,8 @@ impl StandIn {
                         Some(tls) => Box::new(tls.accept(tcp).await.ok()?),
                         None => Box::new(tcp),
                     };
-                    hyper::server::conn::http1::Builder::new().max_headers(2000)
+                    hyper::server::conn::http1::Builder::new()
+                        .max_headers(2000)
                         .serve_connection(TokioIo::new(io), service)
                         .with_upgrades()
                         .await

@@ -32,7 +32,7 @@ pub struct Hello {
 }
 
 impl Hello {
-    pub(super) fn read(payload: Node<'_>) -> Self {
+    pub fn read(payload: Node<'_>) -> Self {
         let [protocol, server, snapshot] = payload.pick(["protocol", "server", "snapshot"]);
         let boot_id = server.and_then(|server| server.get("bootId")?.text());
         let find = |path: &[&str]| path.iter().try_fold(snapshot?, |node, key| node.get(key));

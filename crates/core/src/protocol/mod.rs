@@ -10,6 +10,7 @@ pub mod hello;
 pub mod methods;
 pub mod openai;
 pub mod other_sockets;
+pub mod outcome;
 pub mod refusal;
 pub mod reply;
 pub mod request;

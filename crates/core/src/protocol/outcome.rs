@@ -14,7 +14,7 @@ const REASONS: [&str; 8] = [
     "timed out",
 ];
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Outcome {
     /// `ok`, `error`, `aborted` or the like, or an HTTP status.
     pub status: String,
@@ -23,7 +23,7 @@ pub struct Outcome {
     pub usage: Option<Usage>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Usage {
     pub model: String,
     pub input_tokens: u64,
@@ -34,9 +34,21 @@ pub struct Usage {
 impl Outcome {
     /// From an answer, or from the payload of a chat's last event.
     pub(super) fn read(is_ok: bool, payload: Node<'_>, error: Node<'_>) -> Self {
-        let [status, state, result, message, kind, words] = payload.pick(["status", "state", "result", "message", "errorKind", "errorMessage"]);
+        let [status, state, result, message, kind, words] = payload.pick([
+            "status",
+            "state",
+            "result",
+            "message",
+            "errorKind",
+            "errorMessage",
+        ]);
         let status = word(status.or(state)).filter(|status| status != "final");
-        let words = error.get("message").or(words).and_then(Node::text).unwrap_or_default().to_lowercase();
+        let words = error
+            .get("message")
+            .or(words)
+            .and_then(Node::text)
+            .unwrap_or_default()
+            .to_lowercase();
         let known = REASONS.into_iter().find(|reason| words.contains(reason));
         let reasons = [word(error.get("code")), word(kind), known.map(Into::into)];
         let reason = Vec::from_iter(reasons.into_iter().flatten()).join(": ");
@@ -44,7 +56,10 @@ impl Outcome {
         Self {
             status: status.unwrap_or(if is_ok { "ok" } else { "error" }.into()),
             reason: Some(reason).filter(|reason| !reason.is_empty()),
-            usage: [run, Some(payload), message].into_iter().flatten().find_map(Usage::read),
+            usage: [run, Some(payload), message]
+                .into_iter()
+                .flatten()
+                .find_map(Usage::read),
         }
     }
 
@@ -56,20 +71,34 @@ impl Outcome {
 impl Usage {
     /// From whatever has a `usage`, in the gateway's own form or one of OpenAI's two.
     pub fn read(holder: Node<'_>) -> Option<Self> {
-        let [usage, model, provider, response] = holder.pick(["usage", "model", "provider", "response"]);
+        let [usage, model, provider, response] =
+            holder.pick(["usage", "model", "provider", "response"]);
         let Some(usage) = usage.filter(|usage| usage.is_object()) else {
-            return response.filter(|response| response.get("response").is_none()).and_then(Self::read);
+            return response
+                .filter(|response| response.get("response").is_none())
+                .and_then(Self::read);
         };
         let sum = |counts: &[Option<Node<'_>>]| {
             let counts = counts.iter().flatten().filter_map(|count| count.number());
             counts.fold(0, usize::saturating_add) as u64
         };
-        let names = [provider, model].into_iter().flatten().filter_map(Node::text);
+        let names = [provider, model]
+            .into_iter()
+            .flatten()
+            .filter_map(Node::text);
         let usage = Self {
             model: Vec::from_iter(names).join("/"),
-            input_tokens: sum(&usage.pick(["input", "cacheRead", "cacheWrite", "prompt_tokens", "input_tokens"])),
+            input_tokens: sum(&usage.pick([
+                "input",
+                "cacheRead",
+                "cacheWrite",
+                "prompt_tokens",
+                "input_tokens",
+            ])),
             output_tokens: sum(&usage.pick(["output", "completion_tokens", "output_tokens"])),
-            cost: usage.get("cost").and_then(|cost| cost.get("total")?.raw().parse().ok()),
+            cost: usage
+                .get("cost")
+                .and_then(|cost| cost.get("total")?.raw().parse().ok()),
         };
         (usage.input_tokens > 0 || usage.output_tokens > 0).then_some(usage)
     }
@@ -77,6 +106,11 @@ impl Usage {
 
 /// One of the gateway's own labels.
 fn word(node: Option<Node<'_>>) -> Option<String> {
-    let is_label = |text: &str| text.len() <= 32 && text.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
+    let is_label = |text: &str| {
+        text.len() <= 32
+            && text
+                .bytes()
+                .all(|byte| byte.is_ascii_alphabetic() || byte == b'_')
+    };
     node?.text().filter(|text| is_label(text)).map(Into::into)
 }

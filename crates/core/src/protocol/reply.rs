@@ -6,13 +6,14 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 
 use super::hello::Hello;
+use super::outcome::Outcome;
 use crate::hide;
 use crate::json::{self, Node};
 use crate::run::SessionKey;
 
 pub enum Reply<'a> {
     Answer(Answer<'a>),
-    RunEnded { run: Cow<'a, str>, failed: bool },
+    RunEnded { run: Cow<'a, str>, outcome: Outcome },
     Compacted(SessionKey),
 }
 
@@ -101,12 +102,12 @@ pub fn read<'a>(payload: &'a [u8], interest: &Interest) -> Option<Reply<'a>> {
     let [run, state, stream, session_key] =
         payload.pick(["runId", "state", "stream", "sessionKey"]);
     if event?.is("chat") {
-        let state = state?
+        state?
             .text()
             .filter(|state| ["final", "aborted", "error"].contains(&&**state))?;
         return Some(Reply::RunEnded {
             run: run?.text()?,
-            failed: state == "error",
+            outcome: Outcome::read(true, payload, error),
         });
     }
     stream.filter(|stream| stream.is("compaction"))?;
@@ -120,6 +121,10 @@ impl Answer<'_> {
 
     pub fn status(&self) -> Option<Cow<'_, str>> {
         self.payload.get("status")?.text()
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        Outcome::read(self.ok, self.payload, self.error)
     }
 
     pub fn hello(&self) -> Hello {

@@ -57,6 +57,11 @@ pub struct Turn {
 }
 
 impl Turn {
+    /// Whether the newer gateway refuses a retry of it whose text differs.
+    pub fn is_a_chats(&self) -> bool {
+        ["chat.send", "sessions.send", "sessions.steer"].contains(&self.method)
+    }
+
     /// `agent` runs the turn if it names none.
     pub fn claims(&self, agent: AgentId, rules: &CallerRules) -> Claims {
         let header = |name| self.headers.get(name).map(str::to_owned);

@@ -161,6 +161,10 @@ impl Ownership {
         AccountId::new(id.filter(|_| !self.is_shared(key))?)
     }
 
+    pub fn account_by_pattern(&self, key: &SessionKey) -> Option<AccountId> {
+        AccountId::new(&self.account_in(key)?)
+    }
+
     fn account_in(&self, key: &SessionKey) -> Option<String> {
         self.pattern.as_ref()?.account(key)
     }

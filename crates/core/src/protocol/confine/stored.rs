@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
+use serde_json::{Value, json};
 
 use crate::block::AccountId;
 use crate::fixed;
@@ -10,6 +11,9 @@ use crate::json::{Node, Step};
 use crate::markup::{BLOCK, TICKET_CLOSING, TICKET_OPENING, USER_ID};
 use crate::run::ticket;
 
+/// The most that the gateway gives at once.
+pub const MESSAGES_IN_A_PAGE: usize = 1000;
+const CHARACTERS_IN_A_MESSAGE: usize = 500_000;
 /// How the gateway ends a text that it has cut, and with it a ticket.
 const CUT_SHORT: [&str; 2] = ["...(truncated)...", "message too large]"];
 
@@ -30,8 +34,7 @@ pub enum Holder {
 impl Holder {
     /// Takes one more page of the conversation's history into account.
     pub fn with(self, history: Node<'_>) -> Self {
-        let messages = history.get("messages").into_iter().flat_map(Node::items);
-        messages.flat_map(marks).fold(self, Self::and)
+        all_marks(history).fold(self, Self::and)
     }
 
     fn and(self, other: Self) -> Self {
@@ -43,6 +46,40 @@ impl Holder {
             (_, other) => other,
         }
     }
+}
+
+/// The parameters of `chat.history` for the page that begins at `start`.
+pub fn question(key: &str, is_newer: bool, limit: usize, start: &Value) -> Value {
+    let mut params = json!({"sessionKey": key, "limit": limit});
+    if is_newer {
+        params["maxChars"] = CHARACTERS_IN_A_MESSAGE.into();
+        params["offset"] = start.as_u64().unwrap_or(0).into();
+    }
+    params
+}
+
+/// Where the page after this one of a history or a list begins. `null` if there is none.
+pub fn next_page(page: Node<'_>) -> Value {
+    let [offset, cursor] = page.pick(["nextOffset", "nextCursor"]);
+    let next = offset
+        .or(cursor)
+        .and_then(|next| serde_json::from_str(next.raw()).ok());
+    next.unwrap_or_default()
+}
+
+pub fn accounts(history: Node<'_>) -> impl Iterator<Item = AccountId> {
+    all_marks(history).filter_map(|mark| match mark {
+        Holder::Account(id) => Some(id),
+        _ => None,
+    })
+}
+
+fn all_marks(history: Node<'_>) -> impl Iterator<Item = Holder> {
+    history
+        .get("messages")
+        .into_iter()
+        .flat_map(Node::items)
+        .flat_map(marks)
 }
 
 /// Only in a user's message is every block the proxy's.
