@@ -218,7 +218,8 @@ fn read(mut root: Table<'_>) -> Option<Config> {
         .as_ref()
         .is_some_and(|resolve| resolve.covers(&ClaimSource::SessionKey));
     let id_pattern = caller_rules.session_key.clone().filter(|_| !resolves_keys);
-    let conversations = conversations::read(root.table("conversations"), id_pattern, &extra_commands);
+    let conversations =
+        conversations::read(root.table("conversations"), id_pattern, &extra_commands);
     let requests = sections::requests(
         &mut gateway_table,
         caller_rules,

@@ -84,9 +84,9 @@ impl Enricher {
     }
 
     /// Whose conversations a caller may use, for a request that starts no run.
-    pub async fn owner(&self, caller: &Caller) -> Result<Owner, Refusal> {
+    pub async fn owner(&self, caller: &Caller, mut values: Values) -> Result<Owner, Refusal> {
         let mut unsent = RunReport::new("", Instant::now());
-        let Found { owner, account } = self.look_up(caller, &mut Values::new(), &mut unsent).await;
+        let Found { owner, account } = self.look_up(caller, &mut values, &mut unsent).await;
         let may_go_on = self.config.on_lookup_failure != Fallback::Reject;
         match (owner, account) {
             (Some(owner), Ok(_)) => Ok(owner),

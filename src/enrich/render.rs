@@ -6,8 +6,8 @@ use proxy_core::block::instructions::{self, Instructions};
 use proxy_core::block::segment::Text;
 use proxy_core::block::{AccountId, Block};
 use proxy_core::protocol::refusal::Refusal;
-use proxy_core::run::caller::Values;
 use proxy_core::run::caller::Caller;
+use proxy_core::run::caller::Values;
 use proxy_core::run::{Origin, Run, ticket};
 use tokio::time::{Instant, timeout_at};
 

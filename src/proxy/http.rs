@@ -144,9 +144,9 @@ impl Exchange<'_> {
                 return Ok(verdict);
             }
         }
-        if let Access::Checked(route, caller) = access {
+        if let Access::Checked(route, sender) = access {
             let path;
-            (path, self.editor.view) = self.confiner().route(route, caller).await?;
+            (path, self.editor.view) = self.confiner().route(route, sender).await?;
             if let Some(path) = path {
                 let query = self.head.uri.query().map(|query| format!("?{query}"));
                 let target = path + &query.unwrap_or_default();

@@ -2,11 +2,13 @@
 
 use bytes::Bytes;
 use hyper::body::Incoming;
-use hyper::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_LENGTH, COOKIE, EXPECT, HeaderMap, HeaderValue};
+use hyper::header::{
+    ACCEPT, ACCEPT_ENCODING, CONTENT_LENGTH, COOKIE, EXPECT, HeaderMap, HeaderValue,
+};
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode, Uri};
-use proxy_core::protocol::caller;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use proxy_core::protocol::caller;
 use proxy_core::protocol::openai;
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::run::AgentId;

@@ -284,7 +284,7 @@ impl<'a> Confiner<'a> {
     async fn keys(&self, sender: &Sender, run: Option<&Run>) -> Result<Keys<'a>, Refusal> {
         let view = match run.and_then(|run| run.owner.clone()) {
             Some(owner) => self.show(&sender.caller, owner),
-            None => self.view(&sender.caller).await?,
+            None => self.view(sender).await?,
         };
         let config = &self.state.config;
         let is_operator = view
@@ -293,7 +293,7 @@ impl<'a> Confiner<'a> {
             .is_some_and(|account| config.conversations.is_operator(account));
         let is_user = self.is_user(&sender.caller) && !is_operator;
         for billed in sender.billed.iter().filter(|_| is_user) {
-            self.check_billed(billed, &view.owner).await?;
+            self.check_billed(billed, sender, &view.owner).await?;
         }
         Ok(Keys {
             asker: Asker {
@@ -309,20 +309,25 @@ impl<'a> Confiner<'a> {
     }
 
     /// The header may hold the account's id, or the key that leads to it.
-    async fn check_billed(&self, billed: &str, owner: &Owner) -> Result<(), Refusal> {
+    async fn check_billed(
+        &self,
+        billed: &str,
+        sender: &Sender,
+        owner: &Owner,
+    ) -> Result<(), Refusal> {
         let claim = Claim::new(ClaimSource::Header(BILLING_HEADER.into()), billed);
         let is_same = owner.is_spelled(billed)
             || self
                 .state
                 .enricher
-                .owner(&Caller::Claimed(vec![claim]))
+                .owner(&Caller::Claimed(vec![claim]), sender.values.clone())
                 .await?
                 == *owner;
         is_same.then_some(()).ok_or(Refusal::ConflictingAccounts)
     }
 
     /// Looks the caller up, unless this socket already has.
-    pub async fn view(&self, caller: &Caller) -> Result<Arc<View>, Refusal> {
+    pub async fn view(&self, Sender { caller, values, .. }: &Sender) -> Result<Arc<View>, Refusal> {
         if self.admission == Admission::Pending {
             return Err(Refusal::NotConnected);
         }
@@ -334,7 +339,7 @@ impl<'a> Confiner<'a> {
             Client::Socket { scope, .. } if let Some(view) = scope.known_view(caller) => {
                 return Ok(view);
             }
-            _ => self.state.enricher.owner(caller).await?,
+            _ => self.state.enricher.owner(caller, values.clone()).await?,
         };
         Ok(self.show(caller, owner))
     }

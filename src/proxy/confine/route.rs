@@ -19,14 +19,14 @@ use crate::proxy::{headers, upstream};
 pub enum Access {
     Free,
     /// It depends on who the caller is.
-    Checked(Route, Caller),
+    Checked(Route, Sender),
 }
 
 /// What can be decided before anything is looked up. A page of the UI loses the gateway's credential.
 pub fn access(head: &mut Parts, path: &str, config: &Config) -> Result<Access, Refusal> {
     let rules = &config.requests.caller;
-    let caller = rules.read(&headers::for_turns(&head.headers, rules), None, None);
-    let is_named = caller != Caller::Unnamed;
+    let sender = Sender::of(&headers::for_turns(&head.headers, rules), None, rules);
+    let is_named = sender.caller != Caller::Unnamed;
     if !is_named && rules.token_header.is_none() {
         return Ok(Access::Free);
     }
@@ -51,7 +51,7 @@ pub fn access(head: &mut Parts, path: &str, config: &Config) -> Result<Access, R
     if matches!(route, Route::Closed | Route::Other) && config.conversations.operators.is_empty() {
         return Err(Refusal::RouteNotAllowed);
     }
-    Ok(Access::Checked(route, caller))
+    Ok(Access::Checked(route, sender))
 }
 
 /// A webhook's own bearer is a JWT, and the gateway's token is not.
@@ -66,11 +66,10 @@ impl Confiner<'_> {
     pub async fn route(
         &self,
         route: Route,
-        caller: Caller,
+        sender: Sender,
     ) -> Result<(Option<String>, Option<Arc<View>>), Refusal> {
-        let billed = Vec::new();
         let confining = async {
-            let keys = self.keys(&Sender { caller, billed }, None).await?;
+            let keys = self.keys(&sender, None).await?;
             let path = match route {
                 Route::History(key) => keys.confine(&Reference::conversation(key)).await?,
                 _ if !keys.is_user => None,

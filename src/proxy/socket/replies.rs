@@ -6,6 +6,7 @@ use std::task::{Context, Poll};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use proxy_core::hide;
+use proxy_core::protocol::confine::Sender;
 use proxy_core::protocol::other_sockets;
 use proxy_core::protocol::reply::{self, Reply, Verdict};
 use proxy_core::websocket::Opcode;
@@ -179,12 +180,8 @@ impl Replies {
                     admission: Admission::Granted,
                 };
                 // If this fails, the socket hears nobody until one of its requests is identified.
-                let caller = state
-                    .config
-                    .requests
-                    .caller
-                    .read(&socket.headers, None, None);
-                confiner.view(&caller).await.ok();
+                let sender = Sender::of(&socket.headers, None, &state.config.requests.caller);
+                confiner.view(&sender).await.ok();
             }
             let judging = LANE.workers().run(payload.len(), move || Judged {
                 opcode,

@@ -16,11 +16,12 @@ use std::ops::Range;
 
 pub use view::{Fact, View};
 
+use super::caller::CallerRules;
 use super::headers::{BILLING_HEADER, Headers, OUTBOUND_HEADERS};
 use super::refusal::Refusal;
 use super::request::RequestRules;
 use crate::json::{self, Edit, Node};
-use crate::run::caller::Caller;
+use crate::run::caller::{Caller, Values};
 
 /// Far above what any method takes. Each key or member may cost an edit, or a question to the gateway.
 const MAX_MEMBERS: usize = 256;
@@ -36,11 +37,20 @@ fn limit_members(object: Node<'_>) -> Result<(), Refusal> {
 #[derive(Debug)]
 pub struct Sender {
     pub caller: Caller,
+    pub values: Values,
     /// Whom a fork would bill for it, where nothing else has held that against the caller's token.
     pub billed: Vec<String>,
 }
 
 impl Sender {
+    pub fn of(headers: &Headers, user: Option<&str>, rules: &CallerRules) -> Self {
+        Self {
+            caller: rules.read(headers, None, user),
+            values: rules.values(headers),
+            billed: Vec::new(),
+        }
+    }
+
     fn read(
         http: &Headers,
         holder: Node<'_>,
@@ -48,14 +58,17 @@ impl Sender {
         rules: &RequestRules,
     ) -> Result<Self, Refusal> {
         let (rules, outbound) = (&rules.caller, holder.get(OUTBOUND_HEADERS));
-        let caller = rules.read(&rules.headers(http, outbound)?, None, user);
+        let headers = rules.headers(http, outbound)?;
         let mut billed = Vec::new();
         if rules.token_header.is_some() && !rules.headers.iter().any(|name| name == BILLING_HEADER)
         {
             let headers = Headers::default().with_outbound(outbound, &[BILLING_HEADER])?;
             billed.extend(headers.all(BILLING_HEADER).map(str::to_owned));
         }
-        Ok(Self { caller, billed })
+        Ok(Self {
+            billed,
+            ..Self::of(&headers, user, rules)
+        })
     }
 }
 
