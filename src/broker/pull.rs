@@ -6,7 +6,7 @@ use proxy_core::block::AccountId;
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::run::caller::{Caller, Values};
 use proxy_core::run::token::fingerprint;
-use proxy_core::run::{AgentId, Claims, Origin};
+use proxy_core::run::{AgentId, Claims, Origin, Run};
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -14,34 +14,38 @@ use super::answer::{BrokerAnswer, Denied};
 use super::permitted::Permitted;
 use crate::config::{Deliver, Segment, Source};
 use crate::enrich::{Fallbacks, Placement};
+use crate::sources::segments::Subject;
 use crate::telemetry::RunReport;
 
 pub(super) async fn me(access: &Permitted<'_>) -> Result<BrokerAnswer, Denied> {
-    let enricher = &access.state.enricher;
+    require_values(access, access.state.config.accounts_use_values())?;
+    let unknown = || Denied::new(StatusCode::NOT_FOUND, "the token's account does not exist");
+    let run = identify(access).await?.ok_or_else(unknown)?;
+    let block = access.state.enricher.render(&run, Placement::Alone).await;
+    Ok(BrokerAnswer::Text(block.map_err(|_| unknown())?.text))
+}
+
+/// `None` if the account is not found.
+async fn identify(access: &Permitted<'_>) -> Result<Option<Run>, Denied> {
     let claims = Claims {
         caller: Caller::Known(account(access)?.clone()),
         origin: Origin {
-            values: values(access, access.state.config.accounts_use_values())?,
+            values: values(access),
             ..Origin::new(access.grant.medium, AgentId::default())
         },
     };
     let mut report = RunReport::new("broker", Instant::now());
-    let rendering = async {
-        let run = enricher
-            .identify(claims, Fallbacks::REJECT, &mut report)
-            .await?;
-        enricher.render(&run, Placement::Alone).await
-    };
-    match rendering.await {
-        Ok(block) => Ok(BrokerAnswer::Text(block.text)),
+    match access
+        .state
+        .enricher
+        .identify(claims, Fallbacks::REJECT, &mut report)
+        .await
+    {
         Err(Refusal::LookupFailed(summary)) => Err(Denied::new(
             StatusCode::SERVICE_UNAVAILABLE,
             format!("{summary}; try again"),
         )),
-        Err(_) => Err(Denied::new(
-            StatusCode::NOT_FOUND,
-            "the token's account does not exist",
-        )),
+        found => Ok(found.ok()),
     }
 }
 
@@ -78,13 +82,25 @@ pub(super) async fn segment(
             declared.join(", ")
         )));
     }
-    let account = match segment.source {
-        Source::File(_) => None,
-        _ => Some(account(access)?),
+    require_values(access, segment.uses_values())?;
+    let (account, run) = match segment.source {
+        Source::File(_) => (None, None),
+        _ => (Some(account(access)?), identify(access).await?),
     };
-    let enricher = &access.state.enricher;
-    let values = values(access, segment.uses_values())?;
-    let reading = enricher.read_segment(segment, account, &values, &arguments, None);
+    let values = &values(access);
+    let name = &run
+        .and_then(|run| run.profile)
+        .map(|profile| profile.name)
+        .unwrap_or_default();
+    let subject = account.map(|account| Subject {
+        account,
+        values,
+        name,
+    });
+    let reading = access
+        .state
+        .enricher
+        .read_segment(segment, subject, &arguments, None);
     match reading.await {
         Some(content) => Ok(BrokerAnswer::Text(
             content.wrapped(segment, Some(Utc::now())),
@@ -101,16 +117,20 @@ fn account<'a>(access: &Permitted<'a>) -> Result<&'a AccountId, Denied> {
     account.ok_or(Denied::forbidden("the token is bound to no account"))
 }
 
-fn values(access: &Permitted<'_>, are_needed: bool) -> Result<Values, Denied> {
+fn require_values(access: &Permitted<'_>, are_needed: bool) -> Result<(), Denied> {
     if are_needed && access.origin.is_none() {
         return Err(Denied::forbidden(
             "this needs caller.values, which a token does not carry",
         ));
     }
-    Ok(access
+    Ok(())
+}
+
+fn values(access: &Permitted<'_>) -> Values {
+    access
         .origin
         .map(|origin| origin.values.clone())
-        .unwrap_or_default())
+        .unwrap_or_default()
 }
 
 fn offered<'a>(access: &Permitted<'a>) -> impl Iterator<Item = &'a Segment> {

@@ -2,12 +2,11 @@
 
 use chrono::{DateTime, DurationRound, TimeDelta, Utc};
 use futures_util::future::join_all;
+use proxy_core::block::Block;
 use proxy_core::block::instructions::{self, Instructions};
 use proxy_core::block::segment::Text;
-use proxy_core::block::{AccountId, Block};
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::run::caller::Caller;
-use proxy_core::run::caller::Values;
 use proxy_core::run::{Origin, Run, ticket};
 use tokio::time::{Instant, timeout_at};
 
@@ -17,7 +16,7 @@ use super::order::Position;
 use super::retries::{Attempt, RunKey};
 use crate::config::{Deliver, Segment};
 use crate::digest::digest;
-use crate::sources::segments::Content;
+use crate::sources::segments::{Content, Subject};
 
 /// A message may wait in the gateway's queue behind several long runs.
 const MIN_TICKET_LIFE: TimeDelta = TimeDelta::hours(1);
@@ -286,7 +285,7 @@ impl Enricher {
             let position = positions.next();
             async move {
                 let content = self
-                    .read_segment(segment, run.account(), &run.origin.values, &[], position)
+                    .read_segment(segment, Subject::of(run), &[], position)
                     .await;
                 if content.is_none() && segment.required {
                     return Err(Refusal::SegmentFailed(segment.name.clone()));
@@ -306,8 +305,7 @@ impl Enricher {
     pub async fn read_segment(
         &self,
         segment: &Segment,
-        account: Option<&AccountId>,
-        values: &Values,
+        subject: Option<Subject<'_>>,
         arguments: &[Option<&str>],
         mut position: Option<Position>,
     ) -> Option<Content> {
@@ -319,7 +317,7 @@ impl Enricher {
             }
             self.sources
                 .segments
-                .read(segment, account, values, arguments, deadline)
+                .read(segment, subject, arguments, deadline)
                 .await
         };
         let content = reading.await;

@@ -1,5 +1,7 @@
 //! `init`: writes a first `proxy.toml` that fits the app's own table.
 
+mod key;
+mod lifetime;
 mod proposal;
 mod text;
 
@@ -10,12 +12,14 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use clap::Args;
+use key::Key;
 use proposal::Proposal;
 
 use super::{ConfigFile, check, say};
 use crate::config::{Config, DatabaseSettings};
 use crate::sources::database::Database;
 use crate::sources::database::catalog::table::{self, AppTable};
+use crate::sources::{Depth, Sources, Verdict};
 
 #[derive(Args)]
 pub struct InitOptions {
@@ -25,6 +29,9 @@ pub struct InitOptions {
     /// The table with a row for each user
     #[arg(long, value_name = "NAME")]
     table: String,
+    /// The column that the agent sees as the user's id [default: the primary key]
+    #[arg(long, value_name = "COLUMN")]
+    key: Option<String>,
     /// The OpenClaw gateway
     #[arg(long, value_name = "URL", default_value = "ws://127.0.0.1:18789")]
     gateway: String,
@@ -58,11 +65,13 @@ pub async fn run(options: InitOptions) -> anyhow::Result<()> {
         eprintln!("context-proxy: {warning}");
     }
     let table = find_table(options.table.trim(), &database).await?;
-    let proposal = Proposal::new(&table, database.dialect())?;
+    let key = Key::new(&table, options.key.as_deref())?;
+    let proposal = Proposal::new(&table, key, database.dialect());
 
     let text = text::settings(&proposal, &options.gateway);
     let environment = |name: &str| (name == "DATABASE_URL").then(|| url.to_owned());
     let config = Config::parse(&text, path, &environment)?;
+    try_real_user(&config).await?;
     File::create_new(path)
         .and_then(|mut file| file.write_all(text.as_bytes()))
         .with_context(|| format!("cannot write {}", path.display()))?;
@@ -74,8 +83,31 @@ pub async fn run(options: InitOptions) -> anyhow::Result<()> {
     say(&text::next_steps(&proposal, path))
 }
 
+/// A file that would find nobody is not written.
+async fn try_real_user(config: &Config) -> anyhow::Result<()> {
+    let findings = Sources::new(config, None)?
+        .check(config, Depth::Thorough)
+        .await;
+    for finding in findings
+        .into_iter()
+        .filter(|finding| finding.subject == "account")
+    {
+        match finding.verdict {
+            Verdict::Passed(_) => say("The query finds a real user.")?,
+            Verdict::Warning(warning) => eprintln!("context-proxy: account: {warning}"),
+            Verdict::Failed(failure) | Verdict::Invalid(failure) => {
+                bail!("no query could be fitted to the table: {failure}")
+            }
+        }
+    }
+    Ok(())
+}
+
 async fn find_table(name: &str, database: &Database) -> anyhow::Result<AppTable> {
-    if let Some(table) = table::describe(name, database).await? {
+    if let Some(table) = table::describe(name, database)
+        .await
+        .context("cannot read the table and a sample of its rows")?
+    {
         return Ok(table);
     }
     match table::list(database).await?.as_slice() {

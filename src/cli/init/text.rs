@@ -2,11 +2,16 @@
 
 use std::path::Path;
 
-use super::proposal::{Proposal, ProposedField};
+use super::proposal::{Proposal, ProposedField, ProposedKind};
 use crate::sources::database::catalog::grants;
 use proxy_core::sql::Dialect;
 
 const ROLE: &str = "context_proxy";
+
+const RESOLVE: &str = "
+# The header holds the table's primary key, which may name the person. This turns it into the id that the agent sees.
+[caller.resolve]
+";
 
 const TIERS_BY_AGE: &str = r#"
 # The first tier that matches wins. A tier can also ask for a boolean column: flag = "is_staff".
@@ -33,10 +38,12 @@ const FIELDS: &str = "
 
 pub fn settings(proposal: &Proposal<'_>, gateway: &str) -> String {
     let gateway = string(gateway);
-    let query = string(&format!("{}\n", proposal.query()));
-    // An account with no creation time has no age, and its look-up would fail.
-    let has_ages = proposal.created_at.is_some_and(|column| column.is_filled);
-    let tiers = if has_ages { TIERS_BY_AGE } else { ONE_TIER };
+    let query = string(&proposal.query());
+    let tiers = if proposal.created_at.is_some() {
+        TIERS_BY_AGE
+    } else {
+        ONE_TIER
+    };
     let mut text = format!(
         r#"# context-proxy. Every setting is in docs/configuration.md; `context-proxy check` tests this file.
 
@@ -52,8 +59,12 @@ query = {query}
 
 [caller]
 header = "x-litellm-end-user-id"        # the app sends the user's id in this header
-{tiers}"#
+"#
     );
+    if let Some(query) = proposal.resolving_query() {
+        text += &format!("{RESOLVE}query = {}\n", string(&query));
+    }
+    text += tiers;
     if !proposal.fields.is_empty() {
         text += FIELDS;
         text.extend(proposal.fields.iter().map(commented_field));
@@ -67,16 +78,19 @@ fn string(text: &str) -> String {
 }
 
 fn commented_field(field: &ProposedField<'_>) -> String {
-    let words: Vec<_> = field.words.iter().map(|word| string(word)).collect();
-    let kind = match words.is_empty() {
-        true => r#"kind = "flag""#.to_owned(),
-        false => format!("one_of = [{}]", words.join(", ")),
+    let kind = match &field.kind {
+        ProposedKind::Named(kind) => format!("kind = {}", string(kind)),
+        ProposedKind::OneOf(words) => {
+            let words: Vec<_> = words.iter().map(|word| string(word)).collect();
+            format!("one_of = [{}]", words.join(", "))
+        }
     };
     format!("\n# [[fields]]\n# name = \"{}\"\n# {kind}\n", field.name)
 }
 
 pub fn next_steps(proposal: &Proposal<'_>, path: &Path) -> String {
     let mut text = format!("Wrote {}.\n\n", path.display());
+    text.extend(proposal.key.note.iter().map(|note| format!("{note}\n\n")));
     let statements = role(proposal);
     if statements.is_empty() {
         text += "Set DATABASE_URL to the database's URL, and run:\n";

@@ -11,7 +11,9 @@ use anyhow::Context;
 use chrono::{DateTime, Utc};
 use hyper::StatusCode;
 use proxy_core::block::AccountId;
+use proxy_core::block::pii::Name;
 use proxy_core::block::segment::{CUT, Provenance, Text};
+use proxy_core::run::Run;
 use proxy_core::run::caller::Values;
 use proxy_core::scrub::Scrubber;
 use tokio::time::Instant;
@@ -40,6 +42,25 @@ impl Content {
             injected_at,
             volatile: segment.volatile,
             last_modified: self.last_modified,
+        })
+    }
+}
+
+/// The account that a segment is read for.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub account: &'a AccountId,
+    pub values: &'a Values,
+    /// It is masked in the text.
+    pub name: &'a Name,
+}
+
+impl<'a> Subject<'a> {
+    pub fn of(run: &'a Run) -> Option<Self> {
+        Some(Self {
+            account: run.account()?,
+            values: &run.origin.values,
+            name: &run.profile.as_ref()?.name,
         })
     }
 }
@@ -78,24 +99,23 @@ impl Segments {
     pub async fn read(
         &self,
         segment: &Segment,
-        account: Option<&AccountId>,
-        values: &Values,
+        subject: Option<Subject<'_>>,
         arguments: &[Option<&str>],
         deadline: Instant,
     ) -> anyhow::Result<Content> {
         let share = Share::Segments;
         let access = Access { share, deadline };
-        match (&segment.source, account) {
+        match (&segment.source, subject) {
             (Source::File(path), _) => self.read_file(segment, path, deadline).await,
-            (Source::Query { query, .. }, Some(account)) => {
-                let positional = [&[Some(account.as_str())], arguments].concat();
-                let parameters = query.parameters(&positional, values);
-                self.read_query(segment, query.sql(), &parameters, access)
+            (Source::Query { query, .. }, Some(subject)) => {
+                let positional = [&[Some(subject.account.as_str())], arguments].concat();
+                let parameters = query.parameters(&positional, subject.values);
+                self.read_query(segment, query.sql(), &parameters, subject.name, access)
                     .await
             }
-            (Source::Url(url), Some(account)) => {
-                self.read_url(segment, AppRequest::about(url, account, values)?, access)
-                    .await
+            (Source::Url(url), Some(subject)) => {
+                let request = AppRequest::about(url, subject.account, subject.values)?;
+                self.read_url(segment, request, subject.name, access).await
             }
             (Source::Query { .. } | Source::Url(_), None) => Ok(Content::default()),
         }
@@ -125,14 +145,12 @@ impl Segments {
             self.inspect_query(query).await?;
         }
         let deadline = Instant::now() + segment.timeout;
-        self.read(
-            segment,
-            Some(&made_up_account()),
-            &Values::new(),
-            &[],
-            deadline,
-        )
-        .await?;
+        let subject = Subject {
+            account: &made_up_account(),
+            values: &Values::new(),
+            name: &Name::default(),
+        };
+        self.read(segment, Some(subject), &[], deadline).await?;
         Ok(())
     }
 
@@ -162,15 +180,19 @@ impl Segments {
     }
 
     /// `is_cut` says that the source had more than `text`.
-    async fn masked(&self, mut text: String, is_cut: bool, max_chars: usize) -> Text {
+    async fn masked(&self, mut text: String, is_cut: bool, name: &Name, max_chars: usize) -> Text {
         let end = text.floor_char_boundary(bytes_for(max_chars));
         if is_cut || end < text.len() {
             text.truncate(end);
             text = format!("{text}\n{CUT}");
         }
-        let scrubber = self.scrubber.clone();
+        let (scrubber, name) = (self.scrubber.clone(), name.clone());
         let size = text.len();
-        let mask = move || Text::masked(&text, &scrubber).within(max_chars);
+        let mask = move || {
+            Text::masked(&text, &scrubber)
+                .without_name(&name)
+                .within(max_chars)
+        };
         workers::REQUESTS.run(size, mask).await
     }
 }
@@ -202,7 +224,8 @@ mod tests {
             let (release, released) = std::sync::mpsc::channel::<()>();
             tokio::task::spawn_blocking(move || released.recv());
             let text = format!("pat@example.com {}", "word ".repeat(5000));
-            let mut masking = Box::pin(segments.masked(text, false, 8000));
+            let name = Name::default();
+            let mut masking = Box::pin(segments.masked(text, false, &name, 8000));
             assert!((&mut masking).now_or_never().is_none());
             drop(release);
             assert!(masking.await.into_string().starts_with("(email) word"));

@@ -1,5 +1,6 @@
 //! A segment from a query: its first column, a row a line.
 
+use proxy_core::block::pii::Name;
 use proxy_core::block::{Facts, Value};
 use proxy_core::sql::Query;
 
@@ -18,6 +19,7 @@ impl Segments {
         segment: &Segment,
         sql: &str,
         parameters: &[Option<&str>],
+        name: &Name,
         access: Access,
     ) -> anyhow::Result<Content> {
         let limit = RowLimit {
@@ -42,7 +44,7 @@ impl Segments {
         Ok(Content {
             last_modified: times.max(),
             text: self
-                .masked(lines.join("\n"), rows.is_cut, segment.max_chars)
+                .masked(lines.join("\n"), rows.is_cut, name, segment.max_chars)
                 .await,
         })
     }

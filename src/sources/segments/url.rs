@@ -11,6 +11,7 @@ use hyper::header::{
     ETAG, HeaderName, HeaderValue, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED,
 };
 use lru::LruCache;
+use proxy_core::block::pii::Name;
 use tokio::time::Instant;
 use url::Url;
 
@@ -29,6 +30,7 @@ impl Segments {
         &self,
         segment: &Segment,
         mut request: AppRequest,
+        name: &Name,
         access: Access,
     ) -> anyhow::Result<Content> {
         let key = (segment.name.clone(), request.url.clone());
@@ -57,7 +59,7 @@ impl Segments {
         let Prefix { bytes, is_cut } = response.body();
         let text = text::decode(bytes, web::encoding(response.headers()), *is_cut)?;
         let content = Content {
-            text: self.masked(text, *is_cut, segment.max_chars).await,
+            text: self.masked(text, *is_cut, name, segment.max_chars).await,
             last_modified: time.map(|time| time.to_utc()),
         };
         let by_time = modified.map(|time| (IF_MODIFIED_SINCE, time));

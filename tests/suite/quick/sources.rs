@@ -1,5 +1,6 @@
 //! The app's API, its URLs and its SQLite file as sources, and `init` on SQLite.
 
+pub mod init;
 pub mod organisations;
 
 use crate::support::*;

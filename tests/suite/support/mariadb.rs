@@ -1,4 +1,4 @@
-//! A throwaway MariaDB server with an empty database, `app`.
+//! A throwaway MariaDB or MySQL server with an empty database, `app`.
 
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
@@ -8,8 +8,11 @@ use tempfile::TempDir;
 
 use super::daemon::{Daemon, free_port, output, tethered, wait_for_port};
 
+const MYSQL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/peers/mysql/bin/mysql");
+
 pub struct Mariadb {
     pub port: u16,
+    client: &'static str,
     _server: Daemon,
     _folder: TempDir,
 }
@@ -17,6 +20,37 @@ pub struct Mariadb {
 impl Mariadb {
     /// `more` are the server's own options.
     pub fn start(more: &[String]) -> Self {
+        let install = [
+            "mariadb-install-db",
+            "--auth-root-authentication-method=normal",
+            "--skip-test-db",
+        ];
+        let more = [more, &["--skip-name-resolve".into()]].concat();
+        Self::start_program("mariadb", install, "--innodb-log-file-size=4M", &more)
+    }
+
+    /// MySQL itself.
+    pub fn mysql() -> Self {
+        let install = [
+            &format!("{MYSQL}d"),
+            "--initialize-insecure",
+            "--skip-log-bin",
+        ];
+        Self::start_program(
+            MYSQL,
+            install,
+            "--innodb-redo-log-capacity=8M",
+            &["--mysqlx=0".into()],
+        )
+    }
+
+    /// The server has the client's name with a `d`. `install` is the command that makes its files.
+    fn start_program(
+        client: &'static str,
+        install: [&str; 3],
+        small_log: &str,
+        more: &[String],
+    ) -> Self {
         let (port, folder) = (free_port(), TempDir::new().unwrap());
         std::fs::set_permissions(&folder, Permissions::from_mode(0o777)).unwrap();
         let path = |name: &str| folder.path().join(name);
@@ -24,20 +58,14 @@ impl Mariadb {
             "--no-defaults".to_owned(),
             format!("--datadir={}", path("data").display()),
             format!("--tmpdir={}", folder.path().display()),
-            "--innodb-log-file-size=4M".into(),
-            "--skip-name-resolve".into(),
+            small_log.into(),
         ];
         if rustix::process::geteuid().is_root() {
             common.push("--user=nobody".into());
         }
-        let install = ["--auth-root-authentication-method=normal", "--skip-test-db"];
-        output(
-            Command::new("mariadb-install-db")
-                .args(&common)
-                .args(install),
-        );
+        output(Command::new(install[0]).args(&common).args(&install[1..]));
 
-        let mut command = tethered("mariadbd", "KILL");
+        let mut command = tethered(format!("{client}d"), "KILL");
         command.args(&common).args(more).args([
             "--bind-address=127.0.0.1".into(),
             format!("--port={port}"),
@@ -47,6 +75,7 @@ impl Mariadb {
         wait_for_port(port, &path("log"));
         let started = Self {
             port,
+            client,
             _server: server,
             _folder: folder,
         };
@@ -59,8 +88,14 @@ impl Mariadb {
     }
 
     fn client(&self) -> Command {
-        let mut command = Command::new("mariadb");
-        command.args(["--no-defaults", "-BN", "-uroot", "-h127.0.0.1"]);
+        let mut command = Command::new(self.client);
+        command.args([
+            "--no-defaults",
+            "-BN",
+            "-uroot",
+            "-h127.0.0.1",
+            "--default-character-set=utf8mb4",
+        ]);
         command.arg(format!("--port={}", self.port));
         command
     }

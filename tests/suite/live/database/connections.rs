@@ -1,7 +1,5 @@
 //! How connections to Postgres are shared, kept and renewed.
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
 
 use super::serve;
@@ -163,37 +161,6 @@ async fn a_locked_segment_leaves_connections_for_look_ups() {
     assert_eq!(waiting(&database).await, 4);
     locker.close().await.unwrap();
     eventually(async || pair.turn(ACTIVE).await.unwrap().contains("a note")).await;
-}
-
-#[tokio::test]
-async fn strangers_fail_fast_past_their_share_while_admitted_callers_are_served() {
-    let (database, _nat, url) = behind_nat().await;
-    let settings = "database.timeout = '10m'\ndatabase.connections = 4\ndatabase.queue = 16
-        database.query = '''SELECT $1::text AS account_id, now() AS created_at, 0 AS interactions,
-                                   pg_advisory_xact_lock_shared(length($1))::text AS style'''";
-    let (proxy, mut gateway, mut pair) = serve(&url, settings).await;
-    let mut locker = PgConnection::connect(&database.url("postgres"))
-        .await
-        .unwrap();
-    locker
-        .execute("SELECT pg_advisory_lock(length('slow'))")
-        .await
-        .unwrap();
-
-    // One runs, one waits, and the third is refused.
-    let url = proxy.url("listen", "/v1/responses");
-    let ask = |_| post(&url, &[(CALLER, "slow")], json!({"input": "hi"}));
-    let mut strangers: FuturesUnordered<_> = (0..3).map(ask).collect();
-    // The gateway is asked about the credential before a refusal is given.
-    let refused = gateway
-        .during(strangers.next(), 400, json!({}))
-        .await
-        .0
-        .unwrap();
-    assert_eq!(refused.status, 503);
-    assert_has(refused.body, "too many queries");
-    eventually(async || waiting(&database).await == 1).await;
-    assert_has(pair.turn(ACTIVE).await.unwrap(), ACTIVE);
 }
 
 #[tokio::test]

@@ -1,7 +1,8 @@
-//! Any app's database or API as the source of accounts, on real Postgres, PgBouncer and MariaDB.
+//! Any app's database or API as the source of accounts, on real Postgres, PgBouncer, MariaDB and MySQL.
 
 mod apps;
 mod connections;
+mod frameworks;
 mod mariadb;
 mod pooler;
 
