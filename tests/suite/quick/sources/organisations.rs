@@ -29,11 +29,11 @@ pub async fn the_example_gives_each_organisations_facts(folder: &Folder, url: &s
     folder.write("proxy.toml", format!("{listeners}\n{example}"));
     let proxy = folder.serve().await;
     let mut pair = Pair::connect(&proxy, &mut gateway).await;
-    let outsider = "visitor\n  member_since: 2025-03\n  medium: webapp\n</user-context>\n\nhi";
+    let outsider = "visitor\n  member_since: 2025-03\n  medium: webapp\n</user-context>";
     for (org, expected) in [
         (
             json!(null),
-            "role: owner\n  plan: free\n  seats: few\n</user-context>\n\nhi",
+            "role: owner\n  plan: free\n  seats: few\n</user-context>",
         ),
         (json!("70001"), "-->\nShed\n"),
         (
@@ -46,7 +46,8 @@ pub async fn the_example_gives_each_organisations_facts(folder: &Folder, url: &s
             json!({"message": "hi", "outboundHeaders": {"x-user-id": "1", "x-org-id": org}});
         let sent = pair.run(params).await.unwrap();
         assert_has(&sent, expected);
-        assert_lacks(sent, "7000");
+        assert_lacks(&sent, "7000");
+        assert_lacks(sent, "Secret");
     }
     assert_lacks(proxy.log(), "\"7000");
 
