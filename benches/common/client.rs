@@ -9,12 +9,16 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_util::either::Either;
 
 pub struct Client {
     socket: WebSocketStream<Either<TcpStream, Box<TlsStream<TcpStream>>>>,
     /// Events received since `connect`.
     pub events: u64,
+    /// Those of them that were not its user's.
+    pub foreign_events: u64,
+    account: Option<String>,
     accepted_at: Option<Instant>,
 }
 
@@ -22,6 +26,7 @@ pub struct Client {
 pub struct Turn {
     pub answer: String,
     pub events: u64,
+    pub foreign_events: u64,
     pub accepted_after: Duration,
 }
 
@@ -41,31 +46,45 @@ pub fn agent(account: &str) -> String {
 
 impl Client {
     pub async fn connect(port: u16, tls: Option<&TlsConnector>) -> anyhow::Result<Self> {
-        Self::open(port, "/", tls).await
+        Self::open(port, "/", tls, None).await
+    }
+
+    /// A client that names its user on the upgrade, or with `None` the backend.
+    pub async fn of(port: u16, account: Option<&str>) -> anyhow::Result<Self> {
+        Self::open(port, "/", None, account).await
     }
 
     /// The stand-in gateway serves these apart, so that it is not what slows the others.
     pub async fn neighbour(port: u16) -> anyhow::Result<Self> {
-        Self::open(port, "/neighbour", None).await
+        Self::open(port, "/neighbour", None, None).await
     }
 
-    async fn open(port: u16, path: &str, tls: Option<&TlsConnector>) -> anyhow::Result<Self> {
+    async fn open(
+        port: u16,
+        path: &str,
+        tls: Option<&TlsConnector>,
+        account: Option<&str>,
+    ) -> anyhow::Result<Self> {
         let tcp = TcpStream::connect(("127.0.0.1", port)).await?;
         tcp.set_nodelay(true)?;
         let stream = match tls {
             Some(tls) => Either::Right(Box::new(tls.connect("localhost".try_into()?, tcp).await?)),
             None => Either::Left(tcp),
         };
-        let (mut socket, _) = tokio_tungstenite::client_async_with_config(
-            format!("ws://localhost{path}"),
-            stream,
-            super::lean(),
-        )
-        .await?;
+        let mut upgrade = format!("ws://localhost{path}").into_client_request()?;
+        if let Some(account) = account {
+            upgrade
+                .headers_mut()
+                .insert("x-litellm-end-user-id", account.parse()?);
+        }
+        let (mut socket, _) =
+            tokio_tungstenite::client_async_with_config(upgrade, stream, super::lean()).await?;
         socket.next().await.context("no challenge")??;
         let mut client = Self {
             socket,
             events: 0,
+            foreign_events: 0,
+            account: account.map(Into::into),
             accepted_at: None,
         };
         client
@@ -94,6 +113,11 @@ impl Client {
                 .into_text()?;
             if frame.starts_with(r#"{"type":"event""#) {
                 self.events += 1;
+                let is_foreign = self
+                    .account
+                    .as_ref()
+                    .is_some_and(|own| !frame.contains(own));
+                self.foreign_events += u64::from(is_foreign);
             } else if frame.contains(r#""status":"accepted""#) {
                 self.accepted_at = Some(Instant::now());
             } else {
@@ -114,19 +138,21 @@ impl Client {
 }
 
 /// A whole turn: one fresh socket for `sessions.patch`, and another for the run.
-pub async fn turn(port: u16, account: &str, run: &str) -> anyhow::Result<Turn> {
-    let mut patching = Client::connect(port, None).await?;
+pub async fn turn(port: u16, account: &str, run: &str, is_user: bool) -> anyhow::Result<Turn> {
+    let user = is_user.then_some(account);
+    let mut patching = Client::of(port, user).await?;
     patching
         .call(&request("sessions.patch", account, json!({"model": "m"})))
         .await?;
     patching.socket.close(None).await?;
-    let mut running = Client::connect(port, None).await?;
+    let mut running = Client::of(port, user).await?;
     let sent_at = Instant::now();
     let answer = running.call(run).await?;
     running.socket.close(None).await?;
     Ok(Turn {
         answer,
         events: running.events,
+        foreign_events: running.foreign_events,
         accepted_after: running
             .accepted_at
             .map_or(Duration::ZERO, |at| at - sent_at),

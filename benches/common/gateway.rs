@@ -1,5 +1,8 @@
 //! A stand-in gateway that does as little as it can. A run streams `params.frames` deltas of 0.9 KB,
 //! 50 a second, and then replies. If it streamed, the reply is the start of the message that it got.
+//!
+//! A user's client may not send `frames`. Its run has the label `FRAMES/SHARE`, and of its deltas only
+//! one in SHARE is its own, as on a gateway that sends everyone's events to everyone.
 
 use std::time::Duration;
 
@@ -59,14 +62,24 @@ async fn refuse(mut tcp: TcpStream) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn delta() -> Message {
+const RUN: &str = "1024d14e-18d2-4b14-ad4d-677081cc0b34";
+
+fn delta(key: &str) -> Message {
     let text =
         "The proxy reads each frame once, and \\\"most\\\" need no edit; context is <b>added</b> upstream. ".repeat(7);
-    let run = "1024d14e-18d2-4b14-ad4d-677081cc0b34";
     format!(
-        r#"{{"type":"event","event":"agent","payload":{{"runId":"{run}","stream":"assistant","data":{{"text":"{text}","delta":" upstream."}},"sessionKey":"agent:main:{run}:1","seq":3,"ts":1798176095424}},"seq":8}}"#
+        r#"{{"type":"event","event":"agent","payload":{{"runId":"{RUN}","stream":"assistant","data":{{"text":"{text}","delta":" upstream."}},"sessionKey":"{key}","seq":3,"ts":1798176095424}},"seq":8}}"#
     )
     .into()
+}
+
+/// How many deltas a run has, and one in how many is its own.
+fn stream(params: &Value) -> Option<(u64, u64)> {
+    let Some(label) = params["label"].as_str() else {
+        return Some((params["frames"].as_u64()?, 1));
+    };
+    let (frames, share) = label.split_once('/')?;
+    Some((frames.parse().ok()?, share.parse().ok()?))
 }
 
 async fn converse(tcp: TcpStream) -> anyhow::Result<()> {
@@ -87,18 +100,26 @@ async fn converse(tcp: TcpStream) -> anyhow::Result<()> {
             )
             .into()
         };
-        if let Some(frames) = request["params"]["frames"].as_u64() {
+        let stream = stream(&request["params"]);
+        if let Some((frames, share)) = stream {
             socket.send(answer(json!({"status": "accepted"}))).await?;
-            let (delta, mut ticks) = (delta(), tokio::time::interval(Duration::from_millis(20)));
-            for _ in 0..frames {
+            let own = delta(request["params"]["sessionKey"].as_str().unwrap_or_default());
+            let anothers = delta(&format!("agent:main:{RUN}:1"));
+            let mut ticks = tokio::time::interval(Duration::from_millis(20));
+            for number in 0..frames {
                 ticks.tick().await;
-                socket.send(delta.clone()).await?;
+                socket
+                    .send(if number % share == 0 {
+                        own.clone()
+                    } else {
+                        anothers.clone()
+                    })
+                    .await?;
             }
         }
         let payload = match request["params"]["message"].as_str() {
             Some(message) => {
-                let quotes = request["params"]["frames"].is_u64();
-                let text = if quotes {
+                let text = if stream.is_some() {
                     &message[..message.floor_char_boundary(200)]
                 } else {
                     "Add it under `tools`."

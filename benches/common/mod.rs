@@ -11,11 +11,16 @@ pub mod gateway;
 pub mod postgres;
 pub mod usage;
 
+use std::sync::LazyLock;
+
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 
-pub const PROXY: &str = env!("CARGO_BIN_EXE_context-proxy");
+/// The binary to measure: the packaged one, which the scripts name, or else Cargo's own.
+pub static PROXY: LazyLock<String> = LazyLock::new(|| {
+    std::env::var("CONTEXT_PROXY").unwrap_or(env!("CARGO_BIN_EXE_context-proxy").into())
+});
 
 pub fn runtime() -> Runtime {
     let mut limit = getrlimit(Resource::Nofile);

@@ -54,7 +54,7 @@ impl Contender {
         };
         let (program, flags, settings): (_, &[&str], _) = match kind {
             Kind::Proxy => (
-                PROXY,
+                PROXY.as_str(),
                 &["serve", "--config"],
                 format!(
                     "listen = '127.0.0.1:{port}'\nadmin.listen = '127.0.0.1:0'\ngateway.url = 'ws://127.0.0.1:{gateway}'\n\

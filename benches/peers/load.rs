@@ -59,10 +59,40 @@ pub async fn idle_memory(contender: &Contender) -> [f64; 2] {
 /// CPU for each frame, while 200 sockets get 50 frames a second each.
 pub async fn streaming(contender: &Contender, tls: Option<&TlsConnector>) -> f64 {
     let mut clients = sockets(contender, 200, tls).await;
-    let run = &request("agent", &account(0), json!({"message": "hi", "frames": 50}));
+    let run = request("agent", &account(0), json!({"message": "hi", "frames": 50}));
+    let each = cpu_for_a_frame(contender, &mut clients, &vec![run; 200]).await;
+    assert!(clients.iter().all(|client| client.events == 50));
+    each
+}
+
+/// The same for the sockets of 200 users, each of which is sent everyone's frames.
+pub async fn broadcasting(contender: &Contender, users: &[&str], is_confined: bool) -> f64 {
+    let connect = async |user: &&str| Client::of(contender.port, Some(user)).await.unwrap();
+    let mut clients: Vec<_> = stream::iter(users)
+        .map(connect)
+        .buffered(16)
+        .collect()
+        .await;
+    let run = |user: &&str| request("agent", user, json!({"message": "hi", "label": "50/200"}));
+    let each = cpu_for_a_frame(
+        contender,
+        &mut clients,
+        &Vec::from_iter(users.iter().map(run)),
+    )
+    .await;
+    let foreign = if is_confined { 0 } else { 49 };
+    assert!(
+        clients
+            .iter()
+            .all(|client| (client.events, client.foreign_events) == (foreign + 1, foreign))
+    );
+    each
+}
+
+async fn cpu_for_a_frame(contender: &Contender, clients: &mut [Client], runs: &[String]) -> f64 {
     let streams = join_all(clients.iter_mut().enumerate().map(async |(at, client)| {
         tokio::time::sleep(Duration::from_micros(100 * at as u64)).await;
-        client.run(run).await;
+        client.run(&runs[at]).await;
     }));
     // Most of one second, so that starting the runs is not counted.
     let sampling = async {
@@ -71,9 +101,7 @@ pub async fn streaming(contender: &Contender, tls: Option<&TlsConnector>) -> f64
         tokio::time::sleep(Duration::from_millis(700)).await;
         (contender.cpu_micros() - cpu) / (started.elapsed().as_secs_f64() * 200.0 * 50.0)
     };
-    let each = tokio::join!(streams, sampling).1;
-    assert!(clients.iter().all(|client| client.events == 50));
-    each
+    tokio::join!(streams, sampling).1
 }
 
 /// The median round trip on a warm socket for each account, taking them in turn.
@@ -141,11 +169,16 @@ pub fn pgbench(database: &Postgres) -> f64 {
     )
 }
 
-/// With 64 accounts sending at once: the CPU of relay and database for each run, and the 99th percentile.
-pub async fn all_at_once(contender: &Contender, database: &Postgres) -> [f64; 2] {
+/// With 64 accounts sending at once: the contender's and the database's CPU for each run, and the
+/// 99th percentile.
+pub async fn all_at_once(contender: &Contender, database: &Postgres) -> [f64; 3] {
     const RUNS: usize = 50;
-    let cpu =
-        || contender.cpu_micros() + usage::cpu_micros(database.server.as_ref().unwrap().pid());
+    let cpu = || {
+        [
+            contender.cpu_micros(),
+            usage::cpu_micros(database.server.as_ref().unwrap().pid()),
+        ]
+    };
     let mut clients = sockets(contender, ACCOUNTS, None).await;
     let mut send = async |count: usize| {
         let each = clients
@@ -163,10 +196,9 @@ pub async fn all_at_once(contender: &Contender, database: &Postgres) -> [f64; 2]
     send(15).await;
     let before = cpu();
     let times = send(RUNS).await;
-    [
-        (cpu() - before) / (ACCOUNTS * RUNS) as f64,
-        percentile(&times, 99),
-    ]
+    let after = cpu();
+    let for_a_run = |at: usize| (after[at] - before[at]) / (ACCOUNTS * RUNS) as f64;
+    [for_a_run(0), for_a_run(1), percentile(&times, 99)]
 }
 
 pub async fn whole_turn(contender: &Contender) -> f64 {
@@ -175,7 +207,7 @@ pub async fn whole_turn(contender: &Contender) -> f64 {
         times.push(
             micros(async {
                 drop(
-                    client::turn(contender.port, &account, &agent(&account))
+                    client::turn(contender.port, &account, &agent(&account), false)
                         .await
                         .unwrap(),
                 )

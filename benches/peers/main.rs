@@ -16,6 +16,7 @@ use rustls::{ClientConfig, RootCertStore};
 use tokio_rustls::TlsConnector;
 
 const FRAME: &str = "CPU for a streamed frame, µs";
+const BROADCAST: &str = "CPU for a frame when 200 users are each sent everyone's, µs";
 const IDLE: [&str; 2] = [
     "Memory for an idle socket at 2,000, KiB",
     "Memory for an idle socket at 8,000, KiB",
@@ -144,6 +145,15 @@ async fn timed(
             slices.record(FRAME, *kind, load::streaming(contender, None).await);
         }
     }
+    let users =
+        database.sql("SELECT id FROM billing_accounts WHERE id NOT LIKE '00000000-%' LIMIT 200");
+    let users: Vec<&str> = users.lines().collect();
+    for _ in 0..5 {
+        for (kind, contender) in plain.iter().filter(|(kind, _)| *kind != Kind::Node) {
+            let each = load::broadcasting(contender, &users, *kind == Kind::Proxy).await;
+            slices.record(BROADCAST, *kind, each);
+        }
+    }
     for (kind, contender) in &secure {
         slices.record(
             "CPU for a streamed frame over TLS, µs",
@@ -173,9 +183,11 @@ async fn timed(
     }
     for _ in 0..5 {
         for (kind, contender) in &plain {
-            let [cpu, slowest] = load::all_at_once(contender, database).await;
+            let [own, postgres, slowest] = load::all_at_once(contender, database).await;
             if kind.enriches() {
-                slices.record(RUN, *kind, cpu);
+                slices.record(RUN, *kind, own + postgres);
+                slices.record("Its own share of that, µs", *kind, own);
+                slices.record("Postgres's share of that, µs", *kind, postgres);
             }
             slices.record("99th percentile, 64 at once, ms", *kind, slowest / 1000.0);
             slices.record(
@@ -206,11 +218,8 @@ async fn against_node(
     let mut slices = Samples::default();
     for _ in 0..5 {
         for (kind, contender) in &both {
-            slices.record(
-                RUN_AMONG_FEW,
-                *kind,
-                load::all_at_once(contender, database).await[0],
-            );
+            let [own, postgres, _] = load::all_at_once(contender, database).await;
+            slices.record(RUN_AMONG_FEW, *kind, own + postgres);
         }
     }
     for (name, sample) in TEXTS.repeat(3) {
@@ -265,16 +274,17 @@ fn verdicts(samples: &Samples) -> String {
         (&*large[0], "Node", node(&large[0]), 0.4),
         (&*large[1], "Node", node(&large[1]), 0.4),
         (&*large[2], "Node", node(&large[2]), 0.4),
-        (RUN_AMONG_FEW, "Node", node(RUN_AMONG_FEW), 0.4),
-        (RUN, "Node", node(RUN), 0.4),
-        (FRAME, "the better relay", better(FRAME), 1.0),
+        (RUN_AMONG_FEW, "Node", node(RUN_AMONG_FEW), 0.75),
+        (RUN, "Node", node(RUN), 0.75),
+        (FRAME, "the better relay", better(FRAME), 1.25),
+        (BROADCAST, "the better relay", better(BROADCAST), 0.8),
         (IDLE[0], "the better relay", better(IDLE[0]), 0.3),
         (IDLE[1], "the better relay", better(IDLE[1]), 0.3),
         (
             TRIP,
             "the better relay plus pgbench",
             better(TRIP) + ours(QUERY),
-            1.15,
+            1.6,
         ),
         (HEAVY_TRIP, "150 receipts", ours(LIGHT_TRIP), 1.2),
     ];

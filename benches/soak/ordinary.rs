@@ -48,21 +48,34 @@ async fn keep_talking(port: u16, number: usize, stop: &AtomicBool, tally: &Mutex
         } else {
             rand::random_range(10..100)
         };
-        let run = client::request(
-            "agent",
-            &account,
-            json!({"message": "hi", "frames": frames}),
-        );
+        // Half of the clients are users' own, and are also sent as many of another's frames.
+        let is_user = number.is_multiple_of(2);
+        let params = match is_user {
+            true => json!({"message": "hi", "label": format!("{frames}/2")}),
+            false => json!({"message": "hi", "frames": frames}),
+        };
+        let own_frames = if is_user {
+            u64::div_ceil(frames, 2)
+        } else {
+            frames
+        };
+        let run = client::request("agent", &account, params);
         let started = Instant::now();
-        let result =
-            tokio::time::timeout(Duration::from_secs(60), client::turn(port, &account, &run)).await;
+        let result = tokio::time::timeout(
+            Duration::from_secs(60),
+            client::turn(port, &account, &run, is_user),
+        )
+        .await;
         let own_block =
             format!(r"<user-context>\n  user_id: {account}\n  trust_tier: established\n");
         {
             let mut tally = tally.lock().unwrap();
             tally.longest = tally.longest.max(started.elapsed());
             match result {
-                Ok(Ok(turn)) if turn.answer.contains(&own_block) && turn.events == frames => {
+                Ok(Ok(turn)) if turn.foreign_events > 0 => {
+                    tally.wrong.push(format!("another's frame: {turn:?}"))
+                }
+                Ok(Ok(turn)) if turn.answer.contains(&own_block) && turn.events == own_frames => {
                     tally.completed += 1;
                     tally
                         .accepted_ms

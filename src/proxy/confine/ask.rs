@@ -1,5 +1,7 @@
 //! Asks the gateway what a key or an id does not say, in the client's own name and with its scopes.
 
+use std::time::Duration;
+
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE};
 use hyper::http::request::Parts;
 use proxy_core::json::{self, Node};
@@ -18,6 +20,8 @@ use crate::state::State;
 use crate::workers::REQUESTS;
 
 const MAX_PAGES: usize = 50;
+/// A gateway that has just started may take many seconds over its first list.
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
 pub struct Asker<'a> {
@@ -143,7 +147,7 @@ impl Asker<'_> {
     }
 
     async fn in_time<T>(&self, asking: impl Future<Output = Option<T>>) -> Result<T, Refusal> {
-        let answered = timeout(self.state.config.limits.handshake, Box::pin(asking)).await;
+        let answered = timeout(TIMEOUT, Box::pin(asking)).await;
         answered.ok().flatten().ok_or(Refusal::OwnerUnknown)
     }
 }

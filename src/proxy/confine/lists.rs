@@ -219,17 +219,20 @@ impl Lists<'_> {
         lists::resolution(&own).or(missing).ok_or_else(error)
     }
 
+    /// It is resolved first, so that another's conversation with the same link does not hide the user's.
     async fn open_short_link(&self, params: Value) -> Result<String, Failure> {
-        let opened = self.call("chat.startup", params).await?;
-        let resolution = json::skim(&opened).get("resolution");
-        match self
-            .keys
-            .owns(resolution.and_then(|found| self.keys.key_in(found, "key")))
-            .await?
-        {
-            true => Ok(opened),
-            false => Ok(r#"{"resolution":{"ok":false}}"#.into()),
+        let mut link = without(params.clone(), &["limit", "maxBytes"]);
+        link["allowMissing"] = true.into();
+        let resolution = self.resolve(link).await?;
+        let mut members = format!(r#""resolution":{resolution}"#);
+        if let Some(key) = self.keys.key_in(json::skim(&resolution), "key") {
+            let mut params = without(params, &["shortId", "slugHint"]);
+            params["sessionKey"] = key.to_string().into();
+            for (name, value) in json::skim(&self.call("chat.startup", params).await?).members() {
+                members += &format!(",{}:{}", name.raw(), value.raw());
+            }
         }
+        Ok(format!("{{{members}}}"))
     }
 }
 

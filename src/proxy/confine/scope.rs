@@ -2,7 +2,7 @@
 //! questions that the proxy has put to the gateway on it.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use proxy_core::json;
 use proxy_core::protocol::confine::View;
@@ -26,15 +26,16 @@ pub type Frame = (String, Option<Reservation>);
 pub struct Scope {
     /// Whether its upgrade named a caller.
     is_named: bool,
-    /// No client can guess it. It starts the ids of questions, and stands in for a name where the
-    /// operator lets a caller go without one.
-    secret: u128,
     dropped: AtomicU64,
-    state: Mutex<State>,
+    /// Made when it is first needed, which on the backend's socket is usually never.
+    state: OnceLock<Box<Mutex<State>>>,
 }
 
 #[derive(Default)]
 struct State {
+    /// No client can guess it. It starts the ids of questions, and stands in for a name where the
+    /// operator lets a caller go without one.
+    secret: u64,
     views: Arc<[Arc<View>]>,
     /// The last caller who was looked up and needed no token.
     known: Option<(Caller, Arc<View>)>,
@@ -43,13 +44,18 @@ struct State {
     unanswered: Vec<(String, oneshot::Sender<Frame>)>,
 }
 
+impl State {
+    fn id_prefix(&self) -> String {
+        format!("context-proxy-{:x}-", self.secret)
+    }
+}
+
 impl Scope {
     pub fn new(is_named: bool) -> Self {
         Self {
             is_named,
-            secret: rand::random(),
             dropped: AtomicU64::new(0),
-            state: Mutex::default(),
+            state: OnceLock::new(),
         }
     }
 
@@ -58,7 +64,7 @@ impl Scope {
     }
 
     pub fn stranger(&self) -> Owner {
-        Owner::unknown(&self.secret.to_string())
+        Owner::unknown(&self.state().secret.to_string())
     }
 
     pub fn known_view(&self, caller: &Caller) -> Option<Arc<View>> {
@@ -107,6 +113,9 @@ impl Scope {
     }
 
     fn judge(&self, frame: &[u8], socket: &Socket, config: &Config) -> Verdict {
+        if self.is_unused() && !self.is_user(config) {
+            return Verdict::Pass;
+        }
         let views = self.state().views.clone();
         if !self.is_user(config) || has_operator(&views, config) {
             replies::with_main_as_written(frame, &views)
@@ -122,7 +131,7 @@ impl Scope {
         let (sender, receiver) = oneshot::channel();
         let mut state = self.state();
         state.asked += 1;
-        let id = format!("{}{}", self.id_prefix(), state.asked);
+        let id = format!("{}{}", state.id_prefix(), state.asked);
         let question = json!({"type": "req", "id": id, "method": method, "params": params});
         state.unsent.push(question.to_string());
         state.unanswered.retain(|(_, waiting)| !waiting.is_closed());
@@ -131,16 +140,19 @@ impl Scope {
     }
 
     pub fn take_questions(&self) -> Vec<String> {
-        std::mem::take(&mut self.state().unsent)
+        match self.is_unused() {
+            true => Vec::new(),
+            false => std::mem::take(&mut self.state().unsent),
+        }
     }
 
     /// Whether it answers a question, even one that nobody waits for any more. No client may see it.
     pub fn is_answered_by(&self, answer: &Answer<'_>) -> bool {
-        self.state().asked > 0
+        !self.is_unused()
             && answer
                 .id
                 .text()
-                .is_some_and(|id| id.starts_with(&self.id_prefix()))
+                .is_some_and(|id| id.starts_with(&self.state().id_prefix()))
     }
 
     pub fn take_answer(&self, frame: Frame) {
@@ -155,12 +167,17 @@ impl Scope {
         }
     }
 
-    fn id_prefix(&self) -> String {
-        format!("context-proxy-{:x}-", self.secret)
+    fn is_unused(&self) -> bool {
+        self.state.get().is_none()
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        let new = || State {
+            secret: rand::random(),
+            ..State::default()
+        };
+        let state = self.state.get_or_init(|| Box::new(Mutex::new(new())));
+        state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -12,7 +12,9 @@ const query = `
 async function enrich(text) {
   const frame = JSON.parse(text);
   if (frame.method !== "agent") return text;
-  const [row] = (await pool.query(query, [frame.params.outboundHeaders["x-litellm-end-user-id"]])).rows;
+  const values = [frame.params.outboundHeaders["x-litellm-end-user-id"]];
+  // A query with a name is prepared once on each connection.
+  const [row] = (await pool.query({ name: "account", text: query, values })).rows;
   const meets = (count, days) => row.interactions >= count && Date.now() - row.created_at >= days * 86_400_000;
   const tier = meets(100, 30) ? "established" : meets(10, 7) ? "active" : "new_user";
   frame.params.message = `<user-context>

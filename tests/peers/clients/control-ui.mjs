@@ -13,9 +13,10 @@ page.on("websocket", (socket) => socket.on("framereceived", ({ payload }) => (fr
 const shows = (text) => page.locator(".chat-thread").getByText(text).first().waitFor();
 try {
   await page.goto(url);
-  await page.getByText("Type a message below").waitFor();
+  const isNew = new URL(url).pathname === "/new";
+  if (!isNew) await page.getByText("Type a message below").waitFor();
   await page.locator("textarea:enabled").last().fill(message);
-  await page.getByRole("button", { name: "Send message" }).last().click();
+  await page.getByRole("button", { name: isNew ? "Start session" : "Send message" }).last().click();
   await shows("mock reply");
   await page.reload();
   await shows("mock reply");

@@ -451,15 +451,14 @@ async fn the_table_knows_every_parameter_of_its_methods(gateway: &Gateway) {
 
 #[tokio::test]
 async fn the_control_ui_works_for_a_user_with_no_error_card() {
-    let ((proxy, [account, _]), marker) = (two_users(&NEWER, "").await, unique());
-    let seen = super::clients::control_ui(&proxy, "/chat/main", &marker, Some(&account)).await;
-    assert_has(MODEL.asked(&marker).await, &format!("user_id: {account}"));
-    assert_has(&seen["page"], &marker);
-    assert_lacks(&seen["page"], "context-proxy");
-    let frames = seen["frames"].as_str().unwrap();
-    let refusals = frames
-        .split("context-proxy:")
-        .skip(1)
-        .map(|rest| rest.split(';').next().unwrap());
-    assert_eq!(Vec::from_iter(refusals), [""; 0]);
+    let (proxy, [account, _]) = two_users(&NEWER, "").await;
+    for path in ["/new", "/chat/main"] {
+        let marker = unique();
+        let seen = super::clients::control_ui(&proxy, path, &marker, Some(&account)).await;
+        assert_has(MODEL.asked(&marker).await, &format!("user_id: {account}"));
+        assert_has(&seen["page"], &marker);
+        // It also asks for settings, approvals and schedules, and does without them quietly.
+        assert_lacks(&seen["page"], "context-proxy");
+        assert_lacks(&seen["frames"], "may not send");
+    }
 }

@@ -107,8 +107,14 @@ impl Socket {
     /// The first frame that is wanted, whether it has come already or is still to come.
     pub async fn until(&mut self, is_wanted: impl Fn(&Value) -> bool) -> Value {
         while !self.received.iter().any(&is_wanted) {
-            let frame = self.json().await;
-            self.received.push(frame);
+            let message = self.message().await;
+            assert!(
+                !message.is_close(),
+                "{message:?} after {:?}",
+                self.received.last()
+            );
+            self.received
+                .push(serde_json::from_str(message.to_text().unwrap()).unwrap_or_default());
         }
         self.received
             .iter()
