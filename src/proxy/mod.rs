@@ -9,6 +9,7 @@ mod headers;
 mod http;
 mod outbound;
 mod pipeline;
+mod reading;
 mod response;
 mod settlement;
 mod shared;

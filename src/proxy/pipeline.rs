@@ -1,16 +1,10 @@
 //! The one pipeline, which both transports call once they know a client's admission: read and scrub,
 //! identify, confine, render, place. The transport then forwards the message, and settles it.
 
-use std::sync::Arc;
-
-use proxy_core::json;
-use proxy_core::protocol::confine;
-use proxy_core::protocol::headers::{self, Headers};
-use proxy_core::protocol::hello::Socket;
-use proxy_core::protocol::openai::{self, Endpoint};
+use proxy_core::protocol::headers;
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::protocol::request::{Request, Turn};
-use proxy_core::protocol::socket::{self, Call};
+use proxy_core::protocol::socket::Call;
 use proxy_core::run::{AgentId, Run};
 use tokio::time::Instant;
 
@@ -18,10 +12,11 @@ use super::admission::Admission;
 use super::budget::Lane;
 use super::confine::{Client, Confined, Confiner, Plan};
 use super::outbound::Recipient;
+use super::reading::{Format, Received, read};
 use super::settlement::Settlement;
 use super::shared::Proxy;
 use super::upstream;
-use crate::config::{Config, OutboundHeaders, PluginSettings};
+use crate::config::{OutboundHeaders, PluginSettings};
 use crate::enrich::{Placement, Position};
 use crate::state::State;
 use crate::telemetry::RunReport;
@@ -34,19 +29,6 @@ pub struct Pipeline<'a> {
     /// The most that the gateway will take, context included.
     pub max_bytes: usize,
     pub client: Client<'a>,
-}
-
-pub enum Format {
-    Frame {
-        socket: Arc<Socket>,
-        is_user: bool,
-    },
-    Body {
-        /// `None` on a path that starts no turn.
-        endpoint: Option<&'static Endpoint>,
-        headers: Headers,
-        claims_json: bool,
-    },
 }
 
 pub struct Processed {
@@ -66,12 +48,6 @@ pub struct Forward {
     pub position: Option<Position>,
     /// Who may still reject its `outboundHeaders`.
     pub on_trial: Option<Recipient>,
-}
-
-enum Received {
-    Request(Box<Request>, Plan),
-    /// An HTTP body that only starts like JSON.
-    File(Vec<u8>),
 }
 
 impl Pipeline<'_> {
@@ -335,101 +311,9 @@ impl Pipeline<'_> {
     }
 }
 
-/// Reads, scrubs and classifies.
-fn read(
-    payload: Vec<u8>,
-    format: &Format,
-    admission: Admission,
-    config: &Config,
-) -> (Call, Result<Received, Refusal>) {
-    let (call, request) = match format {
-        Format::Frame { socket, .. } => {
-            let (call, request) = socket::read(decode(payload), socket, &config.requests);
-            (
-                call,
-                request.and_then(|request| require_connect(request, admission)),
-            )
-        }
-        Format::Body {
-            endpoint: None,
-            claims_json: false,
-            ..
-        } if !is_json(&payload) => {
-            return (Call::default(), Ok(Received::File(payload)));
-        }
-        Format::Body {
-            endpoint, headers, ..
-        } => {
-            let request = openai::read(decode(payload), *endpoint, headers, &config.requests);
-            (Call::default(), request)
-        }
-    };
-    let received = request.and_then(|request| {
-        let plan = plan(&request, &call, format, config)?;
-        Ok(Received::Request(Box::new(request), plan))
-    });
-    (call, received)
-}
-
-fn plan(request: &Request, call: &Call, format: &Format, config: &Config) -> Result<Plan, Refusal> {
-    let (text, rules) = (&request.text, &config.requests);
-    match format {
-        Format::Frame { socket, is_user } => {
-            // The backend's requests are read no further, unless they may be for a caller's `main`.
-            let may_be_for_main = match &request.turn {
-                Some(turn) => turn
-                    .conversation
-                    .as_ref()
-                    .is_none_or(|key| socket.hello.is_main(key)),
-                None => call.outbound_method.is_some(),
-            };
-            if !is_user && !may_be_for_main {
-                return Ok(Plan::Untouched);
-            }
-            let plan = confine::frame::plan(
-                text,
-                socket,
-                rules,
-                &config.conversations.methods,
-                rand::random(),
-            );
-            Ok(Plan::Frame(Box::new(plan?)))
-        }
-        Format::Body {
-            endpoint: Some(endpoint),
-            headers,
-            ..
-        } if json::skim(text).is_object() => {
-            let plan = confine::openai::plan(text, endpoint, headers, rules, rand::random());
-            Ok(Plan::Openai(Box::new(plan?)))
-        }
-        Format::Body { .. } => Ok(Plan::Untouched),
-    }
-}
-
-/// The gateway, too, reads a bad byte as U+FFFD.
-fn decode(payload: Vec<u8>) -> String {
-    match simdutf8::basic::from_utf8(&payload) {
-        Ok(text) => text.to_owned(),
-        Err(_) => String::from_utf8_lossy(&payload).into_owned(),
-    }
-}
-
-fn is_json(payload: &[u8]) -> bool {
-    json::parse(json::trim(&String::from_utf8_lossy(payload))).is_some()
-}
-
-/// On a socket, nothing is looked up or forgotten for a caller whom the gateway has not admitted.
-fn require_connect(request: Request, admission: Admission) -> Result<Request, Refusal> {
-    let needs_connect = request.turn.is_some() || request.restarts.is_some();
-    if needs_connect && admission == Admission::Pending {
-        return Err(Refusal::NotConnected);
-    }
-    Ok(request)
-}
-
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
     use std::time::Duration;
 
     use futures_util::FutureExt;
@@ -440,6 +324,7 @@ mod tests {
     use super::*;
     use crate::config::tests::config;
     use crate::enrich::Enricher;
+    use crate::proxy::confine::Scope;
 
     #[test]
     fn the_time_that_a_message_takes_to_scrub_is_not_taken_from_its_look_up() {
@@ -467,7 +352,7 @@ mod tests {
                 max_bytes: usize::MAX,
                 client: Client::Socket {
                     socket: &Arc::default(),
-                    scope: &Arc::new(super::super::confine::Scope::new(false)),
+                    scope: &Arc::new(Scope::new(false)),
                 },
             };
             let headers = json!({"x-litellm-end-user-id": "1"});

@@ -12,6 +12,7 @@ mod quick {
     mod broker;
     pub mod callers;
     mod cli;
+    mod conversations;
     mod discord;
     mod fields;
     mod http;

@@ -462,3 +462,44 @@ async fn the_control_ui_works_for_a_user_with_no_error_card() {
         assert_lacks(&seen["frames"], "may not send");
     }
 }
+
+#[tokio::test]
+async fn a_sub_agent_is_its_users_also_to_a_proxy_that_did_not_see_it_start() {
+    let (proxy, [one, other]) = two_users(&NEWER, "").await;
+    let (mut first, task) = (as_user(&NEWER, &proxy, &one).await, unique());
+    say(
+        &mut first,
+        "chat.send",
+        "t",
+        &format!("CALL sessions_spawn {}", json!({"task": task})),
+    )
+    .await;
+    let is_childs_end = |frame: &Value| {
+        let key = frame["payload"]["sessionKey"].as_str().unwrap_or_default();
+        key.contains(":subagent:") && frame["payload"]["data"]["phase"] == "end"
+    };
+    let ended = first.until(is_childs_end).await;
+    let child = ended["payload"]["sessionKey"].as_str().unwrap();
+
+    let proxy = proxy.folder.serve().await;
+    let mut second = as_user(&NEWER, &proxy, &other).await;
+    assert_lacks(history(&mut second, child).await, &task);
+    assert_has(
+        history(&mut as_user(&NEWER, &proxy, &one).await, child).await,
+        &task,
+    );
+    let proxy = proxy.folder.serve().await;
+    let list = as_user(&NEWER, &proxy, &one)
+        .await
+        .call("sessions.list", json!({}))
+        .await;
+    assert!(keys(&list).contains(&child), "{list}");
+    assert_has(
+        proxy
+            .folder
+            .run(&["conversations", &one, "--gateway-token", TOKEN])
+            .await
+            .1,
+        child,
+    );
+}

@@ -19,7 +19,9 @@ on_both!(
 
 /// Connects as a device of the user's, which proves itself with a key of its own.
 async fn connect_as_node(gateway: &Gateway, port: u16, key: &KeyPair) -> Socket {
-    let mut socket = Socket::open(port, "/", &[]).await.unwrap();
+    let mut socket = Socket::open(port, "/", &[(CALLER, ESTABLISHED)])
+        .await
+        .unwrap();
     let challenge = socket
         .until(|frame| frame["event"] == "connect.challenge")
         .await;

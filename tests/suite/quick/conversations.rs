@@ -1,0 +1,275 @@
+//! What a user's client may send and hear, where a real gateway cannot be made to show it.
+
+use super::callers::connect_with;
+use crate::support::issuer::{SigningKey, claims};
+use crate::support::*;
+
+const SECRET: &str = "a secret of thirty-two bytes or more";
+const TOKEN: &str = "x-user-token";
+
+fn key_of(account: &str) -> String {
+    format!("agent:main:{account}:t")
+}
+
+/// Those of the conversations whose events reach the client.
+async fn heard(pair: &mut Pair, keys: &[&str]) -> Vec<String> {
+    for key in keys {
+        let event = json!({"type": "event", "event": "chat", "payload": {"sessionKey": key}});
+        pair.gateway.send(event.to_string()).await;
+    }
+    pair.gateway
+        .send(r#"{"type":"event","event":"tick"}"#)
+        .await;
+    let mut heard = Vec::new();
+    while let Some(key) = pair.client.json().await["payload"]["sessionKey"].as_str() {
+        heard.push(key.to_owned());
+    }
+    heard
+}
+
+async fn refusal(pair: &mut Pair, method: &str, params: Value) -> Value {
+    pair.forward(method, params).await.unwrap_err()
+}
+
+#[tokio::test]
+async fn the_settings_open_rooms_methods_and_everything_to_an_operator() {
+    let settings = format!(
+        "conversations = {{ shared = ['agent:*:room-*'], operators = ['{FOUNDER}'], methods = ['weather.get', '/debug'] }}"
+    );
+    let (proxy, mut gateway) = start(&settings).await;
+    let (mut user, _) = connect_with(&proxy, &mut gateway, &[(CALLER, NEW)]).await;
+    let (own, other, room) = (key_of(NEW), key_of(ACTIVE), "agent:main:room-1");
+    assert_eq!(heard(&mut user, &[&other, &own, room]).await, [&own, room]);
+
+    let weather = user
+        .forward("weather.get", json!({"key": "k", "sessionKey": "main"}))
+        .await;
+    assert_eq!(
+        weather.unwrap()["params"],
+        json!({"key": "k", "sessionKey": format!("u~{NEW}:main")})
+    );
+    let chat = |message: &str| json!({"sessionKey": room, "message": message});
+    assert_eq!(
+        user.forward("chat.send", chat("/debug show"))
+            .await
+            .unwrap()["params"],
+        chat("/debug show")
+    );
+    for (method, params, cause) in [
+        (
+            "logs.tail",
+            json!({}),
+            "may not call `logs.tail`; list the account in conversations.operators",
+        ),
+        (
+            "agent",
+            json!({"message": "hi", "to": "+1"}),
+            "may not send `to` with `agent`",
+        ),
+        (
+            "agent",
+            json!({"message": "hi", "deliver": true}),
+            "`deliver`",
+        ),
+        (
+            "node.event",
+            json!({"event": "agent.request", "payloadJSON": r#"{"message":"hi","deliver":true}"#}),
+            "`deliver`",
+        ),
+        (
+            "chat.send",
+            chat("/model a/b --global"),
+            "may not use `/model`",
+        ),
+        ("chat.send", chat("/steer left"), "cannot be steered"),
+    ] {
+        assert_has(refusal(&mut user, method, params).await, cause);
+    }
+
+    let (mut operator, _) = connect_with(&proxy, &mut gateway, &[(CALLER, FOUNDER)]).await;
+    assert_eq!(heard(&mut operator, &[&other, &own]).await.len(), 2);
+    operator.forward("logs.tail", json!({})).await.unwrap();
+    let url = proxy.url("listen", "/tools/invoke");
+    let (answer, ..) = gateway
+        .during(
+            post(&url, &[(CALLER, FOUNDER)], r#"{"tool":"a"}"#),
+            200,
+            json!({}),
+        )
+        .await;
+    assert_eq!(answer.status, 200);
+    assert_eq!(
+        gateway
+            .admitting(post(&url, &[(CALLER, NEW)], r#"{"tool":"a"}"#))
+            .await
+            .status,
+        403
+    );
+}
+
+#[tokio::test]
+async fn no_way_of_leaving_the_key_out_reaches_the_operators_main() {
+    let (proxy, mut gateway) = start("").await;
+    let (mut pair, _) = connect_with(&proxy, &mut gateway, &[(CALLER, NEW)]).await;
+    for params in [
+        r#"{"message":"hi"}"#,
+        r#"{"message":"hi","sessionKey":null}"#,
+        r#"{"message":"hi","sessionKey":" "}"#,
+        r#"{"message":"hi","sessionKey":"main","sessionKey":""}"#,
+        r#"{"message":"hi","session\u004bey":"\u004dAIN "}"#,
+    ] {
+        pair.client
+            .send(format!(
+                r#"{{"type":"req","id":"1","method":"agent","params":{params}}}"#
+            ))
+            .await;
+        let key = pair.gateway.json().await["params"]["sessionKey"].take();
+        assert_eq!(
+            key.as_str().unwrap().to_lowercase(),
+            format!("u~{NEW}:main"),
+            "{params}"
+        );
+    }
+    let event = json!({"event": "voice.transcript", "payloadJSON": r#"{"text":"hi"}"#});
+    let sent = pair.forward("node.event", event).await.unwrap();
+    let payload: Value =
+        serde_json::from_str(sent["params"]["payloadJSON"].as_str().unwrap()).unwrap();
+    assert_eq!(payload["sessionKey"], format!("u~{NEW}:main"));
+    assert_has(&payload["text"], "user_id");
+}
+
+#[tokio::test]
+async fn a_caller_with_no_account_is_tagged_by_a_digest_and_a_failed_resolve_by_nothing() {
+    let settings = "caller.on_unknown = 'anonymous'\ncaller.on_lookup_failure = 'anonymous'
+        caller.resolve.query = 'SELECT a.id FROM billing_accounts a JOIN users u ON u.id = owner_user_id WHERE email = $1'";
+    let (proxy, mut gateway) = start(settings).await;
+    let (mut pair, _) = connect_with(&proxy, &mut gateway, &[(CALLER, "nobody@example.com")]).await;
+    let turn = json!({"message": "hi", "sessionKey": "chat", "idempotencyKey": "1"});
+    let sent = pair.forward("agent", turn.clone()).await.unwrap();
+    assert!(
+        sent["params"]["sessionKey"]
+            .as_str()
+            .unwrap()
+            .starts_with("x~")
+    );
+    assert_lacks(sent, "nobody");
+
+    proxy
+        .folder
+        .sql("ALTER TABLE users RENAME email TO gone")
+        .await;
+    assert_eq!(refusal(&mut pair, "agent", turn).await["retryable"], true);
+    assert_eq!(
+        refusal(&mut pair, "sessions.list", json!({})).await["retryable"],
+        true
+    );
+}
+
+#[tokio::test]
+async fn a_stored_conversation_is_asked_about_unseen_and_never_guessed_at() {
+    let (proxy, mut gateway) = start("").await;
+    let (mut pair, _) = connect_with(&proxy, &mut gateway, &[(CALLER, NEW)]).await;
+    pair.client
+        .request("chat.history", json!({"sessionKey": "chat"}))
+        .await;
+    let question = pair.gateway.json().await;
+    let busy =
+        json!({"type": "res", "id": question["id"], "ok": false, "error": {"code": "UNAVAILABLE"}});
+    pair.gateway.send(busy.to_string()).await;
+    assert_eq!(pair.client.json().await["error"]["retryable"], true);
+
+    pair.gateway
+        .answer(&question["id"], json!({"messages": ["another's"]}))
+        .await;
+    pair.gateway
+        .send(r#"{"type":"event","event":"chat","payload":"#)
+        .await;
+    pair.gateway
+        .send(r#"{"type":"event","event":"tick"}"#)
+        .await;
+    assert_eq!(pair.client.json().await["event"], "tick");
+}
+
+#[tokio::test]
+async fn with_signed_tokens_no_client_is_the_backend() {
+    let settings = format!(
+        "caller.jwt = {{ secret = '{SECRET}', issuer = 'the-app', audience = 'the-agent' }}"
+    );
+    let (proxy, mut gateway) = start(&settings).await;
+    let token = SigningKey::secret(SECRET).sign(&claims(NEW));
+    let mut pair = Pair::connect(&proxy, &mut gateway).await;
+    let (own, other) = (key_of(NEW), key_of(ACTIVE));
+    assert_eq!(heard(&mut pair, &[&own, &other]).await, [""; 0]);
+    assert_has(
+        refusal(&mut pair, "chat.history", json!({"sessionKey": own})).await,
+        "signed token",
+    );
+
+    let billing = |account| json!({"key": own, "outboundHeaders": {TOKEN: token, CALLER: account}});
+    assert_has(
+        refusal(&mut pair, "sessions.patch", billing(ACTIVE)).await,
+        "two different accounts",
+    );
+    pair.forward("sessions.patch", billing(NEW)).await.unwrap();
+    assert_eq!(heard(&mut pair, &[&own, &other]).await, [own.as_str()]);
+
+    let bearer = [("authorization", "Bearer the-gateways")];
+    for (path, status) in [("/tools/invoke", 403), ("/a-plugins/route", 403)] {
+        assert_eq!(
+            post(&proxy.url("listen", path), &bearer, "{}").await.status,
+            status,
+            "{path}"
+        );
+    }
+    let history = proxy.url("listen", "/sessions/main/history");
+    assert_has(
+        gateway.admitting(get(&history, &bearer)).await.body,
+        "signed token",
+    );
+    for (path, headers) in [("/hooks/agent", &bearer[..]), ("/telegram-webhook", &[])] {
+        let url = proxy.url("listen", path);
+        assert_eq!(
+            gateway
+                .during(post(&url, headers, r#"{"a":1}"#), 200, json!({}))
+                .await
+                .0
+                .status,
+            200
+        );
+    }
+    for path in ["/readyz", "/chat/main", "/assets/a.js", "/share/session"] {
+        let url = proxy.url("listen", path);
+        assert_eq!(
+            gateway
+                .during(get(&url, &[]), 200, json!({}))
+                .await
+                .0
+                .status,
+            200
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_backend_hears_the_main_that_it_named_as_it_wrote_it() {
+    let (proxy, mut gateway) = start("").await;
+    let mut pair = Pair::connect(&proxy, &mut gateway).await;
+    let mut params = agent(NEW, "hi");
+    (params["sessionKey"], params["idempotencyKey"]) = ("agent:main:main".into(), "1".into());
+    let sent = pair.forward("chat.send", params).await.unwrap();
+    let (own, other) = (
+        format!("agent:main:u~{NEW}:main"),
+        format!("agent:main:u~{ACTIVE}:main"),
+    );
+    assert_eq!(
+        (
+            &sent["params"]["sessionKey"],
+            &sent["params"]["idempotencyKey"]
+        ),
+        (&json!(own), &json!("1"))
+    );
+    assert_eq!(
+        heard(&mut pair, &[&own, &other]).await,
+        ["agent:main:main", &other]
+    );
+}
