@@ -112,3 +112,43 @@ async fn postgres_resolves_by_index_and_its_errors_do_not_leak_the_key() {
         assert_lacks(refusal.to_string() + &proxy.log(), "private_key");
     }
 }
+
+#[tokio::test]
+async fn tokens_that_node_signs_are_verified_or_refused_by_name() {
+    const SECRET: &str = "a secret of thirty-two bytes or more";
+    let made = node("tokens", &[&claims(NEW).to_string(), SECRET]).await;
+    let issuer = Issuer::start(made["keys"].as_array().unwrap().clone()).await;
+    let (with_keys, mut gateway) = start(&issuer.settings()).await;
+    let settings = format!("caller.jwt = {{ secret = '{SECRET}', audience = 'the-agent' }}");
+    let with_secret = Folder::new(gateway.port, &settings).await.serve().await;
+    for (name, token) in made["tokens"].as_object().unwrap() {
+        let proxy = if name.starts_with("HS") {
+            &with_secret
+        } else {
+            &with_keys
+        };
+        let mut pair = Pair::connect(proxy, &mut gateway).await;
+        let mut bearer_of = async |token: &str| {
+            caller_of(
+                &mut pair,
+                json!({"outboundHeaders": {"x-user-token": token}}),
+            )
+            .await
+        };
+        let expected = match name.as_str() {
+            "RS256 short" | "RS256 nearly" => Err("under 2,048 bits"),
+            "ES512" => Err("ES512, is not supported"),
+            _ => Ok(NEW),
+        };
+        let token = token.as_str().unwrap();
+        assert_caller(bearer_of(token).await, expected);
+
+        let others = SigningKey::secret("").sign(&claims(FOUNDER));
+        let [own, other] = [token, &others].map(|token| token.split('.').nth(1).unwrap());
+        assert_caller(
+            bearer_of(&token.replace(own, other)).await,
+            Err("token is refused"),
+        );
+    }
+    assert_has(with_keys.log(), "an RSA key has under 2,048 bits");
+}

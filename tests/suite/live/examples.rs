@@ -1,6 +1,10 @@
 //! The settings in `deploy/examples` for other projects, on those projects' tables and headers.
 
-use crate::quick::callers::account_in;
+mod open_webui;
+
+use super::clients::node;
+use super::gateway::{NEWER, TOKEN, unique};
+use super::model::{MODEL, latest};
 use crate::support::issuer::{Issuer, SigningKey, claims};
 use crate::support::postgres::Postgres;
 use crate::support::*;
@@ -14,13 +18,8 @@ fn setup_sql(example: &str) -> String {
 }
 
 /// Serves an example as it is shipped, but on free ports, and with `variables` in its environment.
-async fn serve(
-    folder: &Folder,
-    gateway: &StandIn,
-    example: &str,
-    variables: &[(&str, &str)],
-) -> Proxy {
-    let example = example.replace("18789", &gateway.port.to_string());
+async fn serve(folder: &Folder, gateway: u16, example: &str, variables: &[(&str, &str)]) -> Proxy {
+    let example = example.replace("18789", &gateway.to_string());
     folder.write(
         "proxy.toml",
         format!("listen = '127.0.0.1:0'\nadmin.listen = '127.0.0.1:0'\n{example}"),
@@ -35,14 +34,8 @@ async fn serve(
 }
 
 /// The message that the gateway gets for a chat completion.
-async fn turn(
-    proxy: &Proxy,
-    gateway: &mut StandIn,
-    headers: &[(&str, &str)],
-    user: Option<&str>,
-) -> String {
-    let body =
-        json!({"model": "openclaw", "user": user, "messages": [{"role": "user", "content": "hi"}]});
+async fn turn(proxy: &Proxy, gateway: &mut StandIn, headers: &[(&str, &str)]) -> String {
+    let body = json!({"model": "openclaw", "messages": [{"role": "user", "content": "hi"}]});
     let url = proxy.url("listen", "/v1/chat/completions");
     let (answer, _, sent) = gateway
         .during(post(&url, headers, body), 200, json!({}))
@@ -59,7 +52,7 @@ fn message(account: &str, tier: &str, fields: &str) -> String {
 }
 
 #[tokio::test]
-async fn prisma_with_authjs() {
+async fn prisma_with_authjs_and_the_ai_sdk() {
     const EXAMPLE: &str = include_str!("../../../deploy/examples/prisma-authjs.toml");
     const ID: &str = "cm8a1b2c30000xyz0abcd1234";
     let database = Postgres::bare();
@@ -72,38 +65,47 @@ async fn prisma_with_authjs() {
            INSERT INTO "Account" VALUES ('{ID}', 'oauth', 'discord', '80351110224678912')"#
     ));
     database.sql(&setup_sql(EXAMPLE));
-    let mut gateway = StandIn::start().await;
-    let folder = Folder::new(gateway.port, "").await;
-    let variables = [("DATABASE_URL", &*database.url("context_proxy"))];
-    let proxy = serve(&folder, &gateway, EXAMPLE, &variables).await;
-    let sent = turn(&proxy, &mut gateway, &[], Some(ID)).await;
-    assert_eq!(sent, message(ID, "regular", "  verified: true\n"));
+    let folder = Folder::new(NEWER.port, "").await;
+    let url = database.url("context_proxy");
+    let proxy = serve(&folder, NEWER.port, EXAMPLE, &[("DATABASE_URL", &url)]).await;
 
-    // To `resolve`, a header of the channel's name is the same source as the channel.
-    let by_header = EXAMPLE.replace("openai_user = true", "header = 'discord'");
-    let proxy = serve(&folder, &gateway, &by_header, &variables).await;
-    let sent = turn(
-        &proxy,
-        &mut gateway,
-        &[("discord", "80351110224678912")],
-        None,
-    )
-    .await;
-    assert_eq!(account_in(&sent), ID);
+    let [first, second, elsewhere] = [(); 3].map(|()| unique());
+    let address = proxy.url("listen", "/v1");
+    let turns = [&first, "chat-1", &second, "chat-1", &elsewhere, "chat-2"];
+    let seen = node("ai-sdk", &[&[&address, TOKEN, ID], &turns[..]].concat()).await;
+    assert_eq!(seen, json!(["mock reply", "mock reply", "mock reply"]));
+    let block = message(ID, "regular", "");
+    for (marker, follows_the_first) in [(second, true), (elsewhere, false)] {
+        let request = MODEL.asked(&marker).await;
+        assert_has(latest(&request), block.trim_end_matches("hi"));
+        assert_eq!(request.to_string().contains(&first), follows_the_first);
+    }
+
+    folder.write("proxy.toml", EXAMPLE.replace("${DATABASE_URL}", &url));
+    let shown = folder
+        .run(&["preview", "--sender", "discord:80351110224678912"])
+        .await
+        .1;
+    assert_has(&shown, &format!("user_id: {ID}\n"));
+    assert_has(&shown, "medium: discord");
 }
 
 #[tokio::test]
 async fn supabase() {
     const EXAMPLE: &str = include_str!("../../../deploy/examples/supabase.toml");
     let database = Postgres::bare();
-    database.sql(
-        "CREATE TABLE profiles (id uuid PRIMARY KEY, first_name text, last_name text);
-         ALTER TABLE profiles ENABLE ROW LEVEL SECURITY",
-    );
-    database.sql(&setup_sql(EXAMPLE));
     database.sql(&format!(
-        "INSERT INTO profiles VALUES ('{ACTIVE}', 'Pat', 'Example', '2025-03-14', 'PRO', 'pt_BR')"
+        "CREATE ROLE anon; CREATE ROLE authenticated; CREATE SCHEMA auth;
+         CREATE TABLE auth.users AS SELECT '{ACTIVE}'::uuid AS id, '2025-03-14'::timestamptz AS created_at;
+         CREATE TABLE profiles (id uuid PRIMARY KEY, updated_at timestamptz, username text, full_name text, avatar_url text, website text);
+         ALTER TABLE profiles ENABLE ROW LEVEL SECURITY; GRANT ALL ON profiles TO anon, authenticated;
+         INSERT INTO profiles VALUES ('{ACTIVE}')"
     ));
+    database.sql(&setup_sql(EXAMPLE));
+    database.sql("UPDATE profiles SET plan = 'PRO', locale = 'pt_BR'");
+    let may_write = "SELECT string_agg(has_column_privilege('authenticated', 'profiles', name, 'INSERT, UPDATE')::text, ' ')
+                     FROM unnest(ARRAY['plan', 'created_at', 'locale']) AS name";
+    assert_eq!(database.sql(may_write), "false false true");
     let key = SigningKey::new("a");
     let issuer = Issuer::start(vec![key.jwk()]).await;
     let project = issuer.url.trim_end_matches("/jwks.json");
@@ -118,22 +120,29 @@ async fn supabase() {
         ("DATABASE_URL", &*database.url("context_proxy")),
         ("SUPABASE_URL", project),
     ];
-    let proxy = serve(&folder, &gateway, EXAMPLE, &variables).await;
+    let proxy = serve(&folder, gateway.port, EXAMPLE, &variables).await;
     let sent = turn(
         &proxy,
         &mut gateway,
         &[("x-user-token", &key.sign(&claims))],
-        None,
     )
     .await;
     assert_eq!(
         sent,
         message(ACTIVE, "regular", "  plan: pro\n  locale: pt-BR\n")
     );
+    let only_the_gateways = [("authorization", "Bearer the-gateways-token")];
+    for path in ["/v1/responses", "/tools/invoke"] {
+        let url = proxy.url("listen", path);
+        let answer = gateway
+            .admitting(post(&url, &only_the_gateways, json!({"input": "hi"})))
+            .await;
+        assert_has(answer.body, "context-proxy: ");
+    }
 }
 
 #[tokio::test]
-async fn open_webui() {
+async fn open_webuis_table_and_token() {
     const EXAMPLE: &str = include_str!("../../../deploy/examples/open-webui.toml");
     const SECRET: &str = "a secret of thirty-two bytes or more";
     let mut gateway = StandIn::start().await;
@@ -150,17 +159,11 @@ async fn open_webui() {
         ("DATA_DIR", data.to_str().unwrap()),
         ("FORWARD_USER_INFO_HEADER_JWT_SECRET", SECRET),
     ];
-    let proxy = serve(&folder, &gateway, EXAMPLE, &variables).await;
+    let proxy = serve(&folder, gateway.port, EXAMPLE, &variables).await;
     let token = SigningKey::secret(SECRET).sign(&json!({
         "sub": ACTIVE, "email": "pat@example.com", "name": "Pat", "role": "admin", "iss": "open-webui", "exp": claims("")["exp"],
     }));
-    let sent = turn(
-        &proxy,
-        &mut gateway,
-        &[("X-OpenWebUI-User-Jwt", &token)],
-        None,
-    )
-    .await;
+    let sent = turn(&proxy, &mut gateway, &[("X-OpenWebUI-User-Jwt", &token)]).await;
     assert_eq!(sent, message(ACTIVE, "staff", ""));
 }
 
@@ -175,7 +178,7 @@ async fn librechat() {
             assert_eq!(exchange.head.headers["authorization"], "Bearer app");
             let account = json!({"account_id": "42", "created_at": "2025-03-14T09:30:00Z", "is_staff": false, "plan": "pro"});
             match exchange.head.uri.to_string().as_str() {
-                "/accounts?email=pat%40example.com" => {
+                "/accounts?librechat_id=65f2a1c4e4b0a1b2c3d4e5f6" => {
                     exchange.reply_json(200, json!({"account_id": "42"}))
                 }
                 "/accounts/42/context" => exchange.reply_json(200, account),
@@ -185,7 +188,7 @@ async fn librechat() {
     });
     let proxy = serve(
         &folder,
-        &gateway,
+        gateway.port,
         EXAMPLE,
         &[("APP_URL", &url), ("APP_TOKEN", "app")],
     )
@@ -193,8 +196,7 @@ async fn librechat() {
     let sent = turn(
         &proxy,
         &mut gateway,
-        &[("X-User-Email", "pat@example.com")],
-        None,
+        &[("X-LibreChat-User", "65f2a1c4e4b0a1b2c3d4e5f6")],
     )
     .await;
     assert_eq!(sent, message("42", "customer", "  plan: pro\n"));
