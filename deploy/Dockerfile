@@ -7,8 +7,8 @@ WORKDIR /source
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/source/target,sharing=locked \
-    cargo build --release --locked --bin context-proxy \
-    && install -s target/release/context-proxy /context-proxy
+    cargo build --profile dist --locked --bin context-proxy \
+    && install target/dist/context-proxy /context-proxy
 
 # glibc, libgcc and the CA roots, and no shell. It must be the builder's Debian release or a later one.
 FROM gcr.io/distroless/cc-debian13:nonroot
@@ -18,5 +18,7 @@ USER 65532:65532
 # Every command reads ./proxy.toml by default.
 WORKDIR /etc/context-proxy
 EXPOSE 18700 18701
+# Without this, Docker takes a reload's SIGHUP for a stop, and no longer restarts the container.
+STOPSIGNAL SIGTERM
 ENTRYPOINT ["/usr/local/bin/context-proxy"]
 CMD ["serve"]

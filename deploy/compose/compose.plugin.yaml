@@ -4,9 +4,8 @@ services:
   # Writes the plugin from the proxy's own image, so that the two have one version.
   plugin:
     image: context-proxy:0.1.0
-    build:
-      context: ../..
-      dockerfile: deploy/Dockerfile
+    # The proxy's service builds it. Two that build one tag can fail each other.
+    pull_policy: never
     command: [plugin, /plugins/context-proxy]
     # A new volume belongs to root, and the gateway loads only a plugin that is root's or its own.
     user: "0:0"

@@ -18,7 +18,19 @@ services:
   gateway:
     <<: *hardened
     image: ${OPENCLAW_IMAGE:-ghcr.io/openclaw/openclaw:2026.9.6}
-    command: [node, openclaw.mjs, gateway, --bind, loopback, --port, "18789"]
+    # Discord, Slack and most other channels are separate packages. With read-only settings the gateway
+    # installs none, so each is installed once against settings that are then thrown away.
+    command:
+      - sh
+      - -ec
+      - |
+        for spec in $${GATEWAY_PLUGINS:-}; do
+          grep -sqxF "$$spec" "$$HOME/installed-plugins" && continue
+          OPENCLAW_CONFIG_READONLY=0 OPENCLAW_CONFIG_PATH=/tmp/install.json \
+            node openclaw.mjs plugins install "$$spec" --force --accept-capabilities
+          echo "$$spec" >>"$$HOME/installed-plugins"
+        done
+        exec node openclaw.mjs gateway --bind loopback --port 18789
     network_mode: service:openclaw
     depends_on: [openclaw]
     environment:
@@ -27,6 +39,7 @@ services:
       # Without this it keeps media beside its configuration, which is read-only.
       OPENCLAW_STATE_DIR: /home/node/.openclaw
       OPENCLAW_GATEWAY_TOKEN: ${OPENCLAW_GATEWAY_TOKEN:?set it in .env}
+      GATEWAY_PLUGINS:
       ANTHROPIC_API_KEY:
       OPENAI_API_KEY:
     volumes:

@@ -28,7 +28,19 @@ spec:
         - name: gateway
           restartPolicy: Always
           image: ghcr.io/openclaw/openclaw:2026.9.6
-          args: [node, openclaw.mjs, gateway, --bind, loopback, --port, "18789"]
+          # Discord, Slack and most other channels are separate packages. With read-only settings the gateway
+          # installs none, so each is installed once against settings that are then thrown away.
+          args:
+            - sh
+            - -ec
+            - |
+              for spec in ${GATEWAY_PLUGINS:-}; do
+                grep -sqxF "$spec" "$HOME/installed-plugins" && continue
+                OPENCLAW_CONFIG_READONLY=0 OPENCLAW_CONFIG_PATH=/tmp/install.json \
+                  node openclaw.mjs plugins install "$spec" --force --accept-capabilities
+                echo "$spec" >>"$HOME/installed-plugins"
+              done
+              exec node openclaw.mjs gateway --bind loopback --port 18789
           env:
             - {name: OPENCLAW_CONFIG_PATH, value: /etc/openclaw/openclaw.json}
             - {name: OPENCLAW_CONFIG_READONLY, value: "1"}

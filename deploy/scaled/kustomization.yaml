@@ -6,11 +6,11 @@ resources:
   - ../kubernetes
   - balancer.yaml
 replicas:
-  # haproxy.cfg has one server line for each.
+  # haproxy.cfg has a server line and a listen section for each.
   - {name: openclaw, count: 2}
 configMapGenerator:
   - name: balancer
-    files: [haproxy.cfg]
+    files: [haproxy.cfg, accounts.map]
 patches:
   # The app keeps dialling the same name, which is now the balancer.
   - target: {kind: Service, name: openclaw}
