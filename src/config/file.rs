@@ -34,13 +34,9 @@ pub fn parse<T>(
     };
     let (entries, syntax_errors) = DeTable::parse_recoverable(text);
     for error in &syntax_errors {
-        let span = error.span().unwrap_or_default();
-        let at_fault = text.get(span.clone()).unwrap_or_default();
-        let cause = match at_fault.contains(char::REPLACEMENT_CHARACTER) {
-            true => NOT_UTF_8,
-            false => error.message(),
-        };
-        file.fault(span.start, format!("not valid TOML: {cause}"));
+        let at = error.span().map_or(0, |span| span.start);
+        let cause = unseen_cause(text, at).unwrap_or(error.message());
+        file.fault(at, format!("not valid TOML: {cause}"));
     }
     let broken_lines: Vec<usize> = file.faults.borrow().iter().map(|(line, _)| *line).collect();
     let settings = read(Table::root(&file, entries.get_ref()));
@@ -58,4 +54,15 @@ pub fn parse<T>(
             bail!("the configuration is wrong:{}", lines.collect::<String>())
         }
     }
+}
+
+/// What is wrong with the line that holds the byte `at`, where an editor would not show it.
+fn unseen_cause(text: &str, at: usize) -> Option<&'static str> {
+    let start = text.get(..at)?.rfind('\n').map_or(0, |end| end + 1);
+    let setting = text[start..].split(['\n', '#']).next()?;
+    setting.chars().find_map(|letter| match letter {
+        char::REPLACEMENT_CHARACTER => Some(NOT_UTF_8),
+        '\u{a0}' => Some("the line holds a no-break space; type a plain one"),
+        _ => None,
+    })
 }

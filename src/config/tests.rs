@@ -121,6 +121,8 @@ fn a_file_as_people_save_it_means_the_same() {
     for bytes in saved {
         assert_eq!(meaning(&bytes).unwrap(), meaning(clean.as_bytes()).unwrap());
     }
+    let pasted = meaning(clean.replace(" = ", "\u{a0}= ").as_bytes());
+    assert!(pasted.unwrap_err().to_string().contains("no-break space"));
     let russian = b"\xcf\xf0\xe0\xe2\xe8\xeb\xe0";
     for [before, after] in [["[[tiers]]\nname = '", "'"], ["timeout", " = '1s'"]] {
         let bytes = [

@@ -179,6 +179,8 @@ fn value(member: Node<'_>) -> Value {
     match member.raw() {
         "null" => Value::Null,
         "true" | "false" => Value::Boolean(member.is_true()),
+        // A list of languages is read as one that a database keeps as text.
+        list if member.is_array() => Value::Text(list.into()),
         // As a real, a long id would lose digits.
         digits if digits.bytes().all(|byte| byte.is_ascii_digit()) => digits
             .parse()

@@ -14,10 +14,12 @@ use crate::json::Edit;
 const OPENERS: [&str; 12] = [
     "(", ",", "select", "where", "on", "having", "and", "or", "not", "when", "then", "else",
 ];
-/// Words that would make the term before them part of a longer expression.
+/// What can follow a whole condition. After anything else, its last term may go on.
 #[rustfmt::skip]
-const OPERATORS: [&str; 11] = [
-    "at", "between", "div", "ilike", "in", "is", "like", "mod", "not", "regexp", "rlike",
+const CLOSERS: [&str; 31] = [
+    ")", ",", ";", "and", "or", "when", "then", "else", "end", "as", "from", "join", "inner", "left",
+    "right", "full", "cross", "where", "group", "having", "window", "union", "except", "intersect",
+    "order", "asc", "desc", "limit", "offset", "fetch", "for",
 ];
 /// A term with one of these is no single value, or holds a comparison of its own.
 const NOT_IN_TERMS: [&str; 7] = ["all", "any", "row", "select", "some", "=", "<=>"];
@@ -43,10 +45,9 @@ impl<'a> Comparison<'a> {
         let left = term(tokens)?;
         let (sign, rest) = tokens[left.len()..].split_first()?;
         let right = term(rest).filter(|_| sign.is_any(&["=", "<=>"]))?;
-        let is_whole = rest.get(right.len()).is_none_or(|next| match next.kind {
-            Kind::Word => !next.is_any(&OPERATORS),
-            _ => next.is_any(&[")", ",", ";"]),
-        });
+        let is_whole = rest
+            .get(right.len())
+            .is_none_or(|next| next.is_any(&CLOSERS));
         if !is_whole {
             return None;
         }
@@ -60,7 +61,7 @@ impl<'a> Comparison<'a> {
             text: &sql[span.clone()],
             span,
             number,
-            given: &sql[span_of(given)],
+            given: &sql[span_of(without_cast(given))],
             stored: &sql[span_of(stored)],
         })
     }
@@ -110,6 +111,16 @@ pub fn term<'t, 'a>(tokens: &'t [Token<'a>]) -> Option<&'t [Token<'a>]> {
     let term = &tokens[..length];
     let is_single = !term.iter().any(|token| token.is_any(&NOT_IN_TERMS));
     is_single.then_some(term)
+}
+
+/// `CAST('12abc' AS UNSIGNED)` is 12, so it is the placeholder itself that must match.
+fn without_cast<'t, 'a>(term: &'t [Token<'a>]) -> &'t [Token<'a>] {
+    match term {
+        [name, _, inner, ..] if name.is_any(&["cast", "convert"]) && inner.number().is_some() => {
+            std::slice::from_ref(inner)
+        }
+        _ => term,
+    }
 }
 
 pub fn span_of(term: &[Token<'_>]) -> Range<usize> {

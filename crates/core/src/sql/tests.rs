@@ -38,6 +38,7 @@ fn only_a_whole_comparison_is_made_exact_and_mysql_may_have_no_other() {
             Some("data->>'$.id'"),
         ),
         ("id = (SELECT id FROM t WHERE k = $1)", Some("k")),
+        ("id = $1::character varying", None),
         ("1 + id = $1", None),
         ("id = $1 + 1", None),
         ("id >= $1", None),

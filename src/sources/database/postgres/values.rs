@@ -1,5 +1,7 @@
 //! Postgres's types: parameters on their way in, and columns on their way out.
 
+use std::str::FromStr;
+
 use chrono::DateTime;
 use proxy_core::block::{Facts, Value};
 use sqlx::encode::IsNull;
@@ -22,9 +24,9 @@ impl Argument {
     pub fn new(kind: &PgTypeInfo, value: Option<&str>) -> Result<Option<Self>, DatabaseError> {
         let encode: fn(&str) -> Option<Vec<u8>> = match name_of(kind) {
             "UUID" => |text| Some(text.parse::<Uuid>().ok()?.into_bytes().into()),
-            "INT8" => |text| Some(text.parse::<i64>().ok()?.to_be_bytes().into()),
-            "INT4" => |text| Some(text.parse::<i32>().ok()?.to_be_bytes().into()),
-            "INT2" => |text| Some(text.parse::<i16>().ok()?.to_be_bytes().into()),
+            "INT8" => |text| Some(integer::<i64>(text)?.to_be_bytes().into()),
+            "INT4" => |text| Some(integer::<i32>(text)?.to_be_bytes().into()),
+            "INT2" => |text| Some(integer::<i16>(text)?.to_be_bytes().into()),
             "TEXT" => |text| (!text.contains('\0')).then(|| text.into()),
             other => {
                 return Err(DatabaseError::Shape(format!(
@@ -37,6 +39,13 @@ impl Argument {
         let kind = kind.clone();
         Ok(fits.then_some(Self { kind, bytes }))
     }
+}
+
+/// `012` and `+12` are other keys than `12`.
+fn integer<T: FromStr + ToString>(text: &str) -> Option<T> {
+    text.parse()
+        .ok()
+        .filter(|number: &T| number.to_string() == text)
 }
 
 impl Type<Postgres> for Argument {

@@ -267,8 +267,19 @@ pub async fn only_letter_case_may_differ(folder: &Folder, url: &str) {
             );
         }
     }
-    for id in ["12.0", "1.2e1", "12abc"] {
-        assert_has(preview(folder, &[id]).await, "unknown account");
+    for given in ["$1", "CAST($1 AS integer)"] {
+        let given = match url.starts_with("mysql") {
+            true => given.replace("integer", "unsigned"),
+            false => given.to_owned(),
+        };
+        folder.configure(&format!(
+            "database.url = '{url}'\ntiers = [{{ name = 'all' }}]
+             database.query = 'SELECT id AS account_id FROM people WHERE id = {given}'"
+        ));
+        assert_has(preview(folder, &["12"]).await, "user_id: 12,");
+        for id in ["12.0", "1.2e1", "12abc", "012"] {
+            assert_has(preview(folder, &[id]).await, "unknown account");
+        }
     }
 }
 
