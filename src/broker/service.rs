@@ -32,7 +32,7 @@ pub(super) enum Proof {
     /// As the agent sent it.
     Token(Option<String>),
     /// From a door that already knows the run.
-    Grant(Grantee),
+    Grant(Box<Grantee>),
 }
 
 /// Whoever makes a call.
@@ -62,11 +62,11 @@ impl Broker {
         name: &str,
         arguments: Value,
     ) -> ToolResult {
-        let credential = Proof::Grant(Grantee {
+        let credential = Proof::Grant(Box::new(Grantee {
             grant,
             origin: Some(origin),
             rate_key,
-        });
+        }));
         let call = Call::by_name(name, arguments);
         self.perform("plugin", credential, call).await.into()
     }
@@ -149,7 +149,7 @@ impl Proof {
     fn verify(self, settings: &BrokerSettings) -> Result<Grantee, Denied> {
         let unauthorized = |reason: &str| Denied::new(StatusCode::UNAUTHORIZED, reason);
         let token = match self {
-            Self::Grant(holder) => return Ok(holder),
+            Self::Grant(holder) => return Ok(*holder),
             Self::Token(None) => {
                 return Err(unauthorized("send the token from the broker segment"));
             }
