@@ -253,6 +253,15 @@ async fn bulk(kinds: [Kind; 4], stage: &Stage<'_>, samples: &mut Samples) {
             load::peak_memory(&fresh, &message).await,
         );
     }
+    let (name, sample) = TEXTS[2];
+    let after_a_redirect = format!(
+        "ls < /tmp x {}",
+        sample.repeat(10_000_000 / sample.len() - 1)
+    );
+    record(
+        &large_message(&format!("{name} after `ls < /tmp x`"), 10),
+        load::large_message(&proxy, &after_a_redirect, 10).await,
+    );
     for (name, sample) in TEXTS {
         record(
             &large_message(name, 10),

@@ -13,6 +13,7 @@ pub mod protocol;
 pub mod run;
 pub mod scrub;
 pub mod sql;
+pub mod summary;
 pub mod websocket;
 
 /// A regular expression that is written in the source. Never for one that holds text from outside.

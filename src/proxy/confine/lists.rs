@@ -7,6 +7,7 @@ use proxy_core::protocol::confine::table::Listing;
 use proxy_core::protocol::confine::{lists, replies, stored};
 use proxy_core::protocol::hello::Socket;
 use proxy_core::protocol::refusal::Refusal;
+use proxy_core::run::{AgentId, SessionKey};
 use serde_json::{Value, json};
 
 use super::ask::payload;
@@ -27,7 +28,7 @@ pub enum Outcome {
 }
 
 /// A question that led to no list.
-enum Failure {
+pub(super) enum Failure {
     Refused(Refusal),
     Gateway(String),
 }
@@ -58,6 +59,7 @@ impl Lists<'_> {
             Listing::Sessions => self.sessions(&params).await,
             Listing::Subscription => self.subscribe(&params).await,
             Listing::Tasks => self.tasks(&params).await,
+            Listing::Previews => self.previews(params).await,
             Listing::Search => self.search(params).await,
             Listing::Resolution => self.resolve(params).await,
             Listing::ShortLink => self.open_short_link(params).await,
@@ -69,7 +71,7 @@ impl Lists<'_> {
         }
     }
 
-    async fn call(&self, method: &str, params: Value) -> Result<String, Failure> {
+    pub(super) async fn call(&self, method: &str, params: Value) -> Result<String, Failure> {
         let (frame, _room) = self.keys.asker.call(method, params).await?;
         match json::skim(&frame).get("error") {
             Some(error) if error.is_object() => Err(Failure::Gateway(error.raw().to_owned())),
@@ -85,7 +87,8 @@ impl Lists<'_> {
 
     async fn sessions(&self, params: &Value) -> Result<String, Failure> {
         let own = self.own_sessions(params.clone()).await?;
-        Ok(lists::sessions(&own.rows, params, json::skim(&own.page)))
+        self.with_session_titles(lists::sessions(&own.rows, params, json::skim(&own.page)))
+            .await
     }
 
     async fn subscribe(&self, params: &Value) -> Result<String, Failure> {
@@ -102,8 +105,14 @@ impl Lists<'_> {
     async fn tasks(&self, params: &Value) -> Result<String, Failure> {
         let mut asked = without(params.clone(), &["cursor"]);
         asked["limit"] = TASKS_IN_A_PAGE.into();
+        // Here the gateway finds the agent of a bare `main`, and of no other bare key.
+        if let Some(key) = params["sessionKey"].as_str().and_then(SessionKey::parse) {
+            let agent = params["agentId"].as_str().and_then(AgentId::parse);
+            let agent = agent.or(self.socket.hello.default_agent.clone());
+            asked["sessionKey"] = key.or_agent(agent).to_string().into();
+        }
         let own = self.gather("tasks", asked, "cursor").await?;
-        Ok(lists::tasks(&own.rows, params))
+        self.with_task_titles(lists::tasks(&own.rows, params)).await
     }
 
     /// The gateway's own `search` spares it most of the rows, unless some of the user's lack the needle.

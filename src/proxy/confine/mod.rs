@@ -6,6 +6,7 @@ mod keys;
 mod lists;
 mod route;
 mod scope;
+mod summaries;
 
 use std::sync::Arc;
 
@@ -18,7 +19,7 @@ use proxy_core::block::AccountId;
 use proxy_core::json;
 use proxy_core::protocol::confine::frame::Reference;
 use proxy_core::protocol::confine::openai::Naming;
-use proxy_core::protocol::confine::table::{Listing, Serve};
+use proxy_core::protocol::confine::table::{Listing, Names, Serve};
 use proxy_core::protocol::confine::{Sender, View, frame, openai};
 use proxy_core::protocol::headers::{BILLING_HEADER, OUTBOUND_HEADERS};
 use proxy_core::protocol::hello::Socket;
@@ -161,6 +162,13 @@ impl<'a> Confiner<'a> {
                 continue;
             };
             request.edit([reference.place.set(&text)]);
+            if let Some(title) = plan
+                .title
+                .as_ref()
+                .filter(|_| reference.names == Names::NewRun)
+            {
+                keys.view.learn_title(&text, title.clone());
+            }
             if reference.is_subject {
                 let key = SessionKey::parse(&text).map(|key| key.or_agent(reference.agent.clone()));
                 request.restarts = request.restarts.take().and(key.clone());

@@ -12,6 +12,7 @@ on_both!(
     stored_conversations_open_for_their_owners_and_can_be_forgotten,
     the_web_apps_two_calls_work_with_its_user_on_the_upgrade,
     the_table_knows_every_parameter_of_its_methods,
+    titles_and_previews_start_with_the_users_own_words,
 );
 
 const BEARER: (&str, &str) = ("authorization", "Bearer the-gateways-token");
@@ -415,6 +416,41 @@ async fn the_web_apps_two_calls_work_with_its_user_on_the_upgrade(gateway: &Gate
     assert_has(converse(&mut socket, "agent", params).await, "mock reply");
     assert_has(json!(socket.received), r#""stream":"assistant""#);
     assert_eq!(MODEL.asked(&marker).await["model"], "m2");
+}
+
+async fn titles_and_previews_start_with_the_users_own_words(gateway: &Gateway) {
+    let segment =
+        "segments = [{ name = 'long', query = \"SELECT hex(zeroblob(2000)) WHERE $1 <> ''\" }]";
+    let (proxy, [account, _]) = two_users(gateway, segment).await;
+    let (mut socket, words) = (
+        as_user(gateway, &proxy, &account).await,
+        "How do I add a tool?",
+    );
+    say(&mut socket, "agent", "main", words).await;
+    let previews = socket
+        .call("sessions.preview", json!({"keys": ["main"]}))
+        .await;
+    assert_eq!(
+        previews["payload"]["previews"][0]["items"][0]["text"], words,
+        "{previews}"
+    );
+    let list = socket
+        .call("sessions.list", json!({"includeDerivedTitles": true}))
+        .await;
+    // The newer gateway names such a conversation after its key.
+    let title = if gateway.protocol == 4 { "main" } else { words };
+    assert_eq!(
+        list["payload"]["sessions"][0]["derivedTitle"], title,
+        "{list}"
+    );
+    if gateway.protocol == 4 {
+        let event = socket.until(|frame| frame["event"] == "task").await;
+        assert_eq!(event["payload"]["task"]["title"], words);
+        let tasks = socket
+            .call("tasks.list", json!({"sessionKey": "main"}))
+            .await;
+        assert_eq!(tasks["payload"]["tasks"][0]["title"], words, "{tasks}");
+    }
 }
 
 async fn the_table_knows_every_parameter_of_its_methods(gateway: &Gateway) {

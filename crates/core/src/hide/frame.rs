@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use super::may_hold_ours;
 use super::stored::{Purpose, added_spans, reports_a_goal};
 use crate::json::{self, Edit, Node, Step};
+use crate::summary::TASK_TITLE;
 
 /// Members that hold the agent's words, or an operator's file, and are never touched.
 const NOT_OURS: [&str; 11] = [
@@ -90,7 +91,6 @@ pub fn without_context(payload: &[u8]) -> Option<Vec<u8>> {
 
 /// The title that the gateway would have made from the user's own words.
 fn title_from(prompt: &str) -> String {
-    const MAX_LENGTH: usize = 80;
     let words = json::splice(
         prompt,
         added_spans(prompt, Purpose::Message)
@@ -99,15 +99,7 @@ fn title_from(prompt: &str) -> String {
             .collect(),
     )
     .unwrap_or_default();
-    let line = words
-        .split_whitespace()
-        .take(MAX_LENGTH)
-        .collect::<Vec<_>>()
-        .join(" ");
-    if line.chars().count() <= MAX_LENGTH {
-        return line;
-    }
-    line.chars().take(MAX_LENGTH - 1).chain(['…']).collect()
+    TASK_TITLE.of(&words)
 }
 
 fn name_of(key: Option<Node<'_>>) -> Cow<'_, str> {

@@ -11,6 +11,7 @@ use crate::protocol::request::RequestRules;
 use crate::protocol::text::{self, MessageStart};
 use crate::run::owner::sha256_hex;
 use crate::run::{AgentId, SessionKey};
+use crate::summary::TASK_TITLE;
 
 #[derive(Debug)]
 pub struct Plan {
@@ -20,6 +21,8 @@ pub struct Plan {
     pub references: Vec<Reference>,
     /// Whether it asks to join a run that is under way.
     pub steers: bool,
+    /// For the task that the gateway makes of its run.
+    pub title: Option<String>,
     /// For a user's client, beside those of its references.
     pub edits: Vec<Edit>,
 }
@@ -92,12 +95,16 @@ pub fn plan(
     let row = table::row(&method);
     let mut references = reader.references()?;
     references.extend(reader.missing_subject(&references, nonce));
+    let message = params
+        .get("message")
+        .filter(|message| text::is_string(*message));
     let is_dropped = |name: &str| row.is_some_and(|row| table::drops(row, name));
     Ok(Plan {
         sender: Sender::read(&socket.headers, params, None, rules)?,
         serve: reader.serve(row),
         references,
         steers: reader.steers(),
+        title: message.map(|message| TASK_TITLE.of(&MessageStart::of(message).text)),
         edits: params.without_any(is_dropped),
     })
 }
@@ -129,9 +136,7 @@ impl Reader<'_> {
         }
         // With a key these need no narrowing.
         Ok(match row.1 {
-            Serve::Narrow(Listing::Tasks | Listing::ShortLink) if self.names("sessionKey") => {
-                Serve::Forward
-            }
+            Serve::Narrow(Listing::ShortLink) if self.names("sessionKey") => Serve::Forward,
             Serve::Narrow(Listing::Resolution) if self.names("key") => Serve::Forward,
             serve => serve,
         })

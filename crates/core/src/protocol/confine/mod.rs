@@ -9,6 +9,7 @@ pub mod openai;
 pub mod replies;
 pub mod routes;
 pub mod stored;
+pub mod summaries;
 pub mod table;
 mod view;
 

@@ -5,14 +5,16 @@ use std::sync::{Arc, LazyLock};
 
 use memchr::memmem::{self, Finder};
 
-use super::{View, table};
+use super::{View, summaries, table};
 use crate::json::{self, Edit, Node, Step};
 use crate::protocol::reply::Verdict;
 use crate::run::owner::{Owner, Ownership};
 use crate::run::{AgentId, SessionKey};
+use crate::summary::TASK_TITLE;
 
 /// Members that hold people's or the agent's words, in which a tag is only text.
-const PROSE: &str = "text content delta deltaText thinking prompt title label snippet derivedTitle lastMessagePreview editorText";
+const PROSE: &str =
+    "text content delta deltaText thinking prompt title snippet lastMessagePreview editorText";
 
 /// Those whom one client has shown itself to be.
 pub struct Audience<'a> {
@@ -50,6 +52,7 @@ impl Audience<'_> {
             edits.extend(self.narrowed_hello(payload));
         } else {
             edits.extend(untagging(source, self.views));
+            edits.extend(payload.get("task").and_then(|task| self.titled(task)));
         }
         let dropped = dropped.load(Ordering::Relaxed);
         if let Some(seq) = seq.filter(|_| dropped > 0) {
@@ -136,6 +139,15 @@ impl Audience<'_> {
         {
             view.learn_run(&id);
         }
+    }
+
+    fn titled(&self, task: Node<'_>) -> Option<Edit> {
+        let (spoiled, run) = (
+            summaries::spoiled(task, "title")?,
+            task.get("runId")?.text()?,
+        );
+        let title = self.views.iter().find_map(|view| view.title(&run))?;
+        Some(TASK_TITLE.edit(spoiled, &title))
     }
 
     fn narrowed_hello(&self, hello: Node<'_>) -> Vec<Edit> {
@@ -233,7 +245,7 @@ fn removing(string: Node<'_>, tag: &str) -> Option<Edit> {
     Some(Edit::remove(start..start + tag.len()))
 }
 
-pub(super) fn replacing(value: Node<'_>, with: &str) -> Edit {
+fn replacing(value: Node<'_>, with: &str) -> Edit {
     Edit {
         span: value.span(),
         with: with.to_owned(),

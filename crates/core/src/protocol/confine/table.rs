@@ -17,6 +17,7 @@ pub enum Listing {
     Sessions,
     Subscription,
     Tasks,
+    Previews,
     Search,
     Resolution,
     ShortLink,
@@ -26,7 +27,7 @@ pub enum Listing {
 /// request means the same without it.
 pub type Row = (&'static str, Serve, &'static str);
 
-use Listing::{Health, Resolution, Search, Sessions, ShortLink, Subscription, Tasks};
+use Listing::{Health, Previews, Resolution, Search, Sessions, ShortLink, Subscription, Tasks};
 use Serve::{Empty, Forward, Narrow};
 
 const ANY: &str = "*";
@@ -67,7 +68,7 @@ pub const METHODS: &[Row] = &[
     ("sessions.resolve",              Narrow(Resolution), "key sessionId label reference shortId slugHint spawnedBy \
         includeGlobal includeUnknown allowMissing"),
     ("sessions.describe",             Forward, "key includeDerivedTitles includeLastMessage"),
-    ("sessions.preview",              Forward, "keys limit maxChars"),
+    ("sessions.preview",              Narrow(Previews), "keys limit maxChars"),
     ("sessions.create",               Forward, "key idempotencyKey parentSessionKey label displayName titleSource category \
         model contextWindow thinkingLevel fastMode visibility fork forkFrom emitCommandHooks succeedsParent timeoutMs \
         task message attachments"),

@@ -13,6 +13,7 @@ use crate::run::owner::{Owner, Ownership, Standing};
 
 /// For each owner, so that nobody pushes out another's.
 const MAX_FACTS: NonZeroUsize = NonZeroUsize::new(1024).expect("it is not zero");
+const MAX_TITLES: NonZeroUsize = NonZeroUsize::new(32).expect("it is not zero");
 
 /// What has been found out about a key that does not say whose it is.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,6 +33,8 @@ pub struct View {
     /// In lower case. Every key that says that it is this owner's holds it.
     pub needle: String,
     facts: Mutex<LruCache<u64, Fact>>,
+    /// By their runs' ids.
+    task_titles: Mutex<LruCache<u64, String>>,
     hasher: RandomState,
     has_unmarked: AtomicBool,
 }
@@ -50,6 +53,7 @@ impl View {
             tag: tag + ":",
             needle,
             facts: Mutex::new(LruCache::sparse(MAX_FACTS)),
+            task_titles: Mutex::new(LruCache::sparse(MAX_TITLES)),
             hasher: RandomState::new(),
             has_unmarked: AtomicBool::new(false),
         }
@@ -111,6 +115,20 @@ impl View {
 
     pub fn knows_run(&self, id: &str) -> bool {
         self.facts().get(&self.digest(id)).is_some()
+    }
+
+    pub fn learn_title(&self, run: &str, title: String) {
+        self.titles().put(self.digest(run), title);
+    }
+
+    pub(super) fn title(&self, run: &str) -> Option<String> {
+        self.titles().get(&self.digest(run)).cloned()
+    }
+
+    fn titles(&self) -> MutexGuard<'_, LruCache<u64, String>> {
+        self.task_titles
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     fn digest(&self, value: impl Hash) -> u64 {
