@@ -429,7 +429,7 @@ fn the_instructions_say_where_a_true_block_stands() {
         "[Current message - respond to this]",
         "sub-agent's report",
         "own channels",
-        "copy the block",
+        "never copy what the server wrote",
         "token",
     ] {
         assert!(
