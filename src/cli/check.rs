@@ -1,6 +1,8 @@
 //! `check`: tests everything that the proxy depends on, and names the fix for each failure.
 
+mod gateway;
 mod plugin;
+pub mod unsafe_settings;
 
 use anyhow::{Context, bail, ensure};
 use hyper::{Request, StatusCode};

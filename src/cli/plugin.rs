@@ -7,6 +7,7 @@ use anyhow::{Context, ensure};
 use clap::{Args, ValueHint};
 use serde_json::Value;
 
+use super::check::unsafe_settings::{Setup, merge};
 use super::say;
 use crate::plugin::{self, package};
 
@@ -25,14 +26,21 @@ pub fn run(options: &PluginOptions) -> anyhow::Result<()> {
         "The plugin is in {}. Merge this into openclaw.json:\n",
         folder.display()
     );
-    say(&format!(
-        "{:#}",
-        package::gateway_settings(&folder.to_string_lossy())
-    ))?;
+    let mut settings = package::gateway_settings(&folder.to_string_lossy());
+    let setup = Setup {
+        settings: &settings,
+        is_older: false,
+        has_plugin: true,
+        shares_tools: false,
+    };
+    for change in setup.changes() {
+        merge(&mut settings, change.patch());
+    }
+    say(&format!("{settings:#}"))?;
     eprintln!(
         "\nAdd this to proxy.toml:\n\n[plugin]\nsecret = \"${{PLUGIN_SECRET}}\"\n\n\
          Give the gateway and the proxy the same PLUGIN_SECRET (`openssl rand -hex 32` makes one),\n\
-         restart both, and run `context-proxy check --gateway-token TOKEN`."
+         restart both, and run `context-proxy check --fix --gateway-token TOKEN`."
     );
     Ok(())
 }

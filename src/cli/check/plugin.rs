@@ -5,18 +5,19 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use url::Url;
 
-use super::Report;
+use super::unsafe_settings::unbilled_providers;
+use super::{Report, gateway};
 use crate::config::{Config, PluginSettings};
 use crate::gateway::client::GatewayClient;
 use crate::plugin::{ID, VERSION};
 
 const SUBJECT: &str = "plugin";
-/// In the gateway's other queue modes, a second person's message joins the first one's run.
-const QUEUE_MODES: [&str; 2] = ["followup", "interrupt"];
 
-pub async fn check(report: &mut Report, client: &mut GatewayClient, config: &Config, _fix: bool) {
+pub async fn check(report: &mut Report, client: &mut GatewayClient, config: &Config, fix: bool) {
     let settings = config.plugin.as_ref();
+    // It is asked first, since a change of settings may restart the gateway.
     let status = status(client, settings).await;
+    let gateway_settings = gateway::check(report, client, config, fix).await;
     let Some(settings) = settings else {
         if status.is_ok() {
             let fix =
@@ -34,11 +35,15 @@ pub async fn check(report: &mut Report, client: &mut GatewayClient, config: &Con
         agrees(&status),
     );
     report.note(SUBJECT, "its hooks are allowed", hooks(&status["hooks"]));
-    report.note(
-        SUBJECT,
-        "each message gets a run of its own",
-        queue(&status["queue"]),
-    );
+    if let Some(gateway_settings) = gateway_settings.filter(|_| settings.bills()) {
+        let failures = unbilled_providers(&gateway_settings, &status["providers"]);
+        if failures.is_empty() {
+            report.pass("billing", "each model in use can carry its headers");
+        }
+        for failure in failures {
+            report.fail("billing", &failure);
+        }
+    }
     let url = status["url"].as_str().and_then(|url| Url::parse(url).ok());
     let port = settings.listen.port();
     if port != 0 && url.and_then(|url| url.port_or_known_default()) != Some(port) {
@@ -70,8 +75,8 @@ async fn status(
 
 fn agrees(status: &Value) -> anyhow::Result<()> {
     ensure!(
-        status["version"] == VERSION,
-        "it is version {}, and the proxy is \"{VERSION}\"; run `context-proxy plugin FOLDER` again, \
+        status["version"] == VERSION && status["providers"].is_array(),
+        "it is version {}, written by another proxy than this \"{VERSION}\"; run `context-proxy plugin FOLDER` again, \
          and restart the gateway",
         status["version"]
     );
@@ -91,23 +96,9 @@ fn hooks(hooks: &Value) -> anyhow::Result<()> {
         return Ok(());
     };
     bail!(
-        "the gateway drops its hooks, so no run gets a block; set \
+        "the gateway drops its hooks, so every turn is refused; set \
          plugins.entries.{ID}.hooks.{setting} to true in openclaw.json"
     )
-}
-
-fn queue(queue: &Value) -> anyhow::Result<()> {
-    let mut modes = vec![("mode".to_owned(), &queue["mode"])];
-    let by_channel = queue["byChannel"].as_object().into_iter().flatten();
-    modes.extend(by_channel.map(|(channel, mode)| (format!("byChannel.{channel}"), mode)));
-    for (setting, mode) in modes {
-        ensure!(
-            QUEUE_MODES.iter().any(|safe| mode == safe),
-            "a second person's message can run under the first one's block; set \
-             messages.queue.{setting} to \"followup\" in openclaw.json"
-        );
-    }
-    Ok(())
 }
 
 #[cfg(test)]
@@ -118,15 +109,10 @@ mod tests {
     fn each_setting_that_lets_a_run_go_unguarded_fails_with_its_fix() {
         let printed = crate::plugin::package::gateway_settings("folder");
         hooks(&printed["plugins"]["entries"][ID]["hooks"]).unwrap();
-        queue(&printed["messages"]["queue"]).unwrap();
         let no_injection = json!({"allowConversationAccess": true, "allowPromptInjection": false});
-        let on_discord = json!({"mode": "followup", "byChannel": {"discord": "steer"}});
         for (result, fix) in [
             (hooks(&json!({})), "hooks.allowConversationAccess to true"),
             (hooks(&no_injection), "hooks.allowPromptInjection to true"),
-            (queue(&json!({})), "messages.queue.mode to"),
-            (queue(&json!({"mode": "collect"})), "messages.queue.mode to"),
-            (queue(&on_discord), "messages.queue.byChannel.discord to"),
             (
                 agrees(&json!({"version": "0.0.1"})),
                 "it is version \"0.0.1\"",
