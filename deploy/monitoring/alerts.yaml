@@ -12,7 +12,7 @@ groups:
       - alert: ContextProxyCannotServe
         expr: >-
           sum by (instance, cause) (rate(context_proxy_refusals_total{
-            cause=~"gateway_down|lookup_failed|out_of_memory|segment_failed|too_many_connections"}[2m])) > 0
+            cause=~"gateway_down|lookup_failed|out_of_memory|plugin_missing|segment_failed|too_many_connections"}[2m])) > 0
         for: 5m
         labels: {severity: critical}
         annotations:

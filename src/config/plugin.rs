@@ -1,11 +1,29 @@
-//! Reads `[plugin]`.
+//! Reads `[plugin]` and `[billing]`.
 
 use std::net::SocketAddr;
 
+use hyper::header::HeaderName;
+
 use super::Fallback;
-use super::reader::{Table, one_of};
+use super::reader::{Table, filled, one_of};
 use super::sections::{FALLBACKS, listen};
 use super::values::{self, Secret};
+
+/// What stands for the account's id in one of `billing.headers`.
+const ACCOUNT: &str = "{account}";
+const OVER_BUDGET: &str = "You have used up your allowance.";
+/// Credentials, and the headers that describe the connection or the body.
+const RESERVED_HEADERS: &str = "authorization cookie connection keep-alive te trailer transfer-encoding \
+    upgrade host expect accept-encoding content-encoding content-length content-type";
+const CREDENTIAL_WORDS: [&str; 7] = [
+    "auth",
+    "authorization",
+    "apikey",
+    "key",
+    "token",
+    "secret",
+    "proxy",
+];
 
 #[derive(Debug)]
 pub struct PluginSettings {
@@ -16,6 +34,28 @@ pub struct PluginSettings {
     pub on_unknown: Fallback,
     /// The headers of a turn that go on to its model calls.
     pub forward: Vec<String>,
+    /// More tools for users' runs, in lower case. A `*` at the end of one is any text.
+    pub tools: Vec<String>,
+    pub hides_senders: bool,
+    pub billing: Option<BillingSettings>,
+}
+
+#[derive(Debug)]
+pub struct BillingSettings {
+    headers: Vec<(String, Secret<String>)>,
+    /// What a user reads when the provider says that their budget is spent.
+    pub over_budget: String,
+}
+
+impl BillingSettings {
+    /// The name of each of `billing.headers`, with its value unless that needs an account.
+    pub fn headers(&self, account: Option<&str>) -> impl Iterator<Item = (&str, Option<String>)> {
+        self.headers.iter().map(move |(name, template)| {
+            let template = template.expose();
+            let id = account.or((!template.contains(ACCOUNT)).then_some(""));
+            (name.as_str(), id.map(|id| template.replace(ACCOUNT, id)))
+        })
+    }
 }
 
 impl PluginSettings {
@@ -23,23 +63,87 @@ impl PluginSettings {
 
     /// Whether the plugin puts any header on model calls.
     pub fn bills(&self) -> bool {
-        !self.forward.is_empty()
+        self.billing.is_some()
     }
 }
 
 pub fn read(root: &mut Table<'_>) -> Option<PluginSettings> {
     let mut table = root.table("plugin");
+    let (billing, forward) = billing(root.table("billing"));
     if !table.is_written() {
+        if billing.is_some() {
+            root.fault("billing", "needs [plugin], which sends its headers");
+        }
         return None;
     }
+    let senders = table.text("senders", one_of(&[("hidden", true), ("shown", false)]));
     let secret = table.require("secret").text("secret", secret);
     let on_unknown = table.text("on_unknown", one_of(&FALLBACKS));
     Some(PluginSettings {
         listen: listen(&mut table, PluginSettings::DEFAULT_PORT),
         on_unknown: on_unknown.unwrap_or(Fallback::Anonymous),
-        forward: Vec::new(),
+        forward,
+        tools: table.list("tools", tool).unwrap_or_default(),
+        hides_senders: senders.unwrap_or(true),
+        billing,
         secret: secret?,
     })
+}
+
+/// With `billing.forward`.
+fn billing(mut table: Table<'_>) -> (Option<BillingSettings>, Vec<String>) {
+    let mut headers = Vec::new();
+    for (name, value) in &table.headers("headers") {
+        let template = String::from_utf8_lossy(value.as_bytes()).into_owned();
+        match header(name.as_str()).and_then(|name| placeholders(&template).map(|()| name)) {
+            Ok(name) => headers.push((name, Secret::new(template))),
+            Err(fault) => table.fault("headers", format!("{name} {fault}")),
+        }
+    }
+    let over_budget = table.text("over_budget", filled);
+    let settings = BillingSettings {
+        headers,
+        over_budget: over_budget.unwrap_or(OVER_BUDGET.into()),
+    };
+    let forward = table.list("forward", header).unwrap_or_default();
+    (table.is_written().then_some(settings), forward)
+}
+
+fn header(text: &str) -> Result<String, String> {
+    let name = HeaderName::try_from(text)
+        .map_err(|_| "is not a header's name")?
+        .to_string();
+    let is_credential = name
+        .split(['-', '_'])
+        .any(|word| CREDENTIAL_WORDS.contains(&word));
+    if is_credential || RESERVED_HEADERS.split(' ').any(|reserved| reserved == name) {
+        return Err("is a credential or belongs to the connection, and so cannot be listed".into());
+    }
+    Ok(name)
+}
+
+/// Other braces are left alone, since a value may be JSON.
+fn placeholders(template: &str) -> Result<(), String> {
+    let mut names = template
+        .split('{')
+        .skip(1)
+        .filter_map(|rest| rest.split_once('}'));
+    let is_word = |name: &str| {
+        name.bytes()
+            .all(|byte| byte.is_ascii_alphabetic() || byte == b'_')
+    };
+    match names.any(|(name, _)| !["", "account"].contains(&name) && is_word(name)) {
+        true => Err(format!("has a placeholder other than {ACCOUNT}")),
+        false => Ok(()),
+    }
+}
+
+fn tool(text: &str) -> Result<String, String> {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    match filled(text)?.trim_end_matches('*').bytes().all(is_plain) {
+        true => Ok(text.to_lowercase()),
+        false => Err("must be a tool's name, which may end in `*`, and not a group".into()),
+    }
 }
 
 /// The plugin sends it in a header.

@@ -11,15 +11,26 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
 use proxy_core::protocol::refusal::Refusal;
-use serde_json::json;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use tokio::time::Instant;
 
-use super::run::{self, RunAnswer, RunFacts};
+use super::access::{Access, ToolUse, Verdict};
+use super::billing::{Failure, Payer, SideCall, UsageReport};
+use super::channel::Message;
+use super::facts::{RunFacts, caller_account};
+use super::run::{self, RunAnswer};
+use super::senders::Pseudonyms;
+use super::text::{Cleaner, Text};
 use super::tools::{self, ToolCall};
 use super::{PluginApi, VERSION};
-use crate::telemetry::hints;
+use crate::config::{Config, PluginSettings};
+use crate::digest::digest;
+use crate::telemetry::{RunReport, hints};
+use crate::workers;
 
-const MAX_BODY_BYTES: usize = 64 * 1024;
+/// A text can be as long as a message, which the gateway takes up to 25 MiB.
+const MAX_BODY_BYTES: usize = 64 * 1024 * 1024;
 const VERSION_HEADER: &str = "x-context-proxy-version";
 
 const WRONG_SECRET: &str =
@@ -32,12 +43,20 @@ const OTHER_VERSION: &str = "the plugin and the proxy are of different versions;
                              `context-proxy plugin FOLDER` again, and restart the gateway";
 
 type Api = State<Arc<PluginApi>>;
+type Asked<T> = Result<Json<T>, JsonRejection>;
+type Answer<T> = Result<Json<T>, Rejection>;
 
 pub fn router(api: Arc<PluginApi>) -> Router {
     Router::new()
+        .route("/v1/settings", post(describe_settings))
+        .route("/v1/messages", post(admit_message))
         .route("/v1/runs", post(start_run))
-        .route("/v1/tools", post(list_tools))
+        .route("/v1/texts", post(clean_text))
+        .route("/v1/verdicts", post(judge_tool_use))
         .route("/v1/tools/{name}", post(call_tool))
+        .route("/v1/payers", post(find_payer))
+        .route("/v1/usage", post(record_usage))
+        .route("/v1/failures", post(explain_failure))
         .fallback(async || Rejection::new(StatusCode::NOT_FOUND, NOT_UNDERSTOOD))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::from_fn_with_state(api.clone(), admit))
@@ -47,8 +66,7 @@ pub fn router(api: Arc<PluginApi>) -> Router {
 /// Another version is reported and still served, so that an upgrade of the proxy costs no run.
 async fn admit(State(api): Api, request: Request, next: Next) -> Result<Response, Rejection> {
     let config = api.state.load().config.clone();
-    let settings = config.plugin.as_ref().ok_or_else(Rejection::turned_off)?;
-    if !has_secret(request.headers(), settings.secret.expose()) {
+    if !has_secret(request.headers(), settings(&config)?.secret.expose()) {
         hints::log(WRONG_SECRET, None);
         return Err(Rejection::new(StatusCode::UNAUTHORIZED, WRONG_SECRET));
     }
@@ -67,26 +85,88 @@ fn has_secret(headers: &HeaderMap, secret: &str) -> bool {
     sent.is_some_and(|sent| Sha256::digest(sent) == Sha256::digest(secret))
 }
 
-async fn start_run(
-    State(api): Api,
-    facts: Result<Json<RunFacts>, JsonRejection>,
-) -> Result<Json<RunAnswer>, Rejection> {
-    let Json(facts) = facts?;
-    let state = api.state.load_full();
-    let settings = state.config.plugin.as_ref();
-    let settings = settings.ok_or_else(Rejection::turned_off)?;
-    let answer = run::start(&state, settings, facts, &api.telemetry).await?;
+fn settings(config: &Config) -> Result<&PluginSettings, Rejection> {
+    let turned_off = || Rejection::new(StatusCode::SERVICE_UNAVAILABLE, TURNED_OFF);
+    config.plugin.as_ref().ok_or_else(turned_off)
+}
+
+/// What the plugin must know before a run starts.
+async fn describe_settings(State(api): Api) -> Answer<Value> {
+    let config = api.state.load().config.clone();
+    let settings = settings(&config)?;
+    let scrubber = format!("{:?}", config.requests.scrubber);
+    Ok(Json(json!({
+        "tools": tools::offered(&config),
+        "bills": config.enrich && settings.bills(),
+        // When it changes, the plugin forgets the texts that it has had cleaned.
+        "cleaning": digest((scrubber, settings.hides_senders)).to_string(),
+    })))
+}
+
+async fn admit_message(State(api): Api, message: Asked<Message>) -> Answer<()> {
+    let Json(message) = message?;
+    if api.state.load().config.enrich
+        && let Err(refusal) = message.admit()
+    {
+        let mut report = RunReport::new("plugin", Instant::now());
+        report.detail = Some(refusal.to_string());
+        report.send(&api.telemetry, Some(&refusal));
+        return Err(refusal.into());
+    }
+    Ok(Json(()))
+}
+
+async fn start_run(State(api): Api, facts: Asked<RunFacts>) -> Answer<RunAnswer> {
+    let (Json(facts), state) = (facts?, api.state.load_full());
+    let answer = run::start(&state, settings(&state.config)?, facts, &api.telemetry).await?;
     Ok(Json(answer))
 }
 
-async fn list_tools(State(api): Api) -> Json<Vec<String>> {
-    Json(tools::offered(&api.state.load().config))
+async fn clean_text(State(api): Api, text: Asked<Text>) -> Answer<String> {
+    // The gateway stands still for some of these, so they never wait behind clients' messages.
+    static WORKERS: workers::Workers = workers::Workers::with_one_for_huge_work(2);
+    let (Json(text), config) = (text?, api.state.load().config.clone());
+    let cleaner = Cleaner {
+        scrubber: config.requests.scrubber.clone(),
+        pseudonyms: Pseudonyms::new(settings(&config)?),
+    };
+    let size = text.text.len();
+    Ok(Json(WORKERS.run(size, move || cleaner.clean(text)).await))
+}
+
+async fn judge_tool_use(State(api): Api, call: Asked<ToolUse>) -> Answer<Verdict> {
+    let (Json(call), config) = (call?, api.state.load().config.clone());
+    let settings = settings(&config)?;
+    let claims = call.owner.claims("", settings.secret.expose());
+    let access = Access::new(
+        &config,
+        settings,
+        caller_account(&claims.caller),
+        &claims.origin,
+    );
+    let forbidden = |reason| Rejection::new(StatusCode::FORBIDDEN, reason);
+    access.judge(&call).map(Json).map_err(forbidden)
+}
+
+async fn find_payer(State(api): Api, call: Asked<SideCall>) -> Answer<Option<Payer>> {
+    let (Json(call), state) = (call?, api.state.load_full());
+    Ok(Json(call.payer(&state, settings(&state.config)?).await))
+}
+
+async fn record_usage(State(api): Api, usage: Asked<UsageReport>) -> Answer<()> {
+    usage?.0.write(&api.telemetry);
+    Ok(Json(()))
+}
+
+async fn explain_failure(State(api): Api, failure: Asked<Failure>) -> Answer<Option<String>> {
+    let (Json(failure), config) = (failure?, api.state.load().config.clone());
+    Ok(Json(failure.reply(settings(&config)?)))
 }
 
 async fn call_tool(
     State(api): Api,
     Path(name): Path<String>,
-    call: Result<Json<ToolCall>, JsonRejection>,
+    call: Asked<ToolCall>,
 ) -> Result<Response, Rejection> {
     let Json(call) = call?;
     let result = api.call_tool(&name, call).await;
@@ -106,10 +186,6 @@ impl Rejection {
             message: message.into(),
         }
     }
-
-    fn turned_off() -> Self {
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, TURNED_OFF)
-    }
 }
 
 impl From<Refusal> for Rejection {
@@ -128,7 +204,7 @@ impl From<Refusal> for Rejection {
 impl From<JsonRejection> for Rejection {
     fn from(rejection: JsonRejection) -> Self {
         match rejection.status() {
-            status @ StatusCode::PAYLOAD_TOO_LARGE => Self::new(status, "the call is over 64 KiB"),
+            status @ StatusCode::PAYLOAD_TOO_LARGE => Self::new(status, "the call is over 64 MiB"),
             status => Self::new(status, NOT_UNDERSTOOD),
         }
     }

@@ -1,9 +1,17 @@
 //! The gateway plugin: its files, which are in `js/`, and the listener that it calls. `docs/plugin.md` has
 //! the whole path of a run.
 
+mod access;
+mod billing;
+mod channel;
+mod facts;
+mod files;
 mod http;
 pub mod package;
+mod record;
 mod run;
+mod senders;
+mod text;
 mod tools;
 
 use std::sync::Arc;

@@ -1,26 +1,33 @@
 //! The plugin's files. They are built into the binary, or made from its tables, so the two agree.
 
-use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
-
-use proxy_core::markup::{BLOCK, FIELDS, PROVENANCE, SEGMENT, TICKET_CLOSING, TICKET_OPENING};
-use proxy_core::scrub::glyphs;
+use proxy_core::markup::{BLOCK, PROVENANCE, TICKET_CLOSING, TICKET_OPENING, USER_ID};
 use serde_json::{Value, json};
 
-use super::run::SYSTEM_TRIGGERS;
+use super::facts::{NO_CHANNEL, RELAY, SYSTEM_TRIGGERS};
+use super::files::ACCOUNTS_FOLDER;
 use super::{ID, VERSION, tools};
 use crate::broker::tools::TOOLS;
 use crate::config::PluginSettings;
 
-const SOURCES: [(&str, &str); 7] = [
+const SOURCES: [(&str, &str); 15] = [
+    ("access.js", include_str!("js/access.js")),
+    ("billing.js", include_str!("js/billing.js")),
+    ("channels.js", include_str!("js/channels.js")),
+    ("conversations.js", include_str!("js/conversations.js")),
     ("index.js", include_str!("js/index.js")),
-    ("patterns.js", include_str!("js/patterns.js")),
+    ("ledger.js", include_str!("js/ledger.js")),
+    ("memory.js", include_str!("js/memory.js")),
     ("provenance.js", include_str!("js/provenance.js")),
     ("proxy.js", include_str!("js/proxy.js")),
     ("runs.js", include_str!("js/runs.js")),
+    ("search.js", include_str!("js/search.js")),
     ("state.js", include_str!("js/state.js")),
+    ("texts.js", include_str!("js/texts.js")),
     ("tools.js", include_str!("js/tools.js")),
+    ("worker.js", include_str!("js/worker.js")),
 ];
+/// The first release that has all of the plugin's hooks.
+const GATEWAYS: &str = ">=2026.9.6";
 
 pub const MANIFEST: &str = "openclaw.plugin.json";
 
@@ -31,7 +38,11 @@ pub fn files() -> Vec<(&'static str, String)> {
         "version": VERSION,
         "private": true,
         "type": "module",
-        "openclaw": {"extensions": ["./index.js"]},
+        "openclaw": {
+            "extensions": ["./index.js"],
+            "compat": {"pluginApi": GATEWAYS},
+            "install": {"minHostVersion": GATEWAYS},
+        },
     });
     let mut files = vec![
         (MANIFEST, format!("{:#}\n", manifest())),
@@ -42,17 +53,14 @@ pub fn files() -> Vec<(&'static str, String)> {
     files
 }
 
-/// What `openclaw.json` needs, for a plugin in `folder`.
+/// What `openclaw.json` needs to load a plugin in `folder`.
 pub fn gateway_settings(folder: &str) -> Value {
     let entry = json!({
         "enabled": true,
         "hooks": {"allowConversationAccess": true},
         "config": {"url": default_url(), "secret": "${PLUGIN_SECRET}"},
     });
-    json!({
-        "plugins": {"load": {"paths": [folder]}, "entries": {ID: entry}},
-        "messages": {"queue": {"mode": "followup"}},
-    })
+    json!({"plugins": {"load": {"paths": [folder]}, "entries": {ID: entry}}})
 }
 
 fn default_url() -> String {
@@ -79,23 +87,19 @@ fn manifest() -> Value {
 
 /// `js/generated.d.ts` describes these.
 fn generated() -> String {
-    let mut look_alikes = character_classes();
-    let invisible = look_alikes.remove("");
     let exports = [
         ("version", json!(VERSION)),
         ("defaultUrl", json!(default_url())),
+        ("provenanceName", json!(PROVENANCE)),
+        ("blockPattern", json!(format!(r"<{BLOCK}>\s+{USER_ID}: "))),
         (
-            "names",
-            json!({"block": BLOCK, "segment": SEGMENT, "provenance": PROVENANCE}),
+            "ticketPattern",
+            json!(format!(r"{TICKET_OPENING}[\w-]+{TICKET_CLOSING}")),
         ),
-        ("fields", json!(FIELDS)),
         ("systemTriggers", json!(SYSTEM_TRIGGERS)),
-        (
-            "ticket",
-            json!({"opening": TICKET_OPENING, "closing": TICKET_CLOSING}),
-        ),
-        ("lookAlikes", json!(look_alikes)),
-        ("invisible", json!(invisible)),
+        ("relaySource", json!(RELAY)),
+        ("noChannel", json!(NO_CHANNEL)),
+        ("accountsFolder", json!(ACCOUNTS_FOLDER)),
         ("tools", TOOLS.iter().map(tools::definition).collect()),
     ];
     let exports = exports.map(|(name, value)| format!("\nexport const {name} = {value:#};\n"));
@@ -103,32 +107,4 @@ fn generated() -> String {
         "// Written by `context-proxy plugin`.\n{}",
         exports.concat()
     )
-}
-
-/// All that the scrubber reads as one ASCII character, or as nothing, as the inside of a class.
-fn character_classes() -> BTreeMap<String, String> {
-    // The planes between these hold only ideographs.
-    let characters = ('\0'..='\u{1ffff}').chain('\u{e0000}'..='\u{e0fff}');
-    let mut ranges: BTreeMap<String, Vec<RangeInclusive<u32>>> = BTreeMap::new();
-    for character in characters {
-        let reading = match glyphs::reading(character.encode_utf8(&mut [0; 4])) {
-            zero if zero == "0" => "o".to_owned(),
-            reading if reading.len() <= 1 => reading,
-            _ => continue,
-        };
-        let code = u32::from(character);
-        let class = ranges.entry(reading).or_default();
-        match class.last_mut() {
-            Some(last) if last.end() + 1 == code => *last = *last.start()..=code,
-            _ => class.push(code..=code),
-        }
-    }
-    let written = |range: RangeInclusive<u32>| match range.into_inner() {
-        (first, last) if first == last => format!(r"\u{{{first:x}}}"),
-        (first, last) => format!(r"\u{{{first:x}}}-\u{{{last:x}}}"),
-    };
-    ranges
-        .into_iter()
-        .map(|(reading, class)| (reading, class.into_iter().map(written).collect()))
-        .collect()
 }

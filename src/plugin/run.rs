@@ -1,162 +1,37 @@
-//! Decides, from what the gateway says of a run, whose it is, and answers with its context.
+//! Answers the plugin as a run starts: with its context, and with what it may use.
 
 use std::sync::Arc;
 
-use chrono::Utc;
-use proxy_core::block::Medium;
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::run::caller::Caller;
-use proxy_core::run::ticket::{self, TicketError};
-use proxy_core::run::token::snowflake;
-use proxy_core::run::{AgentId, Claims, Origin, SessionKey};
-use serde::{Deserialize, Serialize};
+use proxy_core::run::{Claims, SessionKey, ticket};
+use serde::Serialize;
 use tokio::time::Instant;
 
-use crate::config::PluginSettings;
+use super::access::{Access, Limits};
+use super::billing::Payer;
+use super::channel;
+use super::facts::{RunFacts, RunHandle};
+use super::record::Record;
+use crate::config::{Config, PluginSettings};
 use crate::enrich::Placement;
 use crate::state::State;
 use crate::telemetry::{RunReport, Telemetry};
 
-/// The gateway's name for its own WebSocket and HTTP clients. Their "sender" is a kind of client.
-const NO_CHANNEL: &str = "webchat";
-/// What starts a run when no user does. Such a run goes ahead even while the proxy is away.
-pub const SYSTEM_TRIGGERS: [&str; 3] = ["cron", "heartbeat", "memory"];
-
-/// It holds a sender's id, and so has no `Debug`.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct RunFacts {
-    agent: String,
-    session: String,
-    trigger: String,
-    channel: Option<String>,
-    sender: Option<String>,
-    chat: Option<String>,
-    /// The gateway's own word for where the input came from, and the tool and session that sent it.
-    origin: Option<String>,
-    source_tool: Option<String>,
-    source_session: Option<String>,
-    /// The last one in the prompt.
-    ticket: Option<String>,
-    /// How this session, and the source session, came to be, if they are sub-agents'.
-    spawn: Option<Spawn>,
-    source_spawn: Option<Spawn>,
-    /// When the gateway tries a run again, it may use a prompt of its own.
-    earlier_attempt: Option<RunHandle>,
-}
-
-#[derive(Deserialize)]
-struct Spawn {
-    parent_session: Option<String>,
-    /// Absent where no user started the parent's run.
-    owner: Option<RunHandle>,
-}
-
-/// What the plugin keeps of a run, and hands back for its tools and sub-agents.
-#[derive(Deserialize, Serialize)]
-pub struct RunHandle {
-    pub summary: String,
-    /// As in a broker token, it tells runs apart in rate limits and the audit log.
-    pub serial: u16,
-}
-
-impl RunHandle {
-    pub fn claims(&self, agent: &str) -> Option<Claims> {
-        ticket::claims(&self.summary, AgentId::parse(agent).unwrap_or_default())
-    }
-}
-
+/// Empty for a run that no user started.
 #[derive(Default, Serialize)]
 pub struct RunAnswer {
     /// For the system prompt.
     context: String,
     /// For this turn alone: what differs from run to run, and would spoil the prompt cache.
-    #[serde(skip_serializing_if = "Option::is_none")]
     note: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     owner: Option<RunHandle>,
-}
-
-impl RunFacts {
-    /// `None` for a run that no user started.
-    fn claims(&self, secret: &str, default_medium: Medium) -> Result<Option<Claims>, Refusal> {
-        if SYSTEM_TRIGGERS.contains(&&*self.trigger) {
-            return Ok(None);
-        }
-        let agent = AgentId::parse(&self.agent).unwrap_or_default();
-        let medium = self.channel().and_then(Medium::of_channel);
-        let mut origin = Origin::new(medium.unwrap_or(default_medium), agent.clone());
-        // Anyone can paste a ticket into a channel, so there it is not even read.
-        if let Some((channel, id)) = self.channel().zip(self.sender.as_deref()) {
-            origin.channel = self.discord_channel();
-            let caller = Caller::sender(channel, id);
-            return Ok(Some(Claims { caller, origin }));
-        }
-        let key = SessionKey::parse(&self.session);
-        let verify = |text| ticket::verify(text, secret, key.as_ref(), Utc::now());
-        match (self.ticket.as_deref().map(verify), self.inherited()) {
-            // A model writes a sub-agent's task, so there a ticket must be for that very session.
-            (Some(Ok(ticket)), inherited) if ticket.is_bound || inherited.is_none() => {
-                Ok(ticket::claims(&ticket.summary, agent))
-            }
-            (_, Some(inherited)) => Ok(inherited.claims(&self.agent)),
-            (Some(Err(TicketError::Expired)), None) => Err(Refusal::ExpiredTicket),
-            (Some(_), None) => Err(Refusal::ForgedTicket),
-            // A client that reached the gateway directly, or a sub-agent whose parent is forgotten.
-            (None, None) if self.is_for_a_user() => {
-                let caller = Caller::Claimed(Vec::new());
-                Ok(Some(Claims { caller, origin }))
-            }
-            (None, None) => Ok(None),
-        }
-    }
-
-    /// The run that started this one, or the earlier attempt at it.
-    fn inherited(&self) -> Option<&RunHandle> {
-        let earlier = self
-            .earlier_attempt
-            .as_ref()
-            .filter(|_| self.ticket.is_none());
-        let parent = self.subagent().and_then(|spawn| spawn.owner.as_ref());
-        parent.or(earlier)
-    }
-
-    /// The sub-agent that is reporting to its parent in this run, or whose own run this is.
-    fn subagent(&self) -> Option<&Spawn> {
-        // A client can claim that its turn is a report, but only a client's turn carries a ticket.
-        let is_report = |spawn: &&Spawn| {
-            self.ticket.is_none() && spawn.parent_session.as_ref() == Some(&self.session)
-        };
-        // When the gateway wakes a sub-agent, it names that sub-agent as the source.
-        let source = self.source_session.as_ref().unwrap_or(&self.session);
-        let is_its_own = |spawn: &&Spawn| {
-            *source == self.session || Some(source) == spawn.parent_session.as_ref()
-        };
-        let reporting = self.source_spawn.as_ref().filter(is_report);
-        reporting.or(self.spawn.as_ref().filter(is_its_own))
-    }
-
-    fn channel(&self) -> Option<&str> {
-        self.channel.as_deref().filter(|name| *name != NO_CHANNEL)
-    }
-
-    fn is_for_a_user(&self) -> bool {
-        if self.subagent().is_some() && self.sender.is_none() {
-            return false;
-        }
-        let tool = self.source_tool.as_deref().unwrap_or_default();
-        matches!(self.origin.as_deref(), None | Some("external_user"))
-            || tool.starts_with("subagent_")
-    }
-
-    /// In a direct chat, the gateway may give the sender's own id for the chat's.
-    fn discord_channel(&self) -> Option<String> {
-        let chat = self.chat.as_deref()?.trim_start_matches("channel:");
-        let is_channel = self.channel() == Some("discord") && self.sender.as_deref() != Some(chat);
-        snowflake(chat)
-            .filter(|_| is_channel)
-            .map(|id| id.to_string())
-    }
+    record: Option<Record>,
+    payer: Option<Payer>,
+    /// Whether the workspace's own `USER.md` and `MEMORY.md` stay out of the prompt.
+    hides_shared_memory: bool,
+    /// Absent from an operator's run.
+    limits: Option<Limits>,
 }
 
 pub async fn start(
@@ -179,32 +54,60 @@ async fn answer(
     facts: &RunFacts,
     report: &mut RunReport,
 ) -> Result<RunAnswer, Refusal> {
-    if !config.enrich {
-        return Ok(RunAnswer::default());
-    }
-    let Some(claims) = facts.claims(settings.secret.expose(), config.requests.socket_medium)?
-    else {
+    let Some(mut claims) = claims(config, settings, facts)? else {
         return Ok(RunAnswer::default());
     };
+    let id = claims.origin.run_id.get_or_insert(report.id.clone());
+    report.id = id.clone();
     let mut fallbacks = enricher.fallbacks();
     if let Caller::Claimed(_) = claims.caller {
         fallbacks.on_unknown = settings.on_unknown;
     }
     let mut run = enricher.identify(claims, fallbacks, report).await?;
-    let context = enricher.render(&run, Placement::SystemPrompt).await?.text;
-    let reply_to = run
-        .origin
-        .reply_to
-        .take()
-        .filter(|_| config.broker.is_some());
+    let conversations = &config.conversations;
+    let mut record = facts.record.after(&run, facts.sender(), conversations)?;
+    let rendered = enricher.render(&run, Placement::SystemPrompt).await?;
+    report.segments = rendered.segments;
+
+    let reply_to = run.origin.reply_to.take();
+    let reply_to = reply_to.filter(|_| config.broker.is_some());
+    let inherited = facts.inherited();
+    record.owner = Some(RunHandle {
+        summary: ticket::summary(&run, settings.secret.expose()),
+        serial: inherited.map_or_else(rand::random, |run| run.serial),
+    });
+    let limits = Access::new(config, settings, run.account(), &run.origin).limits();
+    let tier = run.profile.as_ref().map(|profile| profile.tier.as_str());
     Ok(RunAnswer {
-        context,
+        context: rendered.text,
         note: reply_to.map(|id| format!("(reply_to: {id})")),
-        owner: Some(RunHandle {
-            summary: ticket::summary(&run),
-            serial: facts
-                .inherited()
-                .map_or_else(rand::random, |run| run.serial),
-        }),
+        owner: record.owner.clone(),
+        record: Some(record),
+        payer: Some(Payer::new(settings, run.account(), tier, &run.origin)),
+        hides_shared_memory: limits.is_some() || run.origin.is_group,
+        limits,
     })
+}
+
+fn claims(
+    config: &Config,
+    settings: &PluginSettings,
+    facts: &RunFacts,
+) -> Result<Option<Claims>, Refusal> {
+    if !config.enrich {
+        return Ok(None);
+    }
+    if let Some((_, sender)) = facts.sender() {
+        channel::ensure_own_conversation(&facts.session, sender)?;
+    }
+    let mut claims = facts.claims(settings.secret.expose(), config.requests.socket_medium)?;
+    if let Some((claims, key)) = claims.as_mut().zip(SessionKey::parse(&facts.session)) {
+        let (ownership, has_sender) = (&config.conversations.ownership, facts.sender().is_some());
+        // A client may put the word `group` in a key of its own.
+        let is_clients = key.tagged_owner().is_some() || ownership.likely_account(&key).is_some();
+        let is_group = (has_sender || !is_clients) && channel::is_group(&facts.session, has_sender);
+        claims.origin.is_group |= is_group || ownership.is_shared(&key);
+        claims.origin.conversation = Some(key);
+    }
+    Ok(claims)
 }

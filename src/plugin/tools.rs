@@ -3,13 +3,12 @@
 use chrono::Utc;
 use proxy_core::markup::{BLOCK, PROVENANCE, SEGMENT};
 use proxy_core::run::Claims;
-use proxy_core::run::caller::Caller;
 use proxy_core::run::token::{Grant, Scope, fingerprint, snowflake};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::PluginApi;
-use super::run::RunHandle;
+use super::facts::{RunHandle, caller_account};
 use crate::broker::tools::{TOOLS, Tool, ToolResult};
 use crate::config::{BrokerSettings, Config};
 
@@ -54,19 +53,14 @@ pub fn offered(config: &Config) -> Vec<String> {
 impl PluginApi {
     pub(super) async fn call_tool(&self, name: &str, mut call: ToolCall) -> ToolResult {
         let config = self.state.load().config.clone();
-        let Some(settings) = &config.broker else {
+        let Some((settings, plugin)) = config.broker.as_ref().zip(config.plugin.as_ref()) else {
             return ToolResult {
                 text: "context-proxy: the broker has been turned off".into(),
                 is_error: true,
             };
         };
         let name = name.trim_start_matches(PREFIX);
-        let Some(claims) = call.owner.claims(&call.agent) else {
-            return ToolResult {
-                text: "context-proxy: this tool works only in a run that a user started".into(),
-                is_error: true,
-            };
-        };
+        let claims = call.owner.claims(&call.agent, plugin.secret.expose());
         let is_discord = |tool: &Tool| tool.name == name && tool.scope.is_discord();
         if TOOLS.iter().any(is_discord) {
             let channel = call.parameters.entry(CHANNEL).or_insert(Value::Null);
@@ -75,7 +69,7 @@ impl PluginApi {
             }
         }
         let grant = grant(settings, &claims, call.owner.serial);
-        let rate_key = format!("{} {}", call.owner.serial, call.owner.summary);
+        let rate_key = format!("{} {:?}", call.owner.serial, grant.account);
         let result = self
             .broker
             .call_tool(grant, claims.origin, rate_key, name, call.parameters.into())
@@ -88,10 +82,7 @@ impl PluginApi {
 }
 
 fn grant(settings: &BrokerSettings, Claims { caller, origin }: &Claims, serial: u16) -> Grant {
-    let account = match caller {
-        Caller::Known(id) => Some(id.clone()),
-        _ => None,
-    };
+    let account = caller_account(caller).cloned();
     // Without an account, only the Discord channel that the sender wrote in is open.
     let is_open = |scope: &Scope| account.is_some() || scope.is_discord();
     let channel = origin.channel.as_deref().and_then(snowflake);

@@ -209,6 +209,7 @@ impl Default for Metrics {
             "lookup_failed",
             "segment_failed",
             "gateway_down",
+            "plugin_missing",
             "too_many_connections",
             "out_of_memory",
         ] {

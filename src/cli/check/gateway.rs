@@ -19,14 +19,16 @@ pub async fn check(
 ) -> Option<Value> {
     let mut snapshot = report.note(SUBJECT, "they can be read", read(client).await)?;
     let settings = snapshot["config"].take();
-    let lookup = call(client, "config.schema.lookup", json!({"path": "tools"}));
+    let lookup = call(client, "config.schema.lookup", json!({"path": "tools"})).await;
     let setup = Setup {
         settings: &settings,
-        is_older: lookup.await.is_err(),
+        is_older: lookup.is_err_and(|error| error.to_string().contains("unknown method")),
         has_plugin: config.plugin.is_some(),
         shares_tools: config.conversations.shared_tools,
     };
-    let (changes, faults) = (setup.changes(), setup.faults());
+    let (mut changes, faults) = (setup.changes(), setup.faults());
+    let plugin = config.plugin.iter();
+    changes.extend(plugin.flat_map(|plugin| setup.connection_changes(plugin)));
     if changes.is_empty() && faults.is_empty() {
         report.pass(SUBJECT, "they keep users apart");
     }
@@ -75,11 +77,7 @@ async fn patch(client: &mut GatewayClient, changes: &[Change], hash: &Value) -> 
 }
 
 /// The payload of a successful answer.
-async fn call(
-    client: &mut GatewayClient,
-    method: &str,
-    params: Value,
-) -> anyhow::Result<Value> {
+async fn call(client: &mut GatewayClient, method: &str, params: Value) -> anyhow::Result<Value> {
     let mut answer: Value = serde_json::from_str(&client.call(method, params).await?)?;
     ensure!(
         answer["ok"] == true,

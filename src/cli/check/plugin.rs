@@ -1,6 +1,6 @@
 //! Tests the gateway's side of the plugin: that it is loaded, and that the settings let it guard runs.
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use url::Url;
@@ -15,9 +15,8 @@ const SUBJECT: &str = "plugin";
 
 pub async fn check(report: &mut Report, client: &mut GatewayClient, config: &Config, fix: bool) {
     let settings = config.plugin.as_ref();
-    // It is asked first, since a change of settings may restart the gateway.
-    let status = status(client, settings).await;
     let gateway_settings = gateway::check(report, client, config, fix).await;
+    let status = status(client, settings).await;
     let Some(settings) = settings else {
         if status.is_ok() {
             let fix =
@@ -34,7 +33,11 @@ pub async fn check(report: &mut Report, client: &mut GatewayClient, config: &Con
         "it has the proxy's version and secret",
         agrees(&status),
     );
-    report.note(SUBJECT, "its hooks are allowed", hooks(&status["hooks"]));
+    let hooks = (status["isReady"] == true).then_some(()).context(
+        "the gateway drops its hooks, so every turn is refused; set \
+         plugins.entries.context-proxy.hooks.allowConversationAccess to true in openclaw.json",
+    );
+    report.note(SUBJECT, "its hooks are allowed", hooks);
     if let Some(gateway_settings) = gateway_settings.filter(|_| settings.bills()) {
         let failures = unbilled_providers(&gateway_settings, &status["providers"]);
         if failures.is_empty() {
@@ -85,40 +88,4 @@ fn agrees(status: &Value) -> anyhow::Result<()> {
         "it has another secret; set plugins.entries.{ID}.config.secret in openclaw.json to plugin.secret"
     );
     Ok(())
-}
-
-fn hooks(hooks: &Value) -> anyhow::Result<()> {
-    let setting = if hooks["allowConversationAccess"] != true {
-        "allowConversationAccess"
-    } else if hooks["allowPromptInjection"] == false {
-        "allowPromptInjection"
-    } else {
-        return Ok(());
-    };
-    bail!(
-        "the gateway drops its hooks, so every turn is refused; set \
-         plugins.entries.{ID}.hooks.{setting} to true in openclaw.json"
-    )
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_setting_that_lets_a_run_go_unguarded_fails_with_its_fix() {
-        let printed = crate::plugin::package::gateway_settings("folder");
-        hooks(&printed["plugins"]["entries"][ID]["hooks"]).unwrap();
-        let no_injection = json!({"allowConversationAccess": true, "allowPromptInjection": false});
-        for (result, fix) in [
-            (hooks(&json!({})), "hooks.allowConversationAccess to true"),
-            (hooks(&no_injection), "hooks.allowPromptInjection to true"),
-            (
-                agrees(&json!({"version": "0.0.1"})),
-                "it is version \"0.0.1\"",
-            ),
-        ] {
-            assert!(result.unwrap_err().to_string().contains(fix), "{fix}");
-        }
-    }
 }

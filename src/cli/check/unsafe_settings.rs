@@ -10,6 +10,9 @@ use std::fmt;
 pub use models::unbilled_providers;
 use serde_json::{Value, json};
 
+use crate::config::PluginSettings;
+
+const PLUGIN_ENTRY: &str = "/plugins/entries/context-proxy";
 const DM_SCOPES: [&str; 2] = ["per-channel-peer", "per-account-channel-peer"];
 /// In the other modes, a second person's message joins the first one's run.
 const QUEUE_MODES: [&str; 2] = ["followup", "interrupt"];
@@ -52,8 +55,11 @@ impl Change {
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let setting = self.pointer[1..].replace('/', ".");
-        let (value, cost) = (&self.value, self.gives_up);
-        write!(f, "{setting} to {value}, which gives up {cost}")
+        let value = match setting.ends_with(".secret") {
+            true => "the value of plugin.secret".into(),
+            false => self.value.to_string(),
+        };
+        write!(f, "{setting} to {value}, which gives up {}", self.gives_up)
     }
 }
 
@@ -79,6 +85,7 @@ impl Setup<'_> {
             changes.extend(self.tool_changes());
         }
         changes.extend(self.runner_change());
+        changes.extend(self.hook_changes());
         changes
     }
 
@@ -95,7 +102,10 @@ impl Setup<'_> {
             }
         }
         for (index, binding) in items(self.at("/bindings")).enumerate() {
-            let (dms, groups) = (&binding["session"]["dmScope"], &binding["session"]["groupScope"]);
+            let (dms, groups) = (
+                &binding["session"]["dmScope"],
+                &binding["session"]["groupScope"],
+            );
             if !(dms.is_null() || is_one_of(dms, &DM_SCOPES)) || groups == "main" {
                 faults.push(format!(
                     "bindings[{index}].session puts several people in one conversation; remove it"
@@ -103,7 +113,8 @@ impl Setup<'_> {
             }
         }
         let memory = self.at("/plugins/slots/memory");
-        if memory.is_string() && !is_one_of(memory, &["memory-core", "none"]) && !self.shares_tools {
+        if memory.is_string() && !is_one_of(memory, &["memory-core", "none"]) && !self.shares_tools
+        {
             faults.push(format!(
                 "the plugin {memory} keeps one memory for all users; remove plugins.slots.memory, \
                  or set conversations.shared_tools in proxy.toml"
@@ -164,7 +175,11 @@ impl Setup<'_> {
         }
         let flush = "/agents/defaults/compaction/memoryFlush/enabled";
         if self.at(flush) != false && !self.has_plugin {
-            changes.push(Change::new(flush, false, [written, "notes before a compaction"]));
+            changes.push(Change::new(
+                flush,
+                false,
+                [written, "notes before a compaction"],
+            ));
         }
         let learning = "/skills/workshop/autonomous/mode";
         if is_newer && !is_one_of(self.at(learning), &["off", "propose"]) {
@@ -172,6 +187,46 @@ impl Setup<'_> {
             changes.push(Change::new(learning, "off", [danger, "self-taught skills"]));
         }
         changes
+    }
+
+    /// `openclaw plugins install` loads the plugin, and leaves its hooks off.
+    fn hook_changes(&self) -> Vec<Change> {
+        let is_installed = self.has_plugin && self.at(PLUGIN_ENTRY).is_object();
+        let reasons = [
+            "the gateway drops the plugin's hooks, so every turn is refused",
+            "nothing",
+        ];
+        let switches = [
+            ("allowConversationAccess", false),
+            ("allowPromptInjection", true),
+        ];
+        let changes = switches.into_iter().filter_map(|(name, default)| {
+            let pointer = format!("{PLUGIN_ENTRY}/hooks/{name}");
+            let is_allowed = self.at(&pointer).as_bool().unwrap_or(default);
+            (is_installed && !is_allowed).then(|| Change::new(&pointer, true, reasons))
+        });
+        changes.collect()
+    }
+
+    /// It leaves the plugin without the proxy's address and secret too.
+    pub fn connection_changes(&self, plugin: &PluginSettings) -> Vec<Change> {
+        let (entry, port) = (self.at(PLUGIN_ENTRY), plugin.listen.port());
+        let is_elsewhere = ![0, PluginSettings::DEFAULT_PORT].contains(&port);
+        let url = is_elsewhere.then(|| format!("http://127.0.0.1:{port}"));
+        let wanted = [
+            ("url", url),
+            ("secret", Some(plugin.secret.expose().clone())),
+        ];
+        let changes = wanted.into_iter().filter_map(|(name, value)| {
+            let value = value.filter(|_| entry.is_object() && entry["config"][name].is_null())?;
+            let reasons = ["the plugin cannot call the proxy", "nothing"];
+            Some(Change::new(
+                &format!("{PLUGIN_ENTRY}/config/{name}"),
+                value,
+                reasons,
+            ))
+        });
+        changes.collect()
     }
 
     fn at(&self, pointer: &str) -> &Value {

@@ -1,13 +1,19 @@
-// The OpenClaw plugin of context-proxy. It tells the proxy whose run is starting, and puts the answer
-// in the system prompt. The proxy decides everything else.
+// The OpenClaw plugin of context-proxy. It tells the proxy what the gateway is about to do, and applies
+// the answers. The proxy decides.
 
 import { createHash } from "node:crypto";
 
+import { registerAccess } from "./access.js";
+import { registerBilling } from "./billing.js";
+import { registerChannels } from "./channels.js";
+import { registerConversations } from "./conversations.js";
 import { version } from "./generated.js";
-import { replacements } from "./patterns.js";
+import { Ledger } from "./ledger.js";
+import { registerMemory } from "./memory.js";
 import { registerProvenance } from "./provenance.js";
 import { ProxyClient } from "./proxy.js";
 import { registerRuns } from "./runs.js";
+import { registerTexts } from "./texts.js";
 import { registerTools } from "./tools.js";
 
 /** @import { OpenClawPluginApi } from "openclaw/plugin-sdk/plugin-entry" */
@@ -18,33 +24,45 @@ export default {
   /** @param {OpenClawPluginApi} api */
   register(api) {
     const proxy = new ProxyClient(api.pluginConfig, api.logger);
-    registerRuns(api, proxy);
+    const ledger = new Ledger(api);
+    registerChannels(api, proxy);
+    registerRuns(api, proxy, ledger);
     registerTools(api, proxy);
+    registerMemory(api);
+    registerConversations(api, ledger);
+    // A tool's result passes through these three in this order.
+    registerAccess(api, proxy, ledger);
     registerProvenance(api);
-    registerStatus(api, proxy);
-
-    // The gateway applies these to all that the model reads, except what a hook adds to the system prompt.
-    api.registerTextTransforms({ input: replacements });
+    registerTexts(api, proxy);
+    const providers = registerBilling(api, proxy, ledger);
+    registerStatus(api, proxy, providers);
   },
 };
 
 /**
- * Answers `context-proxy check` with the settings that decide whether the plugin guards anything.
+ * Tells the proxy, and `context-proxy check`, whether the plugin guards anything.
  * @param {OpenClawPluginApi} api
  * @param {ProxyClient} proxy
+ * @param {string[]} providers Those whose calls can carry billing headers.
  */
-function registerStatus(api, proxy) {
+function registerStatus(api, proxy, providers) {
+  // The gateway chose from these which hooks to keep, and loads the plugin anew when they change.
+  const hooks = api.config.plugins?.entries?.[api.id]?.hooks ?? {};
+  const isReady = hooks.allowConversationAccess === true && hooks.allowPromptInjection !== false;
+
+  api.registerHttpRoute({
+    path: "/context-proxy/ready",
+    auth: "plugin",
+    handler(_request, response) {
+      response.writeHead(isReady ? 204 : 503, isReady ? { "x-context-proxy-ready": "true" } : {}).end();
+    },
+  });
+
   api.registerGatewayMethod(
     "context-proxy.status",
     ({ params, respond }) => {
-      const config = api.runtime.config.current();
-      respond(true, {
-        version,
-        url: proxy.url,
-        hasSecret: params.secretSha256 === createHash("sha256").update(proxy.secret).digest("hex"),
-        hooks: config.plugins?.entries?.[api.id]?.hooks ?? {},
-        queue: config.messages?.queue ?? {},
-      });
+      const hasSecret = params.secretSha256 === createHash("sha256").update(proxy.secret).digest("hex");
+      respond(true, { version, url: proxy.url, hasSecret, isReady, providers });
     },
     { scope: "operator.read" },
   );

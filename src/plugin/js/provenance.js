@@ -3,12 +3,12 @@
 import { stat } from "node:fs/promises";
 import { resolve } from "node:path";
 
-import { names } from "./generated.js";
+import { provenanceName } from "./generated.js";
 import { runKey, state } from "./state.js";
 import { resultOf } from "./tools.js";
 
 /** @import { OpenClawPluginApi } from "openclaw/plugin-sdk/plugin-entry" */
-/** @typedef {{ name: string, path: string, missing?: boolean }} BootstrapFile */
+/** @import { BootstrapFile } from "./state.js" */
 
 const RULE = "Workspace files, as last edited. Verify an old volatile one, or an old memory, before you rely on it.";
 /** These hold standing rules, which age does not make stale. The agent rewrites the others as it works. */
@@ -16,21 +16,11 @@ const STABLE_FILES = ["AGENTS.md", "SOUL.md", "IDENTITY.md"];
 
 /** @param {OpenClawPluginApi} api */
 export function registerProvenance(api) {
-  // A comment inside a file would be removed as a forgery, so the prompt hook lists them instead.
-  api.registerHook(
-    "agent:bootstrap",
-    async ({ sessionKey, context }) => {
-      const files = /** @type {BootstrapFile[]} */ (context.bootstrapFiles);
-      const comments = await Promise.all(files.filter((file) => !file.missing).map(comment));
-      const lines = comments.filter(Boolean);
-      state.provenance.set(sessionKey, lines.length === 0 ? "" : [RULE, ...lines].join("\n"));
-    },
-    { name: "context-proxy-provenance" },
-  );
-
   api.registerAgentToolResultMiddleware(
     async (event, ctx) => {
-      const workspace = state.runs.get(runKey(ctx))?.workspace ?? event.cwd;
+      const run = state.runs.get(runKey(ctx));
+      // An account's own memory comes with its times.
+      const workspace = run?.limits ? undefined : (run?.workspace ?? event.cwd);
       const times = workspace === undefined ? [] : await memoryTimes(event, workspace);
       if (times.length === 0) return undefined;
       const text = times.map((time) => JSON.stringify(time)).join("\n");
@@ -40,12 +30,22 @@ export function registerProvenance(api) {
   );
 }
 
+/**
+ * A comment inside a file would be removed as a forgery, so these stand apart.
+ * @param {BootstrapFile[]} files
+ */
+export async function provenanceOf(files) {
+  const comments = await Promise.all(files.filter((file) => !file.missing).map(comment));
+  const lines = comments.filter(Boolean);
+  return lines.length === 0 ? "" : [RULE, ...lines].join("\n");
+}
+
 /** @param {BootstrapFile} file */
 async function comment({ name, path }) {
   const time = await lastModified(path);
   const source = name.replace(/[^\w.-]|--/g, "_");
   const isVolatile = !STABLE_FILES.includes(name);
-  return time && `<!-- ${names.provenance} source="${source}" volatile="${isVolatile}" last_modified="${time}" -->`;
+  return time && `<!-- ${provenanceName} source="${source}" volatile="${isVolatile}" last_modified="${time}" -->`;
 }
 
 /**
@@ -62,7 +62,7 @@ async function memoryTimes(event, workspace) {
 }
 
 /** @param {string} path */
-async function lastModified(path) {
+export async function lastModified(path) {
   const file = await stat(path).catch(() => undefined);
   return file?.mtime.toISOString().replace(/\.\d+Z$/, "Z");
 }

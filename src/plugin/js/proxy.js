@@ -18,12 +18,21 @@ const RETRY_EVERY_MS = 100;
 const VERSION_HEADER = "x-context-proxy-version";
 
 /** The proxy answered, and said no. The message is fit for a user to read. */
-export class Refusal extends Error {}
+class Refusal extends Error {}
+
+/**
+ * What a user may read of a call that failed.
+ * @param {unknown} error
+ */
+export function reasonOf(error) {
+  const unreachable = "context-proxy: the proxy cannot be reached; try again in a minute, or tell the operator";
+  return error instanceof Refusal ? error.message : unreachable;
+}
 
 export class ProxyClient {
   /**
    * @param {Record<string, unknown> | undefined} settings
-   * @param {PluginLogger} logger
+   * @param {PluginLogger} [logger]
    */
   constructor(settings, logger) {
     this.url = String(settings?.url ?? defaultUrl);
@@ -62,7 +71,7 @@ export class ProxyClient {
     };
     // A connection of its own is never stale, and never takes the secret through the gateway's HTTP proxy.
     const outgoing = request(new URL(path, this.url), { method: "POST", headers, signal, agent: false });
-    const [response] = await once(outgoing.end(JSON.stringify(body)), "response");
+    const [response] = await once(outgoing.end(JSON.stringify(body, withoutLoneSurrogates)), "response");
     const answer = await json(response);
     this.compareVersions(response.headers[VERSION_HEADER]);
     if (response.statusCode !== 200) {
@@ -77,10 +86,19 @@ export class ProxyClient {
     if (proxyVersion === undefined || proxyVersion === state.proxyVersion) return;
     state.proxyVersion = proxyVersion;
     if (proxyVersion !== version) {
-      this.logger.warn(
+      this.logger?.warn(
         `context-proxy: the plugin is version ${version} and the proxy is ${proxyVersion}; ` +
           "run `context-proxy plugin FOLDER` again, and restart the gateway",
       );
     }
   }
+}
+
+/**
+ * The proxy cannot read them, and the gateway too removes them before a model does.
+ * @param {string} _key
+ * @param {unknown} value
+ */
+function withoutLoneSurrogates(_key, value) {
+  return typeof value === "string" && !value.isWellFormed() ? value.replace(/\p{Surrogate}/gu, "") : value;
 }

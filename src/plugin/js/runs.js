@@ -2,15 +2,28 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { systemTriggers, ticket as ticketForm } from "./generated.js";
-import { Refusal, TIMEOUT_MS } from "./proxy.js";
+import { blockPattern, relaySource, systemTriggers, ticketPattern } from "./generated.js";
+import { workspaceContext } from "./memory.js";
+import { TIMEOUT_MS, reasonOf } from "./proxy.js";
 import { runKey, state } from "./state.js";
+import { keepVerbatim } from "./texts.js";
 import { resultOf } from "./tools.js";
 
 /** @import { OpenClawPluginApi } from "openclaw/plugin-sdk/plugin-entry" */
+/** @import { ConversationRecord, Ledger } from "./ledger.js" */
 /** @import { ProxyClient } from "./proxy.js" */
-/** @import { Owner, Run } from "./state.js" */
-/** @typedef {{ context: string, note?: string, owner?: Owner }} Answer */
+/** @import { Limits, Owner, Payer, Run } from "./state.js" */
+
+/**
+ * @typedef {object} Answer
+ * @property {string} [context]
+ * @property {string} [note]
+ * @property {Owner} [owner]
+ * @property {ConversationRecord} [record]
+ * @property {Payer} [payer]
+ * @property {boolean} [hides_shared_memory]
+ * @property {Limits} [limits]
+ */
 
 /**
  * What the gateway says of a run.
@@ -25,32 +38,55 @@ import { resultOf } from "./tools.js";
  * @property {{ kind: string, sourceSessionKey?: string, sourceTool?: string }} [inputProvenance]
  */
 
-const TICKET = new RegExp(`${ticketForm.opening}[\\w-]+${ticketForm.closing}`, "g");
+export const TICKET = new RegExp(ticketPattern, "g");
+const BLOCK = new RegExp(blockPattern);
 const SPAWN_WAIT_MS = 5_000;
-const UNREACHABLE = "context-proxy: the proxy cannot be reached; try again in a minute, or tell the operator";
+const SETTINGS_TIMEOUT_MS = 5_000;
 const NO_CONTEXT = "context-proxy: this run could not be given its context; try again, or tell the operator";
 
 /**
  * @param {OpenClawPluginApi} api
  * @param {ProxyClient} proxy
+ * @param {Ledger} ledger
  */
-export function registerRuns(api, proxy) {
+export function registerRuns(api, proxy, ledger) {
+  // The gateway picks a run's tools before the prompt hook. While the proxy is away, its last answer holds.
+  api.on("before_model_resolve", async () => {
+    const asking = proxy.call("/v1/settings", {}, AbortSignal.timeout(SETTINGS_TIMEOUT_MS));
+    const settings = /** @type {typeof state.settings} */ (await asking.catch(() => state.settings));
+    if (settings.cleaning !== state.settings.cleaning) state.cleaned.forEach((_, text) => state.cleaned.delete(text));
+    state.settings = settings;
+  });
+
   api.on(
     "before_prompt_build",
-    async ({ prompt }, ctx) => {
-      const earlierAttempt = state.runs.get(runKey(ctx));
+    async ({ prompt, messages }, ctx) => {
+      const isFlush = ctx.trigger === "memory";
+      // A flush has a session of its own, so only the reply that it follows says whose it is.
+      const earlier = isFlush ? state.authors.get(replyKey(messages.findLast(isReply))) : state.runs.get(runKey(ctx));
       /** @type {Run} */
-      const run = { workspace: ctx.workspaceDir, refusal: NO_CONTEXT };
+      const run = { workspace: ctx.workspaceDir ?? "", isFlush, answers: new Map(), refusal: NO_CONTEXT };
       state.runs.set(runKey(ctx), run);
+      state.latestRuns.set(ctx.runId, run);
       try {
-        const answer = await ask(proxy, prompt, ctx, earlierAttempt);
-        Object.assign(run, { owner: answer?.owner, context: answer?.context, refusal: undefined });
-        // The block goes last, so that a change of caller leaves the longest prefix in the cache.
-        const parts = [state.provenance.get(ctx.sessionKey), answer?.context];
-        return { appendSystemContext: parts.filter(Boolean).join("\n\n"), appendContext: answer?.note };
+        const isSystemFlush = isFlush && earlier !== undefined && !earlier.owner;
+        const answer = isSystemFlush || isSystemRun(ctx, ledger) ? {} : await ask(proxy, ledger, prompt, ctx, earlier);
+        const { context, owner, record, payer, limits } = answer;
+        if (record && ctx.sessionKey && !isFlush) ledger.set(ctx.sessionKey, "record", record);
+        if (owner) state.activeUsers.set(ctx.sessionKey, true);
+        const workspace = await workspaceContext(proxy, ctx, limits?.memory, !answer.hides_shared_memory);
+        keepVerbatim(messages);
+        Object.assign(run, { owner, context, payer, limits, refusal: undefined });
+        return {
+          // The block goes last, so that a change of caller leaves the longest prefix in the cache.
+          appendSystemContext: [workspace, context].filter(Boolean).join("\n\n"),
+          appendContext: answer.note ?? undefined,
+          toolsAllow: limits?.tools ?? undefined,
+        };
       } catch (error) {
         api.logger.warn(`context-proxy: a run got no context from ${proxy.url}: ${error}`);
-        run.refusal = error instanceof Refusal ? error.message : UNREACHABLE;
+        state.activeUsers.delete(ctx.sessionKey);
+        run.refusal = reasonOf(error);
         return undefined;
       }
     },
@@ -59,27 +95,41 @@ export function registerRuns(api, proxy) {
 
   // The gateway carries on when a prompt hook fails, so the refusal has to come from here.
   api.on("before_agent_run", ({ prompt, systemPrompt = "" }, ctx) => {
-    const message = refusal(prompt, systemPrompt, ctx);
+    const message = isSystemRun(ctx, ledger) ? undefined : refusal(prompt, systemPrompt, ctx);
     return message ? { outcome: "block", reason: "no context", message } : { outcome: "pass" };
+  });
+
+  api.on("llm_output", ({ lastAssistant }, ctx) => {
+    state.activeUsers.delete(ctx.sessionKey);
+    const [key, run] = [replyKey(lastAssistant), state.runs.get(runKey(ctx))];
+    // Two replies that look alike say nothing of whose either is.
+    if (lastAssistant) state.authors.set(key, state.authors.has(key) ? undefined : run);
   });
 
   // Unlike `subagent_spawned`, this names the parent's run, which matters where a session is shared.
   api.on("after_tool_call", (event, ctx) => {
     const child = resultOf("sessions_spawn", event)?.childSessionKey;
     if (typeof child !== "string") return;
-    state.subagents.set(child, { parent_session: ctx.sessionKey, owner: state.runs.get(runKey(ctx))?.owner });
+    ledger.set(child, "spawn", { parent_session: ctx.sessionKey, owner: state.runs.get(runKey(ctx))?.owner });
   });
 }
 
 /**
  * @param {ProxyClient} proxy
+ * @param {Ledger} ledger
  * @param {string} prompt
  * @param {RunContext} ctx
- * @param {Run | undefined} earlierAttempt
- * @returns {Promise<Answer | undefined>} Nothing for a run that no user started.
+ * @param {Run | undefined} earlier
+ * @returns {Promise<Answer>}
  */
-async function ask(proxy, prompt, ctx, earlierAttempt) {
-  if (isSystemRun(ctx)) return undefined;
+async function ask(proxy, ledger, prompt, ctx, earlier) {
+  // A sub-agent is launched just before the call that spawned it returns.
+  const deadline = performance.now() + SPAWN_WAIT_MS;
+  while (ctx.sessionKey?.includes(":subagent:") && !ledger.get(ctx.sessionKey).spawn && performance.now() < deadline) {
+    await sleep(20);
+  }
+  const own = ledger.get(ctx.sessionKey);
+  const source = ledger.get(ctx.inputProvenance?.sourceSessionKey);
   const facts = {
     agent: ctx.agentId,
     session: ctx.sessionKey,
@@ -91,27 +141,14 @@ async function ask(proxy, prompt, ctx, earlierAttempt) {
     source_tool: ctx.inputProvenance?.sourceTool,
     source_session: ctx.inputProvenance?.sourceSessionKey,
     ticket: prompt.match(TICKET)?.at(-1),
-    spawn: await spawnOf(ctx.sessionKey),
-    source_spawn: state.subagents.get(ctx.inputProvenance?.sourceSessionKey),
-    earlier_attempt: earlierAttempt?.owner,
+    has_block: BLOCK.test(prompt),
+    spawn: own.spawn,
+    source_spawn: source.spawn,
+    record: own.record,
+    source_record: source.record,
+    earlier_attempt: earlier?.owner,
   };
-  const started = performance.now();
-  const answer = /** @type {Answer} */ (await proxy.callWithRetries("/v1/runs", facts));
-  proxy.logger.debug?.(`context-proxy: the proxy answered in ${(performance.now() - started).toFixed(2)} ms`);
-  return answer;
-}
-
-/**
- * How a session came to be, if it is a sub-agent's.
- * @param {string | undefined} sessionKey
- */
-async function spawnOf(sessionKey) {
-  // A sub-agent is launched just before the call that spawned it returns.
-  const deadline = performance.now() + SPAWN_WAIT_MS;
-  while (sessionKey?.includes(":subagent:") && !state.subagents.has(sessionKey) && performance.now() < deadline) {
-    await sleep(20);
-  }
-  return state.subagents.get(sessionKey);
+  return /** @type {Answer} */ (await proxy.callWithRetries("/v1/runs", facts));
 }
 
 /**
@@ -121,7 +158,6 @@ async function spawnOf(sessionKey) {
  * @returns {string | undefined}
  */
 function refusal(prompt, systemPrompt, ctx) {
-  if (isSystemRun(ctx)) return undefined;
   const run = state.runs.get(runKey(ctx));
   if (run === undefined) {
     // The gateway's own bare calls to a model have no system prompt, and skip the prompt hook.
@@ -133,7 +169,24 @@ function refusal(prompt, systemPrompt, ctx) {
   return run.refusal ?? (systemPrompt.includes(context) ? undefined : NO_CONTEXT);
 }
 
-/** @param {RunContext} ctx */
-function isSystemRun(ctx) {
-  return systemTriggers.includes(ctx.trigger ?? "user");
+/**
+ * @param {RunContext} ctx
+ * @param {Ledger} ledger
+ */
+function isSystemRun(ctx, ledger) {
+  if (!systemTriggers.includes(ctx.trigger ?? "user")) return false;
+  return ctx.inputProvenance?.sourceTool !== relaySource || !ledger.get(ctx.sessionKey).record;
+}
+
+/** @typedef {{ role?: string, timestamp?: number, responseId?: string }} Message */
+
+/** @param {unknown} message */
+function isReply(message) {
+  return /** @type {Message} */ (message).role === "assistant";
+}
+
+/** @param {unknown} reply */
+function replyKey(reply) {
+  const { timestamp, responseId } = /** @type {Message} */ (reply ?? {});
+  return `${timestamp} ${responseId}`;
 }

@@ -1,26 +1,40 @@
 // What the plugin remembers between hooks.
 
+/** @import { DatabaseSync } from "node:sqlite" */
+/** @import { Worker } from "node:worker_threads" */
+
 /**
  * Whose run it is, in the proxy's own form. The plugin only hands it back.
  * @typedef {object} Owner
  */
 
+/** @typedef {{ headers: Record<string, string> }} Payer */
+/** @typedef {{ tools?: string[], holder?: string, memory?: string, attaches_files: boolean }} Limits */
+/** @typedef {{ name: string, path: string, content?: string, missing?: boolean }} BootstrapFile */
+
 /**
  * @typedef {object} Run
- * @property {Owner} [owner] Absent from a run that no user started.
- * @property {string} [workspace]
+ * @property {Owner} [owner] Absent from a run that no user started, as are the next two.
+ * @property {Payer} [payer]
+ * @property {Limits} [limits] Absent from an operator's run too.
+ * @property {string} workspace
+ * @property {boolean} isFlush Whether the gateway started it to take notes before a compaction.
+ * @property {Map<string, () => Promise<object>>} answers What the plugin says in a tool's place, by call.
  * @property {string} [context] What the system prompt must hold. Dropped once the gate has seen it.
  * @property {string} [refusal] Why the run must not start.
  */
 
-const MOST_ENTRIES = 10_000;
+const MAX_ENTRIES = 10_000;
+const MAX_CHARACTERS = 16 * 1024 * 1024;
 
 /**
- * A map that forgets its oldest entry when it is full.
+ * A map that forgets what was set longest ago when it is full.
  * @template Value
  * @extends {Map<string | undefined, Value>}
  */
 class BoundedMap extends Map {
+  #characters = 0;
+
   /**
    * @param {string | undefined} key
    * @param {Value} value
@@ -28,29 +42,60 @@ class BoundedMap extends Map {
    */
   set(key, value) {
     this.delete(key);
-    if (this.size >= MOST_ENTRIES) this.delete(this.keys().next().value);
+    for (const oldest of this.keys()) {
+      if (this.size < MAX_ENTRIES && this.#characters < MAX_CHARACTERS) break;
+      this.delete(oldest);
+    }
+    this.#characters += key?.length ?? 0;
     return super.set(key, value);
+  }
+
+  /**
+   * @param {string | undefined} key
+   * @override
+   */
+  delete(key) {
+    if (this.has(key)) this.#characters -= key?.length ?? 0;
+    return super.delete(key);
   }
 }
 
 class State {
   /** @type {BoundedMap<Run>} By `runKey`. */
   runs = new BoundedMap();
-  /** @type {BoundedMap<{ parent_session?: string, owner?: Owner }>} By the sub-agent's session key. */
-  subagents = new BoundedMap();
-  /** @type {BoundedMap<Owner | undefined>} For each tool call that is about to execute. */
+  /** @type {BoundedMap<Run>} By the run's id alone, for hooks that are told no more. */
+  latestRuns = new BoundedMap();
+  /** @type {BoundedMap<Run | undefined>} The run that wrote a reply, by `replyKey`. */
+  authors = new BoundedMap();
+  /** @type {BoundedMap<true>} The sessions in which a user's run is under way. */
+  activeUsers = new BoundedMap();
+  /** @type {BoundedMap<{ sender?: string, dueUntil: number }>} Whose turn it is, by session. */
+  speakers = new BoundedMap();
+  /** @type {BoundedMap<Owner | undefined>} For each call of our tools that is about to execute. */
   toolCalls = new BoundedMap();
-  /** @type {BoundedMap<string>} The provenance of the bootstrap files, by session key. */
-  provenance = new BoundedMap();
-  /** @type {string[]} The tools that the proxy last offered. */
-  tools = [];
+  /** @type {BoundedMap<{ sessionKey?: string, runId?: string }>} For each call to a model. */
+  modelCalls = new BoundedMap();
+  /** @type {BoundedMap<BootstrapFile[]>} By session, until its prompt is built. */
+  bootstrapFiles = new BoundedMap();
+  /** @type {BoundedMap<string>} What the proxy made of each text. */
+  cleaned = new BoundedMap();
+  /** @type {BoundedMap<true>} The texts that reach the model as they are. */
+  verbatim = new BoundedMap();
+  /** What the proxy last said. Until it has, calls to models are assumed to need headers. */
+  settings = { tools: /** @type {string[]} */ ([]), bills: true, cleaning: "" };
   /** @type {string | undefined} */
   proxyVersion;
+  /** @type {DatabaseSync | undefined} */
+  ledger;
+  /** @type {Worker | undefined} */
+  worker;
+  /** No call blocks the gateway before this time, since the last one was never answered. */
+  blocksAgainAt = 0;
 }
 
 // The gateway loads this module twice, and splits the hooks of one run between the copies.
-const shared = /** @type {{ contextProxy?: State }} */ (globalThis);
-export const state = (shared.contextProxy ??= new State());
+const shared = /** @type {{ contextProxyState?: State }} */ (globalThis);
+export const state = (shared.contextProxyState ??= new State());
 
 /**
  * Clients choose run ids, so one is unique only within its session.

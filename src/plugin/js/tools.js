@@ -7,19 +7,12 @@ import { runKey, state } from "./state.js";
 /** @import { ProxyClient } from "./proxy.js" */
 
 const NAMES = tools.map((tool) => tool.name);
-const LISTING_TIMEOUT_MS = 5_000;
 
 /**
  * @param {OpenClawPluginApi} api
  * @param {ProxyClient} proxy
  */
 export function registerTools(api, proxy) {
-  // The gateway picks a run's tools before the prompt hook. While the proxy is away, its last answer holds.
-  api.on("before_model_resolve", async () => {
-    const listing = proxy.call("/v1/tools", {}, AbortSignal.timeout(LISTING_TIMEOUT_MS));
-    state.tools = /** @type {string[]} */ (await listing.catch(() => state.tools));
-  });
-
   // A tool is told its session and its call's id, but not its run.
   api.on("before_tool_call", ({ toolName }, ctx) => {
     if (!NAMES.includes(toolName)) return;
@@ -28,7 +21,9 @@ export function registerTools(api, proxy) {
 
   api.registerTool(
     ({ sessionKey, agentId }) =>
-      tools.filter(({ name }) => state.tools.includes(name)).map((tool) => callable(tool, proxy, sessionKey, agentId)),
+      tools
+        .filter(({ name }) => state.settings.tools.includes(name))
+        .map((tool) => callable(tool, proxy, sessionKey, agentId)),
     { names: NAMES },
   );
 }

@@ -38,7 +38,20 @@ pub struct Gateway {
     pub port: u16,
     pub protocol: u8,
     pub package: PathBuf,
-    _daemon: Daemon,
+    pub state: PathBuf,
+    daemon: Daemon,
+}
+
+/// Objects are merged, and anything else is replaced.
+pub fn merge(target: &mut Value, patch: Value) {
+    match patch {
+        Value::Object(members) if target.is_object() => {
+            for (key, value) in members {
+                merge(&mut target[key], value);
+            }
+        }
+        other => *target = other,
+    }
 }
 
 /// A word that no other test uses.
@@ -84,12 +97,23 @@ impl Gateway {
         std::fs::remove_dir_all(&state).ok();
         std::fs::create_dir_all(state.join("workspace")).unwrap();
         let mut settings = settings(protocol, &state);
-        settings
-            .as_object_mut()
-            .unwrap()
-            .extend(more.as_object().unwrap().clone());
+        if more["plugins"].is_object() {
+            settings["plugins"] = json!({});
+        }
+        merge(&mut settings, more);
         std::fs::write(state.join("openclaw.json"), settings.to_string()).unwrap();
+        Self::launch(state, protocol, free_port())
+    }
 
+    /// Kills it, and starts it again with what it had stored.
+    pub fn restart(self) -> Self {
+        drop(self.daemon);
+        Self::launch(self.state, self.protocol, self.port)
+    }
+
+    fn launch(state: PathBuf, protocol: u8, port: u16) -> Self {
+        let settings = std::fs::read(state.join("openclaw.json")).unwrap();
+        let settings: Value = serde_json::from_slice(&settings).unwrap();
         let package = PathBuf::from(format!(
             "{PEERS}/gateway-{}/node_modules/openclaw",
             if protocol == 4 { "new" } else { "old" }
@@ -99,7 +123,7 @@ impl Gateway {
             "{} is missing; run scripts/test",
             package.display()
         );
-        let (port, log) = (free_port(), state.join("gateway.log"));
+        let log = state.join("gateway.log");
         let mut command = tethered("node", "KILL");
         command
             .arg(package.join("openclaw.mjs"))
@@ -130,7 +154,8 @@ impl Gateway {
             port,
             protocol,
             package,
-            _daemon: daemon,
+            state,
+            daemon,
         }
     }
 

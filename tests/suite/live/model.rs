@@ -2,7 +2,9 @@
 //!
 //! It says "mock reply", except to a message with `HOLD`, which it never finishes answering, and to
 //! one with `PULL`, for which it calls the broker's tool and repeats the result. A line that ends in
-//! `CALL TOOL {ARGUMENTS}` has it call that tool, through the gateway's catalogue.
+//! `CALL TOOL {ARGUMENTS}` has it call that tool, and one that ends in `SAY "TEXT"` has it say that.
+//! `FAIL STATUS CODE` gets that error, and `TOKENS N` a reply that has read so many. A request is
+//! recorded with its `headers`, if it has any that start with `x-test` or `x-litellm`.
 
 use std::sync::{LazyLock, mpsc};
 
@@ -24,13 +26,22 @@ pub static MODEL: LazyLock<Model> = LazyLock::new(|| {
                 (StandIn::start().await, watch::channel(Vec::new()), Vec::new());
             started.send(Model { port: server.port, requests }).unwrap();
             while let Some(mut exchange) = server.requests.recv().await {
-                let request = exchange.json().await;
+                let mut request = exchange.json().await;
                 // The gateway probes a provider with a bare GET before a hook's run.
                 if request.is_null() {
                     exchange.reply_json(200, json!({"data": []}));
                     continue;
                 }
+                for (name, value) in &exchange.head.headers {
+                    if ["x-test", "x-litellm"].iter().any(|start| name.as_str().starts_with(start)) {
+                        request["headers"][name.as_str()] = String::from_utf8_lossy(value.as_bytes()).into();
+                    }
+                }
                 record.send_modify(|requests| requests.push(request.clone()));
+                if let Some((status, code)) = argument(&request, "FAIL ").as_deref().and_then(|it| it.split_once(' ')) {
+                    exchange.reply_json(status.parse().unwrap(), json!({"error": {"message": code, "type": code}}));
+                    continue;
+                }
                 let events = exchange.stream(200, &[("content-type", "text/event-stream")]);
                 if latest(&request).contains("HOLD") {
                     held.push(events);
@@ -40,6 +51,11 @@ pub static MODEL: LazyLock<Model> = LazyLock::new(|| {
                     let choice = json!({"index": 0, "delta": delta, "finish_reason": finish});
                     let chunk =
                         json!({"id": "c", "object": "chat.completion.chunk", "model": "m1", "choices": [choice]});
+                    events.send(format!("data: {chunk}\n\n").into()).ok();
+                }
+                if let Some(tokens) = argument(&request, "TOKENS ") {
+                    let usage = json!({"prompt_tokens": tokens.parse::<u64>().unwrap(), "completion_tokens": 2});
+                    let chunk = json!({"id": "c", "object": "chat.completion.chunk", "choices": [], "usage": usage});
                     events.send(format!("data: {chunk}\n\n").into()).ok();
                 }
                 events.send("data: [DONE]\n\n".into()).ok();
@@ -71,6 +87,13 @@ pub fn latest(request: &Value) -> String {
     texts.join("\n")
 }
 
+/// The rest of the line after `word`, in the first message of the latest turn.
+fn argument(request: &Value, word: &str) -> Option<String> {
+    let prompt = latest(request);
+    let (_, rest) = prompt.split("<<<BEGIN_").next()?.split_once(word)?;
+    rest.lines().next().map(str::to_owned)
+}
+
 fn script(request: &Value) -> Vec<(Value, Option<&'static str>)> {
     let (prompt, messages) = (latest(request), request["messages"].as_array().unwrap());
     let say = |first: &str, second: &str| {
@@ -86,7 +109,20 @@ fn script(request: &Value) -> Vec<(Value, Option<&'static str>)> {
     if let Some((_, line)) = prompt.split_once("CALL ") {
         let (tool, arguments) = line.lines().next().unwrap().split_once(' ').unwrap();
         let arguments: Value = serde_json::from_str(arguments).unwrap();
-        return call("tool_call", json!({"id": tool, "args": arguments}));
+        let mut listed = request["tools"].as_array().into_iter().flatten();
+        return match listed.any(|listed| listed["function"]["name"] == tool) {
+            true => call(tool, arguments),
+            false => call("tool_call", json!({"id": tool, "args": arguments})),
+        };
+    }
+    if let Some(quoted) = argument(request, "SAY ") {
+        return say("", &serde_json::from_str::<String>(&quoted).unwrap());
+    }
+    if let Some(path) = argument(request, "memory flush. Store durable memories only in ") {
+        return call(
+            "write",
+            json!({"path": path.split(' ').next(), "content": "a flushed fact"}),
+        );
     }
     let mut tools = request["tools"]
         .as_array()

@@ -1,5 +1,7 @@
 //! The proxy's side of the plugin. The tests play the plugin's part.
 
+mod guards;
+
 use std::process::Command;
 
 use rustix::process::Signal;
@@ -32,7 +34,7 @@ async fn run(proxy: &Proxy, facts: Value) -> Value {
 }
 
 fn from_sender(channel: &str, sender: &str) -> Value {
-    json!({"agent": "main", "session": SESSION, "channel": channel, "sender": sender, "chat": "12"})
+    json!({"agent": "main", "session": format!("agent:main:{channel}:direct:{sender}"), "channel": channel, "sender": sender, "chat": "12"})
 }
 
 /// Sends a turn through the proxy, and returns the ticket that it was given.
@@ -94,6 +96,9 @@ async fn whose_run_it_is_follows_from_the_gateways_facts() {
     let bound = ticket(&mut pair, Some(SESSION)).await;
     let stranger = run(&proxy, from_sender("telegram", "8")).await["owner"].clone();
     let spawn = json!({"parent_session": "parent", "owner": stranger});
+    let record = json!({"owner": run(&proxy, from_sender("slack", "70707070")).await["owner"]});
+    let mixed = json!({"owner": record["owner"], "is_mixed": true});
+    let recovery = "main_session_restart_recovery";
     let known = Some(ESTABLISHED);
     let anonymous = Some("anonymous");
     #[rustfmt::skip]
@@ -117,9 +122,25 @@ async fn whose_run_it_is_follows_from_the_gateways_facts() {
         (json!({"spawn": spawn, "source_session": "another", "origin": "inter_session"}), None, ""),
         (json!({"source_spawn": {"parent_session": SESSION, "owner": stranger}}), anonymous, "telegram"),
         (json!({"source_spawn": spawn, "origin": "inter_session"}), None, ""),
+        (json!({"source_spawn": {"parent_session": SESSION, "owner": stranger}, "ticket": bound}), known, "webapp"),
+        (json!({"spawn": spawn, "source_session": "parent"}), anonymous, "telegram"),
+        (json!({"origin": "inter_session", "source_record": record}), known, "slack"),
+        (json!({"origin": "internal_system", "record": record}), known, "slack"),
+        (json!({"origin": "internal_system", "source_tool": recovery, "record": mixed}), known, "slack"),
+        (json!({"origin": "internal_system", "source_tool": recovery}), anonymous, "webapp"),
+        (json!({"trigger": "heartbeat", "source_tool": "exec", "record": record}), known, "slack"),
+        (json!({"trigger": "heartbeat", "source_tool": "exec", "record": mixed}), anonymous, "webapp"),
+        (json!({"trigger": "heartbeat", "source_tool": "heartbeat", "record": record}), None, ""),
+        (json!({"record": record}), anonymous, "webapp"),
     ];
     for (mut facts, user, medium) in cases {
-        facts["session"] = SESSION.into();
+        let is_on_channel = facts["channel"].is_string() && facts["channel"] != "webchat";
+        facts["session"] = if is_on_channel {
+            "agent:main:direct:8"
+        } else {
+            SESSION
+        }
+        .into();
         let answer = run(&proxy, facts.clone()).await;
         let context = answer["context"].as_str().unwrap();
         let Some(user) = user else {
@@ -163,7 +184,7 @@ async fn the_operator_chooses_for_an_unknown_sender_and_a_failed_look_up() {
 #[tokio::test]
 async fn the_listener_takes_only_the_secret_and_reports_another_version() {
     let (mut proxy, _gateway) = start(&settings("")).await;
-    let url = proxy.url("plugin", "/v1/tools");
+    let url = proxy.url("plugin", "/v1/settings");
     for secret in ["", "Bearer ", "Bearer wrong", SECRET] {
         let answer = post(&url, &[("authorization", secret)], "").await;
         assert_eq!(answer.status, 401);
@@ -174,7 +195,7 @@ async fn the_listener_takes_only_the_secret_and_reports_another_version() {
         ("x-context-proxy-version", "0.0.1"),
     ];
     let answer = post(&url, &headers, "").await;
-    assert_eq!((answer.status, &*answer.body), (200, "[]"));
+    assert_eq!((answer.status, &answer.json()["tools"]), (200, &json!([])));
     assert_eq!(
         answer.headers["x-context-proxy-version"],
         env!("CARGO_PKG_VERSION")
@@ -209,8 +230,11 @@ async fn tools_keep_to_the_scopes_the_rate_and_the_runs_own_discord_channel() {
         discord.port
     )))
     .await;
-    let offered = call(&proxy, "/v1/tools", json!({})).await.json();
-    assert_eq!(offered, json!(["context_me", "context_discord_react"]));
+    let offered = call(&proxy, "/v1/settings", json!({})).await.json();
+    assert_eq!(
+        offered["tools"],
+        json!(["context_me", "context_discord_react"])
+    );
     let owner_of = async |facts| run(&proxy, facts).await["owner"].clone();
     let tool = async |owner: &Value, name: &str, parameters: Value| {
         let body = json!({"owner": owner, "agent": "main", "parameters": parameters});

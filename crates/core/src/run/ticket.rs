@@ -3,49 +3,123 @@
 //! The plugin hands it back as the run starts. It says whose run that is and is signed, so the proxy
 //! needs to keep nothing in between. It is written as a reserved tag, which no client can send.
 
+use std::collections::BTreeMap;
+
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use chrono::{DateTime, Utc};
 use hmac::{Hmac, Mac};
+use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, Nonce, UnboundKey};
+use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
-use super::caller::Caller;
+use super::caller::{Caller, CallerKey, Values};
 use super::token::{SIGNATURE, keyed};
 use super::{AgentId, Claims, Origin, Run, SessionKey};
 use crate::block::{AccountId, Medium};
 use crate::markup::{TICKET_CLOSING, TICKET_OPENING};
 
+/// The rest of a run's origin. A model that writes a title reads the ticket, so this is encrypted.
+#[derive(Default, Deserialize, Serialize)]
+struct Sealed {
+    id: Option<String>,
+    group: bool,
+    values: Texts,
+    forwarded: Texts,
+    tools: Vec<String>,
+}
+
+type Texts = BTreeMap<String, String>;
+
 /// Whose a run is, on one line. It holds no fact about the account, since those are derived each time.
-pub fn summary(run: &Run) -> String {
+pub fn summary(run: &Run, secret: &str) -> String {
     let caller = match (&run.profile, run.account()) {
         (_, Some(id)) => id.as_str(),
         (Some(_), None) => "?",
         (None, None) => "",
     };
-    let medium = run.origin.medium.name();
-    let channel = run.origin.channel.as_deref().unwrap_or_default();
-    let reply_to = run.origin.reply_to.as_deref().unwrap_or_default();
-    format!("{caller},{medium},{channel},{reply_to}")
+    let origin = &run.origin;
+    let channel = origin.channel.as_deref().unwrap_or_default();
+    let reply_to = origin.reply_to.as_deref().unwrap_or_default();
+    let texts = |values: &Values| {
+        let text = |(name, value): (&String, &CallerKey)| (name.clone(), value.expose().into());
+        values.iter().map(text).collect()
+    };
+    let rest = Sealed {
+        id: origin.run_id.clone(),
+        group: origin.is_group,
+        values: texts(&origin.values),
+        forwarded: texts(&origin.forwarded),
+        tools: origin.client_tools.clone(),
+    };
+    let sealed = seal(&rest, caller, secret).unwrap_or_default();
+    let medium = origin.medium.name();
+    format!("{caller},{medium},{channel},{reply_to},{sealed}")
 }
 
 /// Reads a [`summary`], for a run of `agent`.
-pub fn claims(summary: &str, agent: AgentId) -> Option<Claims> {
+pub fn claims(summary: &str, agent: AgentId, secret: &str) -> Option<Claims> {
     let fields: Vec<&str> = summary.split(',').collect();
-    let [caller, medium, channel, reply_to] = fields[..] else {
-        return None;
+    let ([caller, medium, channel, reply_to], sealed) = fields.split_first_chunk()?;
+    let rest = match sealed {
+        // A stored ticket may have none.
+        [] => Sealed::default(),
+        [sealed, ..] => open(sealed, caller, secret)?,
     };
-    let caller = match caller {
+    let caller = match *caller {
         "?" => Caller::Anonymous,
         "" => Caller::Skipped,
         id => Caller::Known(AccountId::new(id)?),
     };
     let optional = |id: &str| (!id.is_empty()).then(|| id.to_owned());
+    let secrets = |texts: Texts| {
+        let value = |(name, text): (String, String)| (name, CallerKey::new(&text));
+        texts.into_iter().map(value).collect()
+    };
     let origin = Origin {
         channel: optional(channel),
         reply_to: optional(reply_to),
+        is_group: rest.group,
+        values: secrets(rest.values),
+        forwarded: secrets(rest.forwarded),
+        client_tools: rest.tools,
+        run_id: rest.id,
         ..Origin::new(Medium::of_channel(medium)?, agent)
     };
     Some(Claims { caller, origin })
+}
+
+/// Whose a ticket is, where its conversation is not known. Its sealed part vouches for the caller.
+pub fn sealed_claims(text: &str, secret: &str) -> Option<Claims> {
+    let (line, _) = decode(text)?;
+    let (_, summary) = line.split_once(',')?;
+    claims(summary, AgentId::default(), secret).filter(|claims| claims.origin.run_id.is_some())
+}
+
+/// The nonce is a keyed digest of the content, so that a retry gets the same bytes.
+fn seal(rest: &Sealed, caller: &str, secret: &str) -> Option<String> {
+    let mut bytes = serde_json::to_vec(rest).ok()?;
+    let digest = keyed(secret, &format!("nonce {caller}"), &bytes).finalize();
+    let nonce = *digest.into_bytes().first_chunk()?;
+    let unique = Nonce::assume_unique_for_key(nonce);
+    cipher(secret)?
+        .seal_in_place_append_tag(unique, Aad::from(caller), &mut bytes)
+        .ok()?;
+    Some(URL_SAFE_NO_PAD.encode([&nonce, &bytes[..]].concat()))
+}
+
+fn open(sealed: &str, caller: &str, secret: &str) -> Option<Sealed> {
+    let mut bytes = URL_SAFE_NO_PAD.decode(sealed).ok()?;
+    let (nonce, content) = bytes.split_first_chunk_mut()?;
+    let nonce = Nonce::assume_unique_for_key(*nonce);
+    let opened = cipher(secret)?.open_in_place(nonce, Aad::from(caller), content);
+    serde_json::from_slice(opened.ok()?).ok()
+}
+
+fn cipher(secret: &str) -> Option<LessSafeKey> {
+    let key = keyed(secret, "sealing", &[]).finalize().into_bytes();
+    let key = UnboundKey::new(&CHACHA20_POLY1305, &key).ok()?;
+    Some(LessSafeKey::new(key))
 }
 
 /// A ticket that has been verified.
@@ -65,7 +139,7 @@ pub enum TicketError {
 
 /// The conversation is signed but not written, since a session key may be long or personal.
 pub fn sign(run: &Run, expires: DateTime<Utc>, secret: &str) -> String {
-    let line = format!("{},{}", expires.timestamp(), summary(run));
+    let line = format!("{},{}", expires.timestamp(), summary(run, secret));
     let key = run.origin.conversation.as_ref();
     let name = key.filter(|key| !key.is_main()).map(SessionKey::name);
     let agent = key.and_then(SessionKey::agent);
@@ -136,6 +210,11 @@ mod tests {
         let origin = Origin {
             conversation: SessionKey::parse(key),
             channel: Some("12".into()),
+            is_group: true,
+            values: [("org".into(), CallerKey::new("private, 7"))].into(),
+            forwarded: [("x-meta".into(), CallerKey::new("{\"private\": 1}"))].into(),
+            client_tools: vec!["weather".into()],
+            run_id: Some("1f".into()),
             ..Origin::new(Medium::Discord, AgentId::default())
         };
         Run::new(profile, origin)
@@ -162,10 +241,34 @@ mod tests {
                 let text = sign(&run(profile.clone(), key), EXPIRES, "key");
                 let ticket = verify_in("agent:a:chat", &text).unwrap();
                 assert_eq!(ticket.is_bound, !key.is_empty());
-                let read = claims(&ticket.summary, AgentId::default()).unwrap();
+                let read = claims(&ticket.summary, AgentId::default(), "key").unwrap();
                 assert_eq!((&read.caller, read.origin), (&caller, run(None, "").origin));
             }
         }
+    }
+
+    #[test]
+    fn only_the_secret_opens_a_tickets_values_and_only_for_its_caller() {
+        let text = sign(&run(None, "chat"), EXPIRES, "key");
+        let summary = verify_in("chat", &text).unwrap().summary;
+        let sealed = URL_SAFE_NO_PAD.decode(summary.rsplit(',').next().unwrap());
+        assert!(!String::from_utf8_lossy(&sealed.unwrap()).contains("private"));
+        assert!(sealed_claims(&text, "key").is_some());
+        assert_eq!(sealed_claims(&text, "other"), None);
+        let as_another = format!("42{summary}");
+        assert_eq!(claims(&as_another, AgentId::default(), "key"), None);
+    }
+
+    #[test]
+    fn a_stored_ticket_with_no_sealed_part_is_read() {
+        let line = "3600,42,webapp,,";
+        let signature = mac("key", line, None, None).finalize().into_bytes();
+        let encoded = URL_SAFE_NO_PAD.encode([line.as_bytes(), &signature[..SIGNATURE]].concat());
+        let text = format!("{TICKET_OPENING}{encoded}{TICKET_CLOSING}");
+        let summary = verify_in("chat", &text).unwrap().summary;
+        let caller = claims(&summary, AgentId::default(), "key").unwrap().caller;
+        assert_eq!(caller, Caller::Known(stored_account(&text).unwrap()));
+        assert_eq!(sealed_claims(&text, "key"), None);
     }
 
     #[test]

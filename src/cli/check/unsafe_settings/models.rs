@@ -54,7 +54,9 @@ impl Setup<'_> {
         let in_use = in_use(self.settings).into_iter();
         let named = in_use.filter(|(provider, _)| OTHER_RUNNERS.contains(&provider.as_str()));
         let named = named.map(|(provider, model)| {
-            format!("{provider}/{model} has a runner where runs cannot be guarded; use another model")
+            format!(
+                "{provider}/{model} has a runner where runs cannot be guarded; use another model"
+            )
         });
         let faults = chosen.chain(named);
         faults.filter(|_| self.minds_runners()).collect()
@@ -95,7 +97,12 @@ fn in_use(settings: &Value) -> BTreeSet<(String, String)> {
     let defaults = &settings["agents"]["defaults"];
     let mut names = Vec::new();
     for agent in agents(settings).chain([defaults]) {
-        for pointer in ["/model", "/subagents/model", "/compaction/model", "/utilityModel"] {
+        for pointer in [
+            "/model",
+            "/subagents/model",
+            "/compaction/model",
+            "/utilityModel",
+        ] {
             let choice = agent.pointer(pointer).unwrap_or_default();
             names.extend([choice, &choice["primary"]]);
             names.extend(items(&choice["fallbacks"]));

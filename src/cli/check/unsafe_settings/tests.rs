@@ -71,6 +71,17 @@ fn the_plugin_and_shared_tools_each_leave_the_tools_alone() {
 }
 
 #[test]
+fn an_installed_plugin_is_allowed_its_hooks() {
+    let entry = json!({"enabled": true, "hooks": {"allowPromptInjection": false}});
+    let settings = fixed(
+        json!({"plugins": {"entries": {"context-proxy": entry}}}),
+        true,
+    );
+    let allowed = json!({"allowConversationAccess": true, "allowPromptInjection": true});
+    assert_eq!(settings.pointer(PLUGIN_ENTRY).unwrap()["hooks"], allowed);
+}
+
+#[test]
 fn every_shipped_file_is_safe_as_it_stands() {
     for (folder, has_plugin) in [
         ("compose", false),

@@ -33,7 +33,7 @@ const SHARED: [Family; 12] = [
 /// The newer gateway can confine these to a run's own conversation.
 #[rustfmt::skip]
 const SESSIONS: [Family; 2] = [
-    Family { names: &["sessions_list", "sessions_history", "sessions_search", "sessions_send"], group: "group:sessions", profiles: CHATTING },
+    Family { names: &["sessions", "sessions_list", "sessions_history", "sessions_search", "sessions_send"], group: "group:sessions", profiles: CHATTING },
     Family { names: &["session_status"], group: "group:sessions", profiles: &["minimal", "coding", "messaging"] },
 ];
 

@@ -2,10 +2,11 @@
 //!
 //! One gateway serves all of these tests. It knows one address for the proxy, so they take turns.
 
+mod access;
+mod billing;
 mod channels;
-mod patterns;
 mod proxied;
-mod subagents;
+mod settings;
 mod telegram;
 mod workspace;
 
@@ -37,20 +38,20 @@ static WRITTEN: LazyLock<(PathBuf, Value)> = LazyLock::new(|| {
 
 pub static GATEWAY: LazyLock<Gateway> = LazyLock::new(|| {
     let mut settings = WRITTEN.1.clone();
-    let url = format!("http://127.0.0.1:{}", *PORT);
-    settings["plugins"]["entries"]["context-proxy"]["config"] =
-        json!({"url": url, "secret": SECRET});
-    settings["plugins"]["allow"] = json!(["context-proxy", "telegram", "memory-core"]);
-    settings["memory"] = json!({"search": {"provider": "none"}});
-    settings["logging"] = json!({"level": "debug", "file": format!("{STATE}/debug.log")});
-    settings["session"] = json!({"dmScope": "per-channel-peer"});
-    settings["channels"] = json!({"telegram": {
-        "enabled": true, "botToken": "4242:x", "apiRoot": format!("http://127.0.0.1:{}", TELEGRAM.port),
-        "dmPolicy": "open", "allowFrom": ["*"], "groupPolicy": "open",
-        "groups": {"*": {"requireMention": true}}, "streaming": {"mode": "off"},
-    }});
+    merge(&mut settings, plugin_at(*PORT));
+    merge(&mut settings, TELEGRAM.settings());
+    merge(&mut settings, billing::provider());
     Gateway::start("shared-plugin", 4, settings)
 });
+
+/// What a test's gateway needs besides what `plugin` prints.
+fn plugin_at(port: u16) -> Value {
+    let config = json!({"url": format!("http://127.0.0.1:{port}"), "secret": SECRET});
+    json!({
+        "plugins": {"allow": ["context-proxy", "telegram", "memory-core"], "entries": {"context-proxy": {"config": config}}},
+        "memory": {"search": {"provider": "none"}},
+    })
+}
 
 /// A proxy at the address that the plugin calls.
 pub struct Running {
@@ -59,20 +60,26 @@ pub struct Running {
     _turn: MutexGuard<'static, ()>,
 }
 
-/// Senders whose id starts with 7 have the account [`ESTABLISHED`].
-fn settings(more: &str) -> String {
-    let query = format!("SELECT '{ESTABLISHED}' WHERE $1 LIKE '7%' AND $2 = 'telegram'");
+/// Senders whose id starts with 7 have the account [`ESTABLISHED`], and those with 6 have [`NEW`].
+fn settings(port: u16, more: &str) -> String {
+    let query = format!(
+        "SELECT CASE WHEN $1 LIKE '6%' THEN '{NEW}' ELSE '{ESTABLISHED}' END \
+         WHERE $1 NOT LIKE '8%' AND $2 = 'telegram'"
+    );
     format!(
         "{STOCK}caller.resolve = {{ query = \"{query}\", sources = ['telegram'] }}\n\
-         plugin.listen = '127.0.0.1:{}'\nplugin.secret = '{SECRET}'\n{more}",
-        *PORT
+         plugin.listen = '127.0.0.1:{port}'\nplugin.secret = '{SECRET}'\n\
+         conversations.operators = ['{FOUNDER}']\n{more}"
     )
 }
 
 pub async fn begin(more_settings: &str) -> Running {
     static TURN: Mutex<()> = Mutex::const_new(());
     let turn = TURN.lock().await;
-    let (proxy, database) = GATEWAY.proxy(&settings(more_settings)).await;
+    let (proxy, database) = GATEWAY.proxy(&settings(*PORT, more_settings)).await;
+    for account in [NEW, ACTIVE, FOUNDER] {
+        database.add_account(account, 0, 0);
+    }
     Running {
         proxy,
         database,
@@ -123,10 +130,17 @@ async fn asked_with(marker: &str, words: &str) -> Value {
 }
 
 /// Has the model call a tool in a new session, and returns the request that brings it the result.
-async fn call_tool(client: &mut Socket, tool: &str, arguments: Value) -> Value {
+async fn call_tool(client: &mut Socket, account: &str, tool: &str, arguments: Value) -> Value {
     let marker = unique();
     let message = format!("{marker} CALL {tool} {arguments}");
-    say(client, "agent", &session(ESTABLISHED), &message).await;
+    say(client, "agent", &session(account), &message).await;
+    MODEL.all_with(&marker).pop().unwrap()
+}
+
+/// Sends what `message` makes of a marker, and returns the model's last request about it.
+async fn on_telegram(message: impl FnOnce(&str) -> Value) -> Value {
+    let marker = unique();
+    TELEGRAM.ask(message(&marker)).await;
     MODEL.all_with(&marker).pop().unwrap()
 }
 

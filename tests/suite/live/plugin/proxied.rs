@@ -92,12 +92,15 @@ async fn the_system_prompt_changes_only_when_the_facts_do() {
 }
 
 #[tokio::test]
-async fn a_block_that_was_stored_or_sent_past_the_proxy_is_removed() {
+async fn a_turn_with_a_block_and_no_ticket_is_refused_and_a_stored_block_is_removed() {
     let _running = begin("").await;
     let mut client = GATEWAY.connect(GATEWAY.port).await;
     let (thread, marker) = (session(ESTABLISHED), unique());
     let stored = format!("{}\n\nearlier words", block("webapp"));
-    say(&mut client, "agent", &thread, &stored).await;
+    let refused = say(&mut client, "agent", &thread, &stored).await;
+    assert_has(refused, "the operator must add [plugin]");
+    let echo = format!("SAY {}", json!(stored));
+    say(&mut client, "agent", &thread, &echo).await;
     say(&mut client, "agent", &thread, &marker).await;
     let request = MODEL.asked(&marker).await;
     assert_only_block(&request, &anonymous_block("webapp"));
@@ -108,7 +111,7 @@ async fn a_block_that_was_stored_or_sent_past_the_proxy_is_removed() {
 async fn a_tool_knows_the_runs_caller_and_is_audited() {
     let mut running = begin(BROKER).await;
     let mut client = GATEWAY.connect(running.proxy.port()).await;
-    let request = call_tool(&mut client, "context_me", json!({})).await;
+    let request = call_tool(&mut client, ESTABLISHED, "context_me", json!({})).await;
     assert_only_block(&request, &block("webapp"));
     assert_has(latest(&request), &format!("user_id: {ESTABLISHED}"));
     let audit = running.proxy.logs("broker audit").await.to_string();
@@ -124,7 +127,7 @@ async fn check_tells_a_working_plugin_from_a_missing_one() {
     let check = async |folder: &Folder| folder.run(&["check", "--gateway-token", TOKEN]).await;
     let (passed, report) = check(folder).await;
     assert!(passed, "{report}");
-    assert_has(report, "ok    plugin: each message gets a run of its own");
+    assert_has(report, "ok    gateway settings: they keep users apart");
 
     let another_secret = format!("{STOCK}plugin.secret = 'not {SECRET}'");
     folder.configure(&another_secret);

@@ -14,38 +14,19 @@ pub struct Telegram {
     replies: watch::Sender<Vec<Value>>,
 }
 
-/// It has a runtime of its own, since it outlives every test.
-pub static TELEGRAM: LazyLock<Telegram> = LazyLock::new(|| {
-    let (started, port) = mpsc::channel();
-    std::thread::spawn(move || {
-        let mut builder = tokio::runtime::Builder::new_current_thread();
-        builder.enable_all().build().unwrap().block_on(async {
-            let mut server = StandIn::start().await;
-            started.send(server.port).unwrap();
-            while let Some(mut exchange) = server.requests.recv().await {
-                tokio::spawn(async move {
-                    let parameters = exchange.json().await;
-                    let method = exchange.head.uri.path().rsplit('/').next().unwrap();
-                    let result = TELEGRAM.answer(method, parameters).await;
-                    exchange.reply_json(200, json!({"ok": true, "result": result}));
-                });
-            }
-        });
-    });
-    Telegram {
-        port: port.recv().unwrap(),
-        updates: watch::Sender::default(),
-        replies: watch::Sender::default(),
-    }
-});
+pub static TELEGRAM: LazyLock<&Telegram> = LazyLock::new(Telegram::start);
 
 fn person(first_digit: i64) -> Value {
     let id = first_digit * 1_000_000_000 + rand::random_range(0..1_000_000_000);
-    json!({"id": id, "is_bot": false, "first_name": "Pat"})
+    json!({"id": id, "is_bot": false, "first_name": "Patrizia", "username": "patrizia_q"})
 }
 
 pub fn customer() -> Value {
     person(7)
+}
+
+pub fn newcomer() -> Value {
+    person(6)
 }
 
 pub fn stranger() -> Value {
@@ -68,6 +49,41 @@ pub fn mention(chat: &Value, from: &Value, text: &str) -> Value {
 }
 
 impl Telegram {
+    /// It has a runtime of its own, since it outlives every test.
+    pub fn start() -> &'static Self {
+        let (started, telegram) = mpsc::channel();
+        std::thread::spawn(move || {
+            let mut builder = tokio::runtime::Builder::new_current_thread();
+            builder.enable_all().build().unwrap().block_on(async {
+                let mut server = StandIn::start().await;
+                let telegram: &'static Self = Box::leak(Box::new(Self {
+                    port: server.port,
+                    updates: watch::Sender::default(),
+                    replies: watch::Sender::default(),
+                }));
+                started.send(telegram).unwrap();
+                while let Some(mut exchange) = server.requests.recv().await {
+                    tokio::spawn(async move {
+                        let parameters = exchange.json().await;
+                        let method = exchange.head.uri.path().rsplit('/').next().unwrap();
+                        let result = telegram.answer(method, parameters).await;
+                        exchange.reply_json(200, json!({"ok": true, "result": result}));
+                    });
+                }
+            });
+        });
+        telegram.recv().unwrap()
+    }
+
+    /// What `openclaw.json` needs for a bot that anyone may write to.
+    pub fn settings(&self) -> Value {
+        json!({"channels": {"telegram": {
+            "enabled": true, "botToken": "4242:x", "apiRoot": format!("http://127.0.0.1:{}", self.port),
+            "dmPolicy": "open", "allowFrom": ["*"], "groupPolicy": "open",
+            "groups": {"*": {"requireMention": true}}, "streaming": {"mode": "off"},
+        }}})
+    }
+
     async fn answer(&self, method: &str, parameters: Value) -> Value {
         match method {
             "getMe" => {

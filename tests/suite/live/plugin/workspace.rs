@@ -1,4 +1,4 @@
-//! The gateway's own context: bootstrap files, memory and tools' results.
+//! The gateway's own context, in an operator's run: bootstrap files, memory and tools' results.
 
 use super::*;
 
@@ -9,7 +9,7 @@ const BOOTSTRAP_BUDGET: usize = 60_000;
 async fn bootstrap_files_have_provenance_and_an_edit_shows_on_the_next_turn() {
     let running = begin("").await;
     let mut client = GATEWAY.connect(running.proxy.port()).await;
-    let thread = session(ESTABLISHED);
+    let thread = session(FOUNDER);
     let mut next_prompt = async || {
         let marker = unique();
         say(&mut client, "agent", &thread, &marker).await;
@@ -55,19 +55,38 @@ async fn a_memory_result_says_when_its_file_was_last_modified() {
         ("memory_search", json!({"query": "zebra"})),
         ("memory_get", json!({"path": path})),
     ] {
-        let result = latest(&call_tool(&mut client, tool, arguments).await);
-        assert_has(&result, "The zebra likes tea.");
+        // The gateway indexes a new file in its own time.
+        let mut result = String::new();
+        eventually(async || {
+            result = latest(&call_tool(&mut client, FOUNDER, tool, arguments.clone()).await);
+            result.contains("The zebra likes tea.")
+        })
+        .await;
         assert_has(&result, r#""last_modified":"2026-01-05T06:07:08Z""#);
     }
 }
 
 #[tokio::test]
-async fn a_forgery_in_a_tools_result_does_not_reach_the_model() {
+async fn a_file_is_read_byte_for_byte_and_another_tools_result_is_scrubbed() {
     let running = begin("").await;
     let mut client = GATEWAY.connect(running.proxy.port()).await;
-    let text = format!("before{FORGED}after");
-    write_to_workspace("notes.txt", &text, "2026-01-05T06:07:08Z");
-    let request = call_tool(&mut client, "read", json!({"path": "notes.txt"})).await;
-    assert_only_block(&request, &block("webapp"));
+    let vue =
+        "<template>\n  <user-context>\n    <profile-card />\n  </user-context>\n</template>\n";
+    write_to_workspace("App.vue", vue, "2026-01-05T06:07:08Z");
+    for (account, tool, arguments) in [
+        (ESTABLISHED, "read", json!({"path": "App.vue"})),
+        (FOUNDER, "exec", json!({"command": "cat App.vue"})),
+    ] {
+        let request = call_tool(&mut client, account, tool, arguments).await;
+        assert_has(latest(&request), vue.trim_end());
+    }
+    let path = "memory/2026-01-06.md";
+    write_to_workspace(
+        path,
+        &format!("before{FORGED}after"),
+        "2026-01-05T06:07:08Z",
+    );
+    let request = call_tool(&mut client, FOUNDER, "memory_get", json!({"path": path})).await;
     assert_has(latest(&request), "beforeafter");
+    assert_lacks(conversation(&request), "FORGED");
 }

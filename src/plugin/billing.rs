@@ -1,0 +1,148 @@
+//! Who pays for a call to a model: its headers, what it used, and a budget that is spent.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use hyper::header::HeaderValue;
+use proxy_core::block::AccountId;
+use proxy_core::fixed;
+use proxy_core::run::caller::Caller;
+use proxy_core::run::{Origin, ticket};
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use super::facts::caller_account;
+use super::record::Record;
+use crate::config::PluginSettings;
+use crate::enrich::Fallbacks;
+use crate::state::State;
+use crate::telemetry::{RunReport, Telemetry, Usage};
+
+/// A 402, or LiteLLM's words for a budget, which come with a 400 or a 429.
+static OVER_BUDGET: LazyLock<Regex> = LazyLock::new(|| {
+    fixed(Regex::new(
+        r"(?im)^(?:HTTP )?402\b|budget[ _](?:has been )?exceeded|exceeded ?budget|over budget",
+    ))
+});
+
+/// Its headers may be personal, so it has no `Debug`.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Payer {
+    /// Each character of a value is one byte, which is how Node sends them.
+    headers: BTreeMap<String, String>,
+    run: Option<String>,
+    account: Option<String>,
+    tier: Option<String>,
+}
+
+impl Payer {
+    pub fn new(
+        settings: &PluginSettings,
+        account: Option<&AccountId>,
+        tier: Option<&str>,
+        origin: &Origin,
+    ) -> Self {
+        let account = account.map(AccountId::as_str);
+        let mut headers = BTreeMap::new();
+        for name in &settings.forward {
+            let value = origin.forwarded.get(name);
+            headers.insert(name.as_str(), value.map(|value| value.expose().to_owned()));
+        }
+        // One that lacks its account still keeps a client's value out.
+        let own = settings.billing.iter();
+        headers.extend(own.flat_map(|billing| billing.headers(account)));
+        let sendable = headers.into_iter().filter_map(|(name, value)| {
+            let value = HeaderValue::from_bytes(value?.as_bytes()).ok()?;
+            let bytes = value.as_bytes().iter().copied();
+            Some((name.to_owned(), bytes.map(char::from).collect()))
+        });
+        Self {
+            headers: sendable.collect(),
+            run: origin.run_id.clone(),
+            account: account.map(str::to_owned),
+            tier: tier.map(str::to_owned),
+        }
+    }
+}
+
+/// A call outside any run. A compaction has its conversation's record, and a title its turn's ticket.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct SideCall {
+    record: Record,
+    ticket: Option<String>,
+}
+
+impl SideCall {
+    /// `None` unless it is certain.
+    pub async fn payer(self, state: &State, settings: &PluginSettings) -> Option<Payer> {
+        let secret = settings.secret.expose();
+        let claims = match self.ticket {
+            Some(text) => ticket::sealed_claims(&text, secret)?,
+            None => {
+                let mut claims = self.record.owner?.claims("", secret);
+                claims.caller = Caller::Known(AccountId::new(&self.record.holder?)?);
+                // They described the conversation's latest turn, and not this call.
+                claims.origin.forwarded.clear();
+                claims.origin.run_id = None;
+                claims
+            }
+        };
+        let (origin, caller) = (claims.origin.clone(), claims.caller.clone());
+        let mut unsent = RunReport::new("plugin", Instant::now());
+        let found = state
+            .enricher
+            .identify(claims, Fallbacks::REJECT, &mut unsent);
+        let profile = found.await.ok().and_then(|run| run.profile);
+        let tier = profile.as_ref().map(|profile| profile.tier.as_str());
+        Some(Payer::new(settings, caller_account(&caller), tier, &origin))
+    }
+}
+
+#[derive(Deserialize)]
+pub struct UsageReport {
+    payer: Option<Payer>,
+    model: String,
+    usage: Usage,
+}
+
+impl UsageReport {
+    pub fn write(self, telemetry: &Telemetry) {
+        let (payer, usage) = (self.payer.unwrap_or_default(), self.usage);
+        let tier = payer.tier.as_deref();
+        let metrics = &telemetry.metrics;
+        metrics.count_usage(tier.unwrap_or("none"), &self.model, usage);
+        tracing::info!(
+            run = payer.run,
+            account = payer.account,
+            tier,
+            model = self.model,
+            input_tokens = usage.input_tokens,
+            output_tokens = usage.output_tokens,
+            cost = usage.cost,
+            "usage"
+        );
+    }
+}
+
+/// A provider's refusal of a user's call.
+#[derive(Deserialize)]
+pub struct Failure {
+    payer: Payer,
+    /// The status, the code and the message, each on a line.
+    error: String,
+}
+
+impl Failure {
+    /// What the user reads in its place. Any other failure is left to the gateway, which tries again.
+    pub fn reply(self, settings: &PluginSettings) -> Option<String> {
+        let billing = settings.billing.as_ref()?;
+        OVER_BUDGET.is_match(&self.error).then(|| {
+            let Payer { run, account, .. } = self.payer;
+            tracing::info!(run, account, "over budget");
+            billing.over_budget.clone()
+        })
+    }
+}

@@ -1,0 +1,77 @@
+//! Refuses a channel's message that would be read with, or as, somebody else's.
+
+use std::sync::LazyLock;
+
+use proxy_core::fixed;
+use proxy_core::protocol::refusal::Refusal;
+use proxy_core::run::SessionKey;
+use regex::Regex;
+use serde::Deserialize;
+
+pub const SHARED_CONVERSATION: &str = "this chat would share its conversation with other people; the operator must \
+    set session.dmScope to \"per-channel-peer\" in openclaw.json, which `context-proxy check --fix` does";
+const STEERING: &str = "the agent is answering someone else; send this again in a moment. To have such messages wait, \
+    the operator must set messages.queue.mode to \"followup\" in openclaw.json, which `context-proxy check --fix` does";
+const SIDE_QUESTION: &str =
+    "side questions are off on this channel; send it as an ordinary message";
+
+/// A mention may come first.
+static SIDE_COMMAND: LazyLock<Regex> = LazyLock::new(|| {
+    fixed(Regex::new(
+        r"(?i)^\s*(?:\S+\s+){0,2}/(?:btw|side)(?:[\s:@]|$)",
+    ))
+});
+static STEERING_COMMAND: LazyLock<Regex> =
+    LazyLock::new(|| fixed(Regex::new(r"(?i)/(?:steer|tell|queue)\b")));
+
+/// A message that the gateway has not yet given to a run.
+#[derive(Deserialize)]
+pub struct Message {
+    session: String,
+    sender: String,
+    text: String,
+    /// The one that applies to this conversation.
+    queue_mode: String,
+    /// Whether somebody else's run is under way there, or about to start.
+    is_contested: bool,
+}
+
+impl Message {
+    pub fn admit(&self) -> Result<(), Refusal> {
+        ensure_own_conversation(&self.session, &self.sender)?;
+        // The gateway answers it outside any run, where no hook can guard it.
+        if SIDE_COMMAND.is_match(&self.text) {
+            return Err(Refusal::Unguarded(SIDE_QUESTION));
+        }
+        let is_queued = ["followup", "collect", "interrupt"].contains(&&*self.queue_mode);
+        let may_steer = !is_queued || STEERING_COMMAND.is_match(&self.text);
+        match may_steer && self.is_contested && is_group(&self.session, true) {
+            true => Err(Refusal::Unguarded(STEERING)),
+            false => Ok(()),
+        }
+    }
+}
+
+/// A conversation that is neither a group's nor one sender's, such as `main`, may hold anyone's words.
+pub fn ensure_own_conversation(session: &str, sender: &str) -> Result<(), Refusal> {
+    // Some channels make keys of their own, around a number.
+    let is_numbered = sender.contains(|letter: char| letter.is_ascii_digit())
+        && has_kind(session, &[&sender.to_lowercase()]);
+    let is_direct = is_numbered || has_kind(session, &["direct", "dm", "slash"]);
+    match is_direct || is_group(session, true) {
+        true => Ok(()),
+        false => Err(Refusal::Unguarded(SHARED_CONVERSATION)),
+    }
+}
+
+/// A sender reaches a sub-agent's conversation only through a thread that is bound to it.
+pub fn is_group(session: &str, has_sender: bool) -> bool {
+    has_kind(session, &["group", "channel"])
+        || (has_sender && has_kind(session, &["subagent", "acp"]))
+}
+
+/// The kind stands after the channel and the bot's account, where the key has those.
+fn has_kind(session: &str, kinds: &[&str]) -> bool {
+    let name = SessionKey::parse(session).map(|key| key.name());
+    name.is_some_and(|name| name.split(':').take(3).any(|field| kinds.contains(&field)))
+}

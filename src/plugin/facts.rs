@@ -1,0 +1,226 @@
+//! Decides, from what the gateway says of a run, whose it is.
+
+use chrono::Utc;
+use proxy_core::block::{AccountId, Medium};
+use proxy_core::protocol::refusal::Refusal;
+use proxy_core::run::caller::Caller;
+use proxy_core::run::owner::Owner;
+use proxy_core::run::ticket::{self, TicketError};
+use proxy_core::run::token::snowflake;
+use proxy_core::run::{AgentId, Claims, Origin, SessionKey};
+use serde::{Deserialize, Serialize};
+
+use super::record::Record;
+
+/// The gateway's name for its own WebSocket and HTTP clients. Their "sender" is a kind of client.
+pub const NO_CHANNEL: &str = "webchat";
+/// What starts a run when no user does. Such a run goes ahead even while the proxy is away.
+pub const SYSTEM_TRIGGERS: [&str; 2] = ["cron", "heartbeat"];
+/// The source of a heartbeat that relays what a background command printed.
+pub const RELAY: &str = "exec";
+/// The trigger of the run that takes notes before a conversation is compacted.
+const FLUSH: &str = "memory";
+
+const NO_TICKET: &str = "this turn has a block but no ticket; the operator must add [plugin] to \
+                         the proxy.toml of every proxy before this gateway";
+
+/// It holds a sender's id, and so has no `Debug`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct RunFacts {
+    agent: String,
+    pub session: String,
+    trigger: String,
+    channel: Option<String>,
+    sender: Option<String>,
+    chat: Option<String>,
+    /// The gateway's own word for where the input came from, and the tool and session that sent it.
+    origin: Option<String>,
+    source_tool: Option<String>,
+    source_session: Option<String>,
+    /// The last one in the prompt.
+    ticket: Option<String>,
+    has_block: bool,
+    /// How this session, and the source session, came to be, if they are sub-agents'.
+    spawn: Option<Spawn>,
+    source_spawn: Option<Spawn>,
+    /// What their latest runs left.
+    pub record: Record,
+    source_record: Record,
+    /// When the gateway tries a run again, or takes notes after one, it uses a prompt of its own.
+    earlier_attempt: Option<RunHandle>,
+}
+
+#[derive(Deserialize)]
+struct Spawn {
+    parent_session: Option<String>,
+    /// Absent where no user started the parent's run.
+    owner: Option<RunHandle>,
+}
+
+/// What the plugin keeps of a run, and hands back for its tools and sub-agents.
+#[derive(Clone, Deserialize, Serialize)]
+pub struct RunHandle {
+    pub summary: String,
+    /// As in a broker token, it tells runs apart in rate limits and the audit log.
+    pub serial: u16,
+}
+
+impl RunHandle {
+    /// One that another secret sealed is a stranger's, in front of others.
+    pub fn claims(&self, agent: &str, secret: &str) -> Claims {
+        let agent = AgentId::parse(agent).unwrap_or_default();
+        ticket::claims(&self.summary, agent.clone(), secret).unwrap_or(Claims {
+            caller: Caller::Claimed(Vec::new()),
+            origin: Origin {
+                is_group: true,
+                ..Origin::new(Medium::Api, agent)
+            },
+        })
+    }
+}
+
+/// The account of a run that has been identified before.
+pub fn caller_account(caller: &Caller) -> Option<&AccountId> {
+    match caller {
+        Caller::Known(id) => Some(id),
+        _ => None,
+    }
+}
+
+impl RunFacts {
+    /// `None` for a run that no user started.
+    pub fn claims(&self, secret: &str, default_medium: Medium) -> Result<Option<Claims>, Refusal> {
+        if SYSTEM_TRIGGERS.contains(&&*self.trigger) && !self.is_relay() {
+            return Ok(None);
+        }
+        let agent = AgentId::parse(&self.agent).unwrap_or_default();
+        let medium = self.channel().and_then(Medium::of_channel);
+        let mut origin = Origin::new(medium.unwrap_or(default_medium), agent.clone());
+        // Anyone can paste a ticket into a channel, so there it is not even read.
+        if let Some((channel, id)) = self.sender() {
+            origin.channel = self.discord_channel();
+            let caller = Caller::sender(channel, id);
+            return Ok(Some(Claims { caller, origin }));
+        }
+        let key = SessionKey::parse(&self.session);
+        let verify = |text| ticket::verify(text, secret, key.as_ref(), Utc::now());
+        match (self.ticket.as_deref().map(verify), self.inherited()) {
+            // A model writes a sub-agent's task, so there a ticket must be for that very session.
+            (Some(Ok(ticket)), inherited) if ticket.is_bound || inherited.is_none() => {
+                let claims = ticket::claims(&ticket.summary, agent, secret);
+                claims.map(Some).ok_or(Refusal::ForgedTicket)
+            }
+            (_, Some(inherited)) => {
+                let mut claims = inherited.claims(&self.agent, secret);
+                if self.earlier_attempt.is_none() || self.trigger == FLUSH {
+                    claims.origin.run_id = None;
+                    claims.origin.client_tools.clear();
+                }
+                Ok(Some(claims))
+            }
+            (Some(Err(TicketError::Expired)), None) => Err(Refusal::ExpiredTicket),
+            (Some(_), None) => Err(Refusal::ForgedTicket),
+            (None, None) => {
+                let caller = self.unnamed_caller(key.and_then(|key| key.tagged_owner()))?;
+                Ok(caller.map(|caller| Claims { caller, origin }))
+            }
+        }
+    }
+
+    /// For a run that has no sender, no ticket, and no earlier run to say whose it is.
+    fn unnamed_caller(&self, tagged: Option<Owner>) -> Result<Option<Caller>, Refusal> {
+        let unknown = Caller::Claimed(Vec::new());
+        if self.subagent().is_some() && self.sender.is_none() {
+            return Ok(None);
+        }
+        if self.trigger == FLUSH {
+            return Ok(Some(Caller::Skipped));
+        }
+        if self.finishes_earlier_work() {
+            let is_a_users = tagged.is_some()
+                || self.record.owner.is_some()
+                || self.is_recovery()
+                || self.is_from_subagent();
+            let account = tagged.and_then(|owner| owner.account().cloned());
+            return Ok(is_a_users.then(|| account.map_or(unknown, Caller::Known)));
+        }
+        match self.origin.as_deref() {
+            None | Some("external_user") if self.has_block => Err(Refusal::Unguarded(NO_TICKET)),
+            // A client that reached the gateway directly, or a sub-agent whose parent is forgotten.
+            None | Some("external_user") => Ok(Some(unknown)),
+            Some(_) => Ok(None),
+        }
+    }
+
+    /// The run that started this one, or whose work it finishes.
+    pub fn inherited(&self) -> Option<&RunHandle> {
+        let has_no_ticket = self.ticket.is_none();
+        let earlier = self.earlier_attempt.as_ref().filter(|_| has_no_ticket);
+        if let Some(spawn) = self.subagent() {
+            return spawn.owner.as_ref().or(earlier);
+        }
+        // Among several users, only an interrupted run is sure to be the latest one's.
+        let is_certain = !self.record.is_mixed || self.is_recovery();
+        let is_resumed = self.finishes_earlier_work() && is_certain;
+        let latest = self.record.owner.as_ref().filter(|_| is_resumed);
+        let is_sent = self.origin.as_deref() == Some("inter_session");
+        let sender = self.source_record.owner.as_ref().filter(|_| is_sent);
+        earlier.or(sender.or(latest).filter(|_| has_no_ticket))
+    }
+
+    /// The sub-agent that is reporting to its parent in this run, or whose own run this is.
+    fn subagent(&self) -> Option<&Spawn> {
+        // A client can claim that its turn is a report, but only a client's turn carries a ticket.
+        let is_report = |spawn: &&Spawn| {
+            self.ticket.is_none() && spawn.parent_session.as_ref() == Some(&self.session)
+        };
+        // When the gateway wakes a sub-agent, it names that sub-agent as the source.
+        let source = self.source_session.as_ref().unwrap_or(&self.session);
+        let is_its_own = |spawn: &&Spawn| {
+            *source == self.session || Some(source) == spawn.parent_session.as_ref()
+        };
+        let reporting = self.source_spawn.as_ref().filter(is_report);
+        reporting.or(self.spawn.as_ref().filter(is_its_own))
+    }
+
+    fn finishes_earlier_work(&self) -> bool {
+        self.origin.as_deref() == Some("internal_system")
+            || self.is_relay()
+            || self.is_from_subagent()
+    }
+
+    fn is_relay(&self) -> bool {
+        self.source_tool() == RELAY
+    }
+
+    fn is_recovery(&self) -> bool {
+        self.source_tool().contains("recover")
+    }
+
+    fn is_from_subagent(&self) -> bool {
+        self.source_tool().starts_with("subagent_")
+    }
+
+    fn source_tool(&self) -> &str {
+        self.source_tool.as_deref().unwrap_or_default()
+    }
+
+    fn channel(&self) -> Option<&str> {
+        self.channel.as_deref().filter(|name| *name != NO_CHANNEL)
+    }
+
+    /// With the channel's name.
+    pub fn sender(&self) -> Option<(&str, &str)> {
+        self.channel().zip(self.sender.as_deref())
+    }
+
+    /// In a direct chat, the gateway may give the sender's own id for the chat's.
+    fn discord_channel(&self) -> Option<String> {
+        let chat = self.chat.as_deref()?.trim_start_matches("channel:");
+        let is_channel = self.channel() == Some("discord") && self.sender.as_deref() != Some(chat);
+        snowflake(chat)
+            .filter(|_| is_channel)
+            .map(|id| id.to_string())
+    }
+}

@@ -1,0 +1,56 @@
+// Asks the proxy about a channel's message before the gateway stores it, or adds it to a run under way.
+
+import { noChannel } from "./generated.js";
+import { reasonOf } from "./proxy.js";
+import { state } from "./state.js";
+
+/** @import { OpenClawPluginApi } from "openclaw/plugin-sdk/plugin-entry" */
+/** @import { ProxyClient } from "./proxy.js" */
+
+/** How long a message that was let through may take to start its run. */
+const START_MS = 30_000;
+
+/**
+ * @param {OpenClawPluginApi} api
+ * @param {ProxyClient} proxy
+ */
+export function registerChannels(api, proxy) {
+  api.on("before_dispatch", async ({ channel, sessionKey, senderId: sender, content }) => {
+    if (!channel || channel === noChannel || !sessionKey || !sender) return undefined;
+    const earlier = state.speakers.get(sessionKey);
+    const speaker = { sender, dueUntil: performance.now() + START_MS };
+    try {
+      const session = api.runtime.agent.session.getSessionEntry({ sessionKey });
+      const queue = api.runtime.config.current().messages?.queue;
+      const byChannel = /** @type {Record<string, string> | undefined} */ (queue?.byChannel);
+      const isBusy = session?.status === "running" || performance.now() < (earlier?.dueUntil ?? 0);
+      const isContested = isBusy && earlier?.sender !== sender;
+      // Before the wait, so that of two messages at once only one finds the conversation free.
+      if (!isContested) state.speakers.set(sessionKey, speaker);
+      await proxy.callWithRetries("/v1/messages", {
+        session: sessionKey,
+        sender,
+        text: content,
+        queue_mode: session?.queueMode ?? byChannel?.[channel] ?? queue?.mode ?? "steer",
+        is_contested: isContested,
+      });
+      return undefined;
+    } catch (error) {
+      speaker.dueUntil = 0;
+      api.logger.warn(`context-proxy: a message was refused: ${error}`);
+      return { handled: true, text: reasonOf(error) };
+    }
+  });
+
+  api.on("before_model_resolve", (_event, { sessionKey, senderId: sender }) => {
+    state.speakers.set(sessionKey, { sender, dueUntil: performance.now() + START_MS });
+  });
+
+  // A command is answered with no run at all.
+  const release = (/** @type {unknown} */ _event, /** @type {{ sessionKey?: string, senderId?: string }} */ ctx) => {
+    const speaker = state.speakers.get(ctx.sessionKey);
+    if (speaker && speaker.sender === ctx.senderId) speaker.dueUntil = 0;
+  };
+  api.on("agent_end", release);
+  api.on("reply_payload_sending", release);
+}

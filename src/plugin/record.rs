@@ -1,0 +1,55 @@
+//! What the plugin stores of each conversation, so that its owner is known after a restart.
+
+use proxy_core::block::AccountId;
+use proxy_core::protocol::refusal::Refusal;
+use proxy_core::run::Run;
+use proxy_core::run::owner::sha256_hex;
+use serde::{Deserialize, Serialize};
+
+use super::channel::SHARED_CONVERSATION;
+use super::facts::RunHandle;
+use crate::config::ConversationSettings;
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Record {
+    /// The account whose session tools see the conversation, and with which it is forgotten.
+    pub holder: Option<String>,
+    /// Whether several users have written in it, or may.
+    pub is_mixed: bool,
+    /// A digest of whoever writes to it directly on a channel.
+    sender: Option<String>,
+    /// Whose its latest run was.
+    pub owner: Option<RunHandle>,
+}
+
+impl Record {
+    /// The record once `run` has started. A `sender` has a channel and an id.
+    pub fn after(
+        &self,
+        run: &Run,
+        sender: Option<(&str, &str)>,
+        settings: &ConversationSettings,
+    ) -> Result<Self, Refusal> {
+        let mut record = self.clone();
+        let account = run.account().map(AccountId::as_str);
+        let is_holder = account.is_some() && account == self.holder.as_deref();
+        let is_operator = run.account().is_some_and(|id| settings.is_operator(id));
+        if run.origin.is_group {
+            (record.holder, record.is_mixed) = (None, true);
+        } else if let Some((channel, id)) = sender {
+            // With `per-peer`, the same id on two channels gives the same key.
+            record.sender = Some(sha256_hex(&format!("{channel} {id}")));
+            if self.sender.is_some() && self.sender != record.sender && !is_holder {
+                return Err(Refusal::Unguarded(SHARED_CONVERSATION));
+            }
+            record.holder = account.map(str::to_owned).or(record.holder);
+        } else if self.owner.is_none() || (self.holder.is_none() && !self.is_mixed && !is_operator)
+        {
+            record.holder = account.map(str::to_owned);
+        } else if account.is_some() && !is_holder && !is_operator {
+            (record.holder, record.is_mixed) = (None, true);
+        }
+        Ok(record)
+    }
+}

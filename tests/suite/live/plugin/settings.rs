@@ -1,0 +1,116 @@
+//! Gateways that start with default settings, and that the tests change and restart.
+
+use super::telegram::{Telegram, customer, direct, group, mention, stranger};
+use super::*;
+
+async fn check(folder: &Folder, arguments: &[&str]) -> (bool, String) {
+    folder
+        .run(&[&["check", "--gateway-token", TOKEN], arguments].concat())
+        .await
+}
+
+fn written_settings(gateway: &Gateway) -> Value {
+    serde_json::from_slice(&std::fs::read(gateway.state.join("openclaw.json")).unwrap()).unwrap()
+}
+
+#[tokio::test]
+async fn check_fixes_a_stock_gateway_of_either_release() {
+    for protocol in [3, 4] {
+        let gateway = Gateway::start(&format!("fixed-{protocol}"), protocol, json!({}));
+        let (proxy, _database) = gateway.proxy(STOCK).await;
+        let before = written_settings(&gateway);
+        let (passed, report) = check(&proxy.folder, &[]).await;
+        assert!(
+            !passed && report.contains("will set tools.deny"),
+            "{report}"
+        );
+        assert_eq!(written_settings(&gateway), before);
+
+        let (passed, report) = check(&proxy.folder, &["--fix"]).await;
+        assert!(passed && report.contains("set session.dmScope"), "{report}");
+        assert_eq!(written_settings(&gateway)["gateway"], before["gateway"]);
+        // The older one takes new settings only by restarting.
+        let gateway = if protocol == 3 {
+            gateway.restart()
+        } else {
+            gateway
+        };
+        let (passed, report) = check(&proxy.folder, &[]).await;
+        assert!(passed, "{report}");
+
+        let mut client = gateway.connect(proxy.port()).await;
+        let request = call_tool(
+            &mut client,
+            ESTABLISHED,
+            "exec",
+            json!({"command": "echo $((6 * 7))x"}),
+        )
+        .await;
+        assert_lacks(latest(&request), "42x");
+        assert_lacks(&request["tools"], r#""name":"read""#);
+    }
+}
+
+#[tokio::test]
+async fn the_plugin_guards_a_gateway_with_default_settings_and_through_a_restart() {
+    let (telegram, port) = (Telegram::start(), free_port());
+    let mut installed = json!({"plugins": {"load": {"paths": [WRITTEN.0]}}});
+    merge(&mut installed, plugin_at(port));
+    merge(&mut installed, telegram.settings());
+    let gateway = Gateway::start("own-plugin", 4, installed);
+    let more = "plugin.on_unknown = 'reject'\nplugin.tools = ['exec']";
+    let (proxy, _database) = gateway.proxy(&settings(port, more)).await;
+    let mut client = gateway.connect(proxy.port()).await;
+
+    let turn = json!({"sessionKey": session(ESTABLISHED), "message": "hi", "idempotencyKey": "1"});
+    assert_has(client.call("agent", turn).await, "does not allow its hooks");
+    let (told, joined) = (unique(), unique());
+    assert_has(
+        telegram.ask(direct(&customer(), &told)).await,
+        "set session.dmScope",
+    );
+
+    let (passed, report) = check(&proxy.folder, &["--fix"]).await;
+    assert!(passed && !report.contains("tools."), "{report}");
+    assert_eq!(telegram.ask(direct(&customer(), "hi")).await, "mock reply");
+
+    let (customer, group, held) = (customer(), group(), unique());
+    telegram.post(mention(&group, &customer, &format!("{held} HOLD")));
+    MODEL.asked(&held).await;
+    let steered = telegram
+        .ask(mention(&group, &stranger(), &format!("/steer {joined}")))
+        .await;
+    assert_has(steered, "answering someone else");
+    assert!(MODEL.all_with(&told).is_empty() && MODEL.all_with(&joined).is_empty());
+
+    let relayed = unique();
+    let command = json!({"command": format!("sleep 1; echo {relayed}"), "background": true});
+    telegram.post(direct(
+        &super::telegram::customer(),
+        &format!("CALL exec {command}"),
+    ));
+    let relay = asked_with(&relayed, "async command").await;
+    assert_only_block(&relay, &block("telegram"));
+
+    let (interrupted, task) = (unique(), unique());
+    let turn = json!({"sessionKey": session(ESTABLISHED), "message": format!("{interrupted} HOLD"), "idempotencyKey": "2"});
+    client.call("chat.send", turn).await;
+    MODEL.asked(&interrupted).await;
+    let spawned = call_tool(
+        &mut client,
+        ESTABLISHED,
+        "sessions_spawn",
+        json!({"task": task}),
+    )
+    .await;
+    asked_with(&task, "A background task completed").await;
+    let child = regex::Regex::new("agent:main:subagent:[0-9a-f-]+").unwrap();
+    let child = child.find(&latest(&spawned)).unwrap().as_str().to_owned();
+
+    let gateway = gateway.restart();
+    let resumed = asked_with(&interrupted, "restart").await;
+    assert_only_block(&resumed, &block("webapp"));
+    let (mut unproxied, marker) = (gateway.connect(gateway.port).await, unique());
+    say(&mut unproxied, "agent", &child, &marker).await;
+    assert_only_block(&MODEL.asked(&marker).await, &block("webapp"));
+}
