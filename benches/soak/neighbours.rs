@@ -43,7 +43,7 @@ pub fn run(database: &Postgres, gateway: u16) {
         .write(true)
         .open(path("log"))
         .unwrap();
-    let mut command = tethered(&PROXY, "TERM");
+    let mut command = tethered(&*PROXY, "TERM");
     command.args(["serve", "--config"]).arg(path("proxy.toml"));
     let proxy = Daemon::start(&mut command, &path("log"));
     wait_for_port(admin, &path("no log"));

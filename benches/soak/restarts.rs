@@ -36,7 +36,7 @@ impl Replica {
         )
         .unwrap();
         self.daemon = Some(Daemon::start(
-            tethered(&PROXY, "TERM")
+            tethered(&*PROXY, "TERM")
                 .args(["serve", "--replace", "--config"])
                 .arg(config),
             &log,

@@ -11,6 +11,7 @@ use proxy_core::protocol::confine::stored::Holder;
 use proxy_core::protocol::confine::table::Names;
 use proxy_core::protocol::confine::{Fact, View};
 use proxy_core::protocol::refusal::Refusal;
+use proxy_core::run::caller::{Caller, Values};
 use proxy_core::run::owner::{Owner, Standing};
 use proxy_core::run::{SessionKey, session_key};
 use serde_json::json;
@@ -18,6 +19,7 @@ use serde_json::json;
 use super::Client;
 use super::ask::{Asker, payload};
 use crate::digest::digest;
+use crate::state::State;
 
 const MAX_REMEMBERED: NonZeroUsize = NonZeroUsize::new(4096).expect("it is not zero");
 /// A backend may since have put another account's turn in it.
@@ -160,9 +162,7 @@ impl Keys<'_> {
         };
         let is_own = match self.asker.holder(key).await? {
             Holder::Account(holder) => holder == *account,
-            Holder::Unclaimed => {
-                may_claim && !key.may_be_a_channels() && self.views.claim(key, &self.view.owner)
-            }
+            Holder::Unclaimed => may_claim && self.claim(key).await?,
             Holder::Empty | Holder::Unclear | Holder::Operator => false,
         };
         if is_own {
@@ -171,6 +171,21 @@ impl Keys<'_> {
             self.view.forget(key);
         }
         Ok(is_own)
+    }
+
+    /// A conversation with no block may still be a channel's, or start with another account's id.
+    async fn claim(&self, key: &SessionKey) -> Result<bool, Refusal> {
+        let State {
+            config, enricher, ..
+        } = self.asker.state;
+        if let Some(id) = config.conversations.ownership.likely_account(key) {
+            match enricher.owner(&Caller::Known(id), Values::new()).await {
+                Ok(_) => return Ok(false),
+                Err(refusal) if refusal.is_unknown_caller() => {}
+                Err(refusal) => return Err(refusal),
+            }
+        }
+        Ok(!key.may_be_a_channels() && self.views.claim(key, &self.view.owner))
     }
 
     /// A sub-agent's row names the conversation that started it.

@@ -191,6 +191,38 @@ async fn a_stored_conversation_is_asked_about_unseen_and_never_guessed_at() {
 }
 
 #[tokio::test]
+async fn a_turn_claims_a_conversation_with_no_block_only_if_it_is_nobodys() {
+    let (proxy, mut gateway) = start("").await;
+    for (account, key, is_claimed) in [
+        (NEW, "chat".to_owned(), true),
+        (ACTIVE, "chat".to_owned(), false),
+        (NEW, key_of(ACTIVE), false),
+        (NEW, "pager:direct:7".to_owned(), false),
+    ] {
+        let (mut pair, _) = connect_with(&proxy, &mut gateway, &[(CALLER, account)]).await;
+        pair.client
+            .request("agent", json!({"sessionKey": key, "message": "hi"}))
+            .await;
+        let turn = loop {
+            let request = pair.gateway.json().await;
+            if request["method"] == "agent" {
+                break request;
+            }
+            let is_stored = !request["params"]["sessionKey"]
+                .as_str()
+                .unwrap()
+                .contains('~');
+            let messages =
+                Vec::from_iter(is_stored.then(|| json!({"role": "user", "content": "hi"})));
+            pair.gateway
+                .answer(&request["id"], json!({"messages": messages}))
+                .await;
+        };
+        assert_eq!(turn["params"]["sessionKey"] == key, is_claimed, "{key}");
+    }
+}
+
+#[tokio::test]
 async fn with_signed_tokens_no_client_is_the_backend() {
     let settings = format!(
         "caller.jwt = {{ secret = '{SECRET}', issuer = 'the-app', audience = 'the-agent' }}"

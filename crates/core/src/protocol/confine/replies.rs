@@ -39,7 +39,8 @@ impl Audience<'_> {
         let [kind, event, payload, seq] = root.pick(["type", "event", "payload", "seq"]);
         let payload = payload.unwrap_or(json::skim("null"));
         let is = |node: Option<Node<'_>>, name| node.is_some_and(|node| node.is(name));
-        if !is(kind, "res") && !(is(kind, "event") && self.hears(event, payload)) {
+        let is_heard = is(kind, "res") || (is(kind, "event") && self.hears(event, payload));
+        if !is_heard {
             dropped.fetch_add(seq.is_some().into(), Ordering::Relaxed);
             return Verdict::Drop;
         }

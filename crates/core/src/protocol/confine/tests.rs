@@ -27,7 +27,12 @@ fn check<S: Strategy>(strategy: S, test: impl Fn(S::Value)) {
     };
     let mut runner =
         TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
-    runner.run(&strategy, |value| Ok(test(value))).unwrap();
+    runner
+        .run(&strategy, |value| {
+            test(value);
+            Ok(())
+        })
+        .unwrap();
 }
 
 const ID: &str = "(a|A|_|0|:|\\.|_a|dashboard|telegram|main|agent){1,3}";
