@@ -11,6 +11,8 @@ use tokio_tungstenite::WebSocketStream;
 use crate::stream::Stream;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
+/// A change of settings, or a deletion, is answered only once the gateway has applied it.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct GatewayClient(WebSocketStream<Stream>);
 
@@ -70,7 +72,7 @@ impl GatewayClient {
                 }
             }
         };
-        tokio::time::timeout(TIMEOUT, receiving)
+        tokio::time::timeout(ANSWER_TIMEOUT, receiving)
             .await
             .context("the gateway did not answer in time")?
     }

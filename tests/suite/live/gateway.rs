@@ -174,6 +174,11 @@ impl Gateway {
         )
     }
 
+    #[allow(dead_code, reason = "the benchmark measures it")]
+    pub fn pid(&self) -> u32 {
+        self.daemon.pid()
+    }
+
     pub fn connect_params(&self) -> Value {
         json!({"minProtocol": self.protocol, "maxProtocol": self.protocol, "auth": {"token": TOKEN},
             "client": {"id": "gateway-client", "version": "1.0.0", "platform": "linux", "mode": "backend"},

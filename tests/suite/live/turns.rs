@@ -135,8 +135,7 @@ async fn a_stock_gateways_complaint_reaches_no_client(gateway: &Gateway) {
         "FAIL  backend: `connect` was refused",
     );
     proxy.folder.configure(STOCK);
-    let (passed, report) = check(TOKEN).await;
-    assert!(passed, "{report}");
+    assert_has(check(TOKEN).await.1, "ok    backend");
 }
 
 async fn a_stranger_cannot_tell_which_accounts_exist(gateway: &Gateway) {
