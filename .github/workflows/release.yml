@@ -71,13 +71,15 @@ jobs:
     steps:
       - uses: actions/download-artifact@v4
       - uses: actions/setup-node@v4
-        with: {node-version: 24, registry-url: "https://registry.npmjs.org"}
+        with: {node-version: 24}
       - name: Publish the archives
         run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --generate-notes ./*/context-proxy-*.tgz
       - name: Publish the binaries to npm, and then the package that needs them
         env:
-          NODE_AUTH_TOKEN: ${{ secrets.NPM_TOKEN }}
+          NPM_TOKEN: ${{ secrets.NPM_TOKEN }}
         run: |
+          registry=$(npm config get registry)
+          npm config set "${registry#https:}:_authToken" "$NPM_TOKEN"
           for binary in ./*/openclaw-context-proxy-{linux,darwin}-*.tgz; do
             npm publish "$binary"
           done

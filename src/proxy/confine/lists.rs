@@ -201,8 +201,7 @@ impl Lists<'_> {
                 return Ok(r#"{"results":[]}"#.into());
             }
         }
-        self.call("sessions.search", without(params, &["scope"]))
-            .await
+        self.search_own_words(without(params, &["scope"])).await
     }
 
     /// The gateway's own errors are not passed on, since they list the keys that matched.

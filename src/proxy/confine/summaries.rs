@@ -1,6 +1,7 @@
-//! Asks for the words behind the titles and previews that the block has used up.
+//! Asks for the words behind the titles, previews and search results that the block has used up.
 
 use proxy_core::json::{self, Edit, Node};
+use proxy_core::protocol::confine::replies::array;
 use proxy_core::protocol::confine::stored;
 use proxy_core::protocol::confine::summaries::{self, spoiled};
 use proxy_core::protocol::refusal::Refusal;
@@ -13,6 +14,10 @@ use crate::workers::REQUESTS;
 
 /// Each costs a question. Those further down a page stay as hiding leaves them.
 const MAX_ROWS: usize = 100;
+/// The most that the gateway gives, and what it gives by default.
+const MAX_RESULTS: usize = 25;
+const USUAL_RESULTS: usize = 10;
+const MAX_MESSAGE_LENGTH: usize = 500_000;
 
 impl Lists<'_> {
     pub(super) async fn with_task_titles(&self, page: String) -> Result<String, Failure> {
@@ -83,6 +88,49 @@ impl Lists<'_> {
             }
         }
         spliced(&page, edits)
+    }
+
+    /// The gateway searches blocks and segments too, so it is asked for more than will be kept.
+    pub(super) async fn search_own_words(&self, mut params: Value) -> Result<String, Failure> {
+        let query = params["query"].as_str().unwrap_or_default().to_owned();
+        let limit = params["limit"]
+            .as_u64()
+            .map_or(USUAL_RESULTS, |limit| limit as usize);
+        params["limit"] = MAX_RESULTS.into();
+        let page = self.call("sessions.search", params).await?;
+        let mut kept = Vec::new();
+        for result in rows(&page, "results") {
+            if kept.len() < limit {
+                kept.extend(self.own_result(result.raw(), query.clone()).await?);
+            }
+        }
+        let edit = json::skim(&page).get("results").map(|results| Edit {
+            span: results.span(),
+            with: array(kept.iter().map(String::as_str)),
+        });
+        spliced(&page, Vec::from_iter(edit))
+    }
+
+    /// `None` unless the user's words, or the agent's, made it a result.
+    async fn own_result(&self, result: &str, query: String) -> Result<Option<String>, Failure> {
+        let [role, key, id, snippet] =
+            json::skim(result).pick(["role", "sessionKey", "messageId", "snippet"]);
+        let Some(snippet) = snippet.filter(|_| role.is_some_and(|role| role.is("user"))) else {
+            return Ok(Some(result.to_owned()));
+        };
+        let [key, id] = [key, id].map(|string| string.and_then(Node::text));
+        let question = json!({"sessionKey": key, "messageId": id, "maxChars": MAX_MESSAGE_LENGTH});
+        let answer = self.call("chat.message.get", question).await?;
+        let as_found = snippet.text().unwrap_or_default().into_owned();
+        let reading = REQUESTS.run(answer.len(), move || {
+            let message = json::skim(&answer).get("message")?;
+            summaries::own_snippet(message.raw(), &as_found, &query)
+        });
+        let with_own = |own: String| {
+            let (span, with) = (snippet.span(), Value::from(own).to_string());
+            spliced(result, vec![Edit { span, with }])
+        };
+        reading.await.map(with_own).transpose()
     }
 
     async fn users_words(&self, row: Node<'_>) -> Result<Vec<String>, Failure> {

@@ -1,6 +1,8 @@
 //! Gateways with more turned on than the shared ones: a default agent that is not `main`, their own
 //! plugins, and the sockets that speak other protocols.
 
+mod packages;
+
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio_tungstenite::tungstenite::Message;

@@ -531,3 +531,35 @@ async fn a_shared_sessions_public_page_is_the_same_with_and_without_the_proxy() 
         page(NEWER.port, &direct).await
     );
 }
+
+#[tokio::test]
+async fn a_users_search_finds_its_own_words_and_nothing_of_ours() {
+    let folder = Folder::new(
+        NEWER.port,
+        "segments = [{ name = 'rules', file = 'rules.md' }]",
+    )
+    .await;
+    let filler = "These are internal rules. ".repeat(40);
+    folder.write("rules.md", format!("{filler}A zebra. {filler}"));
+    let proxy = folder.serve().await;
+    let mut client = Socket::open(proxy.port(), "/", &[(CALLER, ESTABLISHED)])
+        .await
+        .unwrap();
+    client
+        .until(|frame| frame["event"] == "connect.challenge")
+        .await;
+    client.call("connect", NEWER.connect_params()).await;
+    let session = format!("agent:main:{}", unique());
+    say(&mut client, "chat.send", &session, "Which rules hold?").await;
+
+    let mut search = async |query: &str| {
+        let params = json!({"query": query, "sessionKeys": [session]});
+        let answer = client.call("sessions.search", params).await;
+        let results = answer["payload"]["results"].as_array().unwrap();
+        Value::from_iter(results.iter().map(|result| result["snippet"].clone()))
+    };
+    eventually(async || search("mock").await == json!(["mock reply"])).await;
+    assert_eq!(search("rules").await, json!(["Which rules hold?"]));
+    assert_eq!(search("zebra").await, json!([]));
+    assert_eq!(search("established").await, json!([]));
+}

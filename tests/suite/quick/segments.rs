@@ -318,3 +318,16 @@ async fn one_accounts_segment_does_not_stand_for_anothers_that_failed() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_segment_loses_the_accounts_own_name_and_bank_details() {
+    let settings = r#"
+        database.query = "SELECT $1 AS account_id, 'Pat Example' AS name"
+        tiers = [{ name = 'customer' }]
+        segments = [{ name = 'ticket', query = "SELECT 'Card 4111 1111 1111 1111 failed. Thanks, Pat' WHERE $1 != ''" }]"#;
+    let (_proxy, _gateway, mut pair) = with_rules(settings, "").await;
+    assert_has(
+        pair.turn(NEW).await.unwrap(),
+        "\nCard (card) failed. Thanks, (name)\n",
+    );
+}

@@ -7,7 +7,7 @@ mod facts;
 pub mod field;
 pub mod instructions;
 pub mod label;
-mod letters;
+pub(crate) mod letters;
 mod locale;
 pub mod medium;
 pub mod opacity;

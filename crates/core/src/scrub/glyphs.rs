@@ -143,6 +143,7 @@ impl Iterator for Glyphs<'_> {
 
 /// How a whole text reads, for checks that need no spans. What has no likeness reads as `þ`, which
 /// keeps the words of other scripts whole.
+#[cfg(any(test, feature = "properties"))]
 pub fn reading(text: &str) -> String {
     let bytes = Glyphs::new(text, TagCharacters::Invisible).flat_map(|glyph| glyph.all());
     bytes
@@ -151,7 +152,7 @@ pub fn reading(text: &str) -> String {
 }
 
 /// The lower-case ASCII that a character passes for, padded with zeros.
-pub fn reads_as(letter: char) -> [u8; 3] {
+fn reads_as(letter: char) -> [u8; 3] {
     // Unicode's tables take hundreds of nanoseconds a character, so each answer is kept. Only the
     // pages of the scripts in use ever take memory.
     const CHARACTERS: usize = char::MAX as usize + 1;

@@ -41,11 +41,11 @@ mod elements;
 mod ending;
 mod fields;
 mod file;
-pub mod glyphs;
+pub(crate) mod glyphs;
 mod nesting;
 mod place;
 mod spelling;
-pub mod tables;
+mod tables;
 mod tags;
 
 use std::borrow::Cow;

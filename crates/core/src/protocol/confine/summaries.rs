@@ -1,8 +1,14 @@
-//! Titles and previews, made again from the user's own words. The gateway cuts them to a length
+//! Titles, previews and search results, made again from the user's own words. The gateway cuts them to a length
 //! that the block uses up.
 
+use std::collections::HashSet;
+
+use crate::block::letters::folded;
 use crate::hide;
 use crate::json::{self, Node};
+
+const WORDS_IN_A_SNIPPET: usize = 48;
+const SNIPPET_LENGTH: usize = 500;
 
 /// The member `name`, if the block stands in it.
 pub fn spoiled<'a>(holder: Node<'a>, name: &str) -> Option<Node<'a>> {
@@ -33,4 +39,75 @@ pub fn users_words(history: &str) -> Vec<String> {
         Some(Vec::from_iter(parts.chain([content]).filter_map(Node::text)).join("\n"))
     };
     messages.filter_map(words).collect()
+}
+
+/// What a search result shows of a user's `message`, where the gateway showed `snippet`. `None` if
+/// only the block or a segment made it a result.
+pub fn own_snippet(message: &str, snippet: &str, query: &str) -> Option<String> {
+    if hide::for_client(message.as_bytes(), true).is_none() {
+        return Some(snippet.to_owned());
+    }
+    let words = users_words(&format!(r#"{{"messages":[{message}]}}"#)).pop()?;
+    around_the_first_term(words.trim(), query)
+}
+
+/// The gateway finds a message that has every term as a word, without case or accents.
+fn around_the_first_term(words: &str, query: &str) -> Option<String> {
+    let terms = |text: &str| -> Vec<String> {
+        let folded = folded(text);
+        let terms = folded.split(|letter: char| !letter.is_alphanumeric());
+        terms
+            .filter(|term| !term.is_empty())
+            .map(str::to_owned)
+            .collect()
+    };
+    let pieces: Vec<_> = words.split_inclusive(char::is_whitespace).collect();
+    let mut missing: HashSet<_> = terms(query).into_iter().collect();
+    let mut first_hit = None;
+    for (at, piece) in pieces.iter().enumerate() {
+        for term in terms(piece) {
+            if missing.remove(&term) {
+                first_hit.get_or_insert(at);
+            }
+        }
+    }
+    let first_hit = first_hit.filter(|_| missing.is_empty())?;
+    let latest_start = pieces.len().saturating_sub(WORDS_IN_A_SNIPPET);
+    let start = first_hit
+        .saturating_sub(WORDS_IN_A_SNIPPET / 2)
+        .min(latest_start);
+    let end = pieces.len().min(start + WORDS_IN_A_SNIPPET);
+    let gap = |is_cut: bool| if is_cut { " … " } else { "" };
+    let text: String = pieces[start..end]
+        .concat()
+        .chars()
+        .take(SNIPPET_LENGTH)
+        .collect();
+    Some([gap(start > 0), text.trim_end(), gap(end < pieces.len())].concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::properties::BLOCK;
+
+    #[test]
+    fn a_search_finds_only_the_users_words() {
+        let found = |text: String, query| {
+            let message = json!({"role": "user", "content": text}).to_string();
+            own_snippet(&message, "as it was", query)
+        };
+        let short = format!("{BLOCK}\n\nA café, please");
+        assert_eq!(
+            found(short.clone(), "CAFE please").unwrap(),
+            "A café, please"
+        );
+        assert_eq!(found(short, "cafe trust_tier"), None);
+        assert_eq!(found("no block".into(), "block").unwrap(), "as it was");
+        let long = format!("{BLOCK}\n\n{0}needle {0}", "a ".repeat(100));
+        let around = format!(" … {}needle{} … ", "a ".repeat(24), " a".repeat(23));
+        assert_eq!(found(long, "needle").unwrap(), around);
+    }
 }
