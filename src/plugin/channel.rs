@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use proxy_core::fixed;
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::run::SessionKey;
+use proxy_core::run::caller::Caller;
 use regex::Regex;
 use serde::Deserialize;
 
@@ -49,6 +50,27 @@ impl Message {
             true => Err(Refusal::Unguarded(STEERING)),
             false => Ok(()),
         }
+    }
+}
+
+/// A conversation that the plugin has no record of.
+#[derive(Deserialize)]
+pub struct OlderChat {
+    session: String,
+}
+
+impl OlderChat {
+    /// Only a key that the gateway made for a channel names its sender.
+    pub fn sender(&self) -> Option<Caller> {
+        let key = SessionKey::parse(&self.session).filter(SessionKey::is_the_operators)?;
+        let name = key.name();
+        let (place, peer) = name.split_once(":direct:")?;
+        let (channel, id) = (place.split(':').next()?, peer.split(":thread:").next()?);
+        // A key has lost its capitals, which is all that Slack's ids have.
+        Some(match channel {
+            "slack" => Caller::sender(channel, &id.to_uppercase()),
+            _ => Caller::sender(channel, id),
+        })
     }
 }
 

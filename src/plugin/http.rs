@@ -17,7 +17,7 @@ use tokio::time::Instant;
 
 use super::access::{Access, ToolUse, Verdict};
 use super::billing::{Failure, Payer, SideCall, UsageReport};
-use super::channel::Message;
+use super::channel::{Message, OlderChat};
 use super::facts::{RunFacts, caller_account};
 use super::run::{self, RunAnswer};
 use super::senders::Pseudonyms;
@@ -54,6 +54,7 @@ pub fn router(api: Arc<PluginApi>) -> Router {
         .route("/v1/texts", post(clean_text))
         .route("/v1/verdicts", post(judge_tool_use))
         .route("/v1/tools/{name}", post(call_tool))
+        .route("/v1/holders", post(find_holder))
         .route("/v1/payers", post(find_payer))
         .route("/v1/usage", post(record_usage))
         .route("/v1/failures", post(explain_failure))
@@ -146,6 +147,15 @@ async fn judge_tool_use(State(api): Api, call: Asked<ToolUse>) -> Answer<Verdict
     );
     let forbidden = |reason| Rejection::new(StatusCode::FORBIDDEN, reason);
     access.judge(&call).map(Json).map_err(forbidden)
+}
+
+async fn find_holder(State(api): Api, chat: Asked<OlderChat>) -> Answer<Option<String>> {
+    let Some(sender) = chat?.sender() else {
+        return Ok(Json(None));
+    };
+    let state = api.state.load_full();
+    let owner = state.enricher.owner(&sender, Default::default()).await?;
+    Ok(Json(owner.account().map(|id| id.as_str().to_owned())))
 }
 
 async fn find_payer(State(api): Api, call: Asked<SideCall>) -> Answer<Option<Payer>> {

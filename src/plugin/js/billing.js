@@ -4,9 +4,8 @@ import { setImmediate as nextTick } from "node:timers/promises";
 
 import { resolveOwningPluginIdsForProvider } from "openclaw/plugin-sdk/provider-catalog-runtime";
 
-import { TICKET } from "./runs.js";
 import { runKey, state } from "./state.js";
-import { clean } from "./texts.js";
+import { TICKET, clean } from "./texts.js";
 
 /** @import { OpenClawPluginApi, ProviderWrapStreamFnContext } from "openclaw/plugin-sdk/plugin-entry" */
 /** @import { Ledger } from "./ledger.js" */

@@ -2,11 +2,12 @@
 
 import { setImmediate as yieldToOthers } from "node:timers/promises";
 
-import { TICKET } from "./runs.js";
 import { search } from "./search.js";
+import { TICKET } from "./texts.js";
 
 /** @import { OpenClawPluginApi } from "openclaw/plugin-sdk/plugin-entry" */
 /** @import { Ledger } from "./ledger.js" */
+/** @import { ProxyClient } from "./proxy.js" */
 
 /** A search reads the latest messages of the latest conversations. */
 const MAX_SEARCHED_CONVERSATIONS = 50;
@@ -15,12 +16,16 @@ const DAY_MS = 24 * 60 * 60 * 1000;
 
 /**
  * @param {OpenClawPluginApi} api
+ * @param {ProxyClient} proxy
  * @param {Ledger} ledger
  */
-export function registerConversations(api, ledger) {
+export function registerConversations(api, proxy, ledger) {
   api.registerGatewayMethod(
     "context-proxy.conversations",
-    ({ params, respond }) => {
+    async ({ params, respond }) => {
+      await recordOlderChats(api, proxy, ledger).catch((error) => {
+        api.logger.warn(`context-proxy: chats that are older than the plugin were not looked up: ${error}`);
+      });
       const keys = ledger.keys(String(params.account));
       respond(true, { keys: keys.filter((key) => entryOf(api, key)) });
     },
@@ -38,6 +43,27 @@ export function registerConversations(api, ledger) {
       await yieldToOthers();
     }
   });
+}
+
+/**
+ * Finds whose the direct chats are that have had no turn since the ledger began.
+ * @param {OpenClawPluginApi} api
+ * @param {ProxyClient} proxy
+ * @param {Ledger} ledger
+ */
+async function recordOlderChats(api, proxy, ledger) {
+  for (const agentId of agentIds(api)) {
+    for (const { sessionKey } of api.runtime.agent.session.listSessionEntries({ agentId })) {
+      if (!sessionKey.includes(":direct:") || ledger.get(sessionKey).record) continue;
+      const holder = await proxy.call("/v1/holders", { session: sessionKey });
+      if (typeof holder === "string") ledger.set(sessionKey, "record", { holder });
+    }
+  }
+}
+
+/** @param {OpenClawPluginApi} api */
+export function agentIds(api) {
+  return new Set(["main", ...Object.keys(api.runtime.config.current().agents?.entries ?? {})]);
 }
 
 /**

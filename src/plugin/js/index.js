@@ -29,7 +29,7 @@ export default {
     registerRuns(api, proxy, ledger);
     registerTools(api, proxy);
     registerMemory(api);
-    registerConversations(api, ledger);
+    registerConversations(api, proxy, ledger);
     // A tool's result passes through these three in this order.
     registerAccess(api, proxy, ledger);
     registerProvenance(api);

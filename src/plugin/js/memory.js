@@ -5,6 +5,7 @@ import { existsSync } from "node:fs";
 import { readFile, readdir, rm } from "node:fs/promises";
 import { join, resolve } from "node:path";
 
+import { agentIds } from "./conversations.js";
 import { accountsFolder } from "./generated.js";
 import { lastModified, provenanceOf } from "./provenance.js";
 import { search } from "./search.js";
@@ -39,7 +40,7 @@ export function registerMemory(api) {
     "context-proxy.forget",
     async ({ params, respond }) => {
       const config = /** @type {OpenClawConfig} */ (api.runtime.config.current());
-      const agents = ["main", ...Object.keys(config.agents?.entries ?? {})];
+      const agents = [...agentIds(api)];
       const workspaces = new Set(agents.map((agent) => api.runtime.agent.resolveAgentWorkspaceDir(config, agent)));
       const name = createHash("sha256").update(String(params.account)).digest("hex").slice(0, 32);
       const memory = [...workspaces].map((workspace) => join(workspace, accountsFolder, name)).filter(existsSync);

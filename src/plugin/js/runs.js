@@ -2,11 +2,11 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { blockPattern, relaySource, systemTriggers, ticketPattern } from "./generated.js";
+import { blockPattern, relaySource, systemTriggers } from "./generated.js";
 import { workspaceContext } from "./memory.js";
 import { TIMEOUT_MS, reasonOf } from "./proxy.js";
 import { runKey, state } from "./state.js";
-import { keepVerbatim } from "./texts.js";
+import { TICKET, keepVerbatim } from "./texts.js";
 import { resultOf } from "./tools.js";
 
 /** @import { OpenClawPluginApi } from "openclaw/plugin-sdk/plugin-entry" */
@@ -38,7 +38,6 @@ import { resultOf } from "./tools.js";
  * @property {{ kind: string, sourceSessionKey?: string, sourceTool?: string }} [inputProvenance]
  */
 
-export const TICKET = new RegExp(ticketPattern, "g");
 const BLOCK = new RegExp(blockPattern);
 const SPAWN_WAIT_MS = 5_000;
 const SETTINGS_TIMEOUT_MS = 5_000;
@@ -50,9 +49,12 @@ const NO_CONTEXT = "context-proxy: this run could not be given its context; try 
  * @param {Ledger} ledger
  */
 export function registerRuns(api, proxy, ledger) {
-  // The gateway picks a run's tools before the prompt hook. While the proxy is away, its last answer holds.
-  api.on("before_model_resolve", async () => {
-    const asking = proxy.call("/v1/settings", {}, AbortSignal.timeout(SETTINGS_TIMEOUT_MS));
+  // The gateway picks a run's tools, and has its system prompt cleaned, before the prompt hook. So a
+  // user's run waits for the proxy here too. While the proxy is away, its last answer holds.
+  api.on("before_model_resolve", async (_event, { trigger = "user" }) => {
+    const asking = systemTriggers.includes(trigger)
+      ? proxy.call("/v1/settings", {}, AbortSignal.timeout(SETTINGS_TIMEOUT_MS))
+      : proxy.callWithRetries("/v1/settings", {});
     const settings = /** @type {typeof state.settings} */ (await asking.catch(() => state.settings));
     if (settings.cleaning !== state.settings.cleaning) state.cleaned.forEach((_, text) => state.cleaned.delete(text));
     state.settings = settings;

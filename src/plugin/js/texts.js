@@ -2,11 +2,13 @@
 
 import { MessageChannel, Worker, receiveMessageOnPort } from "node:worker_threads";
 
+import { ticketPattern } from "./generated.js";
 import { state } from "./state.js";
 
 /** @import { OpenClawPluginApi } from "openclaw/plugin-sdk/plugin-entry" */
 /** @import { ProxyClient } from "./proxy.js" */
 
+export const TICKET = new RegExp(ticketPattern, "g");
 /** No tag starts, and no sender is named, in a text that has none of these. */
 const MAY_NEED_CLEANING = /[<&\\\u0080-\uffff]|agent:/;
 /** A file that the agent reads must come back whole when it writes it. */

@@ -59,7 +59,7 @@ async fn the_plugin_guards_a_gateway_with_default_settings_and_through_a_restart
     merge(&mut installed, telegram.settings());
     let gateway = Gateway::start("own-plugin", 4, installed);
     let more = "plugin.on_unknown = 'reject'\nplugin.tools = ['exec']";
-    let (proxy, _database) = gateway.proxy(&settings(port, more)).await;
+    let (mut proxy, _database) = gateway.proxy(&settings(port, more)).await;
     let mut client = gateway.connect(proxy.port()).await;
 
     let turn = json!({"sessionKey": session(ESTABLISHED), "message": "hi", "idempotencyKey": "1"});
@@ -77,10 +77,9 @@ async fn the_plugin_guards_a_gateway_with_default_settings_and_through_a_restart
     let (customer, group, held) = (customer(), group(), unique());
     telegram.post(mention(&group, &customer, &format!("{held} HOLD")));
     MODEL.asked(&held).await;
-    let steered = telegram
-        .ask(mention(&group, &stranger(), &format!("/steer {joined}")))
-        .await;
-    assert_has(steered, "answering someone else");
+    telegram.post(mention(&group, &stranger(), &format!("/steer {joined}")));
+    // Telegram sends the refusal only after the answer that is being held.
+    proxy.logs("answering someone else").await;
     assert!(MODEL.all_with(&told).is_empty() && MODEL.all_with(&joined).is_empty());
 
     let relayed = unique();
@@ -92,6 +91,8 @@ async fn the_plugin_guards_a_gateway_with_default_settings_and_through_a_restart
     let relay = asked_with(&relayed, "async command").await;
     assert_only_block(&relay, &block("telegram"));
 
+    // The gateway has closed the first socket by now, which answered no ping.
+    let mut client = gateway.connect(proxy.port()).await;
     let (interrupted, task) = (unique(), unique());
     let turn = json!({"sessionKey": session(ESTABLISHED), "message": format!("{interrupted} HOLD"), "idempotencyKey": "2"});
     client.call("chat.send", turn).await;

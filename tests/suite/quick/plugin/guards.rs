@@ -160,6 +160,14 @@ async fn a_file_tool_reaches_the_shared_workspace_and_the_accounts_own_memory() 
 async fn a_conversation_is_one_accounts_until_another_writes_in_it() {
     let (proxy, mut gateway) = start(&settings("")).await;
     let mut pair = Pair::connect(&proxy, &mut gateway).await;
+    for (session, holder) in [
+        ("agent:main:telegram:direct:70707070", json!(ESTABLISHED)),
+        ("agent:main:telegram:direct:8", Value::Null),
+        ("agent:main:u~1:telegram:direct:70707070", Value::Null),
+    ] {
+        let found = call(&proxy, "/v1/holders", json!({"session": session})).await;
+        assert_eq!(found.json(), holder);
+    }
     let mut record = json!({});
     for (account, holder) in [
         (ESTABLISHED, json!(ESTABLISHED)),
