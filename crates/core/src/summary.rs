@@ -2,26 +2,50 @@
 
 use crate::json::{self, Edit, Node};
 
-/// How the gateway cuts one kind of summary: its most characters, and what ends one that was longer.
+/// How the gateway cuts one kind of summary.
 #[derive(Clone, Copy)]
-pub struct Form(pub usize, pub &'static str);
+pub struct Form {
+    pub length: usize,
+    /// What ends one that was longer.
+    pub ending: &'static str,
+    pub keeps_lines: bool,
+}
 
-pub const TASK_TITLE: Form = Form(80, "…");
-pub const SESSION_TITLE: Form = Form(60, "…");
-pub const PREVIEW: Form = Form(240, "...");
+pub const TASK_TITLE: Form = Form {
+    length: 80,
+    ending: "…",
+    keeps_lines: false,
+};
+pub const SESSION_TITLE: Form = Form {
+    length: 60,
+    ..TASK_TITLE
+};
+pub const PREVIEW: Form = Form {
+    length: 240,
+    ending: "...",
+    keeps_lines: true,
+};
 
 impl Form {
-    /// On one line.
     pub fn of(self, words: &str) -> String {
-        let Self(length, ending) = self;
-        let line = Vec::from_iter(words.split_whitespace().take(length)).join(" ");
-        if line.chars().count() <= length {
-            return line;
+        let text = match self.keeps_lines {
+            true => words.trim().to_owned(),
+            false => Vec::from_iter(words.split_whitespace().take(self.length)).join(" "),
+        };
+        if text.chars().count() <= self.length {
+            return text;
         }
-        let kept = line
-            .chars()
-            .take(length.saturating_sub(ending.chars().count()));
-        kept.chain(ending.chars()).collect()
+        let room = self.length.saturating_sub(self.ending.chars().count());
+        let kept: String = text.chars().take(room).collect();
+        format!(
+            "{}{}",
+            if self.keeps_lines {
+                &kept
+            } else {
+                kept.trim_end()
+            },
+            self.ending
+        )
     }
 
     pub fn edit(self, summary: Node<'_>, words: &str) -> Edit {

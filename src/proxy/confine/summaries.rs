@@ -67,7 +67,7 @@ impl Lists<'_> {
     pub(super) async fn previews(&self, params: Value) -> Result<String, Failure> {
         let length = params["maxChars"]
             .as_u64()
-            .map_or(PREVIEW.0, |length| length as usize);
+            .map_or(PREVIEW.length, |length| length as usize);
         let page = self.call("sessions.preview", params).await?;
         let mut edits = Vec::new();
         for row in rows(&page, "previews") {
@@ -83,7 +83,7 @@ impl Lists<'_> {
                 let words = self.users_words(row).await?;
                 let pairs = items.iter().rev().zip(words.iter().rev());
                 edits.extend(pairs.filter_map(|(item, words)| {
-                    Some(Form(length, PREVIEW.1).edit(spoiled(*item, "text")?, words))
+                    Some(Form { length, ..PREVIEW }.edit(spoiled(*item, "text")?, words))
                 }));
             }
         }
