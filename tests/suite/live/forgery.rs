@@ -41,10 +41,16 @@ async fn play(gateway: &Gateway, port: u16, input: &str, marker: &str) {
     let http = async |path: &str, token: &str, body: Value| {
         let headers = [
             ("authorization", &*format!("Bearer {token}")),
-            (CALLER, ESTABLISHED),
             ("content-type", "text/plain"),
+            (CALLER, ESTABLISHED),
         ];
-        let answer = post(&format!("http://127.0.0.1:{port}{path}"), &headers, body).await;
+        // Only the backend, which names nobody, may invoke a tool.
+        let headers = if input == "tools/invoke" {
+            &headers[..2]
+        } else {
+            &headers
+        };
+        let answer = post(&format!("http://127.0.0.1:{port}{path}"), headers, body).await;
         assert!(answer.status < 300, "{input}: {answer:?}");
     };
     let chat = |messages: Value| json!({"model": "openclaw", "messages": messages});
