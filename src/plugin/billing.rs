@@ -110,20 +110,13 @@ pub struct UsageReport {
 
 impl UsageReport {
     pub fn write(self, telemetry: &Telemetry) {
-        let (payer, usage) = (self.payer.unwrap_or_default(), self.usage);
-        let tier = payer.tier.as_deref();
-        let metrics = &telemetry.metrics;
-        metrics.count_usage(tier.unwrap_or("none"), &self.model, usage);
-        tracing::info!(
-            run = payer.run,
-            account = payer.account,
-            tier,
-            model = self.model,
-            input_tokens = usage.input_tokens,
-            output_tokens = usage.output_tokens,
-            cost = usage.cost,
-            "usage"
+        let payer = self.payer.unwrap_or_default();
+        let (run, account, tier) = (
+            payer.run.as_deref(),
+            payer.account.as_deref(),
+            payer.tier.as_deref(),
         );
+        telemetry.report_usage(run, account, tier, &self.model, self.usage);
     }
 }
 

@@ -225,28 +225,43 @@ impl Drop for RunEnding {
         let (status, reason) = (&self.outcome.status, &self.outcome.reason);
         tracing::info!(run, account, status, reason, elapsed_ms, "answer");
         if let Some(used) = self.outcome.usage.as_ref().filter(|_| self.counts_usage) {
-            let tier = self.tier.as_ref().map_or("none", Label::as_str);
             let usage = Usage {
                 input_tokens: used.input_tokens,
                 output_tokens: used.output_tokens,
                 cost: used.cost,
             };
-            self.telemetry.metrics.count_usage(tier, &used.model, usage);
-            let Usage {
-                input_tokens,
-                output_tokens,
-                cost,
-            } = usage;
-            tracing::info!(
-                run,
-                account,
-                tier,
-                model = used.model,
-                input_tokens,
-                output_tokens,
-                cost,
-                "usage"
-            );
+            let tier = self.tier.as_ref().map(Label::as_str);
+            self.telemetry
+                .report_usage(Some(run), account, tier, &used.model, usage);
         }
+    }
+}
+
+impl Telemetry {
+    pub fn report_usage(
+        &self,
+        run: Option<&str>,
+        account: Option<&str>,
+        tier: Option<&str>,
+        model: &str,
+        usage: Usage,
+    ) {
+        self.metrics
+            .count_usage(tier.unwrap_or("none"), model, usage);
+        let Usage {
+            input_tokens,
+            output_tokens,
+            cost,
+        } = usage;
+        tracing::info!(
+            run,
+            account,
+            tier,
+            model,
+            input_tokens,
+            output_tokens,
+            cost,
+            "usage"
+        );
     }
 }
