@@ -83,7 +83,7 @@ impl Asker<'_> {
     ) -> Result<(Holder, Value), Refusal> {
         let is_newer =
             matches!(self.client, Client::Socket { socket, .. } if socket.hello.is_newer());
-        let params = stored::question(&key.to_string(), is_newer, limit, &start);
+        let mut params = stored::question(&key.to_string(), is_newer, limit, &start);
         let frame = match self.client {
             Client::Socket { .. } => self.call("chat.history", params).await?,
             Client::Http(head) => match self
@@ -91,7 +91,13 @@ impl Asker<'_> {
                 .await?
             {
                 Some(page) => (format!(r#"{{"ok":true,"payload":{page}}}"#), None),
-                None => self.call("chat.history", params).await?,
+                None => {
+                    // Whatever its default agent, the older gateway gives a `user` to `main`.
+                    if key.is_an_openai_users() {
+                        params["sessionKey"] = key.whole().into();
+                    }
+                    self.call("chat.history", params).await?
+                }
             },
         };
         let reading = REQUESTS.run(frame.0.len(), move || {

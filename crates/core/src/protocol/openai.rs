@@ -26,7 +26,7 @@ pub struct Endpoint {
     /// How a user's message starts, up to its text.
     new_message: &'static str,
     /// How the keys start that the gateway makes for it.
-    pub(super) namespace: &'static str,
+    namespace: &'static str,
 }
 
 const ENDPOINTS: [Endpoint; 2] = [

@@ -18,6 +18,8 @@ const CHANNELS: &str = "bluebubbles|discord|feishu|googlechat|imessage|irc|line|
     |whatsapp|zalo|zalouser";
 
 const PEERS: &str = "direct|dm|group|channel|slash";
+/// The gateway puts these before an OpenAI request's `user`.
+const USER_PREFIXES: [&str; 2] = ["openai-user:", "openresponses-user:"];
 /// The Control UI gives titles and short links only to keys that start with this.
 const DASHBOARD: &str = "dashboard:";
 
@@ -99,6 +101,10 @@ impl SessionKey {
         self.agent == other.agent && self.name() == other.name()
     }
 
+    pub fn is_an_openai_users(&self) -> bool {
+        prefix(&self.spelled, &USER_PREFIXES).is_some()
+    }
+
     pub fn is_a_sub_agents(&self) -> bool {
         self.name().starts_with("subagent:")
     }
@@ -146,24 +152,28 @@ pub fn tagged(written: &str, owner: &Owner) -> String {
     let key = json::trim(written);
     let (_, name) = split(key);
     let (before, after) = key.split_at(key.len() - name.len() + tag_offset(name));
-    let tag = owner.tag();
-    let is_digest = |user: &str| matches!(Owner::from_tag(user), Some(Owner::Unknown(_)));
-    match after.split_once(':') {
-        Some((namespace @ ("openai-user" | "openresponses-user"), user)) if !is_digest(user) => {
-            format!(
-                "{before}{tag}:{namespace}:{}",
-                Owner::unknown(&user.to_lowercase()).tag()
-            )
-        }
-        _ => format!("{before}{tag}:{after}"),
+    let is_digest = matches!(Owner::from_tag(after), Some(Owner::Unknown(_)));
+    match prefix(name, &USER_PREFIXES).is_some() && !is_digest {
+        true => format!(
+            "{before}{}:{}",
+            owner.tag(),
+            Owner::unknown(&after.to_lowercase()).tag()
+        ),
+        false => format!("{before}{}:{after}", owner.tag()),
     }
 }
 
 fn tag_offset(name: &str) -> usize {
-    match name.get(..DASHBOARD.len()) {
-        Some(start) if start.eq_ignore_ascii_case(DASHBOARD) => DASHBOARD.len(),
-        _ => 0,
-    }
+    let kept = prefix(name, &USER_PREFIXES).or(prefix(name, &[DASHBOARD]));
+    kept.map_or(0, str::len)
+}
+
+fn prefix<'a>(name: &str, prefixes: &[&'a str]) -> Option<&'a str> {
+    let starts = |prefix: &&str| {
+        name.get(..prefix.len())
+            .is_some_and(|start| start.eq_ignore_ascii_case(prefix))
+    };
+    prefixes.iter().copied().find(starts)
 }
 
 /// The agent, if the key names one, and the conversation. The older gateway skips empty fields.

@@ -1,7 +1,7 @@
 //! Which conversation an OpenAI request is for.
 //!
-//! A user's request always reaches the gateway with that conversation spelled out, so that neither
-//! `user` nor a response's id can lead into another's.
+//! A user's request always reaches the gateway with a tagged key or `user`, and with no response's id,
+//! so that nothing in it can lead into another's conversation.
 
 use std::sync::LazyLock;
 
@@ -64,12 +64,14 @@ pub fn plan(
         .get(SESSION_HEADER)
         .filter(|key| SessionKey::parse(key).is_some());
     let name = continued(text::name(previous)?.as_deref());
+    // The scrubber could not read it inside the id.
+    let name = name
+        .filter(|name| name.starts_with(&endpoint.user_key("")) && !rules.scrubber.holds_tag(name));
     let name = name.or(user.as_ref().map(|user| endpoint.user_key(user)));
     let is_new = header.is_none() && name.is_none();
-    let name = name.unwrap_or_else(|| format!("{}:{nonce:032x}", endpoint.namespace));
+    let name = name.unwrap_or_else(|| endpoint.user_key(&Owner::Unknown(nonce).tag()));
     let text = match header {
         Some(key) => key.to_owned(),
-        // The older gateway gives a key without an agent to `main`, whichever the request names.
         None => SessionKey::spell(agent.as_ref(), &name),
     };
     Ok(Plan {
@@ -105,27 +107,26 @@ impl Plan {
 
     /// `key` is the conversation's, as the gateway is to have it.
     pub fn naming(self, key: &str, owner: &Owner) -> Naming {
-        let parsed = SessionKey::parse(key);
-        let name = parsed.as_ref().map(SessionKey::name).unwrap_or_default();
-        let tag = owner.tag() + ":";
-        let mut edits = self.without_previous;
-        // A header cannot hold every `user`, so a conversation that is named after one is still named by it.
-        let stored_user = name
-            .strip_prefix(&self.endpoint.user_key(""))
-            .filter(|_| !self.has_header);
-        let tagged_user = self
-            .user
-            .map(|user| format!("{tag}{}", Owner::unknown(&user.to_lowercase()).tag()));
-        edits.extend(
-            stored_user
-                .or(tagged_user.as_deref())
-                .map(|user| self.conversation.place.set(user)),
-        );
-        let as_written = URL_SAFE_NO_PAD.encode(name.replacen(&tag, "", 1));
+        let (tag, mut edits) = (owner.tag() + ":", self.without_previous);
+        let place = &self.conversation.place;
+        if self.has_header {
+            let digest = |user: String| tag + &Owner::unknown(&user.to_lowercase()).tag();
+            edits.extend(self.user.map(|user| place.set(&digest(user))));
+            return Naming {
+                edits,
+                header: Some(key.to_owned()),
+                response_suffix: None,
+            };
+        }
+        // Through `user`, the gateway still chooses the agent as it would have.
+        let name = SessionKey::parse(key)
+            .map(|key| key.name())
+            .unwrap_or_default();
+        edits.push(place.set(name.split_once(':').map_or("", |(_, user)| user)));
         Naming {
             edits,
-            header: stored_user.is_none().then(|| key.to_owned()),
-            response_suffix: (!self.has_header).then_some(as_written),
+            header: None,
+            response_suffix: Some(URL_SAFE_NO_PAD.encode(name.replacen(&tag, "", 1))),
         }
     }
 }
@@ -141,6 +142,5 @@ pub fn with_conversation(response: &[u8], suffix: &str) -> Vec<u8> {
 
 fn continued(response_id: Option<&str>) -> Option<String> {
     let (_, suffix) = response_id?.strip_prefix("resp_")?.split_once('_')?;
-    let name = String::from_utf8(URL_SAFE_NO_PAD.decode(suffix).ok()?).ok()?;
-    name.starts_with("openresponses").then_some(name)
+    String::from_utf8(URL_SAFE_NO_PAD.decode(suffix).ok()?).ok()
 }
