@@ -26,12 +26,12 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
-use common::daemon::{Daemon, free_port, output, tethered, wait_for_port};
-use common::postgres::Postgres;
 use common::{PROXY, percentile, usage};
 use live::gateway::{Gateway, converse, merge, session};
 use live::model::MODEL;
 use serde_json::{Value, json};
+use support::daemon::{Daemon, free_port, output, tethered, wait_for_port};
+use support::postgres::Postgres;
 
 const SECRET: &str = "the-secret-that-the-plugin-and-the-proxy-share";
 const WARM_UP: usize = 10;

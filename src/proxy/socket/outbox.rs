@@ -6,6 +6,7 @@ use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use bytes::Bytes;
 use proxy_core::websocket::{self, Opcode, Sender};
 use tokio::io::AsyncWrite;
 
@@ -33,7 +34,7 @@ pub struct Outbox {
 
 struct Unframed {
     opcode: Opcode,
-    payload: Vec<u8>,
+    payload: Bytes,
     framed: usize,
     mask: Option<[u8; 4]>,
     _reservation: Option<Reservation>,
@@ -58,18 +59,38 @@ impl Outbox {
         payload: impl Into<Cow<'a, [u8]>>,
         reservation: Option<Reservation>,
     ) {
+        let payload = payload.into();
+        if payload.len() > SMALL || !self.unframed.is_empty() {
+            return self.send_shared(opcode, payload.into_owned().into(), reservation);
+        }
+        if self.takes(opcode) {
+            websocket::write(&mut self.bytes, self.role, opcode, &payload);
+        }
+    }
+
+    /// Notes a close frame, after which it takes nothing.
+    fn takes(&mut self, opcode: Opcode) -> bool {
         let is_open = !self.is_closed && !self.is_broken;
         self.is_closed |= opcode == Opcode::Close;
-        if !is_open {
-            return;
-        }
-        let payload = payload.into();
+        is_open
+    }
+
+    /// The same for a payload that is also kept elsewhere, and too large to copy.
+    pub fn send_shared(
+        &mut self,
+        opcode: Opcode,
+        payload: Bytes,
+        reservation: Option<Reservation>,
+    ) {
         if payload.len() <= SMALL && self.unframed.is_empty() {
-            return websocket::write(&mut self.bytes, self.role, opcode, &payload);
+            return self.send(opcode, &*payload, reservation);
+        }
+        if !self.takes(opcode) {
+            return;
         }
         self.unframed.push_back(Unframed {
             opcode,
-            payload: payload.into_owned(),
+            payload,
             framed: 0,
             mask: None,
             _reservation: reservation,

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use bytes::Bytes;
 use futures_util::future::{BoxFuture, ready};
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
@@ -253,13 +254,14 @@ impl Requests {
                 }
                 Ok(forward) => {
                     let (trials, mut reservation) = (&mut link.session.trials, reservation);
+                    let payload = Bytes::from(forward.payload);
                     if let Some(recipient) = forward.on_trial {
                         let id = &processed.call.raw_id;
-                        trials.add(id, recipient, forward.payload.clone(), reservation.take());
+                        trials.add(id, recipient, payload.clone(), reservation.take());
                     }
                     link.gateway
                         .outbox
-                        .send(opcode, forward.payload, reservation);
+                        .send_shared(opcode, payload, reservation);
                     link.session
                         .note_processed(processed.call, Some(forward.settlement));
                 }

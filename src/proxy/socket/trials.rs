@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use bytes::Bytes;
 use proxy_core::json;
 use proxy_core::protocol::headers;
 use proxy_core::protocol::reply::Answer;
@@ -21,7 +22,7 @@ pub struct Trials(VecDeque<Trial>);
 struct Trial {
     id: String,
     recipient: Recipient,
-    payload: Vec<u8>,
+    payload: Bytes,
     reservation: Option<Reservation>,
 }
 
@@ -30,7 +31,7 @@ impl Trials {
         &mut self,
         raw_id: &str,
         recipient: Recipient,
-        payload: Vec<u8>,
+        payload: Bytes,
         reservation: Option<Reservation>,
     ) {
         if self.0.len() == MAX_TRIALS {
@@ -69,7 +70,7 @@ impl Trials {
             return None;
         }
         proxy.outbound.note_rejected(trial.recipient, config);
-        let payload = headers::without_outbound(trial.payload, true).ok()?;
+        let payload = headers::without_outbound(trial.payload.into(), true).ok()?;
         Some((payload, trial.reservation))
     }
 }
