@@ -10,8 +10,9 @@ const CHUNK: usize = 64;
 /// Just past the quote that closes the string at `opening`, or the end if none does.
 pub fn string_end(bytes: &[u8], opening: usize) -> usize {
     let mut at = opening + 1;
-    // In a chunk that could not be skipped, quotes are looked at one by one.
-    let mut searched_singly_until = 0;
+    // In a chunk that could not be skipped, quotes are looked at one by one. So they are in the
+    // first, or each short string would cost a whole chunk.
+    let mut searched_singly_until = at + CHUNK;
     while let Some(distance) = memchr(b'"', &bytes[at..]) {
         let quote = at + distance;
         let before = bytes[at..quote].iter().rev();

@@ -28,3 +28,8 @@ fn a_bad_span_is_not_cut() {
         assert_eq!(cut(&mut b"abcd".to_vec(), &spans), Err(BadSpan));
     }
 }
+
+#[test]
+fn many_short_strings_with_an_escaped_quote_cost_no_more_than_others() {
+    crate::properties::splicing(&format!("{{{}}}", r#""\"" "#.repeat(1000)));
+}
