@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use futures_util::FutureExt;
 use hyper::body::Incoming;
 use hyper::client::conn::http1;
 use hyper::header::{HOST, UPGRADE};
@@ -71,7 +72,8 @@ impl Gateway {
             request.headers_mut().insert(HOST, self.authority.parse()?);
         }
         let stream = self.connect().await?;
-        if !request.headers().contains_key(UPGRADE) {
+        let is_upgrade = request.headers().contains_key(UPGRADE);
+        if !is_upgrade {
             // Ending with a reset keeps the port out of TIME_WAIT, where a busy proxy would run out.
             match &stream {
                 Stream::Left(tcp) => tcp.set_zero_linger()?,
@@ -84,7 +86,11 @@ impl Gateway {
             .preserve_header_case(true)
             .handshake(TokioIo::new(stream))
             .await?;
-        tokio::spawn(connection.with_upgrades());
+        if is_upgrade {
+            tokio::spawn(connection.with_upgrades());
+        } else {
+            tokio::spawn(connection.without_shutdown().map(drop));
+        }
         Ok(sender.send_request(request).await?)
     }
 }

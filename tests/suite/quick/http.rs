@@ -341,3 +341,24 @@ async fn many_small_headers_pass_both_ways() {
     assert_has(&response, "200 OK");
     assert_has(&response, "x-499: 1");
 }
+
+#[tokio::test]
+async fn a_connection_to_the_gateway_ends_with_a_reset_so_its_port_is_free_at_once() {
+    let gateway = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = gateway.local_addr().unwrap().port();
+    let proxy = Folder::new(port, "").await.serve().await;
+    let serving = async {
+        let (mut tcp, _) = gateway.accept().await.unwrap();
+        assert_ne!(tcp.read(&mut [0; 4096]).await.unwrap(), 0);
+        let response = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nhi";
+        tcp.write_all(response).await.unwrap();
+        soon(tcp.read_to_end(&mut Vec::new())).await
+    };
+    let url = proxy.url("listen", "/health");
+    let (answer, ended) = tokio::join!(get(&url, &[]), serving);
+    assert_eq!(answer.body, "hi");
+    assert_eq!(
+        ended.unwrap_err().kind(),
+        std::io::ErrorKind::ConnectionReset
+    );
+}
