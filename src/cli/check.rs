@@ -4,9 +4,8 @@ mod gateway;
 mod plugin;
 pub mod unsafe_settings;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use hyper::{Request, StatusCode};
-use proxy_core::protocol::reply::{self, Answer, Interest, Reply};
 
 use super::say;
 use crate::body::full;
@@ -98,13 +97,10 @@ async fn reach_gateway(config: &Config) -> anyhow::Result<Gateway> {
         match gateway.send(Request::get("/").body(full(""))?).await {
             Ok(response) => Ok(response.status()),
             // A server that speaks only WebSocket, as the demo's does, hangs up on that.
-            Err(error) => {
-                let opened =
-                    GatewayClient::open(gateway.connect().await?, &gateway.authority).await;
-                opened
-                    .map(|_| StatusCode::SWITCHING_PROTOCOLS)
-                    .map_err(|_| error)
-            }
+            Err(error) => match gateway.client().await {
+                Ok(_) => Ok(StatusCode::SWITCHING_PROTOCOLS),
+                Err(_) => Err(error),
+            },
         }
     };
     let answered = tokio::time::timeout(timeout, asking)
@@ -138,27 +134,8 @@ async fn check_backend(
 }
 
 async fn connect_as_backend(gateway: &Gateway, token: &str) -> anyhow::Result<GatewayClient> {
-    let mut client = GatewayClient::open(gateway.connect().await?, &gateway.authority).await?;
-    let frame = client.connect(token).await?;
-    let hello = answer(&frame)?;
-    ensure!(
-        hello.ok,
-        "`connect` was refused ({}); check the token",
-        hello.error().replace(token, "…")
-    );
-    ensure!(!hello.grants_no_scopes(), hints::LOST_SCOPES);
+    let mut client = gateway.client().await?;
+    let connected = client.connect(token).await;
+    connected.map_err(|error| anyhow!(format!("{error:#}").replace(token, "…")))?;
     Ok(client)
-}
-
-fn answer(frame: &str) -> anyhow::Result<Answer<'_>> {
-    match reply::read(
-        frame.as_bytes(),
-        &Interest {
-            run_endings: false,
-            compactions: false,
-        },
-    ) {
-        Some(Reply::Answer(answer)) => Ok(answer),
-        _ => bail!("the answer is not an OpenClaw gateway's; check gateway.url"),
-    }
 }

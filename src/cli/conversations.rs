@@ -13,24 +13,19 @@ use proxy_core::run::SessionKey;
 use proxy_core::run::owner::{Owner, Standing};
 use serde_json::{Value, json};
 
-use super::{ConfigFile, account, say};
+use super::{ConfigFile, GatewayToken, account, say};
 use crate::config::Config;
 use crate::gateway::Gateway;
 use crate::gateway::client::GatewayClient;
 use crate::plugin;
+use crate::telemetry::hints;
 
 #[derive(Args)]
 pub struct GatewayOptions {
     #[command(flatten)]
     file: ConfigFile,
-    /// The gateway's token
-    #[arg(
-        long,
-        value_name = "TOKEN",
-        env = "OPENCLAW_GATEWAY_TOKEN",
-        hide_env_values = true
-    )]
-    gateway_token: String,
+    #[command(flatten)]
+    token: GatewayToken,
 }
 
 #[derive(Args)]
@@ -141,15 +136,13 @@ pub async fn accounts(options: GatewayOptions) -> anyhow::Result<()> {
 impl Store {
     async fn open(options: &GatewayOptions) -> anyhow::Result<Self> {
         let config = Config::load(&options.file.config)?;
-        let gateway = Gateway::new(&config)?;
-        let stream = gateway
-            .connect()
-            .await
-            .context(crate::telemetry::hints::GATEWAY_DOWN)?;
-        let mut client = GatewayClient::open(stream, &gateway.authority).await?;
-        let hello = client.connect(options.gateway_token.trim()).await?;
-        let hello = payload(&hello).context("`connect` was refused; check the token")?;
-        let is_newer = proxy_core::protocol::hello::Hello::read(hello).is_newer();
+        let token = options
+            .token
+            .get()
+            .context("give the gateway's token with --gateway-token")?;
+        let opened = Gateway::new(&config)?.client().await;
+        let mut client = opened.context(hints::GATEWAY_DOWN)?;
+        let is_newer = client.connect(token).await?.is_newer();
         Ok(Self {
             config,
             client,
@@ -212,8 +205,8 @@ impl Store {
         }
         let mut keys = Vec::new();
         loop {
-            let frame = self.client.call("sessions.list", filters.clone()).await?;
-            let page = payload(&frame)?;
+            let page = self.client.call("sessions.list", filters.clone()).await?;
+            let page = json::skim(&page);
             let rows = page.get("sessions").into_iter().flat_map(Node::items);
             keys.extend(rows.filter_map(|row| Some(row.get("key")?.text()?.into_owned())));
             filters["offset"] = stored::next_page(page);
@@ -228,8 +221,9 @@ impl Store {
         let (mut holder, mut accounts, mut start) = (Holder::Empty, Vec::new(), Value::Null);
         loop {
             let question = stored::question(key, self.is_newer, stored::MESSAGES_IN_A_PAGE, &start);
-            let frame = self.client.call("chat.history", question).await?;
-            let page = payload(&frame).with_context(|| format!("cannot read {key}"))?;
+            let page = self.client.call("chat.history", question).await;
+            let page = page.with_context(|| format!("cannot read {key}"))?;
+            let page = json::skim(&page);
             holder = holder.with(page);
             accounts.extend(stored::accounts(page));
             start = stored::next_page(page);
@@ -244,14 +238,9 @@ impl Store {
         if !is_confirmed {
             return Ok(Vec::new());
         }
-        let frame = self
-            .client
-            .call(
-                "sessions.delete",
-                json!({"key": key, "deleteTranscript": true}),
-            )
-            .await?;
-        Ok(strings(payload(&frame)?, "archived"))
+        let params = json!({"key": key, "deleteTranscript": true});
+        let answer = self.client.call("sessions.delete", params).await?;
+        Ok(strings(&answer, "archived"))
     }
 
     /// Only the plugin knows of an account's memory, and of its conversations on channels.
@@ -264,28 +253,18 @@ impl Store {
         if self.config.plugin.is_none() {
             return Ok(Vec::new());
         }
-        let frame = self
-            .client
-            .call(&format!("{}.{method}", plugin::ID), params)
-            .await?;
-        let answer = payload(&frame).context("the gateway's plugin did not answer; run `check`")?;
-        Ok(strings(answer, list))
+        let method = format!("{}.{method}", plugin::ID);
+        let answer = self.client.call(&method, params).await;
+        let answer = answer.context("the gateway's plugin did not answer; run `check`")?;
+        Ok(strings(&answer, list))
     }
 }
 
-fn payload(frame: &str) -> anyhow::Result<Node<'_>> {
-    let [payload, error] = json::skim(frame).pick(["payload", "error"]);
-    let message = error.and_then(|error| error.get("message")?.text());
-    ensure!(
-        message.is_none(),
-        "the gateway says: {}",
-        message.unwrap_or_default()
-    );
-    payload.context("the gateway's answer is empty")
-}
-
-fn strings(holder: Node<'_>, name: &str) -> Vec<String> {
-    let items = holder.get(name).into_iter().flat_map(Node::items);
+fn strings(answer: &str, name: &str) -> Vec<String> {
+    let items = json::skim(answer)
+        .get(name)
+        .into_iter()
+        .flat_map(Node::items);
     items
         .filter_map(|item| Some(item.text()?.into_owned()))
         .collect()

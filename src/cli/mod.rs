@@ -55,14 +55,8 @@ enum Command {
     Check {
         #[command(flatten)]
         file: ConfigFile,
-        /// Also connect to the gateway as a backend would, with this token
-        #[arg(
-            long,
-            value_name = "TOKEN",
-            env = "OPENCLAW_GATEWAY_TOKEN",
-            hide_env_values = true
-        )]
-        gateway_token: Option<String>,
+        #[command(flatten)]
+        token: GatewayToken,
         /// Also change the gateway's settings that the check would fail on
         #[arg(long, requires = "gateway_token")]
         fix: bool,
@@ -103,6 +97,25 @@ struct ConfigFile {
     /// The configuration file
     #[arg(long, value_name = "FILE", default_value = "proxy.toml", value_hint = ValueHint::FilePath)]
     config: PathBuf,
+}
+
+#[derive(Args)]
+struct GatewayToken {
+    /// The gateway's token. With it, `check` and `init` also test the gateway's settings
+    #[arg(
+        long,
+        value_name = "TOKEN",
+        env = "OPENCLAW_GATEWAY_TOKEN",
+        hide_env_values = true
+    )]
+    gateway_token: Option<String>,
+}
+
+impl GatewayToken {
+    fn get(&self) -> Option<&str> {
+        let token = self.gateway_token.as_deref().map(str::trim);
+        token.filter(|token| !token.is_empty())
+    }
 }
 
 #[derive(Args)]
@@ -183,16 +196,8 @@ async fn run(command: Command) -> anyhow::Result<()> {
             Ok(())
         }
         Command::Demo { serve } => demo::run(serve).await,
-        Command::Check {
-            file,
-            gateway_token,
-            fix,
-        } => {
-            let token = gateway_token
-                .as_deref()
-                .map(str::trim)
-                .filter(|token| !token.is_empty());
-            check::run(Config::load(&file.config)?, token, fix).await
+        Command::Check { file, token, fix } => {
+            check::run(Config::load(&file.config)?, token.get(), fix).await
         }
         Command::Init(options) => init::run(options).await,
         Command::Preview(options) => preview::run(options).await,

@@ -2,13 +2,18 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use futures_util::{SinkExt, StreamExt};
 use proxy_core::json;
+use proxy_core::protocol::hello::{self, Hello};
+use proxy_core::protocol::reply;
 use serde_json::{Value, json};
+use tokio::time::timeout;
 use tokio_tungstenite::WebSocketStream;
 
+use super::Gateway;
 use crate::stream::Stream;
+use crate::telemetry::hints;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// A change of settings, or a deletion, is answered only once the gateway has applied it.
@@ -16,41 +21,60 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct GatewayClient(WebSocketStream<Stream>);
 
+impl Gateway {
+    pub async fn client(&self) -> anyhow::Result<GatewayClient> {
+        GatewayClient::open(self.connect().await?, &self.authority).await
+    }
+}
+
 impl GatewayClient {
     /// Upgrades, and waits for the gateway's challenge.
     pub async fn open(stream: Stream, authority: &str) -> anyhow::Result<Self> {
         let upgrade = tokio_tungstenite::client_async(format!("ws://{authority}/"), stream);
-        let mut client = Self(
-            tokio::time::timeout(TIMEOUT, upgrade)
-                .await
-                .context("no answer to the upgrade")??
-                .0,
-        );
+        let upgraded = timeout(TIMEOUT, upgrade).await;
+        let (socket, _) = upgraded.context("no answer to the upgrade")??;
+        let mut client = Self(socket);
         client.receive("event", "connect.challenge").await?;
         Ok(client)
     }
 
-    /// Connects as a backend that may also change settings and delete.
-    pub async fn connect(&mut self, token: &str) -> anyhow::Result<String> {
-        let client = json!({"id": "gateway-client", "version": env!("CARGO_PKG_VERSION"), "platform": std::env::consts::OS, "mode": "backend"});
-        let scopes = ["operator.read", "operator.write", "operator.admin"];
-        self.call(
-            "connect",
-            json!({"minProtocol": 3, "maxProtocol": 4, "client": client, "auth": {"token": token}, "scopes": scopes}),
-        )
-        .await
+    /// Connects as a backend that may also change settings and delete. The gateway's mode decides
+    /// whether it reads `secret` as its token or its password.
+    pub async fn connect(&mut self, secret: &str) -> anyhow::Result<Hello> {
+        let params = json!({
+            "minProtocol": 3,
+            "maxProtocol": 4,
+            "client": {
+                "id": "gateway-client",
+                "version": env!("CARGO_PKG_VERSION"),
+                "platform": std::env::consts::OS,
+                "mode": "backend",
+            },
+            "auth": {"token": secret, "password": secret},
+            "scopes": ["operator.read", "operator.write", "operator.admin"],
+        });
+        let answer = self.exchange("connect", params).await?;
+        let hello_ok = reply::payload(&answer).context("`connect` was refused; check the token")?;
+        let hello_ok = json::skim(&hello_ok);
+        ensure!(!hello::grants_no_scopes(hello_ok), hints::LOST_SCOPES);
+        Ok(Hello::read(hello_ok))
     }
 
-    /// Returns the frame of the first answer.
+    /// Returns the payload of the first answer. A refusal is a [`reply::GatewayError`].
     pub async fn call(&mut self, method: &str, params: Value) -> anyhow::Result<String> {
+        let answer = self.exchange(method, params).await?;
+        reply::payload(&answer).with_context(|| format!("the gateway refused `{method}`"))
+    }
+
+    /// The same, for a payload that is small and of the gateway's own making.
+    pub async fn call_for_value(&mut self, method: &str, params: Value) -> anyhow::Result<Value> {
+        Ok(serde_json::from_str(&self.call(method, params).await?)?)
+    }
+
+    async fn exchange(&mut self, method: &str, params: Value) -> anyhow::Result<String> {
         let id = rand::random::<u32>().to_string();
-        self.0
-            .send(
-                json!({"type": "req", "id": id, "method": method, "params": params})
-                    .to_string()
-                    .into(),
-            )
-            .await?;
+        let request = json!({"type": "req", "id": id, "method": method, "params": params});
+        self.0.send(request.to_string().into()).await?;
         self.receive("id", &id).await
     }
 
@@ -72,7 +96,7 @@ impl GatewayClient {
                 }
             }
         };
-        tokio::time::timeout(ANSWER_TIMEOUT, receiving)
+        timeout(ANSWER_TIMEOUT, receiving)
             .await
             .context("the gateway did not answer in time")?
     }

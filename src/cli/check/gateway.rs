@@ -19,10 +19,12 @@ pub async fn check(
 ) -> Option<Value> {
     let mut snapshot = report.note(SUBJECT, "they can be read", read(client).await)?;
     let settings = snapshot["config"].take();
-    let lookup = call(client, "config.schema.lookup", json!({"path": "tools"})).await;
+    let lookup = client
+        .call_for_value("config.schema.lookup", json!({"path": "tools"}))
+        .await;
     let setup = Setup {
         settings: &settings,
-        is_older: lookup.is_err_and(|error| error.to_string().contains("unknown method")),
+        is_older: lookup.is_err_and(|error| format!("{error:#}").contains("unknown method")),
         has_plugin: config.plugin.is_some(),
         shares_tools: config.conversations.shared_tools,
     };
@@ -53,7 +55,7 @@ pub async fn check(
 }
 
 async fn read(client: &mut GatewayClient) -> anyhow::Result<Value> {
-    let snapshot = call(client, "config.get", json!({})).await?;
+    let snapshot = client.call_for_value("config.get", json!({})).await?;
     ensure!(
         snapshot["valid"] != false && snapshot["config"].is_object(),
         "the gateway says that openclaw.json is not valid; run `openclaw doctor`"
@@ -71,18 +73,7 @@ async fn patch(client: &mut GatewayClient, changes: &[Change], hash: &Value) -> 
     if hash.is_string() {
         params["baseHash"] = hash.clone();
     }
-    let patched = call(client, "config.patch", params).await;
+    let patched = client.call_for_value("config.patch", params).await;
     patched.context("make the changes below in openclaw.json yourself")?;
     Ok(())
-}
-
-/// The payload of a successful answer.
-async fn call(client: &mut GatewayClient, method: &str, params: Value) -> anyhow::Result<Value> {
-    let mut answer: Value = serde_json::from_str(&client.call(method, params).await?)?;
-    ensure!(
-        answer["ok"] == true,
-        "the gateway refused `{method}`: {}",
-        answer["error"]["message"]
-    );
-    Ok(answer["payload"].take())
 }

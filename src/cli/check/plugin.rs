@@ -1,6 +1,7 @@
 //! Tests the gateway's side of the plugin: that it is loaded, and that the settings let it guard runs.
 
 use anyhow::{Context, ensure};
+use proxy_core::protocol::reply::GatewayError;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use url::Url;
@@ -65,15 +66,20 @@ async fn status(
         .map(|byte| format!("{byte:02x}"))
         .collect();
     let method = format!("{ID}.status");
-    let frame = client.call(&method, json!({"secretSha256": hex})).await?;
-    let mut answer: Value = serde_json::from_str(&frame)?;
+    let status = client
+        .call_for_value(&method, json!({"secretSha256": hex}))
+        .await;
+    let status = match status {
+        Err(error) if error.is::<GatewayError>() => Value::Null,
+        status => status?,
+    };
     ensure!(
-        answer["ok"] == true && answer["payload"]["hasSecret"].is_boolean(),
+        status["hasSecret"].is_boolean(),
         "the gateway has not loaded it; on OpenClaw 2026.9.6 or later, run `context-proxy plugin \
          FOLDER`, merge what it prints into openclaw.json, add \"{ID}\" to plugins.allow if there is \
          such a list, and restart the gateway"
     );
-    Ok(answer["payload"].take())
+    Ok(status)
 }
 
 fn agrees(status: &Value) -> anyhow::Result<()> {

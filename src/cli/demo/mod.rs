@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use serde_json::{Value, json};
+use serde_json::json;
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{ConnectOptions, Connection, Executor};
 use tokio::net::{TcpListener, TcpStream};
@@ -160,8 +160,8 @@ impl DemoApp {
         for scene in self.scenes {
             let headers = json!({"x-litellm-end-user-id": scene.account});
             let params = json!({"message": scene.message, "outboundHeaders": headers});
-            let answer: Value = serde_json::from_str(&client.call("agent", params).await?)?;
-            let got = answer["payload"]["result"]["payloads"][0]["text"]
+            let answer = client.call_for_value("agent", params).await?;
+            let got = answer["result"]["payloads"][0]["text"]
                 .as_str()
                 .with_context(|| format!("no reply: {answer}"))?;
             say(&side_by_side(scene.title, scene.message, got))?;

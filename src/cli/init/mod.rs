@@ -15,7 +15,7 @@ use clap::Args;
 use key::Key;
 use proposal::Proposal;
 
-use super::{ConfigFile, check, say};
+use super::{ConfigFile, GatewayToken, check, say};
 use crate::config::{Config, DatabaseSettings};
 use crate::sources::database::Database;
 use crate::sources::database::catalog::table::{self, AppTable};
@@ -35,14 +35,8 @@ pub struct InitOptions {
     /// The OpenClaw gateway
     #[arg(long, value_name = "URL", default_value = "ws://127.0.0.1:18789")]
     gateway: String,
-    /// Run `check` afterwards, with this token of the gateway's
-    #[arg(
-        long,
-        value_name = "TOKEN",
-        env = "OPENCLAW_GATEWAY_TOKEN",
-        hide_env_values = true
-    )]
-    gateway_token: Option<String>,
+    #[command(flatten)]
+    token: GatewayToken,
     #[command(flatten)]
     file: ConfigFile,
 }
@@ -75,8 +69,7 @@ pub async fn run(options: InitOptions) -> anyhow::Result<()> {
     File::create_new(path)
         .and_then(|mut file| file.write_all(text.as_bytes()))
         .with_context(|| format!("cannot write {}", path.display()))?;
-    let token = options.gateway_token.as_deref().map(str::trim);
-    if let Some(token) = token.filter(|token| !token.is_empty()) {
+    if let Some(token) = options.token.get() {
         // The file is written either way, and the report says what is still to do.
         check::run(config, Some(token), false).await.ok();
     }

@@ -2,19 +2,20 @@
 
 use std::time::Duration;
 
+use hyper::StatusCode;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE};
 use hyper::http::request::Parts;
-use proxy_core::json::{self, Node};
+use proxy_core::json;
 use proxy_core::protocol::confine::stored::{self, Holder, MESSAGES_IN_A_PAGE};
 use proxy_core::protocol::refusal::Refusal;
+use proxy_core::protocol::reply::{self, GatewayError};
 use proxy_core::run::SessionKey;
 use serde_json::Value;
 use tokio::time::timeout;
 
 use super::Client;
-use super::scope::Frame;
+use super::scope::Held;
 use crate::body;
-use crate::gateway::client::GatewayClient;
 use crate::proxy::{headers, upstream};
 use crate::state::State;
 use crate::workers::REQUESTS;
@@ -29,29 +30,63 @@ pub struct Asker<'a> {
     pub client: Client<'a>,
 }
 
-/// The payload of an answer, or `null` for an error.
-pub fn payload(frame: &str) -> Node<'_> {
-    let [ok, payload] = json::skim(frame).pick(["ok", "payload"]);
-    payload
-        .filter(|_| ok.is_some_and(Node::is_true))
-        .unwrap_or(json::skim("null"))
+/// A question that led to no answer.
+pub enum Failure {
+    Refused(Refusal),
+    Gateway(GatewayError),
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<GatewayError> for Failure {
+    fn from(error: GatewayError) -> Self {
+        match error.is_retryable() {
+            true => Self::Refused(Refusal::OwnerUnknown),
+            false => Self::Gateway(error),
+        }
+    }
+}
+
+/// A guess could hide a conversation from its owner, so the request fails with the question.
+impl From<Failure> for Refusal {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Refused(refusal) => refusal,
+            Failure::Gateway(error) => Self::OwnerWithheld(error.message),
+        }
+    }
 }
 
 impl Asker<'_> {
-    pub async fn call(&self, method: &str, params: Value) -> Result<Frame, Refusal> {
-        let asking = async {
+    /// Returns the answer's payload.
+    pub async fn call(&self, method: &str, params: Value) -> Result<Held, Failure> {
+        in_time(async {
             match self.client {
-                Client::Socket { scope, .. } => scope.ask(method, &params).await.ok(),
-                Client::Http(head) => {
-                    Some((self.call_anew(head, method, params).await.ok()?, None))
+                Client::Socket { scope, .. } => {
+                    let answered = scope.ask(method, &params).await;
+                    let (frame, room) = answered.map_err(|_| Refusal::OwnerUnknown)?;
+                    Ok((reply::payload(&frame)?, room))
                 }
+                Client::Http(head) => match self.call_anew(head, method, params).await {
+                    Ok(payload) => Ok((payload, None)),
+                    Err(error) => Err(error
+                        .downcast::<GatewayError>()
+                        .map_or(Refusal::OwnerUnknown.into(), Failure::from)),
+                },
             }
-        };
-        let frame = self.in_time(asking).await?;
-        let error = json::skim(&frame.0).get("error");
-        match error.and_then(|error| error.get("code")) {
-            Some(code) if code.is("UNAVAILABLE") => Err(Refusal::OwnerUnknown),
-            _ => Ok(frame),
+        })
+        .await
+    }
+
+    /// `null` if the gateway gives an error, as it does for what it cannot find.
+    pub async fn find(&self, method: &str, params: Value) -> Result<Held, Refusal> {
+        match self.call(method, params).await {
+            Err(Failure::Gateway(_)) => Ok(("null".into(), None)),
+            found => Ok(found?),
         }
     }
 
@@ -84,57 +119,62 @@ impl Asker<'_> {
         let is_newer =
             matches!(self.client, Client::Socket { socket, .. } if socket.hello.is_newer());
         let mut params = stored::question(&key.to_string(), is_newer, limit, &start);
-        let frame = match self.client {
+        let (page, room) = match self.client {
             Client::Socket { .. } => self.call("chat.history", params).await?,
-            Client::Http(head) => match self
-                .in_time(self.get_history(head, key, limit, &start))
-                .await?
-            {
-                Some(page) => (format!(r#"{{"ok":true,"payload":{page}}}"#), None),
-                None => {
-                    // Whatever its default agent, the older gateway gives a `user` to `main`.
-                    if key.is_an_openai_users() {
-                        params["sessionKey"] = key.whole().into();
+            Client::Http(head) => {
+                match in_time(self.get_history(head, key, limit, &start)).await? {
+                    Some(page) => (page, None),
+                    None => {
+                        // Whatever its default agent, the older gateway gives a `user` to `main`.
+                        if key.is_an_openai_users() {
+                            params["sessionKey"] = key.whole().into();
+                        }
+                        self.call("chat.history", params).await?
                     }
-                    self.call("chat.history", params).await?
                 }
-            },
+            }
         };
-        let reading = REQUESTS.run(frame.0.len(), move || {
-            let page = payload(&frame.0);
+        let reading = REQUESTS.run(page.len(), move || {
+            let (page, _room) = (json::skim(&page), room);
             (so_far.with(page), stored::next_page(page))
         });
         Ok(reading.await)
     }
 
-    /// `Some(None)` from the older gateway, which has no such route.
+    /// `None` from the older gateway, which has no such route.
     async fn get_history(
         &self,
         head: &Parts,
         key: &SessionKey,
         limit: usize,
         start: &Value,
-    ) -> Option<Option<String>> {
+    ) -> Result<Option<String>, Failure> {
         let cursor = start.as_str().map(|cursor| format!("&cursor={cursor}"));
         let target = format!(
             "{}?limit={limit}{}",
             upstream::history_path(&key.to_string()),
             cursor.unwrap_or_default()
         );
-        let response = upstream::get(self.state, head, &target).await.ok()?;
-        if response.status().is_server_error() || response.status() == 429 {
-            return None;
+        let response = upstream::get(self.state, head, &target).await?;
+        let status = response.status();
+        if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
+            return Err(Refusal::OwnerUnknown.into());
         }
         if !headers::words(response.headers(), CONTENT_TYPE).any(|kind| headers::is_json(&kind)) {
-            return Some(None);
+            return Ok(None);
         }
-        let page = body::read(response.into_body(), self.state.config.limits.message_bytes)
-            .await
-            .ok()?;
-        (!page.is_cut).then(|| Some(String::from_utf8_lossy(&page.bytes).into_owned()))
+        let page = body::read(response.into_body(), self.state.config.limits.message_bytes).await;
+        let page = page.ok().filter(|page| !page.is_cut);
+        let page = page.ok_or(Refusal::OwnerUnknown)?;
+        let page = String::from_utf8_lossy(&page.bytes).into_owned();
+        match status {
+            // A conversation that does not exist has no messages.
+            StatusCode::OK | StatusCode::NOT_FOUND => Ok(Some(page)),
+            _ => Err(GatewayError::of(json::skim(&page)).into()),
+        }
     }
 
-    /// On a socket of its own, with the request's credential. A refused `connect` is the answer.
+    /// On a socket of its own, with the request's credential.
     async fn call_anew(&self, head: &Parts, method: &str, params: Value) -> anyhow::Result<String> {
         let bearer = head
             .headers
@@ -143,17 +183,13 @@ impl Asker<'_> {
         let token = bearer
             .and_then(|value| value.split_once(' '))
             .map_or("", |(_, token)| token.trim());
-        let gateway = &self.state.gateway;
-        let mut client = GatewayClient::open(gateway.connect().await?, &gateway.authority).await?;
-        let hello = client.connect(token).await?;
-        match payload(&hello).is_object() {
-            true => client.call(method, params).await,
-            false => Ok(hello),
-        }
+        let mut client = self.state.gateway.client().await?;
+        client.connect(token).await?;
+        client.call(method, params).await
     }
+}
 
-    async fn in_time<T>(&self, asking: impl Future<Output = Option<T>>) -> Result<T, Refusal> {
-        let answered = timeout(TIMEOUT, Box::pin(asking)).await;
-        answered.ok().flatten().ok_or(Refusal::OwnerUnknown)
-    }
+async fn in_time<T>(asking: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    let answered = timeout(TIMEOUT, Box::pin(asking)).await;
+    answered.map_err(|_| Refusal::OwnerUnknown)?
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use lru::LruCache;
-use proxy_core::json::Node;
+use proxy_core::json::{self, Node};
 use proxy_core::protocol::confine::frame::Reference;
 use proxy_core::protocol::confine::stored::Holder;
 use proxy_core::protocol::confine::table::Names;
@@ -16,8 +16,8 @@ use proxy_core::run::owner::{Owner, Standing};
 use proxy_core::run::{SessionKey, session_key};
 use serde_json::json;
 
-use super::Client;
-use super::ask::{Asker, payload};
+use super::ask::Asker;
+use super::{Client, Role};
 use crate::digest::digest;
 use crate::state::State;
 
@@ -65,8 +65,7 @@ pub struct Keys<'a> {
     pub asker: Asker<'a>,
     pub views: &'a Views,
     pub view: Arc<View>,
-    /// Or else the backend, or an operator.
-    pub is_user: bool,
+    pub role: Role,
     /// Whether the request is a turn that stores the owner's block or ticket.
     pub stores_block: bool,
 }
@@ -76,7 +75,7 @@ impl Keys<'_> {
     pub async fn confine(&self, reference: &Reference) -> Result<Option<String>, Refusal> {
         let is_untouched = match reference.names {
             Names::Conversation => return self.conversation(reference).await,
-            _ if !self.is_user || !self.asker.state.config.enrich => true,
+            _ if self.role != Role::User => true,
             Names::NewRun => false,
             Names::Run => self.view.knows_run(&reference.text),
             Names::Task => self.owns_task(&reference.text).await?,
@@ -88,13 +87,14 @@ impl Keys<'_> {
         let (config, owner) = (&self.asker.state.config, &self.view.owner);
         let tagged = session_key::tagged(&reference.text, owner);
         let Some(key) = reference.key() else {
-            return Ok((self.is_user && config.enrich).then_some(tagged));
+            return Ok((self.role == Role::User).then_some(tagged));
         };
         let standing = config.conversations.ownership.standing(&key, owner);
         // A tag that a client wrote is tagged again, so that it comes back as it was written.
         let is_own = standing == Standing::Own && key.tagged_owner().is_none();
         let is_main = self.asker.client.is_main(&key);
-        if is_own || standing == Standing::Shared || !(self.is_user || is_main) {
+        let is_backends = self.role == Role::Backend && !is_main;
+        if is_own || is_backends || standing == Standing::Shared {
             return Ok(None);
         }
         let tagged_key =
@@ -192,11 +192,11 @@ impl Keys<'_> {
     async fn was_spawned(&self, key: &SessionKey) -> Result<bool, Refusal> {
         let mut ancestor = key.clone();
         for _ in 0..MAX_SPAWN_DEPTH {
-            let (frame, _room) = self
+            let (list, _room) = self
                 .asker
                 .call("sessions.list", json!({"search": ancestor.name()}))
                 .await?;
-            let mut rows = payload(&frame)
+            let mut rows = json::skim(&list)
                 .get("sessions")
                 .into_iter()
                 .flat_map(Node::items);
@@ -220,8 +220,8 @@ impl Keys<'_> {
     }
 
     async fn owns_task(&self, id: &str) -> Result<bool, Refusal> {
-        let (frame, _room) = self.asker.call("tasks.get", json!({"taskId": id})).await?;
-        let Some(task) = payload(&frame).get("task") else {
+        let (found, _room) = self.asker.find("tasks.get", json!({"taskId": id})).await?;
+        let Some(task) = json::skim(&found).get("task") else {
             return Ok(false);
         };
         let owner = self

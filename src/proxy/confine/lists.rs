@@ -7,10 +7,11 @@ use proxy_core::protocol::confine::table::Listing;
 use proxy_core::protocol::confine::{lists, replies, stored};
 use proxy_core::protocol::hello::Socket;
 use proxy_core::protocol::refusal::Refusal;
+use proxy_core::protocol::reply::GatewayError;
 use proxy_core::run::{AgentId, SessionKey};
 use serde_json::{Value, json};
 
-use super::ask::payload;
+use super::ask::Failure;
 use super::keys::Keys;
 use super::scope::audience;
 use crate::workers::REQUESTS;
@@ -20,24 +21,6 @@ const SESSIONS_IN_A_PAGE: usize = 1000;
 const TASKS_IN_A_PAGE: usize = 500;
 const KEYS_IN_A_SEARCH: usize = 200;
 const MAX_PAGES: usize = 200;
-
-/// What stands in an answer after its id.
-pub enum Outcome {
-    Payload(String),
-    Error(String),
-}
-
-/// A question that led to no list.
-pub(super) enum Failure {
-    Refused(Refusal),
-    Gateway(String),
-}
-
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
-        Self::Refused(refusal)
-    }
-}
 
 /// The user's rows, and the gateway's last page.
 #[derive(Default)]
@@ -53,7 +36,8 @@ pub struct Lists<'a> {
 
 impl Lists<'_> {
     /// The keys in `params` have been confined.
-    pub async fn answer(&self, listing: Listing, params: Value) -> Result<Outcome, Refusal> {
+    /// Returns what stands in the answer after its id.
+    pub async fn answer(&self, listing: Listing, params: Value) -> Result<String, Refusal> {
         let answered = match listing {
             Listing::Health => self.health().await,
             Listing::Sessions => self.sessions(&params).await,
@@ -65,18 +49,15 @@ impl Lists<'_> {
             Listing::ShortLink => self.open_short_link(params).await,
         };
         match answered {
-            Ok(payload) => Ok(Outcome::Payload(payload)),
-            Err(Failure::Gateway(error)) => Ok(Outcome::Error(error)),
+            Ok(payload) => Ok(format!(r#""ok":true,"payload":{payload}"#)),
+            Err(Failure::Gateway(error)) => Ok(format!(r#""ok":false,"error":{}"#, error.json)),
             Err(Failure::Refused(refusal)) => Err(refusal),
         }
     }
 
     pub(super) async fn call(&self, method: &str, params: Value) -> Result<String, Failure> {
-        let (frame, _room) = self.keys.asker.call(method, params).await?;
-        match json::skim(&frame).get("error") {
-            Some(error) if error.is_object() => Err(Failure::Gateway(error.raw().to_owned())),
-            _ => Ok(payload(&frame).raw().to_owned()),
-        }
+        let (payload, _room) = self.keys.asker.call(method, params).await?;
+        Ok(payload)
     }
 
     async fn health(&self) -> Result<String, Failure> {
@@ -207,9 +188,9 @@ impl Lists<'_> {
     /// The gateway's own errors are not passed on, since they list the keys that matched.
     async fn resolve(&self, params: Value) -> Result<String, Failure> {
         let may_be_missing = params["allowMissing"] == true;
-        let (frame, _room) = self.keys.asker.call("sessions.resolve", params).await?;
+        let (found, _room) = self.keys.asker.find("sessions.resolve", params).await?;
         let mut own = Vec::new();
-        let found = payload(&frame);
+        let found = json::skim(&found);
         for row in found
             .get("candidates")
             .into_iter()
@@ -222,7 +203,8 @@ impl Lists<'_> {
         }
         let missing = may_be_missing.then(|| r#"{"ok":false}"#.to_owned());
         let error = || {
-            Failure::Gateway(r#"{"code":"INVALID_REQUEST","message":"No session found"}"#.into())
+            let answer = r#"{"error":{"code":"INVALID_REQUEST","message":"No session found"}}"#;
+            GatewayError::of(json::skim(answer)).into()
         };
         lists::resolution(&own).or(missing).ok_or_else(error)
     }

@@ -14,10 +14,9 @@ use ask::Asker;
 use hyper::http::request::Parts;
 use keys::Keys;
 pub use keys::Views;
-use lists::{Lists, Outcome};
+use lists::Lists;
 use proxy_core::block::AccountId;
 use proxy_core::json;
-use proxy_core::protocol::confine::frame::Reference;
 use proxy_core::protocol::confine::openai::Naming;
 use proxy_core::protocol::confine::table::{Listing, Names, Serve};
 use proxy_core::protocol::confine::{Sender, View, frame, openai};
@@ -57,6 +56,15 @@ impl Client<'_> {
             Self::Http(_) => None,
         }
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// Or an operator's client.
+    Backend,
+    User,
+    /// A user's client with `enrich = false`. It only keeps the conversations that it has.
+    RolledBack,
 }
 
 pub enum Plan {
@@ -116,40 +124,28 @@ impl<'a> Confiner<'a> {
         request: &mut Request,
         mut run: Option<&mut Run>,
     ) -> Result<Confined, Refusal> {
-        let is_user = self.is_user(&plan.sender.caller);
-        let subject = plan
-            .references
-            .iter()
-            .rfind(|reference| reference.is_subject);
-        let subject = subject.and_then(Reference::key);
-        if is_user
-            && self.state.config.conversations.operators.is_empty()
-            && self.state.config.enrich
-        {
+        let caller = &plan.sender.caller;
+        let subject = plan.subject();
+        let role = self.role(caller, run.as_deref().and_then(|run| run.owner.as_ref()));
+        if role == Role::Backend {
+            self.check_entry(subject.as_ref(), run.as_deref())?;
+        }
+        // Unless it may be an operator's, this needs no look-up.
+        if role == Role::User && self.state.config.conversations.operators.is_empty() {
             plan.serve.clone()?;
         }
-        let needs_owner = match is_user {
-            true => {
-                plan.serve != Ok(Serve::Forward)
-                    || !plan.references.is_empty()
-                    || !plan.sender.billed.is_empty()
-            }
-            false => {
-                plan.sender.caller != Caller::Unnamed
-                    && subject.as_ref().is_some_and(|key| self.client.is_main(key))
-            }
+        let is_for_main = subject.as_ref().is_some_and(|key| self.client.is_main(key));
+        let needs_owner = match self.is_user(caller) {
+            true => !plan.is_the_same_for_everyone(),
+            false => *caller != Caller::Unnamed && is_for_main,
         };
         if !needs_owner {
-            return self
-                .check_entry(subject.as_ref(), run.as_deref())
-                .map(|()| Confined::default());
+            return Ok(Confined::default());
         }
 
         let keys = self.keys(&plan.sender, run.as_deref()).await?;
         let mut serve = Serve::Forward;
-        if !keys.is_user {
-            self.check_entry(subject.as_ref(), run.as_deref())?;
-        } else if self.state.config.enrich {
+        if keys.role == Role::User {
             serve = plan.serve?;
             let ownership = &self.state.config.conversations.ownership;
             if plan.steers && subject.is_some_and(|key| ownership.is_shared(&key)) {
@@ -210,12 +206,8 @@ impl<'a> Confiner<'a> {
             serde_json::from_str::<Value>(params.raw())
         });
         let params = lists::without(params.map_err(|_| Refusal::NotJson)?, &[OUTBOUND_HEADERS]);
-        Ok(Some(
-            match (Lists { keys, socket }).answer(listing, params).await? {
-                Outcome::Payload(payload) => format!(r#""ok":true,"payload":{payload}"#),
-                Outcome::Error(error) => format!(r#""ok":false,"error":{error}"#),
-            },
-        ))
+        let lists = Lists { keys, socket };
+        lists.answer(listing, params).await.map(Some)
     }
 
     async fn openai(
@@ -238,11 +230,11 @@ impl<'a> Confiner<'a> {
                 plan.replace_user(owner.account().map_or(&owner.tag(), AccountId::as_str));
         }
         let reference = &plan.conversation;
-        if !keys.is_user {
+        if keys.role == Role::Backend {
             self.check_entry(reference.key().as_ref(), run.as_deref())?;
         }
         let confined = keys.confine(reference).await?;
-        let is_confined = keys.is_user && self.state.config.enrich;
+        let is_confined = keys.role == Role::User;
         let key = confined.or(is_confined.then(|| reference.text.clone()));
         if let Some(run) = run {
             let key = SessionKey::parse(key.as_ref().unwrap_or(&reference.text));
@@ -262,6 +254,20 @@ impl<'a> Confiner<'a> {
             naming,
             view: is_confined.then_some(keys.view),
         })
+    }
+
+    /// Until its `owner` is known, an operator's client counts as a user's.
+    fn role(&self, caller: &Caller, owner: Option<&Owner>) -> Role {
+        let config = &self.state.config;
+        let account = owner.and_then(Owner::account);
+        let is_operator = account.is_some_and(|id| config.conversations.is_operator(id));
+        if is_operator || !self.is_user(caller) {
+            Role::Backend
+        } else if config.enrich {
+            Role::User
+        } else {
+            Role::RolledBack
+        }
     }
 
     fn is_user(&self, caller: &Caller) -> bool {
@@ -294,13 +300,8 @@ impl<'a> Confiner<'a> {
             Some(owner) => self.show(&sender.caller, owner),
             None => self.view(sender).await?,
         };
-        let config = &self.state.config;
-        let is_operator = view
-            .owner
-            .account()
-            .is_some_and(|account| config.conversations.is_operator(account));
-        let is_user = self.is_user(&sender.caller) && !is_operator;
-        for billed in sender.billed.iter().filter(|_| is_user) {
+        let role = self.role(&sender.caller, Some(&view.owner));
+        for billed in sender.billed.iter().filter(|_| role != Role::Backend) {
             self.check_billed(billed, sender, &view.owner).await?;
         }
         Ok(Keys {
@@ -310,7 +311,7 @@ impl<'a> Confiner<'a> {
             },
             views: &self.proxy.views,
             view,
-            is_user,
+            role,
             stores_block: run
                 .is_some_and(|run| run.account().is_some() && run.origin.conversation.is_some()),
         })

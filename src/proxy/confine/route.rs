@@ -12,7 +12,7 @@ use proxy_core::protocol::refusal::Refusal;
 use proxy_core::run::SessionKey;
 use proxy_core::run::caller::Caller;
 
-use super::Confiner;
+use super::{Confiner, Role};
 use crate::config::Config;
 use crate::proxy::{headers, upstream};
 
@@ -72,13 +72,13 @@ impl Confiner<'_> {
             let keys = self.keys(&sender, None).await?;
             let path = match route {
                 Route::History(key) => keys.confine(&Reference::conversation(key)).await?,
-                _ if !keys.is_user => None,
+                _ if keys.role == Role::Backend => None,
                 Route::Media(key) if keys.owns(SessionKey::parse(&key)).await? => None,
                 _ => return Err(Refusal::RouteNotAllowed),
             };
             Ok((
                 path.as_deref().map(upstream::history_path),
-                keys.is_user.then_some(keys.view),
+                (keys.role != Role::Backend).then_some(keys.view),
             ))
         };
         match confining.await {

@@ -20,8 +20,8 @@ use crate::proxy::budget::Reservation;
 /// One backend may show every user's token. Past this, the longest unused hears nothing more.
 const MAX_VIEWS: usize = 1024;
 
-/// A gateway's answer, with its share of the budget.
-pub type Frame = (String, Option<Reservation>);
+/// A gateway's answer, or its payload, with its share of the budget.
+pub type Held = (String, Option<Reservation>);
 
 pub struct Scope {
     /// Whether its upgrade named a caller.
@@ -41,7 +41,7 @@ struct State {
     known: Option<(Caller, Arc<View>)>,
     asked: u64,
     unsent: Vec<String>,
-    unanswered: Vec<(String, oneshot::Sender<Frame>)>,
+    unanswered: Vec<(String, oneshot::Sender<Held>)>,
 }
 
 impl State {
@@ -127,7 +127,7 @@ impl Scope {
     }
 
     /// The relay polls whatever waits for the answer, so it finds the question without being woken.
-    pub fn ask(&self, method: &str, params: &Value) -> oneshot::Receiver<Frame> {
+    pub fn ask(&self, method: &str, params: &Value) -> oneshot::Receiver<Held> {
         let (sender, receiver) = oneshot::channel();
         let mut state = self.state();
         state.asked += 1;
@@ -155,7 +155,7 @@ impl Scope {
                 .is_some_and(|id| id.starts_with(&self.state().id_prefix()))
     }
 
-    pub fn take_answer(&self, frame: Frame) {
+    pub fn take_answer(&self, frame: Held) {
         let id = json::skim(&frame.0)
             .get("id")
             .and_then(|id| id.text())

@@ -9,7 +9,8 @@ use proxy_core::protocol::reply;
 use proxy_core::summary::{Form, PREVIEW, SESSION_TITLE, TASK_TITLE};
 use serde_json::{Value, json};
 
-use super::lists::{Failure, Lists};
+use super::ask::Failure;
+use super::lists::Lists;
 use crate::workers::REQUESTS;
 
 /// Each costs a question. Those further down a page stay as hiding leaves them.

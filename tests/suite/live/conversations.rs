@@ -31,16 +31,17 @@ async fn two_users(gateway: &Gateway, settings: &str) -> (Proxy, [String; 2]) {
 }
 
 async fn as_user(gateway: &Gateway, proxy: &Proxy, account: &str) -> Socket {
+    as_user_with(proxy, account, gateway.connect_params()).await
+}
+
+async fn as_user_with(proxy: &Proxy, account: &str, connect: Value) -> Socket {
     let mut socket = Socket::open(proxy.port(), "/", &[(CALLER, account)])
         .await
         .unwrap();
     socket
         .until(|frame| frame["event"] == "connect.challenge")
         .await;
-    assert_eq!(
-        socket.call("connect", gateway.connect_params()).await["ok"],
-        true
-    );
+    assert_eq!(socket.call("connect", connect).await["ok"], true);
     socket
 }
 
@@ -326,6 +327,13 @@ async fn stored_conversations_open_for_their_owners_and_can_be_forgotten(gateway
         as_user(gateway, &proxy, &one).await,
         as_user(gateway, &proxy, &other).await,
     );
+    // A client that may read nothing must not make the conversation seem empty to the owner's others.
+    let mut connect = gateway.connect_params();
+    connect["scopes"] = json!(["operator.approvals"]);
+    let turn = json!({"sessionKey": own, "message": "hi", "idempotencyKey": unique()});
+    let mut powerless = as_user_with(&proxy, &one, connect).await;
+    assert_has(powerless.call("chat.send", turn).await, "missing scope");
+
     say(&mut second, "chat.send", &own, "intruder").await;
     assert_lacks(
         over_http(&proxy, &other, None, json!({"user": user}))
@@ -394,6 +402,28 @@ async fn stored_conversations_open_for_their_owners_and_can_be_forgotten(gateway
     );
     assert_eq!(listed(&one).await, [""; 0]);
     assert_eq!(listed(&other).await.len(), 2);
+}
+
+#[tokio::test]
+async fn over_http_the_older_gateway_is_asked_for_a_history_with_its_password_too() {
+    let auth = json!({"mode": "password", "password": TOKEN, "token": "unused"});
+    let gateway = Gateway::start("password", 3, json!({"gateway": {"auth": auth}}));
+    let (proxy, [account, _]) = two_users(&gateway, "").await;
+    let mut connect = gateway.connect_params();
+    connect["auth"] = json!({"password": TOKEN});
+    let mut direct = gateway.connect_with(gateway.port, connect).await;
+    let (key, secret) = ("agent:main:openresponses-user:pat", unique());
+    let block = block("webapp").replace(ESTABLISHED, &account);
+    say(
+        &mut direct,
+        "chat.send",
+        key,
+        &format!("{block}\n\n{secret}"),
+    )
+    .await;
+
+    let (seen, _) = over_http(&proxy, &account, None, json!({"user": "pat"})).await;
+    assert_has(seen, &secret);
 }
 
 async fn the_web_apps_two_calls_work_with_its_user_on_the_upgrade(gateway: &Gateway) {

@@ -191,6 +191,23 @@ async fn a_stored_conversation_is_asked_about_unseen_and_never_guessed_at() {
 }
 
 #[tokio::test]
+async fn a_turn_is_refused_with_the_gateways_reason_if_its_history_is() {
+    let (proxy, mut gateway) = start("").await;
+    let url = proxy.url("listen", "/v1/chat/completions");
+    let turn = json!({"user": "pat", "messages": [{"role": "user", "content": "hi"}]});
+    let refusing = async {
+        gateway.any_request().await.reply_json(400, json!({}));
+        let question = gateway.any_request().await;
+        assert_has(question.head.uri.path(), "/history");
+        let error = json!({"type": "migration_required", "message": "run the doctor"});
+        question.reply_json(409, json!({"ok": false, "error": error}));
+    };
+    let (answer, ()) = tokio::join!(post(&url, &[(CALLER, NEW)], turn), refusing);
+    assert_eq!(answer.status, 403);
+    assert_has(answer.body, "whose the conversation is: run the doctor");
+}
+
+#[tokio::test]
 async fn a_turn_claims_a_conversation_with_no_block_only_if_it_is_nobodys() {
     let (proxy, mut gateway) = start("").await;
     for (account, key, is_claimed) in [

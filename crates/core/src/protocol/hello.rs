@@ -62,3 +62,9 @@ impl Hello {
         self.protocol >= NEWER
     }
 }
+
+/// Protocol 3 does not say which scopes it granted.
+pub fn grants_no_scopes(hello_ok: Node<'_>) -> bool {
+    let scopes = hello_ok.get("auth").and_then(|auth| auth.get("scopes"));
+    scopes.is_some_and(|scopes| scopes.items().next().is_none())
+}

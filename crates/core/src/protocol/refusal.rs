@@ -110,6 +110,8 @@ pub enum Refusal {
     SteersSharedRun,
     #[error("the gateway did not say whose the conversation is")]
     OwnerUnknown,
+    #[error("the gateway would not say whose the conversation is: {0}")]
+    OwnerWithheld(String),
     #[error("the required segment `{0}` could not be read")]
     SegmentFailed(String),
     #[error("the proxy is at its limit of connections (limits.connections)")]
@@ -190,6 +192,7 @@ impl Refusal {
             }
             Self::ForeignConversation => ("foreign_conversation", 403),
             Self::OwnerUnknown => ("owner_unknown", 503),
+            Self::OwnerWithheld(_) => ("owner_unknown", 403),
             Self::BadToken(_) => ("bad_token", 401),
             Self::UnknownTokenKey => ("bad_token", 503),
             Self::ForgedTicket | Self::ExpiredTicket => ("bad_ticket", 400),

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 
-use super::hello::Hello;
+use super::hello::{self, Hello};
 use super::outcome::Outcome;
 use crate::hide;
 use crate::json::{self, Node};
@@ -22,6 +22,41 @@ pub struct Answer<'a> {
     pub ok: bool,
     payload: Node<'a>,
     error: Node<'a>,
+}
+
+/// The error with which the gateway answered a question.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct GatewayError {
+    pub message: String,
+    /// As the gateway wrote it, to be passed on.
+    pub json: String,
+}
+
+impl GatewayError {
+    /// From a frame or an HTTP body that has an `error`.
+    pub fn of(answer: Node<'_>) -> Self {
+        let error = answer.get("error").unwrap_or(json::skim("{}"));
+        let message = error.get("message").and_then(Node::text);
+        Self {
+            message: message.unwrap_or("it gave no reason".into()).into_owned(),
+            json: error.raw().to_owned(),
+        }
+    }
+
+    pub fn is_retryable(&self) -> bool {
+        let code = json::skim(&self.json).get("code");
+        code.is_some_and(|code| code.is("UNAVAILABLE"))
+    }
+}
+
+/// The payload of the answer to a question of the proxy's own.
+pub fn payload(frame: &str) -> Result<String, GatewayError> {
+    let frame = json::skim(frame);
+    match frame.pick(["ok", "payload"]) {
+        [Some(ok), payload] if ok.is_true() => Ok(payload.map_or("null", Node::raw).to_owned()),
+        _ => Err(GatewayError::of(frame)),
+    }
 }
 
 /// What becomes of a gateway's message on its way to a client.
@@ -135,21 +170,12 @@ impl Answer<'_> {
         self.payload.get("policy")?.get("maxPayload")?.number()
     }
 
-    /// Protocol 3 does not say which scopes it granted.
     pub fn grants_no_scopes(&self) -> bool {
-        let scopes = self.payload.get("auth").and_then(|auth| auth.get("scopes"));
-        scopes.is_some_and(|scopes| scopes.items().next().is_none())
-    }
-
-    pub fn error(&self) -> Cow<'_, str> {
-        self.error
-            .get("message")
-            .and_then(Node::text)
-            .unwrap_or_default()
+        hello::grants_no_scopes(self.payload)
     }
 
     pub fn rejects_outbound_headers(&self) -> bool {
-        self.error()
-            .contains("unexpected property 'outboundHeaders'")
+        let message = self.error.get("message").and_then(Node::text);
+        message.is_some_and(|message| message.contains("unexpected property 'outboundHeaders'"))
     }
 }

@@ -27,6 +27,21 @@ pub struct Plan {
     pub edits: Vec<Edit>,
 }
 
+impl Plan {
+    /// The conversation that the request is about.
+    pub fn subject(&self) -> Option<SessionKey> {
+        let mut references = self.references.iter();
+        references.rfind(|reference| reference.is_subject)?.key()
+    }
+
+    /// Whether any user's client may send it as it is.
+    pub fn is_the_same_for_everyone(&self) -> bool {
+        self.serve == Ok(Serve::Forward)
+            && self.references.is_empty()
+            && self.sender.billed.is_empty()
+    }
+}
+
 /// A key or an id in a request.
 #[derive(Debug)]
 pub struct Reference {
