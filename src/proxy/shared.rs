@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
+use proxy_core::protocol::hello::Hello;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -26,6 +28,7 @@ pub struct Proxy {
     pub(super) accepted: AtomicU64,
     pub(super) telemetry: Arc<Telemetry>,
     pub(super) shutdown: Shutdown,
+    last_hello: ArcSwap<Hello>,
 }
 
 #[derive(Clone, Default)]
@@ -49,6 +52,18 @@ impl Proxy {
             accepted: AtomicU64::new(0),
             telemetry,
             shutdown,
+            last_hello: ArcSwap::default(),
         }
+    }
+
+    /// A gateway greets every socket alike until it restarts, so they keep one copy between them.
+    pub(super) fn share(&self, hello: Hello) -> Arc<Hello> {
+        let last = self.last_hello.load_full();
+        if *last == hello {
+            return last;
+        }
+        let hello = Arc::new(hello);
+        self.last_hello.store(hello.clone());
+        hello
     }
 }

@@ -15,7 +15,7 @@ use crate::telemetry::hints;
 const MAX_CALLS: usize = 1024;
 
 pub enum Greeting {
-    Accepted { hello: Hello, max_payload: usize },
+    Accepted(Hello),
     Refused,
 }
 
@@ -103,10 +103,7 @@ impl Calls {
         if asked_for_scopes && answer.grants_no_scopes() {
             hints::log(hints::LOST_SCOPES, None);
         }
-        Some(Greeting::Accepted {
-            hello: answer.hello(),
-            max_payload: answer.max_payload().unwrap_or(usize::MAX),
-        })
+        Some(Greeting::Accepted(answer.hello()))
     }
 
     fn finish(

@@ -22,8 +22,8 @@ pub struct Outbox {
     /// Frames, ready for the stream.
     bytes: Vec<u8>,
     written: usize,
-    /// A large message, and any that came after it.
-    unframed: VecDeque<Unframed>,
+    /// Only while a large message is on its way.
+    unframed: Option<Box<Unframed>>,
     /// The role that the proxy plays towards this peer.
     role: Sender,
     /// A close frame is the last thing sent.
@@ -32,11 +32,18 @@ pub struct Outbox {
     is_broken: bool,
 }
 
+/// A large message, and any that came after it.
+#[derive(Default)]
 struct Unframed {
-    opcode: Opcode,
-    payload: Bytes,
+    messages: VecDeque<Message>,
+    /// How much of the first has been framed, and with which mask.
     framed: usize,
     mask: Option<[u8; 4]>,
+}
+
+struct Message {
+    opcode: Opcode,
+    payload: Bytes,
     _reservation: Option<Reservation>,
 }
 
@@ -45,7 +52,7 @@ impl Outbox {
         Self {
             bytes: Vec::new(),
             written: 0,
-            unframed: VecDeque::new(),
+            unframed: None,
             role,
             is_closed: false,
             is_broken: false,
@@ -60,7 +67,7 @@ impl Outbox {
         reservation: Option<Reservation>,
     ) {
         let payload = payload.into();
-        if payload.len() > SMALL || !self.unframed.is_empty() {
+        if payload.len() > SMALL || self.unframed.is_some() {
             return self.send_shared(opcode, payload.into_owned().into(), reservation);
         }
         if self.takes(opcode) {
@@ -82,17 +89,16 @@ impl Outbox {
         payload: Bytes,
         reservation: Option<Reservation>,
     ) {
-        if payload.len() <= SMALL && self.unframed.is_empty() {
+        if payload.len() <= SMALL && self.unframed.is_none() {
             return self.send(opcode, &*payload, reservation);
         }
         if !self.takes(opcode) {
             return;
         }
-        self.unframed.push_back(Unframed {
+        let unframed = self.unframed.get_or_insert_default();
+        unframed.messages.push_back(Message {
             opcode,
             payload,
-            framed: 0,
-            mask: None,
             _reservation: reservation,
         });
     }
@@ -103,11 +109,11 @@ impl Outbox {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.bytes.is_empty() && self.unframed.is_empty()
+        self.bytes.is_empty() && self.unframed.is_none()
     }
 
     pub fn is_backed_up(&self) -> bool {
-        self.bytes.len() >= BACKLOG || !self.unframed.is_empty()
+        self.bytes.len() >= BACKLOG || self.unframed.is_some()
     }
 
     /// Writes everything that waits, in as few calls as the peer allows, and frees the space.
@@ -123,7 +129,7 @@ impl Outbox {
         self.is_broken |= result.is_err();
         self.bytes = Vec::new();
         self.written = 0;
-        self.unframed = VecDeque::new();
+        self.unframed = None;
         Poll::Ready(result)
     }
 
@@ -144,25 +150,32 @@ impl Outbox {
 
     /// Puts it in place of the bytes that have been written. Returns `false` if there is none.
     fn frame_next_piece(&mut self) -> bool {
-        let Some(message) = self.unframed.front_mut() else {
+        let Some(Unframed {
+            messages,
+            framed,
+            mask,
+        }) = self.unframed.as_deref_mut()
+        else {
+            return false;
+        };
+        let Some(Message {
+            opcode, payload, ..
+        }) = messages.front()
+        else {
             return false;
         };
         self.bytes.clear();
         self.written = 0;
-        let size = message.payload.len();
-        if message.framed == 0 {
-            message.mask =
-                websocket::write_header(&mut self.bytes, self.role, message.opcode, size);
+        if *framed == 0 {
+            *mask = websocket::write_header(&mut self.bytes, self.role, *opcode, payload.len());
         }
-        let end = size.min(message.framed + PIECE);
-        websocket::write_payload(
-            &mut self.bytes,
-            &message.payload[message.framed..end],
-            message.mask,
-        );
-        message.framed = end;
-        if end == size {
-            self.unframed.pop_front();
+        let end = payload.len().min(*framed + PIECE);
+        websocket::write_payload(&mut self.bytes, &payload[*framed..end], *mask);
+        *framed = end;
+        if end == payload.len() {
+            *framed = 0;
+            messages.pop_front();
+            self.unframed.take_if(|rest| rest.messages.is_empty());
         }
         true
     }

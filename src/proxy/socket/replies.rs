@@ -154,7 +154,7 @@ impl Replies {
             session.scope.take_answer((frame, reservation));
             return Ok(true);
         }
-        let is_greeting = reply.is_some_and(|reply| session.note_reply(&reply, state));
+        let is_greeting = reply.is_some_and(|reply| session.note_reply(&reply, proxy, state));
         let is_user = session.scope.is_user(config);
         let greets_user = is_greeting && is_user && config.enrich && session.gate() == Gate::Open;
         let is_heavy = payload.len() > SMALL && (is_user || hide::may_hold_ours(&payload));

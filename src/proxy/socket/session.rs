@@ -12,6 +12,7 @@ use proxy_core::protocol::hello::Socket;
 use proxy_core::protocol::methods::Expects;
 use proxy_core::protocol::reply::{Interest, Reply};
 use proxy_core::protocol::socket::Call;
+use proxy_core::run::caller::Caller;
 use tokio::time::{Sleep, sleep};
 
 use super::calls::{Calls, Greeting};
@@ -22,8 +23,8 @@ use crate::config::Config;
 use crate::proxy::admission::Admission;
 use crate::proxy::confine::Scope;
 use crate::proxy::settlement::Settlement;
+use crate::proxy::shared::Proxy;
 use crate::state::State;
-use proxy_core::run::caller::Caller;
 
 /// How long a peer has to answer a close frame, and then to close its connection.
 pub const CLOSING: Duration = Duration::from_secs(5);
@@ -66,8 +67,6 @@ pub struct Session {
     gate: Gate,
     socket: Arc<Socket>,
     pub scope: Arc<Scope>,
-    /// The largest message that the gateway said it takes.
-    max_payload: usize,
     calls: Calls,
     pub trials: Trials,
     /// Runs until `connect` is accepted, and again from the first close frame.
@@ -92,7 +91,6 @@ impl Session {
                 headers,
                 ..Socket::default()
             }),
-            max_payload: usize::MAX,
             calls: Calls::default(),
             trials: Trials::default(),
             deadline: (gate == Gate::Shut).then(|| Box::pin(sleep(config.limits.handshake))),
@@ -109,7 +107,7 @@ impl Session {
     }
 
     pub fn max_payload(&self) -> usize {
-        self.max_payload
+        self.socket.hello.max_payload.unwrap_or(usize::MAX)
     }
 
     pub fn closed_by(&self) -> Option<Peer> {
@@ -165,18 +163,18 @@ impl Session {
     }
 
     /// Learns from a gateway's message. Returns whether it answered the `connect` that others wait for.
-    pub fn note_reply(&mut self, reply: &Reply<'_>, state: &State) -> bool {
+    pub fn note_reply(&mut self, reply: &Reply<'_>, proxy: &Proxy, state: &State) -> bool {
         let greeting = self.calls.notice(reply, &state.enricher.memory);
         let Some(greeting) = greeting.filter(|_| self.gate == Gate::Deciding) else {
             return false;
         };
-        self.greeted(greeting);
+        self.greeted(greeting, proxy);
         true
     }
 
-    fn greeted(&mut self, greeting: Greeting) {
+    fn greeted(&mut self, greeting: Greeting, proxy: &Proxy) {
         let connection = self.connection;
-        let Greeting::Accepted { hello, max_payload } = greeting else {
+        let Greeting::Accepted(hello) = greeting else {
             tracing::debug!(connection, "the gateway refused `connect`");
             self.gate = Gate::Shut;
             return;
@@ -184,9 +182,9 @@ impl Session {
         let protocol = hello.protocol;
         tracing::debug!(connection, protocol, "the gateway accepted `connect`");
         let headers = self.socket.headers.clone();
+        let hello = proxy.share(hello);
         self.socket = Arc::new(Socket { headers, hello });
         self.gate = Gate::Open;
-        self.max_payload = max_payload;
         self.deadline.take_if(|_| self.closed_by.is_none());
     }
 

@@ -1,7 +1,5 @@
 //! Requests whose `outboundHeaders` the gateway may still reject, each kept until it is answered.
 
-use std::collections::VecDeque;
-
 use bytes::Bytes;
 use proxy_core::json;
 use proxy_core::protocol::headers;
@@ -17,7 +15,7 @@ use crate::proxy::shared::Proxy;
 const MAX_TRIALS: usize = 64;
 
 #[derive(Default)]
-pub struct Trials(VecDeque<Trial>);
+pub struct Trials(Vec<Trial>);
 
 struct Trial {
     id: String,
@@ -35,9 +33,9 @@ impl Trials {
         reservation: Option<Reservation>,
     ) {
         if self.0.len() == MAX_TRIALS {
-            self.0.pop_front();
+            self.0.remove(0);
         }
-        self.0.push_back(Trial {
+        self.0.push(Trial {
             id: id_of(json::skim(raw_id)),
             recipient,
             payload,
@@ -61,7 +59,7 @@ impl Trials {
             .0
             .iter()
             .position(|trial| trial.id == id_of(answer.id))?;
-        let trial = self.0.remove(at)?;
+        let trial = self.0.remove(at);
         self.0.shrink_to_fit();
         if answer.ok {
             proxy.outbound.note_accepted(trial.recipient);

@@ -87,7 +87,8 @@ pub fn requests(source: &str) {
                 hello: Hello {
                     protocol,
                     ..Hello::default()
-                },
+                }
+                .into(),
                 ..Socket::default()
             },
             rules,

@@ -1,5 +1,7 @@
 //! What a gateway says about itself when it accepts a socket.
 
+use std::sync::Arc;
+
 use super::commands::tables::PLUGINS;
 use super::headers::Headers;
 use crate::json::Node;
@@ -14,13 +16,15 @@ pub struct Socket {
     /// From the upgrade.
     pub headers: Headers,
     /// From the gateway's answer to `connect`.
-    pub hello: Hello,
+    pub hello: Arc<Hello>,
 }
 
 /// The part of `hello-ok` that changes how requests are read.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Hello {
     pub protocol: usize,
+    /// The largest message that it takes.
+    pub max_payload: Option<usize>,
     /// New with each start of a newer gateway.
     pub boot_id: Option<Box<str>>,
     /// The agent that runs a turn which names none.
@@ -33,7 +37,8 @@ pub struct Hello {
 
 impl Hello {
     pub fn read(payload: Node<'_>) -> Self {
-        let [protocol, server, snapshot] = payload.pick(["protocol", "server", "snapshot"]);
+        let [protocol, policy, server, snapshot] =
+            payload.pick(["protocol", "policy", "server", "snapshot"]);
         let boot_id = server.and_then(|server| server.get("bootId")?.text());
         let find = |path: &[&str]| path.iter().try_fold(snapshot?, |node, key| node.get(key));
         let default_agent = find(&["sessionDefaults", "defaultAgentId"]).and_then(Node::text);
@@ -43,6 +48,7 @@ impl Hello {
             |plugin: &&str| loaded.is_some_and(|list| list.items().any(|id| id.is(plugin)));
         Self {
             protocol: protocol.and_then(Node::number).unwrap_or(0),
+            max_payload: policy.and_then(|policy| policy.get("maxPayload")?.number()),
             boot_id: boot_id.map(Into::into),
             main_key: main_key.filter(|name| name != "main").map(Into::into),
             default_agent: default_agent.and_then(|name| AgentId::parse(&name)),

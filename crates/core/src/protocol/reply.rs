@@ -166,10 +166,6 @@ impl Answer<'_> {
         Hello::read(self.payload)
     }
 
-    pub fn max_payload(&self) -> Option<usize> {
-        self.payload.get("policy")?.get("maxPayload")?.number()
-    }
-
     pub fn grants_no_scopes(&self) -> bool {
         hello::grants_no_scopes(self.payload)
     }

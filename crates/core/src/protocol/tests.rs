@@ -22,7 +22,7 @@ fn read(frame: &str, protocol: usize, rules: &RequestRules) -> Result<Request, R
 fn read_after(hello: Value, frame: &str, rules: &RequestRules) -> Result<Request, Refusal> {
     let socket = Socket {
         headers: Headers::default(),
-        hello: Hello::read(crate::json::skim(&hello.to_string())),
+        hello: Hello::read(crate::json::skim(&hello.to_string())).into(),
     };
     socket::read(frame.into(), &socket, rules).1
 }

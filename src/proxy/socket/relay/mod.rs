@@ -2,14 +2,15 @@
 //! need no socket and no real time.
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::future::join;
 use tokio::task::yield_now;
 use tokio::time::timeout;
+use tokio_util::sync::WaitForCancellationFutureOwned;
 
 use super::ending::{Ending, Peer, Reason};
 use super::replies::Replies;
@@ -26,13 +27,6 @@ pub struct Relay<S> {
     link: Link<S>,
     requests: Requests,
     replies: Replies,
-}
-
-/// Why polling stopped before there was nothing left to do.
-enum Pause {
-    Ended(Ending),
-    /// The socket has had its share of the thread.
-    SliceSpent,
 }
 
 impl<S: Transport> Relay<S> {
@@ -60,41 +54,40 @@ impl<S: Transport> Relay<S> {
     pub async fn run(mut self: Box<Self>) {
         tracing::debug!(connection = self.link.session.connection, "a socket opened");
         self.proxy.telemetry.metrics.open_sockets.inc();
-        let ending = match self.relay_until_drain().await {
-            Some(ending) => ending,
-            None => Box::pin(self.drain()).await,
-        };
-        Box::pin(self.end(ending)).await;
+        let draining = pin!(self.proxy.shutdown.draining.clone().cancelled_owned());
+        let ending = self.relay_until(draining).await;
+        Box::pin(self.wind_down(ending)).await;
     }
 
-    async fn relay_until_drain(&mut self) -> Option<Ending> {
-        let draining = self.proxy.shutdown.draining.clone();
-        let mut drained = pin!(draining.cancelled());
+    fn relay_until(
+        &mut self,
+        mut draining: Pin<&mut WaitForCancellationFutureOwned>,
+    ) -> impl Future<Output = Option<Ending>> {
         let mut is_watching = false;
-        loop {
-            let next = poll_fn(|cx| {
-                // Polling the token takes locks. Once is enough for it to wake this task.
-                if (!is_watching || draining.is_cancelled()) && drained.as_mut().poll(cx).is_ready()
-                {
-                    return Poll::Ready(None);
-                }
-                is_watching = true;
-                self.poll(cx).map(Some)
-            });
-            match next.await? {
-                Pause::Ended(ending) => return Some(ending),
-                Pause::SliceSpent => yield_now().await,
+        poll_fn(move |cx| {
+            // Polling the token takes locks. Once is enough for it to wake this task.
+            let must_poll = !is_watching || self.proxy.shutdown.draining.is_cancelled();
+            if must_poll && draining.as_mut().poll(cx).is_ready() {
+                return Poll::Ready(None);
             }
-        }
+            is_watching = true;
+            self.poll(cx).map(Some)
+        })
+    }
+
+    async fn wind_down(&mut self, ending: Option<Ending>) {
+        let ending = match ending {
+            Some(ending) => ending,
+            None => self.drain().await,
+        };
+        self.end(ending).await;
     }
 
     /// Goes on relaying until the socket is idle, or the drain is out of time.
     async fn drain(&mut self) -> Ending {
         loop {
-            match timeout(DRAIN_TICK, poll_fn(|cx| self.poll(cx))).await {
-                Ok(Pause::Ended(ending)) => return ending,
-                Ok(Pause::SliceSpent) => yield_now().await,
-                Err(_) => {}
+            if let Ok(ending) = timeout(DRAIN_TICK, poll_fn(|cx| self.poll(cx))).await {
+                return ending;
             }
             if self.is_idle() || self.proxy.shutdown.out_of_time.is_cancelled() {
                 return Peer::Client.ended(Reason::Drained);
@@ -102,15 +95,16 @@ impl<S: Transport> Relay<S> {
         }
     }
 
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Pause> {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Ending> {
         // Each direction has a slice of its own, so that neither can starve the other.
         let mut for_replies = TimeSlice::default();
         let mut for_requests = TimeSlice::default();
         loop {
             match self.step(cx, &mut for_replies, &mut for_requests) {
-                Err(ending) => return Poll::Ready(Pause::Ended(ending)),
+                Err(ending) => return Poll::Ready(ending),
                 Ok(_) if for_replies.is_spent() || for_requests.is_spent() => {
-                    return Poll::Ready(Pause::SliceSpent);
+                    // Unlike a plain wake, this first lets the runtime look for other ready sockets.
+                    ready!(pin!(yield_now()).poll(cx));
                 }
                 Ok(true) => {}
                 Ok(false) => return Poll::Pending,

@@ -145,6 +145,15 @@ async fn each_way_of_ending_is_counted_with_its_side() {
     assert_ended(&proxy, "client", "slow_handshake");
 }
 
+#[derive(Default)]
+struct Woken(tokio::sync::Notify);
+
+impl std::task::Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.notify_one();
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_socket_with_a_thousand_messages_waiting_gives_way_after_a_few() {
     let proxy = proxy("");
@@ -162,6 +171,7 @@ async fn a_socket_with_a_thousand_messages_waiting_gives_way_after_a_few() {
                 &Default::default()
             )
             .unwrap(),
+            &proxy,
             &state
         )
     );
@@ -172,8 +182,10 @@ async fn a_socket_with_a_thousand_messages_waiting_gives_way_after_a_few() {
         .write(&frame(Sender::Server, Opcode::Text, b"{}").repeat(100_000))
         .await;
 
-    let polled = relay.poll(&mut Context::from_waker(Waker::noop()));
-    assert!(matches!(polled, Poll::Ready(Pause::SliceSpent)));
+    let woken = Arc::new(Woken::default());
+    let polled = relay.poll(&mut Context::from_waker(&Waker::from(woken.clone())));
+    assert!(polled.is_pending());
+    timeout(DRAIN_TICK, woken.0.notified()).await.unwrap();
     let mut passed = vec![0; KIB * KIB];
     assert!((1..=64 * KIB).contains(&gateway.stream.read(&mut passed).await.unwrap()));
     assert!((1..=KIB).contains(&client.stream.read(&mut passed).await.unwrap()));
@@ -293,9 +305,10 @@ async fn a_message_in_fragments_takes_room_for_the_largest_only_once_it_is_huge(
     assert_eq!(gateway.receive().await, message);
 }
 
-/// Past this, the allocator's next size costs each idle socket 128 bytes more.
-#[test]
-fn a_relay_fits_in_512_bytes() {
-    let size = size_of::<Relay<crate::stream::Stream>>();
-    assert!(size <= 512, "{size}");
+/// Past either, the allocator's next size costs each idle socket 64 or 128 bytes more.
+#[tokio::test]
+async fn a_relay_and_its_task_stay_small() {
+    assert!(size_of::<Relay<crate::stream::Stream>>() <= 448);
+    let (relay, ..) = relay(&proxy(""), KIB);
+    assert!(size_of_val(&relay.run()) <= 144);
 }
