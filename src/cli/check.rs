@@ -133,6 +133,13 @@ async fn check_backend(
     plugin::check(report, &mut client, config, fix).await;
 }
 
+pub async fn is_plugin_installed(config: &Config, token: &str) -> anyhow::Result<bool> {
+    let mut client = connect_as_backend(&Gateway::new(config)?, token).await?;
+    let snapshot = gateway::read(&mut client).await?;
+    let entry = &snapshot["config"]["plugins"]["entries"][crate::plugin::ID];
+    Ok(entry.is_object() && entry["enabled"] != false)
+}
+
 async fn connect_as_backend(gateway: &Gateway, token: &str) -> anyhow::Result<GatewayClient> {
     let mut client = gateway.client().await?;
     let connected = client.connect(token).await;

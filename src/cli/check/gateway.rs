@@ -54,7 +54,7 @@ pub async fn check(
     Some(settings)
 }
 
-async fn read(client: &mut GatewayClient) -> anyhow::Result<Value> {
+pub async fn read(client: &mut GatewayClient) -> anyhow::Result<Value> {
     let snapshot = client.call_for_value("config.get", json!({})).await?;
     ensure!(
         snapshot["valid"] != false && snapshot["config"].is_object(),

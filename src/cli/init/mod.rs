@@ -62,10 +62,26 @@ pub async fn run(options: InitOptions) -> anyhow::Result<()> {
     let key = Key::new(&table, options.key.as_deref())?;
     let proposal = Proposal::new(&table, key, database.dialect());
 
-    let text = text::settings(&proposal, &options.gateway);
-    let environment = |name: &str| (name == "DATABASE_URL").then(|| url.to_owned());
-    let config = Config::parse(&text, path, &environment)?;
+    let plugin_secret = std::env::var(text::PLUGIN_SECRET).ok();
+    let made_up_secret = format!("{:032x}", rand::random::<u128>());
+    let environment = |name: &str| match name {
+        "DATABASE_URL" => Some(url.to_owned()),
+        text::PLUGIN_SECRET => Some(plugin_secret.clone().unwrap_or(made_up_secret.clone())),
+        _ => None,
+    };
+    let mut text = text::settings(&proposal, &options.gateway);
+    let mut config = Config::parse(&text, path, &environment)?;
     try_real_user(&config).await?;
+    // A gateway that cannot be asked is reported by the check below.
+    if let Some(token) = options.token.get()
+        && check::is_plugin_installed(&config, token)
+            .await
+            .unwrap_or(false)
+    {
+        text += text::PLUGIN;
+        config = Config::parse(&text, path, &environment)?;
+    }
+    let lacks_secret = config.plugin.is_some() && plugin_secret.is_none();
     File::create_new(path)
         .and_then(|mut file| file.write_all(text.as_bytes()))
         .with_context(|| format!("cannot write {}", path.display()))?;
@@ -73,7 +89,8 @@ pub async fn run(options: InitOptions) -> anyhow::Result<()> {
         // The file is written either way, and the report says what is still to do.
         check::run(config, Some(token), false).await.ok();
     }
-    say(&text::next_steps(&proposal, path))
+    let secret = lacks_secret.then_some(made_up_secret.as_str());
+    say(&text::next_steps(&proposal, path, secret))
 }
 
 /// A file that would find nobody is not written.

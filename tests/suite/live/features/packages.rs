@@ -16,7 +16,6 @@ use crate::support::daemon::{Daemon, free_port, output, tethered, wait_for_port,
 use crate::support::{CALLER, Folder, Value, assert_has, json, post};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const SECRET: &str = "a-secret-for-the-packaged-plugin-0123";
 
 /// The one file in `folder` whose name starts so.
 fn package(folder: &Path, start: &str) -> PathBuf {
@@ -86,6 +85,7 @@ async fn the_npm_packages_lead_to_an_enriched_turn_with_no_compiler() {
     let path =
         std::env::join_paths(std::env::split_paths(&all_folders).filter(has_no_rust)).unwrap();
     let state = Path::new(env!("CARGO_TARGET_TMPDIR")).join("packaged");
+    let secret = std::cell::OnceCell::<String>::new();
     let as_a_user = |mut command: Command| {
         command
             .current_dir(folder.path(""))
@@ -98,9 +98,9 @@ async fn the_npm_packages_lead_to_an_enriched_turn_with_no_compiler() {
             ("DO_NOT_TRACK", "1"),
             ("OPENCLAW_GATEWAY_PORT", &gateway.port.to_string()),
             ("OPENCLAW_GATEWAY_TOKEN", TOKEN),
-            ("PLUGIN_SECRET", SECRET),
             ("DATABASE_URL", "sqlite:app.db"),
         ]);
+        command.envs(secret.get().map(|secret| ("PLUGIN_SECRET", secret)));
         command
     };
     let run = |program: &str, arguments: &[&str]| {
@@ -136,16 +136,18 @@ async fn the_npm_packages_lead_to_an_enriched_turn_with_no_compiler() {
         .sql("CREATE TABLE customers (id TEXT PRIMARY KEY); INSERT INTO customers VALUES ('cus_7')")
         .await;
     let url = format!("ws://127.0.0.1:{}", gateway.port);
-    let mut init = as_a_user(Command::new("npx"));
-    init.env_remove("OPENCLAW_GATEWAY_TOKEN");
-    output(init.args([
+    let init = [
         "context-proxy",
         "init",
         "--table",
         "customers",
         "--gateway",
         &url,
-    ]));
+    ];
+    let printed = run("npx", &init);
+    let (_, rest) = printed.split_once("export PLUGIN_SECRET=").unwrap();
+    secret.set(rest.lines().next().unwrap().to_owned()).unwrap();
+    // Only the ports are changed, so that other tests can run beside this one.
     let [port, admin, plugin] = [free_port(), free_port(), free_port()];
     let written = std::fs::read_to_string(folder.path("proxy.toml")).unwrap();
     let mut settings: toml::Table = written.parse().unwrap();
@@ -158,11 +160,6 @@ async fn the_npm_packages_lead_to_an_enriched_turn_with_no_compiler() {
             .unwrap()
             .insert("listen".into(), address(port));
     }
-    settings["plugin"]
-        .as_table_mut()
-        .unwrap()
-        .entry("secret")
-        .or_insert("${PLUGIN_SECRET}".into());
     folder.write("proxy.toml", settings.to_string());
     run("npx", &["context-proxy", "check", "--fix"]);
 
