@@ -75,12 +75,10 @@ impl Enricher {
                 }
             },
         };
-        let run = Run {
+        Ok(Run {
             owner,
             ..Run::new(profile, origin)
-        };
-        report.note_run(&run);
-        Ok(run)
+        })
     }
 
     /// Whose conversations a caller may use, for a request that starts no run.

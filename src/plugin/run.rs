@@ -64,6 +64,7 @@ async fn answer(
         fallbacks.on_unknown = settings.on_unknown;
     }
     let mut run = enricher.identify(claims, fallbacks, report).await?;
+    report.note_run(&run);
     let conversations = &config.conversations;
     let mut record = facts.record.after(&run, facts.sender(), conversations)?;
     let rendered = enricher.render(&run, Placement::SystemPrompt).await?;

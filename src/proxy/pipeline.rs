@@ -220,7 +220,9 @@ impl Pipeline<'_> {
         let mut run = enricher
             .identify(claims, enricher.fallbacks(), report)
             .await?;
-        let confined = self.confine(&mut request, plan, Some(&mut run)).await?;
+        let confined = self.confine(&mut request, plan, Some(&mut run)).await;
+        report.note_run(&run);
+        let confined = confined?;
         let ownership = &self.state.config.conversations.ownership;
         let is_shared = run
             .origin
@@ -228,7 +230,6 @@ impl Pipeline<'_> {
             .as_ref()
             .is_some_and(|key| ownership.is_shared(key));
         run.origin.is_group = is_shared && plugin.is_some();
-        report.note_run(&run);
 
         let idempotency_key = idempotency_key.as_deref();
         let placement = match plugin {

@@ -50,7 +50,7 @@ pub struct RunReport {
     pub conversation: Option<String>,
     pub tier: Option<Label>,
     /// The names of the block's lines, and of those that were left out, each with its reason.
-    pub lines: Vec<String>,
+    pub lines: Option<String>,
     pub left_out: Vec<(String, &'static str)>,
     pub segments: Vec<(String, &'static str)>,
     pub cause: Option<&'static str>,
@@ -71,7 +71,7 @@ impl RunReport {
             account: None,
             conversation: None,
             tier: None,
-            lines: Vec::new(),
+            lines: None,
             left_out: Vec::new(),
             segments: Vec::new(),
             cause: None,
@@ -90,7 +90,7 @@ impl RunReport {
             .as_ref()
             .map(SessionKey::fingerprint);
         self.tier = run.profile.as_ref().map(|profile| profile.tier.clone());
-        self.lines = run.profile.as_ref().map(line_names).unwrap_or_default();
+        self.lines = run.profile.as_ref().map(line_names);
         self.outcome = match (run.account(), &run.profile) {
             (Some(_), _) => Outcome::Enriched,
             (None, Some(_)) => Outcome::Anonymous,
@@ -135,7 +135,7 @@ impl RunReport {
         run.origin.run_id = Some(self.id.clone());
         self.outcome = Outcome::Ticketed;
         self.tier = None;
-        self.lines.clear();
+        self.lines = None;
         self.left_out.clear();
     }
 
@@ -163,7 +163,7 @@ impl RunReport {
             conversation = self.conversation,
             method = self.method,
             outcome = self.outcome.name(),
-            lines = (!self.lines.is_empty()).then(|| self.lines.join(",")),
+            lines = self.lines,
             left_out = listed(&self.left_out),
             segments = listed(&self.segments),
             cause = self.cause,
@@ -180,22 +180,15 @@ impl RunReport {
     }
 }
 
-fn line_names(profile: &Profile) -> Vec<String> {
+fn line_names(profile: &Profile) -> String {
     let is_given = |name: &&str| match *name {
         markup::MEMBER_SINCE => profile.since.is_some(),
         markup::COMMUNICATION_STYLE => profile.style.is_some(),
         _ => true,
     };
-    let own = profile
-        .fields
-        .iter()
-        .map(|line| line.name().as_str().to_owned());
-    markup::FIELDS
-        .into_iter()
-        .filter(is_given)
-        .map(Into::into)
-        .chain(own)
-        .collect()
+    let built_in = markup::FIELDS.into_iter().filter(is_given);
+    let own = profile.fields.iter().map(|line| line.name().as_str());
+    Vec::from_iter(built_in.chain(own)).join(",")
 }
 
 /// As in `tickets:sent,rules:unchanged`.

@@ -43,14 +43,9 @@ impl Outcome {
             "errorMessage",
         ]);
         let status = word(status.or(state)).filter(|status| status != "final");
-        let words = error
-            .get("message")
-            .or(words)
-            .and_then(Node::text)
-            .unwrap_or_default()
-            .to_lowercase();
-        let known = REASONS.into_iter().find(|reason| words.contains(reason));
-        let reasons = [word(error.get("code")), word(kind), known.map(Into::into)];
+        let words = error.get("message").or(words).and_then(Node::text);
+        let known = words.and_then(|words| known_reason(&words));
+        let reasons = [word(error.get("code")), word(kind), known];
         let reason = Vec::from_iter(reasons.into_iter().flatten()).join(": ");
         let run = result.and_then(|result| result.get("meta")?.get("agentMeta"));
         Self {
@@ -102,6 +97,12 @@ impl Usage {
         };
         (usage.input_tokens > 0 || usage.output_tokens > 0).then_some(usage)
     }
+}
+
+fn known_reason(message: &str) -> Option<String> {
+    let message = message.to_lowercase();
+    let known = REASONS.into_iter().find(|reason| message.contains(reason));
+    known.map(Into::into)
 }
 
 /// One of the gateway's own labels.

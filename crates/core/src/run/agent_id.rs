@@ -6,6 +6,9 @@ const MAX_LENGTH: usize = 64;
 pub struct AgentId(String);
 
 impl AgentId {
+    /// The agent of a gateway that has no other.
+    pub const MAIN: &str = "main";
+
     /// `Help Desk` is `help-desk`. `None` for a name with nothing of an id in it.
     pub fn parse(name: &str) -> Option<Self> {
         let is_foreign = |letter: char| !letter.is_ascii_alphanumeric() && !"_-".contains(letter);
@@ -21,9 +24,8 @@ impl AgentId {
     }
 }
 
-/// The agent of a gateway that has no other.
 impl Default for AgentId {
     fn default() -> Self {
-        Self("main".into())
+        Self(Self::MAIN.into())
     }
 }

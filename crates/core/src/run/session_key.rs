@@ -71,8 +71,8 @@ impl SessionKey {
 
     /// As the gateway stores it, but for its capitals.
     pub fn whole(&self) -> String {
-        let agent = self.agent.clone().unwrap_or_default();
-        format!("agent:{}:{}", agent.as_str(), self.spelled)
+        let agent = self.agent().map_or(AgentId::MAIN, AgentId::as_str);
+        ["agent", agent, &self.spelled].join(":")
     }
 
     /// Tells conversations apart in a log, where a key could name a person.

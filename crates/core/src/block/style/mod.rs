@@ -103,11 +103,17 @@ impl StyleRules {
             let dangles = |sign: char| CLAUSE_ENDS.contains(sign) && !FULL_STOPS.contains(sign);
             line.truncate(line.trim_end_matches(dangles).trim_end().len());
         }
-        if self.imitation.is_match(&folded(&line)) || self.scrubber.holds_tag(&line) {
+        if self.imitates_the_block(&line) || self.scrubber.holds_tag(&line) {
             return LeftOut::Markup.into();
         }
         let shown = (!line.is_empty()).then_some(Style(line));
         Reduced { shown, left_out }
+    }
+
+    fn imitates_the_block(&self, line: &str) -> bool {
+        let line = folded(line);
+        // Few styles have either sign, and this test costs far less than the search.
+        line.contains([':', '/']) && self.imitation.is_match(&line)
     }
 
     fn admits(&self, clause: &str) -> bool {
