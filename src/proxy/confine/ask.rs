@@ -62,6 +62,11 @@ impl From<Failure> for Refusal {
 }
 
 impl Asker<'_> {
+    /// The gateway answers no question of a paired device's, and hangs up after a few.
+    pub fn may_ask(&self) -> bool {
+        !matches!(self.client, Client::Socket { socket, .. } if socket.hello.is_for_a_node)
+    }
+
     /// Returns the answer's payload.
     pub async fn call(&self, method: &str, params: Value) -> Result<Held, Failure> {
         in_time(async {
@@ -73,9 +78,10 @@ impl Asker<'_> {
                 }
                 Client::Http(head) => match self.call_anew(head, method, params).await {
                     Ok(payload) => Ok((payload, None)),
-                    Err(error) => Err(error
-                        .downcast::<GatewayError>()
-                        .map_or(Refusal::OwnerUnknown.into(), Failure::from)),
+                    Err(error) => Err(match error.downcast::<GatewayError>() {
+                        Ok(refused) => refused.into(),
+                        Err(error) => upstream::gateway_failed(format!("{error:#}")).into(),
+                    }),
                 },
             }
         })
@@ -91,6 +97,9 @@ impl Asker<'_> {
     }
 
     pub async fn has_messages(&self, key: &SessionKey) -> Result<bool, Refusal> {
+        if !self.may_ask() {
+            return Ok(false);
+        }
         let (holder, _) = self.read_page(key, 1, Value::Null, Holder::Empty).await?;
         Ok(holder != Holder::Empty)
     }

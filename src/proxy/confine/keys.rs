@@ -149,6 +149,9 @@ impl Keys<'_> {
             Some(Fact::Stored(at)) if at.elapsed() < STORED_BLOCKS_HOLD_FOR => return Ok(true),
             Some(Fact::Stored(_)) | None => {}
         }
+        if !self.asker.may_ask() {
+            return Ok(false);
+        }
         if key.is_a_sub_agents() {
             return self.was_spawned(key).await;
         }

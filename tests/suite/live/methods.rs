@@ -96,6 +96,13 @@ async fn what_a_phone_says_gets_the_block(gateway: &Gateway) {
             assert_asked_with_block(&marker).await;
         }
     }
+    // A key that does not say whose it is, though the gateway shows a device no history.
+    let marker = unique();
+    let payload = json!({"message": marker, "sessionKey": unique()});
+    let params = json!({"event": "agent.request", "payload": payload});
+    let answer = phone.call("node.event", params).await;
+    assert_eq!(answer["ok"], true, "{answer}");
+    assert_asked_with_block(&marker).await;
 }
 
 /// Starts a run, and waits for the event by which the proxy knows that it is over.

@@ -23,6 +23,8 @@ pub struct Socket {
 #[derive(Debug, Default, PartialEq)]
 pub struct Hello {
     pub protocol: usize,
+    /// The client is a paired device, which may send events and read nothing.
+    pub is_for_a_node: bool,
     /// The largest message that it takes.
     pub max_payload: Option<usize>,
     /// New with each start of a newer gateway.
@@ -37,8 +39,9 @@ pub struct Hello {
 
 impl Hello {
     pub fn read(payload: Node<'_>) -> Self {
-        let [protocol, policy, server, snapshot] =
-            payload.pick(["protocol", "policy", "server", "snapshot"]);
+        let [protocol, auth, policy, server, snapshot] =
+            payload.pick(["protocol", "auth", "policy", "server", "snapshot"]);
+        let role = auth.and_then(|auth| auth.get("role"));
         let boot_id = server.and_then(|server| server.get("bootId")?.text());
         let find = |path: &[&str]| path.iter().try_fold(snapshot?, |node, key| node.get(key));
         let default_agent = find(&["sessionDefaults", "defaultAgentId"]).and_then(Node::text);
@@ -48,6 +51,7 @@ impl Hello {
             |plugin: &&str| loaded.is_some_and(|list| list.items().any(|id| id.is(plugin)));
         Self {
             protocol: protocol.and_then(Node::number).unwrap_or(0),
+            is_for_a_node: role.is_some_and(|role| role.is("node")),
             max_payload: policy.and_then(|policy| policy.get("maxPayload")?.number()),
             boot_id: boot_id.map(Into::into),
             main_key: main_key.filter(|name| name != "main").map(Into::into),
