@@ -6,6 +6,7 @@ pub mod unsafe_settings;
 
 use anyhow::{Context, anyhow, ensure};
 use hyper::{Request, StatusCode};
+use serde_json::Value;
 
 use super::say;
 use crate::body::full;
@@ -133,11 +134,13 @@ async fn check_backend(
     plugin::check(report, &mut client, config, fix).await;
 }
 
-pub async fn is_plugin_installed(config: &Config, token: &str) -> anyhow::Result<bool> {
-    let mut client = connect_as_backend(&Gateway::new(config)?, token).await?;
-    let snapshot = gateway::read(&mut client).await?;
-    let entry = &snapshot["config"]["plugins"]["entries"][crate::plugin::ID];
-    Ok(entry.is_object() && entry["enabled"] != false)
+/// The plugin's entry in the gateway's settings, if it is installed and turned on.
+pub async fn installed_plugin(config: &Config, token: &str) -> Option<Value> {
+    let gateway = Gateway::new(config).ok()?;
+    let mut client = connect_as_backend(&gateway, token).await.ok()?;
+    let snapshot = gateway::read(&mut client).await.ok()?;
+    let entry = snapshot["config"]["plugins"]["entries"].get(crate::plugin::ID)?;
+    (entry["enabled"] != false).then(|| entry.clone())
 }
 
 async fn connect_as_backend(gateway: &Gateway, token: &str) -> anyhow::Result<GatewayClient> {

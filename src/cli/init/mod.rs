@@ -2,6 +2,7 @@
 
 mod key;
 mod lifetime;
+mod plugin;
 mod proposal;
 mod text;
 
@@ -13,6 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail, ensure};
 use clap::Args;
 use key::Key;
+use plugin::PluginSecret;
 use proposal::Proposal;
 
 use super::{ConfigFile, GatewayToken, check, say};
@@ -62,26 +64,24 @@ pub async fn run(options: InitOptions) -> anyhow::Result<()> {
     let key = Key::new(&table, options.key.as_deref())?;
     let proposal = Proposal::new(&table, key, database.dialect());
 
-    let plugin_secret = std::env::var(text::PLUGIN_SECRET).ok();
-    let made_up_secret = format!("{:032x}", rand::random::<u128>());
+    let secret = PluginSecret::new();
     let environment = |name: &str| match name {
         "DATABASE_URL" => Some(url.to_owned()),
-        text::PLUGIN_SECRET => Some(plugin_secret.clone().unwrap_or(made_up_secret.clone())),
+        plugin::VARIABLE => Some(secret.value.clone()),
         _ => None,
     };
     let mut text = text::settings(&proposal, &options.gateway);
     let mut config = Config::parse(&text, path, &environment)?;
     try_real_user(&config).await?;
+    let mut about_plugin = None;
     // A gateway that cannot be asked is reported by the check below.
     if let Some(token) = options.token.get()
-        && check::is_plugin_installed(&config, token)
-            .await
-            .unwrap_or(false)
+        && let Some(entry) = check::installed_plugin(&config, token).await
     {
-        text += text::PLUGIN;
+        text += plugin::SECTION;
         config = Config::parse(&text, path, &environment)?;
+        about_plugin = secret.advice(&entry);
     }
-    let lacks_secret = config.plugin.is_some() && plugin_secret.is_none();
     File::create_new(path)
         .and_then(|mut file| file.write_all(text.as_bytes()))
         .with_context(|| format!("cannot write {}", path.display()))?;
@@ -89,8 +89,7 @@ pub async fn run(options: InitOptions) -> anyhow::Result<()> {
         // The file is written either way, and the report says what is still to do.
         check::run(config, Some(token), false).await.ok();
     }
-    let secret = lacks_secret.then_some(made_up_secret.as_str());
-    say(&text::next_steps(&proposal, path, secret))
+    say(&text::next_steps(&proposal, path, about_plugin))
 }
 
 /// A file that would find nobody is not written.

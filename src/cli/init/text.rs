@@ -36,14 +36,6 @@ const FIELDS: &str = "
 # Only you know which are safe to show. Take the others out of the query.
 ";
 
-pub const PLUGIN_SECRET: &str = "PLUGIN_SECRET";
-
-pub const PLUGIN: &str = r#"
-# The gateway has the plugin. `check --fix` gives it this secret.
-[plugin]
-secret = "${PLUGIN_SECRET}"
-"#;
-
 pub fn settings(proposal: &Proposal<'_>, gateway: &str) -> String {
     let gateway = string(gateway);
     let query = string(&proposal.query());
@@ -96,13 +88,10 @@ fn commented_field(field: &ProposedField<'_>) -> String {
     format!("\n# [[fields]]\n# name = \"{}\"\n# {kind}\n", field.name)
 }
 
-pub fn next_steps(proposal: &Proposal<'_>, path: &Path, plugin_secret: Option<&str>) -> String {
+pub fn next_steps(proposal: &Proposal<'_>, path: &Path, about_plugin: Option<String>) -> String {
     let mut text = format!("Wrote {}.\n\n", path.display());
-    text.extend(proposal.key.note.iter().map(|note| format!("{note}\n\n")));
-    if let Some(secret) = plugin_secret {
-        text += "The plugin needs a secret. Keep this one in the proxy's environment:\n\n";
-        text += &format!("    export {PLUGIN_SECRET}={secret}\n\n");
-    }
+    let notes = proposal.key.note.iter().chain(&about_plugin);
+    text.extend(notes.map(|note| format!("{note}\n\n")));
     let statements = role(proposal);
     if statements.is_empty() {
         text += "Set DATABASE_URL to the database's URL, and run:\n";

@@ -162,6 +162,10 @@ async fn the_npm_packages_lead_to_an_enriched_turn_with_no_compiler() {
     }
     folder.write("proxy.toml", settings.to_string());
     run("npx", &["context-proxy", "check", "--fix"]);
+    let mut again = as_a_user(Command::new("npx"));
+    again.args(init).args(["--config", "again.toml"]);
+    let printed = output(again.env("PLUGIN_SECRET", ""));
+    assert_has(printed, "to the secret that the plugin has");
 
     let log = folder.path("proxy.log");
     let mut serve = as_a_user(tethered("node_modules/.bin/context-proxy", "KILL"));
