@@ -19,10 +19,10 @@ BEGIN
 
     IF EXISTS (SELECT FROM pg_attribute WHERE attrelid = 'users'::regclass AND attname = 'communication_style') THEN
         GRANT SELECT (communication_style) ON users TO context_proxy;
-        -- The name is read only to keep a style that gives it away out of the block.
-        IF EXISTS (SELECT FROM pg_attribute WHERE attrelid = 'users'::regclass AND attname = 'name') THEN
-            GRANT SELECT (name) ON users TO context_proxy;
-        END IF;
+    END IF;
+    -- The name is read only to mask it in segments.
+    IF EXISTS (SELECT FROM pg_attribute WHERE attrelid = 'users'::regclass AND attname = 'name') THEN
+        GRANT SELECT (name) ON users TO context_proxy;
     END IF;
 
     FOREACH relation IN ARRAY ARRAY['users', 'billing_accounts', 'charge_receipts'] LOOP

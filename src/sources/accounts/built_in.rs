@@ -2,21 +2,15 @@
 
 use proxy_core::sql::{Dialect, Query};
 
-/// The owner's optional columns that a form of the query reads.
-#[derive(Clone, Copy, PartialEq)]
-pub enum OwnersColumns {
-    StyleAndName,
-    Style,
-    Neither,
-}
+/// The owner's columns that are read where they exist and are granted, the fullest choice first.
+pub const OPTIONAL_COLUMNS: [&str; 3] = [
+    ", u.communication_style AS style, u.name",
+    ", u.communication_style AS style",
+    ", u.name",
+];
 
-/// Counting stops at `count_limit`.
-pub fn query(dialect: Dialect, columns: OwnersColumns, count_limit: &str) -> Query {
-    let optional = match columns {
-        OwnersColumns::StyleAndName => ", u.communication_style AS style, u.name",
-        OwnersColumns::Style => ", u.communication_style AS style",
-        OwnersColumns::Neither => "",
-    };
+/// `optional` is one of [`OPTIONAL_COLUMNS`], or empty. Counting stops at `count_limit`.
+pub fn query(dialect: Dialect, optional: &'static str, count_limit: &str) -> Query {
     let owner = format!("u.id AS owner, u.wallet_address AS wallet{optional}");
     let sql = match dialect {
         Dialect::Postgres => for_postgres(&owner, count_limit),

@@ -11,12 +11,12 @@ use tokio::sync::Mutex;
 use tokio::time::timeout_at;
 
 use super::LookupError;
-use super::built_in::{self, OwnersColumns};
+use super::built_in::{self, OPTIONAL_COLUMNS};
 use crate::sources::database::catalog::row_security::Tables;
 use crate::sources::database::{Access, Database, DatabaseError, RefusalReason, RowLimit};
 use crate::sources::finding::made_up_account;
 
-pub(super) const NO_STYLE: &str = "users.communication_style is absent, or it or users.name is not granted, so blocks have no style; style.sql and role.sql in deploy/postgres mend that";
+pub(super) const NO_STYLE: &str = "users.communication_style is absent or not granted, so blocks have no style; style.sql and role.sql in deploy/postgres mend that";
 
 impl From<DatabaseError> for LookupError {
     fn from(error: DatabaseError) -> Self {
@@ -164,22 +164,21 @@ impl SqlAccounts {
         Ok(())
     }
 
-    pub(super) fn built_in(&self, columns: OwnersColumns) -> Query {
+    pub(super) fn built_in(&self, columns: &'static str) -> Query {
         built_in::query(self.database.dialect(), columns, &self.count_limit)
     }
 
     async fn fullest_built_in(&self, access: Access) -> Result<Query, DatabaseError> {
-        for columns in [OwnersColumns::StyleAndName, OwnersColumns::Style] {
+        for columns in OPTIONAL_COLUMNS {
             let query = self.built_in(columns);
             match self.try_out(&query, access).await {
                 Ok(()) => return Ok(query),
-                // If there are names that cannot be read, no style can be cleared of them.
-                Err(error) if error.reason() == Some(RefusalReason::Privilege) => break,
+                Err(error) if error.reason() == Some(RefusalReason::Privilege) => {}
                 Err(error) if error.is_about_schema() => {}
                 Err(error) => return Err(error),
             }
         }
-        Ok(self.built_in(OwnersColumns::Neither))
+        Ok(self.built_in(""))
     }
 
     pub(super) fn lacks_style(&self, plan: &Plan) -> bool {

@@ -6,7 +6,6 @@ use proxy_core::block::{AccountId, Value, column, opacity};
 use proxy_core::run::caller::Values;
 use proxy_core::sql::Sample;
 
-use super::built_in::OwnersColumns;
 use super::sql::{NO_STYLE, Plan, SqlAccounts};
 use crate::config::Config;
 use crate::sources::database::DatabaseError;
@@ -66,7 +65,7 @@ impl SqlAccounts {
 
     async fn failed(&self, error: &DatabaseError) -> Verdict {
         let written = self.database.settings.query.clone();
-        let query = written.unwrap_or_else(|| self.built_in(OwnersColumns::Neither));
+        let query = written.unwrap_or_else(|| self.built_in(""));
         self.database.verdict(error, &query, "database.query").await
     }
 

@@ -174,7 +174,7 @@ async fn the_built_in_query_fits_uuid_ids_and_users_without_a_name() {
     for (change, has_style) in [
         ("", false),
         (ROLE, true),
-        ("ALTER TABLE users ADD name text", false),
+        ("ALTER TABLE users ADD name text", true),
     ] {
         database.sql(change);
         let (succeeded, said) = folder.run(&["preview", NEW]).await;
@@ -183,6 +183,20 @@ async fn the_built_in_query_fits_uuid_ids_and_users_without_a_name() {
             "{said}"
         );
     }
+}
+
+#[tokio::test]
+async fn the_owners_name_is_masked_also_where_users_have_no_style() {
+    let database = Postgres::bare();
+    database.sql(ROLE);
+    database.add_account(NEW, 1, 1);
+    database.sql("UPDATE users SET name = 'Zorblat'");
+    let settings = format!(
+        "database.url = '{}'\n[[segments]]\nname = 'note'\nquery = \"SELECT 'Ask Zorblat' WHERE $1 <> ''\"",
+        database.url("context_proxy")
+    );
+    let folder = Folder::new(1, &settings).await;
+    assert_has(folder.run(&["preview", NEW]).await.1, "Ask (name)");
 }
 
 #[tokio::test]
