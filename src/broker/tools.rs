@@ -175,6 +175,7 @@ impl Call {
 }
 
 /// What the model is told.
+#[derive(serde::Serialize)]
 pub struct ToolResult {
     pub text: String,
     pub is_error: bool,

@@ -24,6 +24,7 @@ use super::senders::Pseudonyms;
 use super::text::{Cleaner, Text};
 use super::tools::{self, ToolCall};
 use super::{PluginApi, VERSION};
+use crate::broker::tools::ToolResult;
 use crate::config::{Config, PluginSettings};
 use crate::digest::digest;
 use crate::telemetry::{RunReport, hints};
@@ -177,10 +178,9 @@ async fn call_tool(
     State(api): Api,
     Path(name): Path<String>,
     call: Asked<ToolCall>,
-) -> Result<Response, Rejection> {
+) -> Answer<ToolResult> {
     let Json(call) = call?;
-    let result = api.call_tool(&name, call).await;
-    Ok(Json(json!({"text": result.text, "is_error": result.is_error})).into_response())
+    Ok(Json(api.call_tool(&name, call).await))
 }
 
 /// The gateway shows the message to the user whose run was refused.

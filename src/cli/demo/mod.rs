@@ -56,7 +56,7 @@ const BUILT_IN: DemoApp = DemoApp {
             message: QUESTION,
         },
         Scene {
-            title: "A founder, whose style holds an email and is left out",
+            title: "A founder, whose style loses the clause that holds an email",
             account: "44444444-4444-4444-8444-444444444444",
             message: QUESTION,
         },

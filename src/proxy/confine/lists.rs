@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use super::ask::Failure;
 use super::keys::Keys;
 use super::scope::audience;
+use super::summaries::spliced;
 use crate::workers::REQUESTS;
 
 /// The most that the gateway gives, or takes, at once.
@@ -63,7 +64,7 @@ impl Lists<'_> {
     async fn health(&self) -> Result<String, Failure> {
         let health = self.call("health", json!({})).await?;
         let edits = replies::without_recent(json::skim(&health)).collect();
-        Ok(json::splice(&health, edits).map_err(|_| Refusal::OwnerUnknown)?)
+        spliced(&health, edits)
     }
 
     async fn sessions(&self, params: &Value) -> Result<String, Failure> {

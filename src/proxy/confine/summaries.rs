@@ -154,6 +154,6 @@ fn rows<'a>(page: &'a str, name: &str) -> Vec<Node<'a>> {
     rows.take(MAX_ROWS).collect()
 }
 
-fn spliced(page: &str, edits: Vec<Edit>) -> Result<String, Failure> {
+pub(super) fn spliced(page: &str, edits: Vec<Edit>) -> Result<String, Failure> {
     Ok(json::splice(page, edits).map_err(|_| Refusal::OwnerUnknown)?)
 }

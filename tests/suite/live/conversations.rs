@@ -483,6 +483,21 @@ async fn titles_and_previews_start_with_the_users_own_words(gateway: &Gateway) {
     }
 }
 
+/// Parameters of listed methods that reach other people, conversations or the gateway's host, or that
+/// only the gateway itself sends. They are listed so that the test can tell them from an oversight.
+const WITHHELD: &str = "sessionId spawnedBy to replyTo replyChannel accountId replyAccountId threadId groupId \
+    groupChannel groupSpace originatingChannel originatingTo originatingAccountId originatingThreadId mentions \
+    workContext inputProvenance systemInputProvenance systemProvenanceReceipt internalEvents completionOwnerSessionKey \
+    authProfileId lane cwd agentRuntime permissionMode sandboxMode nativeRuntimeConsent elevatedLevel traceLevel \
+    execHost execSecurity execAsk execNode toolBindings toolOverrides inheritedToolPolicyVersion inheritedToolAllow \
+    inheritedToolDeny expectedPermissionMode expectedSandboxMode expectedNativeRuntimeConsent expectedToolOverrides \
+    sendPolicy groupActivation boardFace boardPresentation statusNote attention ttlMinutes incognito catalogId \
+    spawnDepth projectId projectGitUrl repository worktree worktreeSource worktreeBaseRef worktreeName modelRun \
+    promptMode bootstrapContextMode bootstrapContextRunKind acpTurnSource cleanupBundleMcpOnRunEnd \
+    internalRuntimeHandoffId internalExecutionIdentityRetry internalExecutionIdentityRecoveryAttempt \
+    execApprovalFollowupExpectedSessionId suppressPromptPersistence sessionEffects sourceReplyDeliveryMode \
+    disableMessageTool swarmCollector swarmOutputSchema forceRestartSafeTools forceCodeModeTools voiceWakeTrigger";
+
 async fn the_table_knows_every_parameter_of_its_methods(gateway: &Gateway) {
     let schemas = node(
         "method-parameters",
@@ -502,9 +517,8 @@ async fn the_table_knows_every_parameter_of_its_methods(gateway: &Gateway) {
         };
         for parameter in schemas[schema].as_array().into_iter().flatten() {
             let name = parameter.as_str().unwrap();
-            let is_known = table::allows(row, name)
-                || table::drops(row, name)
-                || table::lists(table::WITHHELD, name);
+            let is_known =
+                table::allows(row, name) || table::drops(row, name) || table::lists(WITHHELD, name);
             assert!(is_known, "{} has gained `{name}`", row.0);
             compared += 1;
         }

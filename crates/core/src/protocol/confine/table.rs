@@ -111,21 +111,6 @@ pub const METHODS: &[Row] = &[
 /// Allowed on every listed method.
 const COMMON: &str = "agentId outboundHeaders";
 
-/// Parameters of listed methods that reach other people, conversations or the gateway's host, or that
-/// only the gateway itself sends. They are listed so that a test can tell them from an oversight.
-pub const WITHHELD: &str = "sessionId spawnedBy to replyTo replyChannel accountId replyAccountId threadId groupId \
-    groupChannel groupSpace originatingChannel originatingTo originatingAccountId originatingThreadId mentions \
-    workContext inputProvenance systemInputProvenance systemProvenanceReceipt internalEvents completionOwnerSessionKey \
-    authProfileId lane cwd agentRuntime permissionMode sandboxMode nativeRuntimeConsent elevatedLevel traceLevel \
-    execHost execSecurity execAsk execNode toolBindings toolOverrides inheritedToolPolicyVersion inheritedToolAllow \
-    inheritedToolDeny expectedPermissionMode expectedSandboxMode expectedNativeRuntimeConsent expectedToolOverrides \
-    sendPolicy groupActivation boardFace boardPresentation statusNote attention ttlMinutes incognito catalogId \
-    spawnDepth projectId projectGitUrl repository worktree worktreeSource worktreeBaseRef worktreeName modelRun \
-    promptMode bootstrapContextMode bootstrapContextRunKind acpTurnSource cleanupBundleMcpOnRunEnd \
-    internalRuntimeHandoffId internalExecutionIdentityRetry internalExecutionIdentityRecoveryAttempt \
-    execApprovalFollowupExpectedSessionId suppressPromptPersistence sessionEffects sourceReplyDeliveryMode \
-    disableMessageTool swarmCollector swarmOutputSchema forceRestartSafeTools forceCodeModeTools voiceWakeTrigger";
-
 /// What a parameter names, in whichever method it stands.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Names {
