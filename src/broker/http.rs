@@ -19,7 +19,7 @@ use url::form_urlencoded;
 use super::answer::{BrokerAnswer, Denied};
 use super::mcp;
 use super::service::{Broker, Proof, token};
-use super::tools::{Call, TOOLS, Tool, placeholder};
+use super::tools::{BrokerCall, TOOLS, Tool, placeholder};
 use crate::body::{self, Prefix};
 
 const MAX_BODY_BYTES: usize = 64 * 1024;
@@ -54,7 +54,7 @@ async fn tools(State(broker): State<Arc<Broker>>, request: Request) -> Response 
 }
 
 /// A tool's arguments stand in the path, and then in a GET's query or any other request's body.
-fn call(head: &Parts, body: &[u8]) -> Result<Call, Denied> {
+fn call(head: &Parts, body: &[u8]) -> Result<BrokerCall, Denied> {
     let routed = TOOLS
         .iter()
         .find_map(|tool| Some((tool, path_arguments(tool, head)?)));
@@ -109,7 +109,7 @@ async fn read_body(broker: &Broker, body: Body) -> Result<Bytes, Denied> {
 async fn perform(
     broker: &Arc<Broker>,
     headers: &HeaderMap,
-    call: Result<Call, Denied>,
+    call: Result<BrokerCall, Denied>,
 ) -> Response {
     let credential = Proof::Token(token(headers));
     let result = broker.perform("http", credential, call).await;

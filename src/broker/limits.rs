@@ -1,10 +1,10 @@
 //! `broker.calls_per_minute`, for each token or run.
 
 use std::num::NonZeroU32;
-use std::sync::{Mutex, PoisonError};
 
 use governor::clock::Clock;
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
+use parking_lot::Mutex;
 
 use super::answer::Denied;
 
@@ -19,7 +19,7 @@ impl CallLimits {
     /// Counting starts again if a reload changes the rate. Only verified holders come here, so nobody
     /// else can add a key.
     pub fn admit(&self, key: String, per_minute: NonZeroU32) -> Result<(), Denied> {
-        let mut current = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut current = self.0.lock();
         current.take_if(|(rate, _)| *rate != per_minute);
         let fresh = || {
             (

@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 
 use super::answer::Denied;
 use super::service::{self, Broker, Proof};
-use super::tools::{Call, TOOLS, Tool, ToolResult};
+use super::tools::{BrokerCall, TOOLS, Tool, ToolResult};
 
 /// A browser's request from any other origin is refused, as MCP requires. Agents send no `Origin`.
 const LOCAL_ORIGINS: [&str; 3] = ["http://localhost:*", "http://127.0.0.1:*", "http://[::1]:*"];
@@ -104,7 +104,7 @@ impl ServerHandler for McpServer {
             Some(Value::String(token)) if !token.trim().is_empty() => Some(token.trim().to_owned()),
             _ => self.header_token.clone(),
         };
-        let call = Call::by_name(&request.name, arguments.into());
+        let call = BrokerCall::by_name(&request.name, arguments.into());
         let performed = self.broker.perform("mcp", Proof::Token(token), call);
         let result = ToolResult::from(performed.await);
         let content = vec![ContentBlock::text(result.text)];

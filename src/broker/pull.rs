@@ -135,7 +135,7 @@ fn values(access: &Permitted<'_>) -> Values {
 
 fn offered<'a>(access: &Permitted<'a>) -> impl Iterator<Item = &'a Segment> {
     let (grant, settings) = (access.grant, access.settings);
-    let is_the_agent = move |name: &AgentId| {
+    let is_agent = move |name: &AgentId| {
         settings
             .all_secrets()
             .any(|secret| grant.agent == Some(fingerprint(secret, name)))
@@ -144,7 +144,7 @@ fn offered<'a>(access: &Permitted<'a>) -> impl Iterator<Item = &'a Segment> {
     let segments = access.state.config.segments.iter();
     segments.filter(move |segment| {
         segment.deliver == Deliver::OnDemand
-            && segment.is_for(is_the_agent, grant.medium)
+            && segment.is_for(is_agent, grant.medium)
             && (!is_group || segment.is_for_groups())
     })
 }

@@ -16,7 +16,7 @@ use super::limits::CallLimits;
 use super::operation::Operation;
 use super::permitted::Permitted;
 use super::pull;
-use super::tools::{Call, ToolResult};
+use super::tools::{BrokerCall, ToolResult};
 use crate::config::{BrokerSettings, Config};
 use crate::state::LiveState;
 use crate::telemetry::{AUDIT, Telemetry};
@@ -67,7 +67,7 @@ impl Broker {
             origin: Some(origin),
             rate_key,
         }));
-        let call = Call::by_name(name, arguments);
+        let call = BrokerCall::by_name(name, arguments);
         self.perform("plugin", credential, call).await.into()
     }
 
@@ -80,7 +80,7 @@ impl Broker {
         self: &Arc<Self>,
         via: &'static str,
         credential: Proof,
-        call: Result<Call, Denied>,
+        call: Result<BrokerCall, Denied>,
     ) -> Result<BrokerAnswer, Denied> {
         // In a task of its own, so that a call is finished and audited even if the agent hangs up.
         let broker = self.clone();
@@ -97,7 +97,7 @@ impl Broker {
     async fn attempt(
         &self,
         credential: Proof,
-        call: Result<Call, Denied>,
+        call: Result<BrokerCall, Denied>,
         audit: &mut Audit,
     ) -> Result<BrokerAnswer, Denied> {
         let state = self.state.load_full();
@@ -112,7 +112,7 @@ impl Broker {
         audit.serial = Some(grant.serial);
         self.call_limits
             .admit(rate_key, settings.calls_per_minute)?;
-        let Call { tool, operation } = call?;
+        let BrokerCall { tool, operation } = call?;
         let scope = tool.scope;
         if !grant.scopes.contains(&scope) {
             let reason = format!("the token lacks the scope `{}`", scope.name());
@@ -176,7 +176,7 @@ struct Audit {
 }
 
 impl Audit {
-    fn new(via: &'static str, call: Option<&Call>) -> Self {
+    fn new(via: &'static str, call: Option<&BrokerCall>) -> Self {
         Self {
             via,
             operation: call.map_or("unknown", |call| call.tool.name),

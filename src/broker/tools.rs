@@ -140,11 +140,14 @@ impl Tool {
         self.path.split('/').filter_map(placeholder)
     }
 
-    pub(super) fn call(&'static self, mut arguments: Vec<(String, Value)>) -> Result<Call, Denied> {
+    pub(super) fn call(
+        &'static self,
+        mut arguments: Vec<(String, Value)>,
+    ) -> Result<BrokerCall, Denied> {
         // Models write null for an argument that they mean to leave out.
         arguments.retain(|(_, value)| !value.is_null());
         let operation = (self.parse)(Arguments(arguments))?;
-        Ok(Call {
+        Ok(BrokerCall {
             tool: self,
             operation,
         })
@@ -157,12 +160,12 @@ pub(super) fn placeholder(step: &str) -> Option<&str> {
 }
 
 /// A tool, and what its arguments ask for.
-pub(super) struct Call {
+pub(super) struct BrokerCall {
     pub tool: &'static Tool,
     pub operation: Operation,
 }
 
-impl Call {
+impl BrokerCall {
     pub fn by_name(name: &str, arguments: Value) -> Result<Self, Denied> {
         let tool = TOOLS.iter().find(|tool| tool.name == name);
         let tool = tool.ok_or(Denied::forbidden("there is no such tool"))?;
@@ -259,11 +262,13 @@ mod tests {
             });
             let mut arguments = arguments.as_object().unwrap().clone();
             arguments.retain(|name, _| tool.schema()["properties"].get(name).is_some());
-            Call::by_name(tool.name, arguments.clone().into()).unwrap();
+            BrokerCall::by_name(tool.name, arguments.clone().into()).unwrap();
             for name in tool.required() {
                 let mut arguments = arguments.clone();
                 arguments.remove(name);
-                let denied = Call::by_name(tool.name, arguments.into()).err().unwrap();
+                let denied = BrokerCall::by_name(tool.name, arguments.into())
+                    .err()
+                    .unwrap();
                 assert_eq!(denied.reason, format!("`{name}` is required"));
             }
         }

@@ -120,7 +120,7 @@ pub async fn accounts(options: GatewayOptions) -> anyhow::Result<()> {
             Some(owner) => owner.account().cloned(),
             // A block has the id with its capitals, which the key has lost.
             None => match store.history(&key).await?.0 {
-                Holder::Account(id) if !parsed.is_the_operators() => Some(id),
+                Holder::Account(id) if !parsed.is_reserved() => Some(id),
                 _ => store
                     .config
                     .conversations
@@ -177,7 +177,7 @@ impl Store {
                 found.own.push(key);
             } else if standing != Standing::Foreign {
                 let (holder, accounts) = self.history(&key).await?;
-                let may_be_own = standing == Standing::Unmarked && !parsed.is_the_operators();
+                let may_be_own = standing == Standing::Unmarked && !parsed.is_reserved();
                 if may_be_own && holder == Holder::Account(account.clone()) {
                     found.own.push(key);
                 } else if accounts.contains(&account) {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use proxy_core::block::instructions::{Instructions, Placement};
+use proxy_core::block::instructions::{BlockPlace, Instructions};
 
 use super::say;
 use crate::config::Outline;
@@ -15,7 +15,7 @@ pub fn run(named: Option<&Path>) -> anyhow::Result<()> {
     };
     let instructions = Instructions {
         rules: &outline.block,
-        placement: Placement::Message,
+        placement: BlockPlace::Message,
         segments: outline.has_segments,
         broker: outline.has_broker,
     };

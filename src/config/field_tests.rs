@@ -7,7 +7,7 @@ use std::sync::Arc;
 use chrono::{DateTime, TimeDelta, Utc};
 use proptest::prelude::*;
 use proxy_core::block::account::Account;
-use proxy_core::block::instructions::{Instructions, Placement};
+use proxy_core::block::instructions::{BlockPlace, Instructions};
 use proxy_core::block::{Block, BlockRules, Derived, Facts, Medium, Value};
 use proxy_core::hide;
 use proxy_core::properties::for_all;
@@ -47,7 +47,7 @@ fn derive(rules: &BlockRules, columns: &[(&str, Value)]) -> Result<Derived, Stri
         .into_iter()
         .chain(columns.to_vec());
     let facts = columns.map(|(name, value)| (name.to_owned(), value));
-    let account = Account::new(Facts(facts.collect()), rules)?;
+    let account = Account::new(Facts(facts.collect()), &rules.tiers)?;
     Ok(rules.derive(&account, &HashSet::new(), now()))
 }
 
@@ -397,7 +397,7 @@ fn settings_that_could_break_the_block_are_faults() {
     }
 }
 
-fn instructions(settings: &str, placement: Placement) -> String {
+fn instructions(settings: &str, placement: BlockPlace) -> String {
     let instructions = Instructions {
         rules: &rules(settings),
         placement,
@@ -409,7 +409,7 @@ fn instructions(settings: &str, placement: Placement) -> String {
 
 #[test]
 fn the_instructions_describe_the_operators_tiers_and_fields() {
-    let text = instructions(EVERY_KIND, Placement::Message);
+    let text = instructions(EVERY_KIND, BlockPlace::Message);
     for part in [
         "  - `newcomer`\n  - `staff`: A colleague.\n",
         "- `plan` (one of `free`, `Pro Plus`, `2`): What they pay for.\n",
@@ -423,8 +423,8 @@ fn the_instructions_describe_the_operators_tiers_and_fields() {
 
 #[test]
 fn the_instructions_say_where_a_true_block_stands() {
-    let in_message = instructions("", Placement::Message);
-    let in_prompt = instructions("", Placement::SystemPrompt);
+    let in_message = instructions("", BlockPlace::Message);
+    let in_prompt = instructions("", BlockPlace::SystemPrompt);
     for part in [
         "[Current message - respond to this]",
         "sub-agent's report",

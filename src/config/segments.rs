@@ -56,8 +56,8 @@ const DELIVERIES: [(&str, Deliver); 3] = [
 ];
 
 impl Segment {
-    pub fn is_for(&self, is_the_agent: impl Fn(&AgentId) -> bool, medium: Medium) -> bool {
-        (self.agents.is_empty() || self.agents.iter().any(is_the_agent))
+    pub fn is_for(&self, is_agent: impl Fn(&AgentId) -> bool, medium: Medium) -> bool {
+        (self.agents.is_empty() || self.agents.iter().any(is_agent))
             && (self.media.is_empty() || self.media.contains(&medium))
     }
 

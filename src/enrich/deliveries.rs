@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use chrono::{DateTime, Utc};
 use lru::LruCache;
+use parking_lot::Mutex;
 use proxy_core::block::segment::Text;
 use proxy_core::run::{AgentId, SessionKey};
 
@@ -56,16 +56,16 @@ impl Sent {
     }
 }
 
-pub struct Deliveries(Mutex<Ledger>);
+pub struct Deliveries(Mutex<Delivered>);
 
-struct Ledger {
+struct Delivered {
     conversations: LruCache<u64, HashMap<u64, Sent>>,
     runs: u64,
 }
 
 impl Default for Deliveries {
     fn default() -> Self {
-        Self(Mutex::new(Ledger {
+        Self(Mutex::new(Delivered {
             conversations: LruCache::sparse(MAX_CONVERSATIONS),
             runs: 0,
         }))
@@ -83,7 +83,7 @@ impl Deliveries {
         mut budget: usize,
         now: DateTime<Utc>,
     ) -> Choice<'a> {
-        let mut ledger = self.ledger();
+        let mut ledger = self.0.lock();
         ledger.runs += 1;
         let run = ledger.runs;
         let conversation = conversation.filter(|_| !offers.is_empty()).map(id);
@@ -162,7 +162,7 @@ impl Deliveries {
     }
 
     fn update(&self, conversation: u64, change: impl Fn(u64, &mut Sent)) {
-        let mut ledger = self.ledger();
+        let mut ledger = self.0.lock();
         for (slot, copy) in ledger
             .conversations
             .peek_mut(&conversation)
@@ -171,10 +171,6 @@ impl Deliveries {
         {
             change(*slot, copy);
         }
-    }
-
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

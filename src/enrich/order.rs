@@ -3,8 +3,9 @@
 //! Otherwise a later run could carry older text than an earlier one, and the agent would keep it.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 /// The runs in each queue, by the number that each drew on arrival.
@@ -21,7 +22,7 @@ pub struct Position {
 
 impl Order {
     pub fn join(self: &Arc<Self>, queue: u64) -> Position {
-        let mut queues = self.queues();
+        let mut queues = self.0.lock();
         let runs = queues.entry(queue).or_default();
         let number = runs.borrow().last().map_or(0, |last| last + 1);
         runs.send_modify(|runs| {
@@ -33,10 +34,6 @@ impl Order {
             number,
             runs: runs.subscribe(),
         }
-    }
-
-    fn queues(&self) -> MutexGuard<'_, HashMap<u64, watch::Sender<BTreeSet<u64>>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -52,7 +49,7 @@ impl Position {
 
 impl Drop for Position {
     fn drop(&mut self) {
-        let mut queues = self.order.queues();
+        let mut queues = self.order.0.lock();
         let Some(runs) = queues.get(&self.queue) else {
             return;
         };

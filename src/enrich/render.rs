@@ -227,7 +227,7 @@ impl Enricher {
     async fn system_prompt(&self, run: &Run, mut block: Block) -> Result<Rendered, Refusal> {
         let instructions = Instructions {
             rules: &self.config.block,
-            placement: instructions::Placement::SystemPrompt,
+            placement: instructions::BlockPlace::SystemPrompt,
             segments: !self.config.segments.is_empty(),
             broker: self.config.broker.is_some(),
         };

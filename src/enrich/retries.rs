@@ -1,9 +1,8 @@
 //! What a run's first attempt was given. The gateway refuses a retry whose text differs.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use chrono::{DateTime, TimeDelta, Utc};
 use lru::LruCache;
+use parking_lot::Mutex;
 use proxy_core::run::{Run, SessionKey};
 
 use super::deliveries::Delivery;
@@ -70,9 +69,9 @@ impl Attempt {
     }
 }
 
-pub struct Retries(Mutex<Ledger>);
+pub struct Retries(Mutex<Attempts>);
 
-struct Ledger {
+struct Attempts {
     attempts: LruCache<RunKey, Attempt>,
     bytes: usize,
 }
@@ -80,20 +79,20 @@ struct Ledger {
 impl Default for Retries {
     fn default() -> Self {
         let attempts = LruCache::unbounded();
-        Self(Mutex::new(Ledger { attempts, bytes: 0 }))
+        Self(Mutex::new(Attempts { attempts, bytes: 0 }))
     }
 }
 
 impl Retries {
     pub fn get(&self, key: RunKey, now: DateTime<Utc>) -> Option<Attempt> {
-        let mut ledger = self.ledger();
+        let mut ledger = self.0.lock();
         ledger.drop_oldest_while(|oldest, _| now - oldest.made_at >= WINDOW);
         ledger.attempts.peek(&key).cloned()
     }
 
     /// Keeps a first attempt. Of a later one, only its block and its token are kept.
     pub fn put(&self, key: RunKey, attempt: Attempt) {
-        let mut ledger = self.ledger();
+        let mut ledger = self.0.lock();
         if let Some(earlier) = ledger.attempts.peek_mut(&key) {
             (earlier.block, earlier.token) = (attempt.block, attempt.token);
             return;
@@ -105,17 +104,13 @@ impl Retries {
 
     /// The gateway started no run, so the next attempt will.
     pub fn forget_block(&self, key: RunKey) {
-        if let Some(attempt) = self.ledger().attempts.peek_mut(&key) {
+        if let Some(attempt) = self.0.lock().attempts.peek_mut(&key) {
             attempt.block = None;
         }
     }
-
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
-impl Ledger {
+impl Attempts {
     fn drop_oldest_while(&mut self, must_go: impl Fn(&Attempt, usize) -> bool) {
         while let Some((_, oldest)) = self.attempts.peek_lru()
             && must_go(oldest, self.bytes)

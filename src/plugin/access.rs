@@ -6,8 +6,8 @@ use proxy_core::run::owner::sha256_hex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::facts::RunHandle;
 use super::files::{self, ACCOUNTS_FOLDER, PathFacts};
+use super::record::RunHandle;
 use super::senders::Pseudonyms;
 use super::tools;
 use crate::config::{Config, PluginSettings};
@@ -29,7 +29,7 @@ const SPAWN_PARAMETERS: &str = "task taskName label agentId model thinking runTi
 /// With only these, `message` answers in the run's own chat, as some groups need.
 const MESSAGE_PARAMETERS: &str = "action message replyTo messageId emoji remove silent final";
 
-pub struct Access<'a> {
+pub struct Permissions<'a> {
     config: &'a Config,
     settings: &'a PluginSettings,
     origin: &'a Origin,
@@ -40,7 +40,7 @@ pub struct Access<'a> {
 
 /// What the plugin applies by itself.
 #[derive(Serialize)]
-pub struct Limits {
+pub struct RunLimits {
     /// Absent where the run is offered every tool.
     tools: Option<Vec<String>>,
     holder: Option<String>,
@@ -69,7 +69,7 @@ pub struct ToolUse {
 }
 
 #[derive(Default, Serialize)]
-pub struct Verdict {
+pub struct ToolVerdict {
     /// To be put over the model's own.
     parameters: Option<Value>,
     /// The gateway's tool would look at everyone's data. It is given nothing to find, and the plugin
@@ -77,7 +77,7 @@ pub struct Verdict {
     answer_from: Option<Vec<String>>,
 }
 
-impl Verdict {
+impl ToolVerdict {
     fn with(parameters: Value) -> Self {
         Self {
             parameters: Some(parameters),
@@ -94,7 +94,7 @@ impl Verdict {
     }
 }
 
-impl<'a> Access<'a> {
+impl<'a> Permissions<'a> {
     pub fn new(
         config: &'a Config,
         settings: &'a PluginSettings,
@@ -110,7 +110,7 @@ impl<'a> Access<'a> {
         }
     }
 
-    pub fn limits(&self) -> Option<Limits> {
+    pub fn limits(&self) -> Option<RunLimits> {
         let shares_tools = self.config.conversations.shared_tools;
         let mut tools = SAFE_TOOLS.map(str::to_owned).to_vec();
         tools.extend(tools::offered(self.config));
@@ -124,7 +124,7 @@ impl<'a> Access<'a> {
             "tts",
             "browser",
         ];
-        (!self.is_operator).then(|| Limits {
+        (!self.is_operator).then(|| RunLimits {
             tools: (!shares_tools).then_some(tools),
             holder: self.holder.map(|id| id.as_str().to_owned()),
             memory: self.memory(),
@@ -133,7 +133,7 @@ impl<'a> Access<'a> {
     }
 
     /// An error is for the model to read.
-    pub fn judge(&self, call: &ToolUse) -> Result<Verdict, &'static str> {
+    pub fn judge(&self, call: &ToolUse) -> Result<ToolVerdict, &'static str> {
         let (name, clients_own) = (call.name.as_str(), &self.origin.client_tools);
         let nothing = format!("{:x}", rand::random::<u128>());
         let memory = self.memory();
@@ -142,28 +142,28 @@ impl<'a> Access<'a> {
             // A client's tool may take the name of another plugin's, which an exact id still reaches.
             "tool_call" if call.is_for_a_namesake(clients_own) => Err(OFF),
             _ if call.is_code || CODE_TOOLS.contains(&name) => {
-                clients_own.is_empty().then(Verdict::default).ok_or(OFF)
+                clients_own.is_empty().then(ToolVerdict::default).ok_or(OFF)
             }
             "read" | "ls" | "write" | "edit" => {
                 let is_writing = ["write", "edit"].contains(&name);
                 let path = files::confine(&call.path, memory, is_writing, self.is_granted(name))?;
-                Ok(Verdict::with(json!({"path": path})))
+                Ok(ToolVerdict::with(json!({"path": path})))
             }
             "memory_get" => {
                 let path =
                     files::in_memory(&call.path, memory)?.ok_or("that is not a memory file")?;
-                let verdict = Verdict::with(
+                let verdict = ToolVerdict::with(
                     json!({"path": format!("memory/{nothing}.md"), "corpus": "memory"}),
                 );
                 Ok(verdict.answered_from(vec![path]))
             }
             "memory_search" => {
                 // The wiki is searched without a call to an embedding model.
-                let verdict = Verdict::with(json!({"query": nothing, "corpus": "wiki"}));
+                let verdict = ToolVerdict::with(json!({"query": nothing, "corpus": "wiki"}));
                 Ok(verdict.answered_from(memory.map(str::to_owned).into_iter().collect()))
             }
             "sessions_list" => {
-                let verdict = Verdict::with(json!({"search": nothing, "label": nothing}));
+                let verdict = ToolVerdict::with(json!({"search": nothing, "label": nothing}));
                 Ok(verdict.answered_from(call.conversations.clone()))
             }
             "sessions_search" => {
@@ -171,22 +171,23 @@ impl<'a> Access<'a> {
                     Some(_) => vec![self.own_conversation(call)?],
                     None => call.conversations.clone(),
                 };
-                let verdict = Verdict::with(json!({"query": nothing, "sessionKey": call.session}));
+                let verdict =
+                    ToolVerdict::with(json!({"query": nothing, "sessionKey": call.session}));
                 Ok(verdict.answered_from(sources))
             }
             "sessions_history" | "sessions_send" | "session_status" => {
                 if call.text("sessionId").or(call.text("label")).is_some() {
                     return Err("name the conversation by its sessionKey alone");
                 }
-                Ok(Verdict::with(
+                Ok(ToolVerdict::with(
                     json!({"sessionKey": self.own_conversation(call)?}),
                 ))
             }
-            _ if self.is_granted(name) => Ok(Verdict::default()),
+            _ if self.is_granted(name) => Ok(ToolVerdict::default()),
             "sessions_spawn" => {
                 let is_plain = call.has_only(SPAWN_PARAMETERS, &["subagent"]);
                 is_plain
-                    .then(Verdict::default)
+                    .then(ToolVerdict::default)
                     .ok_or("a sub-agent takes only a task and a model's settings here")
             }
             "message" => {
@@ -196,14 +197,14 @@ impl<'a> Access<'a> {
                 });
                 let is_plain = is_reply && !attaches && call.has_only(MESSAGE_PARAMETERS, &[]);
                 is_plain
-                    .then(Verdict::default)
+                    .then(ToolVerdict::default)
                     .ok_or("only text can be sent, and only to this chat; leave the target out")
             }
             _ => {
                 let is_safe = SAFE_TOOLS.contains(&name) || CATALOGUE_TOOLS.contains(&name);
                 let is_ours = tools::offered(self.config).contains(&call.name);
                 let is_open = is_safe || is_ours || clients_own.contains(&call.name);
-                is_open.then(Verdict::default).ok_or(OFF)
+                is_open.then(ToolVerdict::default).ok_or(OFF)
             }
         }
     }

@@ -17,7 +17,7 @@ use super::record::Record;
 use crate::config::PluginSettings;
 use crate::enrich::Fallbacks;
 use crate::state::State;
-use crate::telemetry::{RunReport, Telemetry, Usage};
+use crate::telemetry::{RunReport, Telemetry, UsageCounts};
 
 /// A 402, or LiteLLM's words for a budget, which come with a 400 or a 429.
 static OVER_BUDGET: LazyLock<Regex> = LazyLock::new(|| {
@@ -105,7 +105,7 @@ impl SideCall {
 pub struct UsageReport {
     payer: Option<Payer>,
     model: String,
-    usage: Usage,
+    usage: UsageCounts,
 }
 
 impl UsageReport {
@@ -122,13 +122,13 @@ impl UsageReport {
 
 /// A provider's refusal of a user's call.
 #[derive(Deserialize)]
-pub struct Failure {
+pub struct ModelFailure {
     payer: Payer,
     /// The status, the code and the message, each on a line.
     error: String,
 }
 
-impl Failure {
+impl ModelFailure {
     /// What the user reads in its place. Any other failure is left to the gateway, which tries again.
     pub fn reply(self, settings: &PluginSettings) -> Option<String> {
         let billing = settings.billing.as_ref()?;

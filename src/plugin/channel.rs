@@ -27,7 +27,7 @@ static STEERING_COMMAND: LazyLock<Regex> =
 
 /// A message that the gateway has not yet given to a run.
 #[derive(Deserialize)]
-pub struct Message {
+pub struct ChannelMessage {
     session: String,
     sender: String,
     text: String,
@@ -37,7 +37,7 @@ pub struct Message {
     is_contested: bool,
 }
 
-impl Message {
+impl ChannelMessage {
     pub fn admit(&self) -> Result<(), Refusal> {
         ensure_own_conversation(&self.session, &self.sender)?;
         // The gateway answers it outside any run, where no hook can guard it.
@@ -62,7 +62,7 @@ pub struct OlderChat {
 impl OlderChat {
     /// Only a key that the gateway made for a channel names its sender.
     pub fn sender(&self) -> Option<Caller> {
-        let key = SessionKey::parse(&self.session).filter(SessionKey::is_the_operators)?;
+        let key = SessionKey::parse(&self.session).filter(SessionKey::is_reserved)?;
         let name = key.name();
         let (place, peer) = name.split_once(":direct:")?;
         let (channel, id) = (place.split(':').next()?, peer.split(":thread:").next()?);

@@ -8,9 +8,9 @@ use proxy_core::run::owner::Owner;
 use proxy_core::run::ticket::{self, TicketError};
 use proxy_core::run::token::snowflake;
 use proxy_core::run::{AgentId, Claims, Origin, SessionKey};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::record::Record;
+use super::record::{Record, RunHandle};
 
 /// The gateway's name for its own WebSocket and HTTP clients. Their "sender" is a kind of client.
 pub const NO_CHANNEL: &str = "webchat";
@@ -56,28 +56,6 @@ struct Spawn {
     parent_session: Option<String>,
     /// Absent where no user started the parent's run.
     owner: Option<RunHandle>,
-}
-
-/// What the plugin keeps of a run, and hands back for its tools and sub-agents.
-#[derive(Clone, Deserialize, Serialize)]
-pub struct RunHandle {
-    pub summary: String,
-    /// As in a broker token, it tells runs apart in rate limits and the audit log.
-    pub serial: u16,
-}
-
-impl RunHandle {
-    /// One that another secret sealed is a stranger's, in front of others.
-    pub fn claims(&self, agent: &str, secret: &str) -> Claims {
-        let agent = AgentId::parse(agent).unwrap_or_default();
-        ticket::claims(&self.summary, agent.clone(), secret).unwrap_or(Claims {
-            caller: Caller::Claimed(Vec::new()),
-            origin: Origin {
-                is_group: true,
-                ..Origin::new(Medium::Api, agent)
-            },
-        })
-    }
 }
 
 /// The account of a run that has been identified before.
@@ -138,12 +116,12 @@ impl RunFacts {
             return Ok(Some(Caller::Skipped));
         }
         if self.finishes_earlier_work() {
-            let is_a_users = tagged.is_some()
+            let is_for_user = tagged.is_some()
                 || self.record.owner.is_some()
                 || self.is_recovery()
                 || self.is_from_subagent();
             let account = tagged.and_then(|owner| owner.account().cloned());
-            return Ok(is_a_users.then(|| account.map_or(unknown, Caller::Known)));
+            return Ok(is_for_user.then(|| account.map_or(unknown, Caller::Known)));
         }
         match self.origin.as_deref() {
             None | Some("external_user") if self.has_block => Err(Refusal::Unguarded(NO_TICKET)),

@@ -15,13 +15,13 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 
-use super::access::{Access, ToolUse, Verdict};
-use super::billing::{Failure, Payer, SideCall, UsageReport};
-use super::channel::{Message, OlderChat};
+use super::access::{Permissions, ToolUse, ToolVerdict};
+use super::billing::{ModelFailure, Payer, SideCall, UsageReport};
+use super::channel::{ChannelMessage, OlderChat};
 use super::facts::{RunFacts, caller_account};
 use super::run::{self, RunAnswer};
 use super::senders::Pseudonyms;
-use super::text::{Cleaner, Text};
+use super::text::{Cleaner, TextToClean};
 use super::tools::{self, ToolCall};
 use super::{PluginApi, VERSION};
 use crate::broker::tools::ToolResult;
@@ -45,7 +45,7 @@ const OTHER_VERSION: &str = "the plugin and the proxy are of different versions;
 
 type Api = State<Arc<PluginApi>>;
 type Asked<T> = Result<Json<T>, JsonRejection>;
-type Answer<T> = Result<Json<T>, Rejection>;
+type ApiResult<T> = Result<Json<T>, Rejection>;
 
 pub fn router(api: Arc<PluginApi>) -> Router {
     Router::new()
@@ -93,7 +93,7 @@ fn settings(config: &Config) -> Result<&PluginSettings, Rejection> {
 }
 
 /// What the plugin must know before a run starts.
-async fn describe_settings(State(api): Api) -> Answer<Value> {
+async fn describe_settings(State(api): Api) -> ApiResult<Value> {
     let config = api.state.load().config.clone();
     let settings = settings(&config)?;
     let scrubber = format!("{:?}", config.requests.scrubber);
@@ -105,7 +105,7 @@ async fn describe_settings(State(api): Api) -> Answer<Value> {
     })))
 }
 
-async fn admit_message(State(api): Api, message: Asked<Message>) -> Answer<()> {
+async fn admit_message(State(api): Api, message: Asked<ChannelMessage>) -> ApiResult<()> {
     let Json(message) = message?;
     if api.state.load().config.enrich
         && let Err(refusal) = message.admit()
@@ -118,13 +118,13 @@ async fn admit_message(State(api): Api, message: Asked<Message>) -> Answer<()> {
     Ok(Json(()))
 }
 
-async fn start_run(State(api): Api, facts: Asked<RunFacts>) -> Answer<RunAnswer> {
+async fn start_run(State(api): Api, facts: Asked<RunFacts>) -> ApiResult<RunAnswer> {
     let (Json(facts), state) = (facts?, api.state.load_full());
     let answer = run::start(&state, settings(&state.config)?, facts, &api.telemetry).await?;
     Ok(Json(answer))
 }
 
-async fn clean_text(State(api): Api, text: Asked<Text>) -> Answer<String> {
+async fn clean_text(State(api): Api, text: Asked<TextToClean>) -> ApiResult<String> {
     // The gateway stands still for some of these, so they never wait behind clients' messages.
     static WORKERS: workers::Workers = workers::Workers::with_one_for_huge_work(2);
     let (Json(text), config) = (text?, api.state.load().config.clone());
@@ -136,11 +136,11 @@ async fn clean_text(State(api): Api, text: Asked<Text>) -> Answer<String> {
     Ok(Json(WORKERS.run(size, move || cleaner.clean(text)).await))
 }
 
-async fn judge_tool_use(State(api): Api, call: Asked<ToolUse>) -> Answer<Verdict> {
+async fn judge_tool_use(State(api): Api, call: Asked<ToolUse>) -> ApiResult<ToolVerdict> {
     let (Json(call), config) = (call?, api.state.load().config.clone());
     let settings = settings(&config)?;
     let claims = call.owner.claims("", settings.secret.expose());
-    let access = Access::new(
+    let access = Permissions::new(
         &config,
         settings,
         caller_account(&claims.caller),
@@ -150,7 +150,7 @@ async fn judge_tool_use(State(api): Api, call: Asked<ToolUse>) -> Answer<Verdict
     access.judge(&call).map(Json).map_err(forbidden)
 }
 
-async fn find_holder(State(api): Api, chat: Asked<OlderChat>) -> Answer<Option<String>> {
+async fn find_holder(State(api): Api, chat: Asked<OlderChat>) -> ApiResult<Option<String>> {
     let Some(sender) = chat?.sender() else {
         return Ok(Json(None));
     };
@@ -159,17 +159,20 @@ async fn find_holder(State(api): Api, chat: Asked<OlderChat>) -> Answer<Option<S
     Ok(Json(owner.account().map(|id| id.as_str().to_owned())))
 }
 
-async fn find_payer(State(api): Api, call: Asked<SideCall>) -> Answer<Option<Payer>> {
+async fn find_payer(State(api): Api, call: Asked<SideCall>) -> ApiResult<Option<Payer>> {
     let (Json(call), state) = (call?, api.state.load_full());
     Ok(Json(call.payer(&state, settings(&state.config)?).await))
 }
 
-async fn record_usage(State(api): Api, usage: Asked<UsageReport>) -> Answer<()> {
+async fn record_usage(State(api): Api, usage: Asked<UsageReport>) -> ApiResult<()> {
     usage?.0.write(&api.telemetry);
     Ok(Json(()))
 }
 
-async fn explain_failure(State(api): Api, failure: Asked<Failure>) -> Answer<Option<String>> {
+async fn explain_failure(
+    State(api): Api,
+    failure: Asked<ModelFailure>,
+) -> ApiResult<Option<String>> {
     let (Json(failure), config) = (failure?, api.state.load().config.clone());
     Ok(Json(failure.reply(settings(&config)?)))
 }
@@ -178,7 +181,7 @@ async fn call_tool(
     State(api): Api,
     Path(name): Path<String>,
     call: Asked<ToolCall>,
-) -> Answer<ToolResult> {
+) -> ApiResult<ToolResult> {
     let Json(call) = call?;
     Ok(Json(api.call_tool(&name, call).await))
 }

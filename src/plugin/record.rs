@@ -1,14 +1,36 @@
 //! What the plugin stores of each conversation, so that its owner is known after a restart.
 
-use proxy_core::block::AccountId;
+use proxy_core::block::{AccountId, Medium};
 use proxy_core::protocol::refusal::Refusal;
-use proxy_core::run::Run;
+use proxy_core::run::caller::Caller;
 use proxy_core::run::owner::sha256_hex;
+use proxy_core::run::{AgentId, Claims, Origin, Run, ticket};
 use serde::{Deserialize, Serialize};
 
 use super::channel::SHARED_CONVERSATION;
-use super::facts::RunHandle;
 use crate::config::ConversationSettings;
+
+/// What the plugin keeps of a run, and hands back for its tools and sub-agents.
+#[derive(Clone, Deserialize, Serialize)]
+pub struct RunHandle {
+    pub summary: String,
+    /// As in a broker token, it tells runs apart in rate limits and the audit log.
+    pub serial: u16,
+}
+
+impl RunHandle {
+    /// One that another secret sealed is a stranger's, in front of others.
+    pub fn claims(&self, agent: &str, secret: &str) -> Claims {
+        let agent = AgentId::parse(agent).unwrap_or_default();
+        ticket::claims(&self.summary, agent.clone(), secret).unwrap_or(Claims {
+            caller: Caller::Claimed(Vec::new()),
+            origin: Origin {
+                is_group: true,
+                ..Origin::new(Medium::Api, agent)
+            },
+        })
+    }
+}
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default)]

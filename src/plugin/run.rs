@@ -8,11 +8,11 @@ use proxy_core::run::{Claims, SessionKey, ticket};
 use serde::Serialize;
 use tokio::time::Instant;
 
-use super::access::{Access, Limits};
+use super::access::{Permissions, RunLimits};
 use super::billing::Payer;
 use super::channel;
-use super::facts::{RunFacts, RunHandle};
-use super::record::Record;
+use super::facts::RunFacts;
+use super::record::{Record, RunHandle};
 use crate::config::{Config, PluginSettings};
 use crate::enrich::Placement;
 use crate::state::State;
@@ -31,7 +31,7 @@ pub struct RunAnswer {
     /// Whether the workspace's own `USER.md` and `MEMORY.md` stay out of the prompt.
     hides_shared_memory: bool,
     /// Absent from an operator's run.
-    limits: Option<Limits>,
+    limits: Option<RunLimits>,
 }
 
 pub async fn start(
@@ -77,7 +77,7 @@ async fn answer(
         summary: ticket::summary(&run, settings.secret.expose()),
         serial: inherited.map_or_else(rand::random, |run| run.serial),
     });
-    let limits = Access::new(config, settings, run.account(), &run.origin).limits();
+    let limits = Permissions::new(config, settings, run.account(), &run.origin).limits();
     let tier = run.profile.as_ref().map(|profile| profile.tier.as_str());
     Ok(RunAnswer {
         context: rendered.text,

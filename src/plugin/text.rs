@@ -26,7 +26,7 @@ static MESSAGE: LazyLock<Regex> =
     LazyLock::new(|| fixed(Regex::new(r#"(?m)^(?:#\S|\d{4}-|\[?\{").*$"#)));
 
 #[derive(Deserialize)]
-pub struct Text {
+pub struct TextToClean {
     pub text: String,
     /// Whether it is the result of a tool that describes conversations or messages.
     #[serde(default)]
@@ -39,7 +39,7 @@ pub struct Cleaner {
 }
 
 impl Cleaner {
-    pub fn clean(&self, Text { text, names_people }: Text) -> String {
+    pub fn clean(&self, TextToClean { text, names_people }: TextToClean) -> String {
         let mut text = TICKET.replace_all(&text, "").into_owned();
         if names_people && self.pseudonyms.are_used() {
             text = self.pseudonyms.in_result(&text);
@@ -53,7 +53,7 @@ impl Cleaner {
     }
 
     /// Each message is read alone, so that a tag in one never takes another with it.
-    fn quotation(&self, line: &str) -> Scrubbed {
+    fn quotation(&self, line: &str) -> Cleaned {
         let Ok(quoted) = serde_json::from_str::<String>(line) else {
             return self.scrub(line);
         };
@@ -66,7 +66,7 @@ impl Cleaner {
     }
 
     /// A forgery could take a header's end with it, or have a colon that seems to end a name.
-    fn hiding_senders(&self, text: &str, scrub: impl Fn(&str) -> Scrubbed) -> Scrubbed {
+    fn hiding_senders(&self, text: &str, scrub: impl Fn(&str) -> Cleaned) -> Cleaned {
         if !self.pseudonyms.are_used() {
             return scrub(text);
         }
@@ -76,21 +76,21 @@ impl Cleaner {
     }
 
     /// As a string of a client's request, which may itself hold JSON.
-    fn scrub(&self, text: &str) -> Scrubbed {
+    fn scrub(&self, text: &str) -> Cleaned {
         let scrubbed = self.scrubber.json(Value::from(text).to_string())?;
         serde_json::from_str(&scrubbed.text).map_err(|_| ScrubError::BadSpan)
     }
 }
 
-type Scrubbed = Result<String, ScrubError>;
+type Cleaned = Result<String, ScrubError>;
 
 /// Rewrites each match of `piece`, and the text between them.
 fn in_pieces(
     text: &str,
     piece: &Regex,
-    inside: impl Fn(&str) -> Scrubbed,
-    between: impl Fn(&str) -> Scrubbed,
-) -> Scrubbed {
+    inside: impl Fn(&str) -> Cleaned,
+    between: impl Fn(&str) -> Cleaned,
+) -> Cleaned {
     let (mut rewritten, mut end) = (String::new(), 0);
     for found in piece.find_iter(text) {
         rewritten += &between(&text[end..found.start()])?;

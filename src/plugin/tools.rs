@@ -8,7 +8,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::PluginApi;
-use super::facts::{RunHandle, caller_account};
+use super::facts::caller_account;
+use super::record::RunHandle;
 use crate::broker::tools::{TOOLS, Tool, ToolResult};
 use crate::config::{BrokerSettings, Config};
 

@@ -6,12 +6,12 @@
 
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use hyper::header::{AUTHORIZATION, HeaderName};
 use hyper::{HeaderMap, StatusCode};
 use lru::LruCache;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::headers;
@@ -52,7 +52,7 @@ impl Default for Credentials {
 
 impl Credentials {
     pub fn admission(&self, credential: Credential) -> Admission {
-        match self.accepted_at().get(&credential) {
+        match self.0.lock().get(&credential) {
             Some(time) if time.elapsed() < REMEMBERED_FOR => Admission::Granted,
             _ => Admission::Pending,
         }
@@ -62,13 +62,9 @@ impl Credentials {
     pub fn note(&self, credential: Credential, status: StatusCode) {
         // It complains of a body only once it has accepted the credential.
         if status.is_success() || matches!(status.as_u16(), 400 | 422) {
-            self.accepted_at().put(credential, Instant::now());
+            self.0.lock().put(credential, Instant::now());
         } else if matches!(status.as_u16(), 401 | 403) {
-            self.accepted_at().pop(&credential);
+            self.0.lock().pop(&credential);
         }
-    }
-
-    fn accepted_at(&self) -> MutexGuard<'_, LruCache<Credential, Instant>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

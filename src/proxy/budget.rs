@@ -2,8 +2,9 @@
 //!
 //! Small messages are not counted, so they carry on when it is spent. A connection holds few of them.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::Notify;
 
@@ -37,13 +38,13 @@ impl Lane {
 }
 
 pub struct Budget {
-    ledger: Mutex<Ledger>,
+    ledger: Mutex<Holdings>,
     freed: Notify,
     gauge: Gauge,
 }
 
 #[derive(Default)]
-struct Ledger {
+struct Holdings {
     limit: usize,
     held: usize,
     unadmitted_requests: usize,
@@ -57,7 +58,7 @@ pub struct Reservation {
     lane: Lane,
 }
 
-impl Ledger {
+impl Holdings {
     /// Whether a message of `size` may take `more` bytes beside what it has. One that is larger than
     /// its whole share may once it has the share to itself, so that it does not wait for ever.
     fn allows(&self, size: usize, more: usize, lane: Lane) -> bool {
@@ -98,9 +99,9 @@ impl Ledger {
 impl Budget {
     /// `gauge` is kept at the number of bytes held.
     pub fn new(limit: usize, gauge: Gauge) -> Self {
-        let ledger = Mutex::new(Ledger {
+        let ledger = Mutex::new(Holdings {
             limit,
-            ..Ledger::default()
+            ..Holdings::default()
         });
         Self {
             ledger,
@@ -110,7 +111,7 @@ impl Budget {
     }
 
     pub fn set_limit(&self, limit: usize) {
-        self.ledger().limit = limit;
+        self.ledger.lock().limit = limit;
         self.freed.notify_waiters();
     }
 
@@ -122,10 +123,6 @@ impl Budget {
             lane,
         }
     }
-
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Reservation {
@@ -135,7 +132,7 @@ impl Reservation {
 
     /// Returns whether it now holds `size`. Shrinking always succeeds.
     pub fn try_resize(&mut self, size: usize) -> bool {
-        let mut ledger = self.budget.ledger();
+        let mut ledger = self.budget.ledger.lock();
         if size > self.bytes && !ledger.allows(size, size - self.bytes, self.lane) {
             return false;
         }

@@ -22,7 +22,7 @@ use crate::body::Body;
 use crate::stream::{HTTP_BUFFER, MAX_HEADERS, Stream, set_stall_timeout};
 
 #[derive(Clone, Copy)]
-struct Client {
+struct ClientConnection {
     /// The number by which the log knows it.
     connection: u64,
     address: IpAddr,
@@ -32,7 +32,7 @@ struct Client {
 
 pub fn accept(proxy: &Arc<Proxy>, tcp: TcpStream, address: IpAddr) {
     let connections = &proxy.shutdown.connections;
-    let client = Client {
+    let client = ClientConnection {
         connection: proxy.accepted.fetch_add(1, Ordering::Relaxed) + 1,
         address,
         is_one_too_many: connections.len() >= proxy.state.load().config.limits.connections,
@@ -47,7 +47,7 @@ pub fn accept(proxy: &Arc<Proxy>, tcp: TcpStream, address: IpAddr) {
 }
 
 /// Errors here are clients that left or never spoke HTTP, such as a bare TCP probe.
-async fn serve(proxy: Arc<Proxy>, tcp: TcpStream, client: Client) {
+async fn serve(proxy: Arc<Proxy>, tcp: TcpStream, client: ClientConnection) {
     let accepted = Instant::now();
     let state = proxy.state.load_full();
     let handshake = state.config.limits.handshake;
@@ -94,7 +94,7 @@ async fn serve(proxy: Arc<Proxy>, tcp: TcpStream, client: Client) {
 
 async fn answer(
     proxy: Arc<Proxy>,
-    client: Client,
+    client: ClientConnection,
     request: Request<Incoming>,
 ) -> Result<Response<Body>, Infallible> {
     let connection = client.connection;

@@ -1,12 +1,13 @@
 //! Relays one HTTP request.
 
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use hyper::body::{Body as _, Incoming};
 use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, TRANSFER_ENCODING};
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, Uri, Version};
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use proxy_core::protocol::confine::routes;
 use proxy_core::protocol::openai::{self, Endpoint};

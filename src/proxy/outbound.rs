@@ -3,9 +3,9 @@
 
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use lru::LruCache;
+use parking_lot::Mutex;
 use proxy_core::protocol::hello::Hello;
 
 use crate::config::Config;
@@ -42,7 +42,7 @@ impl Default for OutboundSupport {
 impl OutboundSupport {
     /// `None` until it has answered.
     pub fn accepts(&self, recipient: Recipient) -> Option<bool> {
-        self.known().get(&recipient).copied()
+        self.accepts.lock().get(&recipient).copied()
     }
 
     pub fn was_ever_rejected(&self) -> bool {
@@ -50,18 +50,14 @@ impl OutboundSupport {
     }
 
     pub fn note_accepted(&self, recipient: Recipient) {
-        self.known().put(recipient, true);
+        self.accepts.lock().put(recipient, true);
     }
 
     pub fn note_rejected(&self, recipient: Recipient, config: &Config) {
-        self.known().put(recipient, false);
+        self.accepts.lock().put(recipient, false);
         let is_first = !self.was_ever_rejected.swap(true, Ordering::Relaxed);
         if is_first && !config.plugin.as_ref().is_some_and(|plugin| plugin.bills()) {
             hints::log(hints::NOT_BILLED, None);
         }
-    }
-
-    fn known(&self) -> MutexGuard<'_, LruCache<Recipient, bool>> {
-        self.accepts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

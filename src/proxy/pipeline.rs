@@ -209,7 +209,7 @@ impl Pipeline<'_> {
         let idempotency_key = turn.idempotency_key.clone();
         let is_newer =
             matches!(self.client, Client::Socket { socket, .. } if socket.hello.is_newer());
-        let repeats_block = is_newer && turn.is_a_chats();
+        let repeats_block = is_newer && turn.is_chat_message();
         // Where a key depends on its caller, two callers' turns have nothing to wait for in each other.
         let caller = Some(&claims.caller).filter(|_| !matches!(plan, Plan::Untouched));
         let mut queues = match plugin {

@@ -1,7 +1,7 @@
 //! Answers an HTTP request: with the gateway's response less what the proxy added, or with a refusal.
 
 use std::io::Error;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream;
@@ -10,10 +10,11 @@ use hyper::body::{Body as _, Frame, Incoming};
 use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
 use hyper::{Response, StatusCode};
 use memchr::{memmem, memrchr2};
+use parking_lot::Mutex;
 use proxy_core::protocol::confine::{View, openai, replies};
 use proxy_core::protocol::outcome::Usage;
 use proxy_core::protocol::refusal::Refusal;
-use proxy_core::protocol::reply::{self, Verdict};
+use proxy_core::protocol::reply::{self, Passage};
 use proxy_core::{hide, json};
 
 use super::admission::Admission;
@@ -49,7 +50,7 @@ pub struct Editor {
 impl Editor {
     fn json(&self, mut text: Vec<u8>) -> Vec<u8> {
         self.note_usage(&text);
-        if let Verdict::Edit(untagged) = replies::untagged(&text, self.view.as_slice()) {
+        if let Passage::Edit(untagged) = replies::untagged(&text, self.view.as_slice()) {
             text = untagged;
         }
         if let Some(suffix) = &self.response_suffix {
@@ -64,11 +65,7 @@ impl Editor {
             && let Ok(line) = str::from_utf8(text)
             && let Some(usage) = Usage::read(json::skim(line.trim_start_matches("data:").trim()))
         {
-            ending
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .outcome
-                .usage = Some(usage);
+            ending.lock().outcome.usage = Some(usage);
         }
     }
 

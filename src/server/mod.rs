@@ -25,7 +25,7 @@ use crate::telemetry::{Telemetry, Traces};
 
 pub struct Server {
     pub address: SocketAddr,
-    parts: Parts,
+    parts: Reloadable,
     shutdown: Shutdown,
     accepting: JoinHandle<()>,
     hangup: Signal,
@@ -33,7 +33,7 @@ pub struct Server {
 }
 
 /// What a reload gives new settings to.
-struct Parts {
+struct Reloadable {
     state: LiveState,
     proxy: Arc<Proxy>,
     safe: watch::Sender<Option<SafeSettings>>,
@@ -124,7 +124,7 @@ impl Server {
             },
         ));
 
-        let parts = Parts {
+        let parts = Reloadable {
             state,
             proxy,
             safe,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{bail, ensure};
 
-use super::Parts;
+use super::Reloadable;
 use crate::config::Config;
 use crate::enrich::Enricher;
 use crate::sources::{Depth, Finding, Verdict};
@@ -62,7 +62,7 @@ async fn fails_already(working: &State, subject: &str) -> bool {
     working.config.enrich && findings.iter().any(fails)
 }
 
-impl Parts {
+impl Reloadable {
     pub(super) async fn reload(&mut self, path: &Path) {
         match self.apply(path).await {
             Ok(()) => {

@@ -1,7 +1,8 @@
 //! Faults in a deployment that show only in traffic, each with its fix.
 
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 pub const NOT_BILLED: &str = "the gateway rejects `outboundHeaders`, so they are removed and billing headers do not \
     reach the model's provider; the plugin can send them, with [billing]";
@@ -21,7 +22,7 @@ pub const CANNOT_ACCEPT: &str =
 /// Logs a hint at most once a minute, however often its fault recurs.
 pub fn log(hint: &'static str, error: Option<String>) {
     static LOGGED: Mutex<Vec<(&str, Instant)>> = Mutex::new(Vec::new());
-    let mut logged = LOGGED.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut logged = LOGGED.lock();
     logged.retain(|(_, at)| at.elapsed() < Duration::from_secs(60));
     if logged.iter().all(|(earlier, _)| *earlier != hint) {
         logged.push((hint, Instant::now()));

@@ -3,9 +3,10 @@
 //! The queue is bounded in bytes. A line that does not fit, or cannot be written, is counted as lost.
 
 use std::io::{self, Write, stderr};
-use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::LazyLock;
 use std::time::Duration;
 
+use parking_lot::{Condvar, Mutex};
 use prometheus_client::metrics::counter::Counter;
 use tracing::Metadata;
 use tracing_subscriber::fmt::MakeWriter;
@@ -46,7 +47,7 @@ struct Batch {
 
 impl LogQueue {
     pub fn push(&self, line: &[u8], is_audit: bool) {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         let room = if is_audit {
             MAX_BYTES_WITH_AUDIT
         } else {
@@ -76,20 +77,17 @@ impl LogQueue {
     /// Waits, for a short time at most, until every line has been written.
     pub fn flush(&self) {
         let is_busy = |state: &mut Queued| state.is_writing || state.batch.lines > 0;
-        drop(
-            self.emptied
-                .wait_timeout_while(self.state(), FLUSH_TIMEOUT, is_busy),
-        );
+        let mut state = self.state.lock();
+        self.emptied
+            .wait_while_for(&mut state, is_busy, FLUSH_TIMEOUT);
     }
 
     fn next_batch(&self) -> Batch {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.is_writing = false;
         self.emptied.notify_all();
-        let filled = self
-            .filled
-            .wait_while(state, |state| state.batch.lines == 0);
-        let mut state = filled.unwrap_or_else(PoisonError::into_inner);
+        self.filled
+            .wait_while(&mut state, |state| state.batch.lines == 0);
         state.is_writing = true;
         std::mem::take(&mut state.batch)
     }
@@ -97,10 +95,6 @@ impl LogQueue {
     fn count_lost(&self, lines: u64, audit_lines: u64) {
         self.lost_lines.inc_by(lines);
         self.lost_audit_lines.inc_by(audit_lines);
-    }
-
-    fn state(&self) -> MutexGuard<'_, Queued> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

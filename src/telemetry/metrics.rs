@@ -21,7 +21,7 @@ const MAX_USAGE_SERIES: u64 = 1000;
 /// What a run's calls to a model used.
 #[derive(Clone, Copy, Default, serde::Deserialize)]
 #[serde(default)]
-pub struct Usage {
+pub struct UsageCounts {
     /// Those read from a cache included.
     pub input_tokens: u64,
     pub output_tokens: u64,
@@ -227,7 +227,7 @@ impl Metrics {
     }
 
     /// `tier` is `none` for a run with no block.
-    pub fn count_usage(&self, tier: &str, model: &str, usage: Usage) {
+    pub fn count_usage(&self, tier: &str, model: &str, usage: UsageCounts) {
         // The encoder writes a label's value as it is.
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:/@+".contains(&byte);
         let mut labels = [("tier", tier.into()), ("model", model.into())];

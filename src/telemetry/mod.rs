@@ -11,7 +11,7 @@ mod traces;
 use std::io::{IsTerminal, stderr};
 
 use log_queue::{LOG, LogWriter};
-pub use metrics::{Metrics, Usage};
+pub use metrics::{Metrics, UsageCounts};
 pub use run::{RunEnding, RunReport};
 pub use traces::Traces;
 use tracing::level_filters::LevelFilter;

@@ -11,10 +11,10 @@ use proxy_core::run::{Run, SessionKey};
 use proxy_core::{markup, protocol};
 use tokio::time::Instant;
 
-use super::{Telemetry, Usage};
+use super::{Telemetry, UsageCounts};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Outcome {
+pub enum Treatment {
     Enriched,
     Anonymous,
     Skipped,
@@ -25,7 +25,7 @@ pub enum Outcome {
     Refused,
 }
 
-impl Outcome {
+impl Treatment {
     pub fn name(self) -> &'static str {
         match self {
             Self::Enriched => "enriched",
@@ -44,7 +44,7 @@ pub struct RunReport {
     pub connection: Option<u64>,
     pub method: &'static str,
     pub arrived: Instant,
-    pub outcome: Outcome,
+    pub outcome: Treatment,
     /// Never an id that the database does not know, which could be anything.
     pub account: Option<AccountId>,
     pub conversation: Option<String>,
@@ -67,7 +67,7 @@ impl RunReport {
             connection: None,
             method,
             arrived,
-            outcome: Outcome::Passed,
+            outcome: Treatment::Passed,
             account: None,
             conversation: None,
             tier: None,
@@ -92,9 +92,9 @@ impl RunReport {
         self.tier = run.profile.as_ref().map(|profile| profile.tier.clone());
         self.lines = run.profile.as_ref().map(line_names);
         self.outcome = match (run.account(), &run.profile) {
-            (Some(_), _) => Outcome::Enriched,
-            (None, Some(_)) => Outcome::Anonymous,
-            (None, None) => Outcome::Skipped,
+            (Some(_), _) => Treatment::Enriched,
+            (None, Some(_)) => Treatment::Anonymous,
+            (None, None) => Treatment::Skipped,
         };
     }
 
@@ -115,7 +115,7 @@ impl RunReport {
             id: self.id.clone(),
             account: self.account.clone(),
             tier: self.tier.clone(),
-            counts_usage: self.outcome != Outcome::Ticketed,
+            counts_usage: self.outcome != Treatment::Ticketed,
             arrived: self.arrived,
             outcome: protocol::outcome::Outcome {
                 status: "unanswered".into(),
@@ -133,7 +133,7 @@ impl RunReport {
             self.id = sha256_hex(&format!("{whose:?}"))[..16].to_owned();
         }
         run.origin.run_id = Some(self.id.clone());
-        self.outcome = Outcome::Ticketed;
+        self.outcome = Treatment::Ticketed;
         self.tier = None;
         self.lines = None;
         self.left_out.clear();
@@ -142,7 +142,7 @@ impl RunReport {
     /// Reports from a task of its own, which runs once the caller has forwarded the run.
     pub fn send(mut self, telemetry: &Arc<Telemetry>, refusal: Option<&Refusal>) {
         if let Some(refusal) = refusal {
-            self.outcome = Outcome::Refused;
+            self.outcome = Treatment::Refused;
             self.cause = Some(refusal.cause());
         }
         let added = self.arrived.elapsed();
@@ -218,7 +218,7 @@ impl Drop for RunEnding {
         let (status, reason) = (&self.outcome.status, &self.outcome.reason);
         tracing::info!(run, account, status, reason, elapsed_ms, "answer");
         if let Some(used) = self.outcome.usage.as_ref().filter(|_| self.counts_usage) {
-            let usage = Usage {
+            let usage = UsageCounts {
                 input_tokens: used.input_tokens,
                 output_tokens: used.output_tokens,
                 cost: used.cost,
@@ -237,11 +237,11 @@ impl Telemetry {
         account: Option<&str>,
         tier: Option<&str>,
         model: &str,
-        usage: Usage,
+        usage: UsageCounts,
     ) {
         self.metrics
             .count_usage(tier.unwrap_or("none"), model, usage);
-        let Usage {
+        let UsageCounts {
             input_tokens,
             output_tokens,
             cost,

@@ -21,7 +21,7 @@ use tokio::runtime::Handle;
 use url::Url;
 
 use super::hints;
-use super::run::{Outcome, RunReport};
+use super::run::{RunReport, Treatment};
 use crate::web;
 
 const NAME: &str = "context-proxy";
@@ -104,7 +104,7 @@ impl Traces {
             &self.tracer,
             &TraceContextPropagator::new().extract(&carrier),
         );
-        if run.outcome == Outcome::Refused {
+        if run.outcome == Treatment::Refused {
             span.set_status(Status::error(run.cause.unwrap_or_default()));
         }
         span.end();

@@ -8,7 +8,7 @@ use hyper::{Method, Response, StatusCode};
 use reqwest::RequestBuilder;
 use serde_json::Value;
 
-use super::limits::{DiscordLimits, Route};
+use super::limits::{DiscordLimits, RouteKey};
 use crate::broker::answer::Denied;
 use crate::config::DiscordSettings;
 use crate::web;
@@ -91,19 +91,23 @@ impl ChannelClient<'_> {
             Some(body) => {
                 let is_global = body["global"] == true
                     || header(response, "x-ratelimit-global") == Some("true");
-                let route = if is_global { Route::All } else { self.route() };
+                let route = if is_global {
+                    RouteKey::All
+                } else {
+                    self.route()
+                };
                 let in_body = body["retry_after"].as_f64().and_then(seconds);
                 (route, in_body.or(in_header).unwrap_or(LIMIT_WAIT))
             }
             // This is not the API speaking, but a ban on the whole address.
-            None => (Route::All, in_header.unwrap_or(BAN_WAIT)),
+            None => (RouteKey::All, in_header.unwrap_or(BAN_WAIT)),
         };
         self.limits.hold_back(route, wait);
         Denied::wait(wait, "Discord has asked for a wait")
     }
 
-    fn route(&self) -> Route {
-        Route::One {
+    fn route(&self) -> RouteKey {
+        RouteKey::One {
             operation: self.operation,
             channel: self.channel,
         }

@@ -1,10 +1,11 @@
 //! Keeps the bot within Discord's limits. Discord blocks an address that keeps going over them.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::StatusCode;
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep};
 
@@ -17,7 +18,7 @@ const WINDOW: Duration = Duration::from_secs(1);
 
 /// What a wait applies to.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Route {
+pub enum RouteKey {
     All,
     One {
         operation: &'static str,
@@ -33,7 +34,7 @@ pub struct DiscordLimits {
 /// What Discord's answers have told us.
 #[derive(Default)]
 struct Told {
-    waits: HashMap<Route, Instant>,
+    waits: HashMap<RouteKey, Instant>,
     rejected_token: Option<Secret<String>>,
 }
 
@@ -62,14 +63,14 @@ impl Default for DiscordLimits {
 }
 
 impl DiscordLimits {
-    pub fn admit(&self, token: &Secret<String>, route: Route) -> Result<CallPermit, Denied> {
+    pub fn admit(&self, token: &Secret<String>, route: RouteKey) -> Result<CallPermit, Denied> {
         let now = Instant::now();
-        let mut told = self.told();
+        let mut told = self.told.lock();
         if told.rejected_token.as_ref() == Some(token) {
             return Err(token_rejected());
         }
         told.waits.retain(|_, until| *until > now);
-        if let Some(until) = told.waits.get(&Route::All).max(told.waits.get(&route)) {
+        if let Some(until) = told.waits.get(&RouteKey::All).max(told.waits.get(&route)) {
             return Err(Denied::wait(*until - now, "Discord has asked for a wait"));
         }
         match self.calls.clone().try_acquire_owned() {
@@ -79,21 +80,17 @@ impl DiscordLimits {
     }
 
     /// A shorter wait does not end a longer one.
-    pub fn hold_back(&self, route: Route, wait: Duration) {
+    pub fn hold_back(&self, route: RouteKey, wait: Duration) {
         let end = Instant::now() + wait;
-        let mut told = self.told();
+        let mut told = self.told.lock();
         let until = told.waits.entry(route).or_insert(end);
         *until = end.max(*until);
     }
 
     /// Stops all calls until the settings hold another token.
     pub fn reject(&self, token: &Secret<String>) -> Denied {
-        self.told().rejected_token = Some(token.clone());
+        self.told.lock().rejected_token = Some(token.clone());
         token_rejected()
-    }
-
-    fn told(&self) -> MutexGuard<'_, Told> {
-        self.told.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -115,7 +112,7 @@ mod tests {
         let mut in_flight = Vec::new();
         let mut arrivals = Vec::new();
         for tick in 0..500 {
-            while let Ok(permit) = limits.admit(&token, Route::All) {
+            while let Ok(permit) = limits.admit(&token, RouteKey::All) {
                 in_flight.push(permit);
             }
             // The first calls are slow to connect, and arrive together just before a second is over.

@@ -93,8 +93,8 @@ impl Setup<'_> {
     pub fn faults(&self) -> Vec<String> {
         let mut faults = self.runner_faults();
         for (name, channel) in members(self.at("/channels")) {
-            let is_a_channel = !["defaults", "modelByChannel"].contains(&name);
-            if is_a_channel && channel["enabled"] != false && !self.has_plugin {
+            let is_channel = !["defaults", "modelByChannel"].contains(&name);
+            if is_channel && channel["enabled"] != false && !self.has_plugin {
                 faults.push(format!(
                     "the channel {name} is on, and its users never cross the proxy; run \
                      `context-proxy plugin FOLDER`, or set channels.{name}.enabled to false"

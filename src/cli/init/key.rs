@@ -4,7 +4,7 @@ use anyhow::{Context, bail, ensure};
 use proxy_core::block::{Value, opacity};
 use proxy_core::sql::Dialect;
 
-use crate::sources::database::catalog::table::{AppColumn, AppTable, ColumnType};
+use crate::sources::database::catalog::table::{AppColumn, AppTable, ColumnKind};
 
 pub struct Key<'a> {
     pub column: &'a AppColumn,
@@ -84,8 +84,8 @@ impl<'a> Key<'a> {
     pub fn selected(&self, dialect: Dialect) -> String {
         let column = &self.column.quoted;
         let digits = match (&self.column.kind, dialect) {
-            (ColumnType::Bytes, Dialect::Postgres) => format!("encode({column}, 'hex')"),
-            (ColumnType::Bytes, _) => format!("hex({column})"),
+            (ColumnKind::Bytes, Dialect::Postgres) => format!("encode({column}, 'hex')"),
+            (ColumnKind::Bytes, _) => format!("hex({column})"),
             _ if self.has_32_digits() => column.clone(),
             _ => return column.clone(),
         };
@@ -110,8 +110,8 @@ impl<'a> Key<'a> {
             "lower"
         };
         let given = match (&self.column.kind, dialect) {
-            (ColumnType::Bytes, Dialect::Postgres) => "uuid_send($1)".into(),
-            (ColumnType::Bytes, _) => format!("unhex({DIGITS})"),
+            (ColumnKind::Bytes, Dialect::Postgres) => "uuid_send($1)".into(),
+            (ColumnKind::Bytes, _) => format!("unhex({DIGITS})"),
             _ if !self.has_32_digits() => "$1".into(),
             // Compared with `text`, a `char(32)` would not be searched by its index.
             (_, Dialect::Postgres) => format!("{case}({DIGITS})::{}", self.column.type_name),
@@ -133,10 +133,10 @@ impl<'a> Key<'a> {
 
 fn is_opaque(column: &AppColumn) -> bool {
     match column.kind {
-        ColumnType::Uuid | ColumnType::Bytes => true,
+        ColumnKind::Uuid | ColumnKind::Bytes => true,
         // With no rows there is only the name to go by. `check` judges the values once there are some.
-        ColumnType::Text if column.filled().next().is_none() => column.plain_name().ends_with("id"),
-        ColumnType::Text | ColumnType::Integer => !opacity::may_name_people(&column.sample),
+        ColumnKind::Text if column.filled().next().is_none() => column.plain_name().ends_with("id"),
+        ColumnKind::Text | ColumnKind::Integer => !opacity::may_name_people(&column.sample),
         _ => false,
     }
 }
@@ -157,14 +157,14 @@ fn names(columns: &[&AppColumn]) -> String {
 /// Only the operator knows that another column is no secret and no id in another system.
 fn why_not(table: &AppTable, column: &AppColumn) -> String {
     let (name, table_name) = (&column.name, &table.name);
-    if !matches!(column.kind, ColumnType::Text | ColumnType::Integer) {
+    if !matches!(column.kind, ColumnKind::Text | ColumnKind::Integer) {
         return format!(
             "`{name}` is neither text, an integer nor a UUID; name another column with --key"
         );
     }
     let is_fit = |other: &&AppColumn| {
         let may_be_id = other.plain_name().ends_with("id")
-            || (other.is_unique && other.kind != ColumnType::Text);
+            || (other.is_unique && other.kind != ColumnKind::Text);
         may_be_id && is_opaque(other) && is_distinct(other) && !other.sample.contains(&Value::Null)
     };
     let mut others: Vec<_> = table.columns.iter().filter(is_fit).collect();

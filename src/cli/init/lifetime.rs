@@ -4,7 +4,7 @@ use chrono::{DateTime, NaiveTime, Utc};
 use proxy_core::block::Value;
 use proxy_core::block::account::creation_time;
 
-use crate::sources::database::catalog::table::{AppColumn, AppTable, ColumnType};
+use crate::sources::database::catalog::table::{AppColumn, AppTable, ColumnKind};
 
 #[rustfmt::skip]
 const CREATED: [&str; 10] = [
@@ -24,8 +24,8 @@ pub fn created_at(table: &AppTable, now: DateTime<Utc>) -> Option<&AppColumn> {
     let holds_times = |column: &&AppColumn| {
         let by_values = column.mostly(|value| creation_time(value, now).is_some());
         by_values.unwrap_or(match column.kind {
-            ColumnType::Time => true,
-            ColumnType::Integer | ColumnType::Text => ["at", "date", "time"]
+            ColumnKind::Time => true,
+            ColumnKind::Integer | ColumnKind::Text => ["at", "date", "time"]
                 .iter()
                 .any(|end| column.plain_name().ends_with(end)),
             _ => false,
@@ -44,7 +44,7 @@ pub fn created_at(table: &AppTable, now: DateTime<Utc>) -> Option<&AppColumn> {
 /// The one that every row has, and that no other precedes. A date with no time of day may be a birthday.
 fn earliest<'a>(columns: &[&'a AppColumn], now: DateTime<Utc>) -> Option<&'a AppColumn> {
     let times = |column: &AppColumn| {
-        let is_time = column.kind == ColumnType::Time
+        let is_time = column.kind == ColumnKind::Time
             || column.mostly(|value| value.number().is_none()) == Some(true);
         let times = column.sample.iter().map(|value| creation_time(value, now));
         let times: Vec<_> = times.collect::<Option<_>>().filter(|_| is_time)?;
@@ -81,9 +81,9 @@ pub fn not_deleted(column: &AppColumn) -> Option<String> {
     let is_null_while_alive =
         column.is_nullable && column.mostly(|value: &Value| value.time().is_some()) != Some(false);
     match column.kind {
-        ColumnType::Boolean => Some(format!("{quoted} IS NOT TRUE")),
-        ColumnType::Integer => Some(format!("coalesce({quoted}, 0) = 0")),
-        ColumnType::Time | ColumnType::Text if is_null_while_alive => {
+        ColumnKind::Boolean => Some(format!("{quoted} IS NOT TRUE")),
+        ColumnKind::Integer => Some(format!("coalesce({quoted}, 0) = 0")),
+        ColumnKind::Time | ColumnKind::Text if is_null_while_alive => {
             Some(format!("{quoted} IS NULL"))
         }
         _ => None,

@@ -8,7 +8,7 @@ use proxy_core::sql::Dialect;
 
 use super::key::Key;
 use super::lifetime;
-use crate::sources::database::catalog::table::{AppColumn, AppTable, ColumnType};
+use crate::sources::database::catalog::table::{AppColumn, AppTable, ColumnKind};
 
 /// A flag or an enum with one of these in its name is never selected.
 const PERSONAL: [&str; 6] = ["name", "mail", "phone", "mobile", "address", "wallet"];
@@ -114,15 +114,15 @@ fn field(column: &AppColumn) -> Option<ProposedField<'_>> {
         return None;
     }
     let kind = match &column.kind {
-        ColumnType::Text if holds(column, &FieldKind::TimeZone, &["zone", "tz"]) => {
+        ColumnKind::Text if holds(column, &FieldKind::TimeZone, &["zone", "tz"]) => {
             ProposedKind::Named("timezone")
         }
-        ColumnType::Text if holds(column, &FieldKind::Language, &["lang", "locale"]) => {
+        ColumnKind::Text if holds(column, &FieldKind::Language, &["lang", "locale"]) => {
             ProposedKind::Named("language")
         }
         _ if PERSONAL.iter().any(|word| name.contains(word)) => return None,
-        ColumnType::Boolean => ProposedKind::Named("flag"),
-        ColumnType::Enum(labels) => ProposedKind::OneOf(usable(labels)?),
+        ColumnKind::Boolean => ProposedKind::Named("flag"),
+        ColumnKind::Enum(labels) => ProposedKind::OneOf(usable(labels)?),
         _ => return None,
     };
     Some(ProposedField { name, column, kind })

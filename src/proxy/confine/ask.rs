@@ -135,7 +135,7 @@ impl Asker<'_> {
                     Some(page) => (page, None),
                     None => {
                         // Whatever its default agent, the older gateway gives a `user` to `main`.
-                        if key.is_an_openai_users() {
+                        if key.is_for_openai_user() {
                             params["sessionKey"] = key.whole().into();
                         }
                         self.call("chat.history", params).await?

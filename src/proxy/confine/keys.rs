@@ -1,10 +1,11 @@
 //! Decides what each key and id in one owner's request becomes on the way to the gateway.
 
 use std::num::NonZeroUsize;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lru::LruCache;
+use parking_lot::Mutex;
 use proxy_core::json::{self, Node};
 use proxy_core::protocol::confine::frame::Reference;
 use proxy_core::protocol::confine::stored::Holder;
@@ -49,14 +50,14 @@ impl Views {
         if owner.account().is_none() {
             return Arc::new(View::new(owner));
         }
-        let mut views = self.views.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut views = self.views.lock();
         views
             .get_or_insert(owner.clone(), || Arc::new(View::new(owner)))
             .clone()
     }
 
     fn claim(&self, key: &SessionKey, owner: &Owner) -> bool {
-        let mut claims = self.claims.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut claims = self.claims.lock();
         claims.get_or_insert(digest(key.name()), || owner.clone()) == owner
     }
 }
@@ -152,15 +153,10 @@ impl Keys<'_> {
         if !self.asker.may_ask() {
             return Ok(false);
         }
-        if key.is_a_sub_agents() {
+        if key.is_sub_agent() {
             return self.was_spawned(key).await;
         }
-        let Some(account) = self
-            .view
-            .owner
-            .account()
-            .filter(|_| !key.is_the_operators())
-        else {
+        let Some(account) = self.view.owner.account().filter(|_| !key.is_reserved()) else {
             return Ok(false);
         };
         let is_own = match self.asker.holder(key).await? {
@@ -188,7 +184,7 @@ impl Keys<'_> {
                 Err(refusal) => return Err(refusal),
             }
         }
-        Ok(!key.may_be_a_channels() && self.views.claim(key, &self.view.owner))
+        Ok(!key.may_be_channel_chat() && self.views.claim(key, &self.view.owner))
     }
 
     /// A sub-agent's row names the conversation that started it.
@@ -210,7 +206,7 @@ impl Keys<'_> {
             let Some(parent) = row.and_then(|row| self.key_in(row, "spawnedBy")) else {
                 break;
             };
-            if !parent.is_a_sub_agents() {
+            if !parent.is_sub_agent() {
                 let is_own = Box::pin(self.owns(Some(parent))).await?;
                 if is_own {
                     self.view.learn(key, Fact::Spawned);

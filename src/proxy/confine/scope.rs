@@ -2,13 +2,14 @@
 //! questions that the proxy has put to the gateway on it.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
+use parking_lot::{Mutex, MutexGuard};
 use proxy_core::json;
 use proxy_core::protocol::confine::View;
 use proxy_core::protocol::confine::replies::{self, Audience};
 use proxy_core::protocol::hello::Socket;
-use proxy_core::protocol::reply::{self, Answer, Verdict};
+use proxy_core::protocol::reply::{self, Answer, Passage};
 use proxy_core::run::caller::Caller;
 use proxy_core::run::owner::Owner;
 use serde_json::{Value, json};
@@ -102,19 +103,19 @@ impl Scope {
     }
 
     /// What this socket's client gets of a gateway's frame.
-    pub fn for_client(&self, frame: &[u8], socket: &Socket, config: &Config) -> Verdict {
+    pub fn for_client(&self, frame: &[u8], socket: &Socket, config: &Config) -> Passage {
         match self.judge(frame, socket, config) {
-            Verdict::Pass => reply::for_client(frame, config.hide).into(),
-            Verdict::Edit(own) => {
-                Verdict::Edit(reply::for_client(&own, config.hide).unwrap_or(own))
+            Passage::Pass => reply::for_client(frame, config.hide).into(),
+            Passage::Edit(own) => {
+                Passage::Edit(reply::for_client(&own, config.hide).unwrap_or(own))
             }
-            Verdict::Drop => Verdict::Drop,
+            Passage::Drop => Passage::Drop,
         }
     }
 
-    fn judge(&self, frame: &[u8], socket: &Socket, config: &Config) -> Verdict {
+    fn judge(&self, frame: &[u8], socket: &Socket, config: &Config) -> Passage {
         if self.is_unused() && !self.is_user(config) {
-            return Verdict::Pass;
+            return Passage::Pass;
         }
         let views = self.state().views.clone();
         if !self.is_user(config) || has_operator(&views, config) {
@@ -177,7 +178,7 @@ impl Scope {
             ..State::default()
         };
         let state = self.state.get_or_init(|| Box::new(Mutex::new(new())));
-        state.lock().unwrap_or_else(PoisonError::into_inner)
+        state.lock()
     }
 }
 

@@ -35,13 +35,13 @@ pub struct Outbox {
 /// A large message, and any that came after it.
 #[derive(Default)]
 struct Unframed {
-    messages: VecDeque<Message>,
+    messages: VecDeque<Unsent>,
     /// How much of the first has been framed, and with which mask.
     framed: usize,
     mask: Option<[u8; 4]>,
 }
 
-struct Message {
+struct Unsent {
     opcode: Opcode,
     payload: Bytes,
     _reservation: Option<Reservation>,
@@ -96,7 +96,7 @@ impl Outbox {
             return;
         }
         let unframed = self.unframed.get_or_insert_default();
-        unframed.messages.push_back(Message {
+        unframed.messages.push_back(Unsent {
             opcode,
             payload,
             _reservation: reservation,
@@ -158,7 +158,7 @@ impl Outbox {
         else {
             return false;
         };
-        let Some(Message {
+        let Some(Unsent {
             opcode, payload, ..
         }) = messages.front()
         else {

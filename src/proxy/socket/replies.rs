@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use proxy_core::hide;
 use proxy_core::protocol::confine::Sender;
 use proxy_core::protocol::other_sockets;
-use proxy_core::protocol::reply::{self, Reply, Verdict};
+use proxy_core::protocol::reply::{self, Passage, Reply};
 use proxy_core::websocket::Opcode;
 
 use super::ending::{Peer, Reason};
@@ -33,7 +33,7 @@ pub struct Replies {
 struct Judged {
     opcode: Opcode,
     payload: Vec<u8>,
-    verdict: Verdict,
+    verdict: Passage,
     reservation: Option<Reservation>,
 }
 

@@ -39,7 +39,7 @@ impl ApiAccounts {
         let asking = async {
             let request = AppRequest::about(&self.url, id, values)?;
             let facts = self.app.facts(&self.url, request).await?;
-            Account::new(facts, &self.rules).map_err(AppError::Shape)
+            Account::new(facts, &self.rules.tiers).map_err(AppError::Shape)
         };
         app::found(asking.await)
     }

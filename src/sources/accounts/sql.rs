@@ -28,7 +28,7 @@ impl From<DatabaseError> for LookupError {
 }
 
 /// The query, once it is known to run on this database.
-pub(super) struct Plan {
+pub(super) struct AccountQuery {
     pub query: Query,
     pub columns: Facts,
     pub tables: Tables,
@@ -39,7 +39,7 @@ pub struct SqlAccounts {
     pub(super) rules: Arc<BlockRules>,
     /// The query's `$2`.
     pub(super) count_limit: String,
-    plan: ArcSwapOption<Plan>,
+    plan: ArcSwapOption<AccountQuery>,
     planning: Mutex<()>,
 }
 
@@ -76,7 +76,7 @@ impl SqlAccounts {
         {
             Box::pin(plan.tables.ensure_visible(&self.database, access)).await?;
         }
-        let account = row.map(|row| Account::new(row, &self.rules));
+        let account = row.map(|row| Account::new(row, &self.rules.tiers));
         account.transpose().map_err(DatabaseError::Shape)
     }
 
@@ -117,7 +117,7 @@ impl SqlAccounts {
         Ok(rows.pop())
     }
 
-    pub(super) async fn plan(&self, access: Access) -> Result<Arc<Plan>, DatabaseError> {
+    pub(super) async fn plan(&self, access: Access) -> Result<Arc<AccountQuery>, DatabaseError> {
         if let Some(plan) = self.plan.load_full() {
             return Ok(plan);
         }
@@ -134,7 +134,7 @@ impl SqlAccounts {
         Ok(plan)
     }
 
-    async fn make_plan(&self, access: Access) -> Result<Plan, DatabaseError> {
+    async fn make_plan(&self, access: Access) -> Result<AccountQuery, DatabaseError> {
         let query = match &self.database.settings.query {
             Some(query) => query.clone(),
             None => self.fullest_built_in(access).await?,
@@ -143,7 +143,7 @@ impl SqlAccounts {
         self.check_columns(&columns)?;
         self.try_out(&query, access).await?;
         let tables = Tables::of(query.sql(), &self.database, access).await?;
-        Ok(Plan {
+        Ok(AccountQuery {
             query,
             columns,
             tables,
@@ -181,7 +181,7 @@ impl SqlAccounts {
         Ok(self.built_in(""))
     }
 
-    pub(super) fn lacks_style(&self, plan: &Plan) -> bool {
+    pub(super) fn lacks_style(&self, plan: &AccountQuery) -> bool {
         self.is_built_in() && plan.columns.get(column::STYLE).is_none()
     }
 

@@ -6,7 +6,7 @@ use proxy_core::block::{AccountId, Value, column, opacity};
 use proxy_core::run::caller::Values;
 use proxy_core::sql::Sample;
 
-use super::sql::{NO_STYLE, Plan, SqlAccounts};
+use super::sql::{AccountQuery, NO_STYLE, SqlAccounts};
 use crate::config::Config;
 use crate::sources::database::DatabaseError;
 use crate::sources::finding::made_up_account;
@@ -54,7 +54,7 @@ impl SqlAccounts {
         findings
     }
 
-    async fn visible_plan(&self) -> Result<Arc<Plan>, DatabaseError> {
+    async fn visible_plan(&self) -> Result<Arc<AccountQuery>, DatabaseError> {
         let database = &self.database;
         let plan = self.plan(database.access()).await?;
         plan.tables
@@ -114,7 +114,7 @@ impl SqlAccounts {
         }
     }
 
-    async fn warnings(&self, plan: &Plan, has_founders: bool) -> Vec<String> {
+    async fn warnings(&self, plan: &AccountQuery, has_founders: bool) -> Vec<String> {
         let mut warnings = Vec::new();
         if self.lacks_style(plan) {
             warnings.push(NO_STYLE.to_owned());

@@ -3,9 +3,10 @@
 //! The pool is not sqlx's, which pings after every use, has one queue for every kind of query, and
 //! never gives up on a query that has timed out.
 
-use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
+use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::connection::{Connection, Connector};
@@ -83,7 +84,7 @@ impl Pool {
     }
 
     fn suspect_the_idle(&self) {
-        for pooled in self.idle().iter_mut() {
+        for pooled in self.idle.lock().iter_mut() {
             pooled.is_suspect = true;
         }
     }
@@ -93,7 +94,7 @@ impl Pool {
         if let Some(pooled) = self.reuse(file).await {
             match self.perform_on(pooled, job, deadline).await {
                 // After a restart of the database the others are dead too.
-                Err(DatabaseError::Unreachable(_)) => self.idle().clear(),
+                Err(DatabaseError::Unreachable(_)) => self.idle.lock().clear(),
                 result => return result,
             }
         }
@@ -113,12 +114,12 @@ impl Pool {
     async fn reuse(&self, file: Option<FileId>) -> Option<Pooled> {
         let now = Instant::now();
         let mut pooled = {
-            let mut idle = self.idle();
+            let mut idle = self.idle.lock();
             idle.retain(|pooled| pooled.file == file && !self.has_expired(pooled, now));
             idle.pop()?
         };
         if pooled.is_suspect && !Box::pin(self.answers(&mut pooled)).await {
-            self.idle().retain(|other| !other.is_suspect);
+            self.idle.lock().retain(|other| !other.is_suspect);
             return None;
         }
         Some(pooled)
@@ -177,19 +178,15 @@ impl Pool {
     }
 
     fn take_unheard_since(&self, time: Instant) -> Option<Pooled> {
-        let mut idle = self.idle();
+        let mut idle = self.idle.lock();
         let position = idle.iter().position(|pooled| pooled.heard < time)?;
         Some(idle.remove(position))
     }
 
     fn put_back(&self, pooled: Pooled) {
-        let mut idle = self.idle();
+        let mut idle = self.idle.lock();
         let position = idle.partition_point(|other| other.used <= pooled.used);
         idle.insert(position, pooled);
-    }
-
-    fn idle(&self) -> MutexGuard<'_, Vec<Pooled>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -1,7 +1,7 @@
 //! A segment from one of the app's URLs, asked conditionally once it has given a validator.
 
 use std::num::NonZeroUsize;
-use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
+use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
 use anyhow::bail;
@@ -11,6 +11,7 @@ use hyper::header::{
     ETAG, HeaderName, HeaderValue, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED,
 };
 use lru::LruCache;
+use parking_lot::Mutex;
 use proxy_core::block::pii::Name;
 use tokio::time::Instant;
 use url::Url;
@@ -46,7 +47,7 @@ impl Segments {
         if let (StatusCode::NOT_MODIFIED, Some(page)) = (status, known) {
             return Ok(page.content);
         }
-        self.pages.lock().pop(&key);
+        self.pages.recent.lock().pop(&key);
         if !status.is_success() {
             bail!(AppError::Status(status));
         }
@@ -102,21 +103,18 @@ impl Default for Pages {
 
 impl Pages {
     fn get(&self, key: &PageKey) -> Option<Page> {
-        self.lock()
+        self.recent
+            .lock()
             .get(key)
             .filter(|page| page.expires > Instant::now())
             .cloned()
     }
 
     fn put(self: &Arc<Self>, key: PageKey, page: Page) {
-        self.lock().put(key, page);
+        self.recent.lock().put(key, page);
         self.sweeper.call_once(|| {
             tokio::spawn(sweep(Arc::downgrade(self)));
         });
-    }
-
-    fn lock(&self) -> MutexGuard<'_, LruCache<PageKey, Page>> {
-        self.recent.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -128,7 +126,7 @@ async fn sweep(pages: Weak<Pages>) {
             return;
         };
         let now = Instant::now();
-        let mut recent = pages.lock();
+        let mut recent = pages.recent.lock();
         let expired = recent.iter().filter(|(_, page)| page.expires <= now);
         for key in expired.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             recent.pop(&key);
@@ -155,6 +153,6 @@ mod tests {
         tokio::time::sleep(Duration::from_secs(2)).await;
         assert!(pages.get(&key).is_none());
         tokio::time::sleep(SWEEP_INTERVAL).await;
-        assert!(pages.lock().is_empty());
+        assert!(pages.recent.lock().is_empty());
     }
 }

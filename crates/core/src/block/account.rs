@@ -2,9 +2,10 @@
 
 use chrono::{DateTime, Datelike, TimeDelta, Utc};
 
-use super::{AccountId, BlockRules, Facts, Value, column};
+use super::tier::Tiers;
+use super::{AccountId, Facts, Value, column};
 
-/// Not `Debug`: its facts hold PII. Only [`BlockRules`] reads them.
+/// Not `Debug`: its facts hold PII. Only the block's rules read them.
 pub struct Account {
     pub id: AccountId,
     facts: Facts,
@@ -13,11 +14,11 @@ pub struct Account {
 impl Account {
     /// Refuses only facts of the wrong shape, since an odd value must not lock its user out. The
     /// error says which column is at fault, and never quotes its value.
-    pub fn new(facts: Facts, rules: &BlockRules) -> Result<Self, String> {
+    pub fn new(facts: Facts, tiers: &Tiers) -> Result<Self, String> {
         let id = facts.get(column::ACCOUNT_ID).and_then(Value::text);
         let id = id.and_then(|id| AccountId::new(&id));
         let id = id.ok_or("`account_id` is not an opaque id")?;
-        if rules.tiers.needs_interactions() && facts.get(column::INTERACTIONS).is_none() {
+        if tiers.needs_interactions() && facts.get(column::INTERACTIONS).is_none() {
             return Err("it has no `interactions`".into());
         }
         Ok(Self { id, facts })

@@ -2,8 +2,6 @@
 
 use chrono::{DateTime, Utc};
 
-use super::time;
-
 /// Only tests can print one: it may be PII.
 #[derive(Clone, PartialEq)]
 #[cfg_attr(any(test, feature = "properties"), derive(Debug))]
@@ -42,11 +40,6 @@ impl Value {
     pub fn number(&self) -> Option<f64> {
         let number: f64 = self.text()?.trim().parse().ok()?;
         number.is_finite().then_some(number)
-    }
-
-    /// `None` also for a placeholder, such as `1000-01-01` or zero. No zone means UTC.
-    pub fn time(&self) -> Option<DateTime<Utc>> {
-        time::read(self)
     }
 }
 

@@ -4,7 +4,7 @@ use chrono::{DateTime, TimeDelta, Utc};
 use regex::Regex;
 
 use super::account::Account;
-use super::instructions::{Instructions, Placement};
+use super::instructions::{BlockPlace, Instructions};
 use super::segment::{CUT, MAX_NAME_LENGTH, Provenance, Text};
 use super::tier::Wallet;
 use super::{BlockRules, Facts, Value};
@@ -38,7 +38,7 @@ fn block(style: &str, created_at: &str) -> String {
         ("created_at", created_at),
         ("interactions", "100"),
     ]);
-    let account = Account::new(facts, &rules).unwrap();
+    let account = Account::new(facts, &rules.tiers).unwrap();
     let derived = rules.derive(&account, &HashSet::new(), at("2026-06-01T12:00:00Z"));
     Block {
         profile: derived.profile,
@@ -117,7 +117,7 @@ fn minimums_are_inclusive_and_founders_come_first() {
             ("created_at", &(now - age).to_rfc3339()),
             ("interactions", &interactions.to_string()),
         ]);
-        let account = Account::new(facts, &rules).unwrap();
+        let account = Account::new(facts, &rules.tiers).unwrap();
         let derived = rules.derive(&account, &safe_owners, now);
         assert_eq!(
             derived.profile.tier.as_str(),
@@ -167,7 +167,7 @@ fn tag_and_wrapper_take_at_most_200_characters() {
 fn the_instructions_are_not_mistaken_for_a_block() {
     let instructions = Instructions {
         rules: &BlockRules::default(),
-        placement: Placement::Message,
+        placement: BlockPlace::Message,
         segments: true,
         broker: true,
     };

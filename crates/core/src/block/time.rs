@@ -10,17 +10,20 @@ use super::Value;
 /// Outside these lie the years that stand for "never" or "unknown": 1, 1000, 1753, 1900 and 9999.
 const REAL_YEARS: RangeInclusive<i32> = 1902..=2199;
 
-pub fn read(stored: &Value) -> Option<DateTime<Utc>> {
-    let time = match stored {
-        Value::Time(time) => Some(*time),
-        Value::Integer(number) => from_integer(*number),
-        Value::Real(number) => from_real(*number),
-        Value::Text(text) => from_text(text.trim()),
-        Value::Null | Value::Boolean(_) | Value::Other(_) => None,
-    }?;
-    // Zero, as any time zone writes it.
-    let is_zero = (time - DateTime::UNIX_EPOCH).abs() <= TimeDelta::days(1);
-    (REAL_YEARS.contains(&time.year()) && !is_zero).then_some(time)
+impl Value {
+    /// `None` also for a placeholder, such as `1000-01-01` or zero. No zone means UTC.
+    pub fn time(&self) -> Option<DateTime<Utc>> {
+        let time = match self {
+            Self::Time(time) => Some(*time),
+            Self::Integer(number) => from_integer(*number),
+            Self::Real(number) => from_real(*number),
+            Self::Text(text) => from_text(text.trim()),
+            Self::Null | Self::Boolean(_) | Self::Other(_) => None,
+        }?;
+        // Zero, as any time zone writes it.
+        let is_zero = (time - DateTime::UNIX_EPOCH).abs() <= TimeDelta::days(1);
+        (REAL_YEARS.contains(&time.year()) && !is_zero).then_some(time)
+    }
 }
 
 /// A number's size tells its unit, for any time since 1973.

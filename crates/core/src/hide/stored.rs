@@ -18,16 +18,16 @@ pub enum Purpose {
 }
 
 /// An element that the proxy writes.
-struct Form {
+struct ElementForm {
     opening: String,
     /// How its content can start.
     beginnings: Vec<String>,
     closing: String,
 }
 
-static FORMS: LazyLock<[Form; 2]> = LazyLock::new(|| {
+static FORMS: LazyLock<[ElementForm; 2]> = LazyLock::new(|| {
     let comment = format!("<!-- {PROVENANCE}");
-    let form = |name: &str, beginnings| Form {
+    let form = |name: &str, beginnings| ElementForm {
         opening: format!("<{name}>"),
         beginnings,
         closing: format!("</{name}>"),
@@ -113,7 +113,7 @@ enum Element {
 
 /// A line end may be written out as `\n`, where the gateway has quoted a message as JSON.
 fn element(text: &str) -> Element {
-    for Form {
+    for ElementForm {
         opening,
         beginnings,
         closing,

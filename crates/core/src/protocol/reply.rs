@@ -61,19 +61,19 @@ pub fn payload(frame: &str) -> Result<String, GatewayError> {
 
 /// What becomes of a gateway's message on its way to a client.
 #[derive(Debug, PartialEq)]
-pub enum Verdict {
+pub enum Passage {
     Pass,
     Edit(Vec<u8>),
     Drop,
 }
 
-impl From<Option<Vec<u8>>> for Verdict {
+impl From<Option<Vec<u8>>> for Passage {
     fn from(edited: Option<Vec<u8>>) -> Self {
         edited.map_or(Self::Pass, Self::Edit)
     }
 }
 
-impl Verdict {
+impl Passage {
     /// What is left of `payload`.
     pub fn apply(self, payload: Cow<'_, [u8]>) -> Option<Cow<'_, [u8]>> {
         match self {

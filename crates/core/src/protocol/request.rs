@@ -58,7 +58,7 @@ pub struct Turn {
 
 impl Turn {
     /// Whether the newer gateway refuses a retry of it whose text differs.
-    pub fn is_a_chats(&self) -> bool {
+    pub fn is_chat_message(&self) -> bool {
         ["chat.send", "sessions.send", "sessions.steer"].contains(&self.method)
     }
 

@@ -101,25 +101,25 @@ impl SessionKey {
         self.agent == other.agent && self.name() == other.name()
     }
 
-    pub fn is_an_openai_users(&self) -> bool {
+    pub fn is_for_openai_user(&self) -> bool {
         prefix(&self.spelled, &USER_PREFIXES).is_some()
     }
 
-    pub fn is_a_sub_agents(&self) -> bool {
+    pub fn is_sub_agent(&self) -> bool {
         self.name().starts_with("subagent:")
     }
 
     /// Whether the gateway made it for itself or a channel, and not at a client's request.
-    pub fn is_the_operators(&self) -> bool {
-        let is_a_clients = |namespace: &str| {
+    pub fn is_reserved(&self) -> bool {
+        let is_for_clients = |namespace: &str| {
             let namespace = namespace.to_lowercase();
             namespace.starts_with("open") || ["dashboard", "subagent"].contains(&&*namespace)
         };
-        !self.gateway_namespace().is_none_or(is_a_clients)
+        !self.gateway_namespace().is_none_or(is_for_clients)
     }
 
     /// A plugin can add a channel of any name.
-    pub fn may_be_a_channels(&self) -> bool {
+    pub fn may_be_channel_chat(&self) -> bool {
         let name = self.name();
         name.split(':')
             .skip(1)

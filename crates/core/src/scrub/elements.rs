@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use super::ending::Finish;
 use super::fields::{Evidence, Fields};
 use super::glyphs::{Glyphs, TagCharacters};
-use super::spelling::Name;
+use super::spelling::TagName;
 use super::tags::{self, Tag};
 use super::{ScrubError, candidates};
 use crate::cost;
@@ -83,7 +83,7 @@ impl Elements<'_> {
         }
         let is_mention = is_alone_in_code_span(self.glyphs.text(), &tag.span);
         match tag.finish {
-            _ if tag.name == Name::Provenance => self.add_comment(tag),
+            _ if tag.name == TagName::Provenance => self.add_comment(tag),
             Finish::Far if tag.is_reserved => {}
             Finish::Far => self.add_lone(tag, usize::MAX),
             Finish::Never if tag.is_closing => {}

@@ -8,21 +8,21 @@ use super::tables::SEPARATORS;
 use crate::markup;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Name {
+pub enum TagName {
     Block,
     Segment,
     /// Written as a comment, and has no content.
     Provenance,
 }
 
-const NAMES: [(Name, &str); 3] = [
-    (Name::Block, markup::BLOCK),
-    (Name::Segment, markup::SEGMENT),
-    (Name::Provenance, markup::PROVENANCE),
+const NAMES: [(TagName, &str); 3] = [
+    (TagName::Block, markup::BLOCK),
+    (TagName::Segment, markup::SEGMENT),
+    (TagName::Provenance, markup::PROVENANCE),
 ];
 
 /// The bit that says that the first `length` bytes of a name have been read.
-const fn bit(name: Name, length: usize) -> u64 {
+const fn bit(name: TagName, length: usize) -> u64 {
     const BITS_FOR_A_NAME: usize = 20;
     assert!(length < BITS_FOR_A_NAME);
     1 << (name as usize * BITS_FOR_A_NAME + length)
@@ -136,7 +136,7 @@ impl Spelling {
             b'/' if is_before_name => self.is_closing = true,
             b'!' if is_before_name => {
                 self.is_comment = true;
-                self.prefixes &= bit(Name::Provenance, 0);
+                self.prefixes &= bit(TagName::Provenance, 0);
             }
             b'-' if is_before_name && self.is_comment => {}
             // `Vec<user::Context>` is code.
@@ -185,7 +185,7 @@ impl Spelling {
 
     /// The name that the last glyph completed.
     #[inline]
-    pub fn completed(&self) -> Option<(Name, Likeness)> {
+    pub fn completed(&self) -> Option<(TagName, Likeness)> {
         if self.prefixes & PREFIXES.whole == 0 {
             return None;
         }

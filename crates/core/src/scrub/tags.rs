@@ -10,7 +10,7 @@ use super::candidates::Candidates;
 use super::directive::Directive;
 use super::ending::{Endings, Finish, TagEnding};
 use super::glyphs::{Glyph, Glyphs, SEAM_READ};
-use super::spelling::{Likeness, Name, Spelling};
+use super::spelling::{Likeness, Spelling, TagName};
 use crate::{cost, markup};
 
 /// An interrupted name that ends within this many bytes of its `<` is a tag like any other.
@@ -27,7 +27,7 @@ pub struct Tag {
     pub span: Range<usize>,
     /// Where its attributes begin.
     pub name_end: usize,
-    pub name: Name,
+    pub name: TagName,
     pub is_closing: bool,
     pub finish: Finish,
     /// Otherwise it may be somebody else's.
@@ -206,7 +206,9 @@ impl<F: FnMut(Tag)> Scanner<'_, F> {
             // The spaces are those around what interrupted it.
             Some((name, Likeness::Exact | Likeness::Spaced)) => (name, Likeness::Exact),
             // No comment of anybody else's is written across a directive.
-            Some((Name::Provenance, _)) if !is_in_other_tag => (Name::Provenance, Likeness::Exact),
+            Some((TagName::Provenance, _)) if !is_in_other_tag => {
+                (TagName::Provenance, Likeness::Exact)
+            }
             Some(similar) if !is_in_other_tag => similar,
             _ => return,
         };
@@ -260,7 +262,7 @@ impl<F: FnMut(Tag)> Scanner<'_, F> {
     }
 }
 
-fn tag(spelling: &Spelling, name: Name, last_letter: &Glyph, ending: &TagEnding) -> Tag {
+fn tag(spelling: &Spelling, name: TagName, last_letter: &Glyph, ending: &TagEnding) -> Tag {
     Tag {
         span: spelling.start..ending.end,
         name_end: last_letter.span.end,

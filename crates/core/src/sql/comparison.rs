@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::Dialect;
-use super::tokens::{Kind, Token, group_end};
+use super::tokens::{Token, TokenKind, group_end};
 use crate::json::Edit;
 
 /// What a whole condition can follow.
@@ -91,7 +91,7 @@ impl<'a> Comparison<'a> {
 /// The name, placeholder or call that `tokens` start with, and any cast or collation after it.
 pub fn term<'t, 'a>(tokens: &'t [Token<'a>]) -> Option<&'t [Token<'a>]> {
     let is_atom = |token: &Token<'_>| {
-        token.kind != Kind::Sign && !token.is_any(&OPENERS) && !token.is("from")
+        token.kind != TokenKind::Sign && !token.is_any(&OPENERS) && !token.is("from")
     };
     let mut length = 0;
     loop {

@@ -9,7 +9,7 @@ mod tokens;
 use comparison::Comparison;
 pub use mysql::{Mark, with_marks};
 pub use sampling::{Sample, Sampling};
-use tokens::{Kind, Token};
+use tokens::{Token, TokenKind};
 
 use crate::json::{self, Edit};
 use crate::run::caller::{CallerKey, Values};
@@ -57,7 +57,7 @@ impl Query {
         let mut values: Vec<String> = Vec::new();
         let mut edits = Vec::new();
         let is_named =
-            |token: &&Token<'_>| token.kind == Kind::Placeholder && token.number().is_none();
+            |token: &&Token<'_>| token.kind == TokenKind::Placeholder && token.number().is_none();
         for token in tokens.iter().filter(is_named) {
             let name = token.text.trim_start_matches('$').to_owned();
             if !declared.contains(&name) {

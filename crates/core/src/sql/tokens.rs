@@ -10,7 +10,7 @@ use crate::fixed;
 use crate::json::Edit;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum TokenKind {
     /// A keyword, a name or a number.
     Word,
     /// A string, or a name in quotes.
@@ -20,7 +20,7 @@ pub enum Kind {
 }
 
 pub struct Token<'a> {
-    pub kind: Kind,
+    pub kind: TokenKind,
     pub text: &'a str,
     pub span: Range<usize>,
 }
@@ -75,9 +75,9 @@ pub fn of(sql: &str, dialect: Dialect) -> Vec<Token<'_>> {
         Dialect::Postgres | Dialect::Sqlite => &STANDARD,
     };
     let kinds = [
-        ("quoted", Kind::Quoted),
-        ("placeholder", Kind::Placeholder),
-        ("word", Kind::Word),
+        ("quoted", TokenKind::Quoted),
+        ("placeholder", TokenKind::Placeholder),
+        ("word", TokenKind::Word),
     ];
     let found = grammar.captures_iter(sql);
     let tokens = found
@@ -85,7 +85,7 @@ pub fn of(sql: &str, dialect: Dialect) -> Vec<Token<'_>> {
         .map(|found| {
             let named = kinds.iter().find(|(name, _)| found.name(name).is_some());
             Token {
-                kind: named.map_or(Kind::Sign, |(_, kind)| *kind),
+                kind: named.map_or(TokenKind::Sign, |(_, kind)| *kind),
                 text: found.get_match().as_str(),
                 span: found.get_match().range(),
             }

@@ -1,8 +1,26 @@
 //! One frame: its header, its mask, and how to write one.
 
-use super::reader::Violation;
-
 const MAX_HEADER_LENGTH: usize = 14;
+
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Violation {
+    #[error("{0}")]
+    Protocol(&'static str),
+    #[error("text that is not UTF-8")]
+    NotUtf8,
+    #[error("message over the limit of {limit} bytes")]
+    TooLarge { limit: usize },
+}
+
+impl Violation {
+    pub fn close_code(self) -> u16 {
+        match self {
+            Self::Protocol(_) => 1002,
+            Self::NotUtf8 => 1007,
+            Self::TooLarge { .. } => 1009,
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Opcode {

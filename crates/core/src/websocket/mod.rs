@@ -6,8 +6,8 @@
 mod frame;
 mod reader;
 
-pub use frame::{Opcode, Sender, close, write, write_header, write_payload};
-pub use reader::{Message, Reader, Violation};
+pub use frame::{Opcode, Sender, Violation, close, write, write_header, write_payload};
+pub use reader::{Message, Reader};
 
 #[cfg(test)]
 mod tests;

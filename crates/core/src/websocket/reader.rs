@@ -3,27 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::frame::{Header, Opcode, Sender, apply_mask};
-
-#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub enum Violation {
-    #[error("{0}")]
-    Protocol(&'static str),
-    #[error("text that is not UTF-8")]
-    NotUtf8,
-    #[error("message over the limit of {limit} bytes")]
-    TooLarge { limit: usize },
-}
-
-impl Violation {
-    pub fn close_code(self) -> u16 {
-        match self {
-            Self::Protocol(_) => 1002,
-            Self::NotUtf8 => 1007,
-            Self::TooLarge { .. } => 1009,
-        }
-    }
-}
+use super::frame::{Header, Opcode, Sender, Violation, apply_mask};
 
 #[derive(Debug)]
 pub struct Message<'a> {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use proxy_core::fixed;
 use regex::Regex;
 
-use super::names::Names;
+use super::names::QueryNames;
 use super::{ask, flag, text};
 use crate::sources::database::{Access, Database, DatabaseError, RefusalReason};
 use proxy_core::sql::Dialect;
@@ -75,7 +75,7 @@ async fn in_postgres(
           AND coalesce(nspname = $1::text, pg_class.oid = to_regclass(quote_ident($2)),
                        strpos(current_setting('search_path'), nspname) > 0)
         ORDER BY attnum";
-    let names = Names::of(sql);
+    let names = QueryNames::of(sql);
     let mut statements = Vec::new();
     for table in names.tables() {
         let parameters = [table.schema.as_deref(), Some(&table.name)];

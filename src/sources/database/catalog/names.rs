@@ -15,9 +15,9 @@ pub struct TableUse {
 }
 
 /// A query as a list of words and signs. A dotted name is one item, in its parts.
-pub struct Names(Vec<Vec<String>>);
+pub struct QueryNames(Vec<Vec<String>>);
 
-impl Names {
+impl QueryNames {
     pub fn of(sql: &str) -> Self {
         const NAME: &str = r#"(?:"(?:[^"]|"")+"|[\w$]+|\*)"#;
         static PART: LazyLock<Regex> =
@@ -105,7 +105,7 @@ mod tests {
 
     #[test]
     fn a_column_counts_only_for_the_table_that_it_is_read_from() {
-        let names = Names::of(
+        let names = QueryNames::of(
             r#"SELECT u.ID, "createdAt", p.name AS email, 'phone', count(*) -- , u.name
                FROM app."User" AS u, plans p WHERE u.id = $1"#,
         );

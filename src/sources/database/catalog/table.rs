@@ -22,7 +22,7 @@ pub struct AppColumn {
     pub name: String,
     /// As a query writes it.
     pub quoted: String,
-    pub kind: ColumnType,
+    pub kind: ColumnKind,
     /// On Postgres, as a cast writes it.
     pub type_name: String,
     /// It is the primary key, or a part of it.
@@ -56,7 +56,7 @@ impl AppColumn {
 }
 
 #[derive(PartialEq)]
-pub enum ColumnType {
+pub enum ColumnKind {
     Enum(Vec<String>),
     Boolean,
     Time,
@@ -151,7 +151,7 @@ pub async fn describe(name: &str, database: &Database) -> Result<Option<AppTable
 
 async fn add_sample(table: &mut AppTable, database: &Database) -> Result<(), DatabaseError> {
     let is_readable =
-        |column: &&mut AppColumn| !matches!(column.kind, ColumnType::Bytes | ColumnType::Other);
+        |column: &&mut AppColumn| !matches!(column.kind, ColumnKind::Bytes | ColumnKind::Other);
     let mut columns: Vec<_> = table.columns.iter_mut().filter(is_readable).collect();
     if columns.is_empty() {
         return Ok(());
@@ -168,7 +168,7 @@ async fn add_sample(table: &mut AppTable, database: &Database) -> Result<(), Dat
     for Facts(row) in ask(database, &sql, &[], database.access()).await? {
         for (column, (_, value)) in columns.iter_mut().zip(row) {
             if value == Value::Other("BLOB".into()) && database.dialect() == Dialect::Sqlite {
-                column.kind = ColumnType::Bytes;
+                column.kind = ColumnKind::Bytes;
             }
             column.sample.push(value);
         }
@@ -181,14 +181,14 @@ fn column(row: &Facts) -> AppColumn {
         name: text(row, "name"),
         quoted: text(row, "quoted"),
         kind: match text(row, "kind").as_str() {
-            "enum" => ColumnType::Enum(text(row, "labels").lines().map(str::to_owned).collect()),
-            "boolean" => ColumnType::Boolean,
-            "time" => ColumnType::Time,
-            "integer" => ColumnType::Integer,
-            "text" => ColumnType::Text,
-            "uuid" => ColumnType::Uuid,
-            "bytes" => ColumnType::Bytes,
-            _ => ColumnType::Other,
+            "enum" => ColumnKind::Enum(text(row, "labels").lines().map(str::to_owned).collect()),
+            "boolean" => ColumnKind::Boolean,
+            "time" => ColumnKind::Time,
+            "integer" => ColumnKind::Integer,
+            "text" => ColumnKind::Text,
+            "uuid" => ColumnKind::Uuid,
+            "bytes" => ColumnKind::Bytes,
+            _ => ColumnKind::Other,
         },
         type_name: text(row, "type_name"),
         is_primary_key: flag(row, "is_key"),

@@ -19,8 +19,8 @@ pub fn find_card(plain: &str, from: usize) -> Option<Range<usize>> {
     find_checked(&CARD, plain, from, |start, written| {
         let is_ungrouped = written.bytes().all(|byte| byte.is_ascii_digit());
         let is_fraction = matches!(plain.as_bytes()[..start], [.., b'0'..=b'9', b'.']);
-        let is_an_id = || is_ungrouped && cue::before(&plain[..start]) == Some(Cue::Impersonal);
-        passes_luhn(written) && !is_fraction && !is_an_id()
+        let is_id = || is_ungrouped && cue::before(&plain[..start]) == Some(Cue::Impersonal);
+        passes_luhn(written) && !is_fraction && !is_id()
     })
 }
 

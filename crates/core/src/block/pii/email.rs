@@ -76,13 +76,13 @@ fn domain_length(text: &str, cue: impl FnOnce() -> Option<Cue>) -> Option<usize>
     let last = match endings.iter().rfind(is_ending) {
         Some(ending) => ending,
         None if cue() == Some(Cue::Email) => labels.last()?,
-        None if is_a_provider(&text[first.clone()]) => labels.last()?,
+        None if is_provider(&text[first.clone()]) => labels.last()?,
         None => return None,
     };
     Some(last.end)
 }
 
-fn is_a_provider(label: &str) -> bool {
+fn is_provider(label: &str) -> bool {
     let is_like = |provider: &&str| {
         label.len().abs_diff(provider.len()) <= 1
             && strsim::damerau_levenshtein(&label.to_lowercase(), provider) <= 1

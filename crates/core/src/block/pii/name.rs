@@ -52,7 +52,7 @@ impl Name {
         let Some(stored) = &self.0 else {
             return text.to_owned();
         };
-        let parts = Parts::of(stored);
+        let parts = NameParts::of(stored);
         super::mask_each(
             text,
             super::plain::of(text),
@@ -62,14 +62,14 @@ impl Name {
     }
 }
 
-struct Parts {
+struct NameParts {
     /// Folded: as stored, with `O'Neil` as one word, and with `Müller` as `Mueller`.
     spaced: Vec<String>,
     /// As written, the longest first.
     unspaced: Vec<String>,
 }
 
-impl Parts {
+impl NameParts {
     fn of(stored: &str) -> Self {
         let stored: String = stored.nfc().collect();
         let mut spelled_out = stored.to_lowercase();

@@ -68,8 +68,8 @@ fn cue_at(plain: &str, start: usize, last_phone: usize) -> Option<Cue> {
         return None;
     }
     // As in INV-2024001234 or #2024001234.
-    let is_a_code = matches!(before.as_bytes(), [.., b'A'..=b'Z', b'-'] | [.., b'#']);
-    cue::before(before).or(is_a_code.then_some(Cue::Impersonal))
+    let is_code = matches!(before.as_bytes(), [.., b'A'..=b'Z', b'-'] | [.., b'#']);
+    cue::before(before).or(is_code.then_some(Cue::Impersonal))
 }
 
 struct Candidate<'a> {

@@ -172,10 +172,10 @@ fn the_labelled_cases_go_wrong_only_where_that_is_known() {
     let cases = cases(include_str!(
         "../../../../../tests/data/labelled-masks.jsonl"
     ));
-    let is_a_surprise = |case: &&Value| goes_wrong(case) != (case["known_wrong"] == true);
+    let is_unexpected = |case: &&Value| goes_wrong(case) != (case["known_wrong"] == true);
     let surprises: Vec<_> = cases
         .iter()
-        .filter(is_a_surprise)
+        .filter(is_unexpected)
         .map(Value::to_string)
         .collect();
     assert!(surprises.is_empty(), "{}", surprises.join("\n"));

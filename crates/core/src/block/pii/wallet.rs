@@ -84,9 +84,9 @@ fn is_address(run: &str, cue: impl FnOnce() -> Option<Cue>) -> bool {
     }
     // An app may well use a wallet as an id, so a name spares only what cannot be one.
     let could_be_base58 = run.len() >= SHORTEST_BASE58 && !run.contains(['0', 'O', 'I', 'l']);
-    let is_a_records_id = cue == Some(Cue::Impersonal) && !could_be_base58;
+    let is_record_id = cue == Some(Cue::Impersonal) && !could_be_base58;
     let least_share = if could_be_base58 { 0.85 } else { 0.65 };
-    !is_a_records_id && share_in_words(run) < least_share
+    !is_record_id && share_in_words(run) < least_share
 }
 
 /// Tells `convertUtf8ToBase64String` from random letters, which seldom stay in one case for long.

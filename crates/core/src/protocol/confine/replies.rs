@@ -7,7 +7,7 @@ use memchr::memmem::{self, Finder};
 
 use super::{View, summaries, table};
 use crate::json::{self, Edit, Node, Step};
-use crate::protocol::reply::Verdict;
+use crate::protocol::reply::Passage;
 use crate::run::owner::{Owner, Ownership};
 use crate::run::{AgentId, SessionKey};
 use crate::summary::TASK_TITLE;
@@ -29,12 +29,12 @@ pub struct Audience<'a> {
 impl Audience<'_> {
     /// `dropped` counts the numbered events that this socket was not sent. Later ones are lowered by
     /// it, which leaves the gateway's own gaps for the client to see.
-    pub fn judge(&self, frame: &[u8], dropped: &AtomicU64) -> Verdict {
+    pub fn judge(&self, frame: &[u8], dropped: &AtomicU64) -> Passage {
         let Some((source, root)) = str::from_utf8(frame)
             .ok()
             .and_then(|source| Some((source, json::parse(source)?)))
         else {
-            return Verdict::Drop;
+            return Passage::Drop;
         };
         let [kind, event, payload, seq] = root.pick(["type", "event", "payload", "seq"]);
         let payload = payload.unwrap_or(json::skim("null"));
@@ -42,7 +42,7 @@ impl Audience<'_> {
         let is_heard = is(kind, "res") || (is(kind, "event") && self.hears(event, payload));
         if !is_heard {
             dropped.fetch_add(seq.is_some().into(), Ordering::Relaxed);
-            return Verdict::Drop;
+            return Passage::Drop;
         }
         self.learn_run(payload);
 
@@ -182,9 +182,9 @@ pub fn without_recent(health: Node<'_>) -> impl Iterator<Item = Edit> {
 }
 
 /// A frame or a response's line, with the tags of `views` taken out.
-pub fn untagged(payload: &[u8], views: &[Arc<View>]) -> Verdict {
+pub fn untagged(payload: &[u8], views: &[Arc<View>]) -> Passage {
     if views.is_empty() {
-        return Verdict::Pass;
+        return Passage::Pass;
     }
     let source = String::from_utf8_lossy(payload);
     edited(&source, untagging(&source, views))
@@ -192,9 +192,9 @@ pub fn untagged(payload: &[u8], views: &[Arc<View>]) -> Verdict {
 
 /// A backend hears of everyone's keys as the gateway has them. Only the `main` that it named for one
 /// of `views` comes back as it was written.
-pub fn with_main_as_written(frame: &[u8], views: &[Arc<View>]) -> Verdict {
+pub fn with_main_as_written(frame: &[u8], views: &[Arc<View>]) -> Passage {
     if views.is_empty() || memmem::find(frame, b":main\"").is_none() {
-        return Verdict::Pass;
+        return Passage::Pass;
     }
     let source = String::from_utf8_lossy(frame);
     let payload = json::skim(&source).get("payload");
@@ -257,9 +257,9 @@ pub fn array<'a>(items: impl IntoIterator<Item = &'a str>) -> String {
     format!("[{}]", Vec::from_iter(items).join(","))
 }
 
-fn edited(source: &str, edits: Vec<Edit>) -> Verdict {
+fn edited(source: &str, edits: Vec<Edit>) -> Passage {
     if edits.is_empty() {
-        return Verdict::Pass;
+        return Passage::Pass;
     }
-    json::splice(source, edits).map_or(Verdict::Drop, |text| Verdict::Edit(text.into_bytes()))
+    json::splice(source, edits).map_or(Passage::Drop, |text| Passage::Edit(text.into_bytes()))
 }

@@ -3,10 +3,10 @@
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use lru::LruCache;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::run::SessionKey;
 use crate::run::owner::{Owner, Ownership, Standing};
@@ -76,7 +76,7 @@ impl View {
                 true
             }
             Standing::Unmarked => {
-                let is_child = !key.is_the_operators()
+                let is_child = !key.is_reserved()
                     && parent.is_some_and(|parent| self.sees(parent, None, ownership));
                 if is_child {
                     self.learn(key, Fact::Spawned);
@@ -92,7 +92,8 @@ impl View {
     }
 
     pub fn fact(&self, key: &SessionKey) -> Option<Fact> {
-        self.facts()
+        self.facts
+            .lock()
             .get(&self.digest((key.agent(), key.name())))
             .copied()
     }
@@ -100,21 +101,24 @@ impl View {
     pub fn learn(&self, key: &SessionKey, fact: Fact) {
         self.has_unmarked
             .fetch_or(fact != Fact::Tagged, Ordering::Relaxed);
-        self.facts()
+        self.facts
+            .lock()
             .put(self.digest((key.agent(), key.name())), fact);
     }
 
     pub fn forget(&self, key: &SessionKey) {
-        self.facts().pop(&self.digest((key.agent(), key.name())));
+        self.facts
+            .lock()
+            .pop(&self.digest((key.agent(), key.name())));
     }
 
     /// A run of the owner's whose id the gateway or the backend chose.
     pub(super) fn learn_run(&self, id: &str) {
-        self.facts().put(self.digest(id), Fact::Spawned);
+        self.facts.lock().put(self.digest(id), Fact::Spawned);
     }
 
     pub fn knows_run(&self, id: &str) -> bool {
-        self.facts().get(&self.digest(id)).is_some()
+        self.facts.lock().get(&self.digest(id)).is_some()
     }
 
     pub fn learn_title(&self, run: &str, title: String) {
@@ -126,16 +130,10 @@ impl View {
     }
 
     fn titles(&self) -> MutexGuard<'_, LruCache<u64, String>> {
-        self.task_titles
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+        self.task_titles.lock()
     }
 
     fn digest(&self, value: impl Hash) -> u64 {
         self.hasher.hash_one(value)
-    }
-
-    fn facts(&self) -> MutexGuard<'_, LruCache<u64, Fact>> {
-        self.facts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
