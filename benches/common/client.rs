@@ -40,7 +40,7 @@ pub fn agent(account: &str) -> String {
     request(
         "agent",
         account,
-        json!({"message": "How do I add a tool?", "agentId": "main", "idempotencyKey": "k"}),
+        json!({"message": "How do I add a tool?", "agentId": "main", "idempotencyKey": account}),
     )
 }
 

@@ -38,7 +38,7 @@ async fn identify(access: &Permitted<'_>) -> Result<Option<Run>, Denied> {
     match access
         .state
         .enricher
-        .identify(claims, Fallbacks::REJECT, &mut report)
+        .run(claims, Fallbacks::REJECT, &mut report)
         .await
     {
         Err(Refusal::LookupFailed(summary)) => Err(Denied::new(

@@ -2,6 +2,7 @@
 
 mod gateway;
 mod plugin;
+mod stored;
 pub mod unsafe_settings;
 
 use anyhow::{Context, anyhow, ensure};
@@ -71,13 +72,20 @@ pub async fn run(config: Config, gateway_token: Option<&str>, fix: bool) -> anyh
             checked,
         );
     }
-    match Sources::new(&config, None) {
+    let sources = Sources::new(&config, None);
+    match &sources {
         Ok(sources) => report.record(sources.check(&config, Depth::Thorough).await),
         Err(error) => report.fail("database", &format!("{error:#}")),
     }
     if let Some(gateway) = report.note("gateway", "it answers", reach_gateway(&config).await) {
         match gateway_token {
-            Some(token) => check_backend(&mut report, &gateway, &config, token, fix).await,
+            Some(token) => {
+                let connected = connect_as_backend(&gateway, token).await;
+                let passed = "it connects and keeps its scopes";
+                if let Some(mut client) = report.note("backend", passed, connected) {
+                    check_backend(&mut report, &mut client, &config, sources.ok(), fix).await;
+                }
+            }
             None => report.warn(
                 "gateway",
                 "whether its settings keep users apart was not checked; give --gateway-token",
@@ -118,20 +126,18 @@ async fn reach_gateway(config: &Config) -> anyhow::Result<Gateway> {
 
 async fn check_backend(
     report: &mut Report,
-    gateway: &Gateway,
+    client: &mut GatewayClient,
     config: &Config,
-    token: &str,
+    sources: Option<Sources>,
     fix: bool,
 ) {
-    let connected = connect_as_backend(gateway, token);
-    let Some(mut client) = report.note(
-        "backend",
-        "it connects and keeps its scopes",
-        connected.await,
-    ) else {
-        return;
-    };
-    plugin::check(report, &mut client, config, fix).await;
+    plugin::check(report, client, config, fix).await;
+    if let Err(error) = stored::check(report, client, config, sources.as_ref(), fix).await {
+        report.warn(
+            "conversations",
+            &format!("they were not all checked: {error:#}"),
+        );
+    }
 }
 
 /// The plugin's entry in the gateway's settings, if it is installed and turned on.

@@ -7,16 +7,16 @@ use std::collections::BTreeSet;
 use anyhow::{Context, ensure};
 use clap::Args;
 use proxy_core::block::AccountId;
-use proxy_core::json::{self, Node};
-use proxy_core::protocol::confine::stored::{self, Holder};
+use proxy_core::json;
 use proxy_core::run::SessionKey;
-use proxy_core::run::owner::{Owner, Standing};
+use proxy_core::run::owner::Owner;
+use proxy_core::run::ownership::{Stored, Whose};
 use serde_json::{Value, json};
 
 use super::{ConfigFile, GatewayToken, account, say};
 use crate::config::Config;
-use crate::gateway::Gateway;
-use crate::gateway::client::GatewayClient;
+use crate::gateway::client::{GatewayClient, SessionRow};
+use crate::gateway::{Gateway, pages};
 use crate::plugin;
 use crate::telemetry::hints;
 
@@ -41,11 +41,10 @@ pub struct AccountOptions {
 struct Store {
     config: Config,
     client: GatewayClient,
-    is_newer: bool,
 }
 
 #[derive(Default)]
-struct Found {
+struct AccountsKeys {
     /// A sub-agent's comes after the one that started it.
     own: Vec<String>,
     /// They hold the account's turns, but are not its alone.
@@ -112,23 +111,29 @@ pub async fn forget(options: AccountOptions, is_confirmed: bool) -> anyhow::Resu
 pub async fn accounts(options: GatewayOptions) -> anyhow::Result<()> {
     let mut store = Store::open(&options).await?;
     let mut accounts = BTreeSet::new();
-    for key in store.keys(json!({})).await? {
+    for SessionRow { key, .. } in store.client.sessions(json!({})).await? {
         let Some(parsed) = SessionKey::parse(&key) else {
             continue;
         };
-        let account = match parsed.tagged_owner() {
-            Some(owner) => owner.account().cloned(),
-            // A block has the id with its capitals, which the key has lost.
-            None => match store.history(&key).await?.0 {
-                Holder::Account(id) if !parsed.is_reserved() => Some(id),
-                _ => store
-                    .config
-                    .conversations
-                    .ownership
-                    .account_by_pattern(&parsed),
-            },
+        let tagged = parsed.tagged_owner();
+        // A block has the id with its capitals, which a key without a tag has lost.
+        let stored = match tagged.is_some() || parsed.is_reserved() {
+            true => Stored::default(),
+            false => store.history(&key).await?,
         };
-        accounts.extend(account.map(|id| id.as_str().to_owned()));
+        let ownership = &store.config.conversations.ownership;
+        let in_key = ownership
+            .account_by_pattern(&parsed)
+            .and_then(|id| AccountId::new(&id));
+        let named = stored
+            .accounts
+            .iter()
+            .cloned()
+            .chain(in_key)
+            .map(Owner::Account);
+        let is_owner = |owner: &Owner| ownership.whose(&parsed, owner, Some(&stored)) == Whose::Own;
+        let owner = tagged.into_iter().chain(named).find(is_owner);
+        accounts.extend(owner.and_then(|owner| Some(owner.account()?.as_str().to_owned())));
     }
     accounts.iter().try_for_each(|id| say(id))
 }
@@ -142,54 +147,44 @@ impl Store {
             .context("give the gateway's token with --gateway-token")?;
         let opened = Gateway::new(&config)?.client().await;
         let mut client = opened.context(hints::GATEWAY_DOWN)?;
-        let is_newer = client.connect(token).await?.is_newer();
-        Ok(Self {
-            config,
-            client,
-            is_newer,
-        })
+        client.connect(token).await?;
+        Ok(Self { config, client })
     }
 
-    async fn find(&mut self, account: &AccountId) -> anyhow::Result<Found> {
+    async fn find(&mut self, account: &AccountId) -> anyhow::Result<AccountsKeys> {
         let account = self.config.stored_form(account);
-        let owner = Owner::Account(account.clone());
-        let own = self
-            .ask_plugin(
-                "conversations",
-                json!({"account": account.as_str()}),
-                "keys",
-            )
-            .await?;
-        let mut found = Found {
-            own,
-            mixed: Vec::new(),
-        };
-        for key in self.keys(json!({})).await? {
-            let Some(parsed) = SessionKey::parse(&key).filter(|_| !found.own.contains(&key)) else {
+        let question = json!({"account": account.as_str()});
+        let recorded = self.ask_plugin("conversations", question, "keys").await?;
+        let rows = self.client.sessions(json!({})).await?;
+        let (mut found, owner) = (AccountsKeys::default(), Owner::Account(account.clone()));
+        for SessionRow { key, .. } in &rows {
+            let Some(parsed) = SessionKey::parse(key) else {
                 continue;
             };
-            let standing = self
-                .config
-                .conversations
-                .ownership
-                .standing(&parsed, &owner);
-            if standing == Standing::Own {
-                found.own.push(key);
-            } else if standing != Standing::Foreign {
-                let (holder, accounts) = self.history(&key).await?;
-                let may_be_own = standing == Standing::Unmarked && !parsed.is_reserved();
-                if may_be_own && holder == Holder::Account(account.clone()) {
-                    found.own.push(key);
-                } else if accounts.contains(&account) {
-                    found.mixed.push(key);
-                }
+            let mut stored = Stored {
+                is_recorded: recorded.contains(key),
+                ..Stored::default()
+            };
+            let whose = |config: &Config, stored: &Stored| {
+                config
+                    .conversations
+                    .ownership
+                    .whose(&parsed, &owner, Some(stored))
+            };
+            if !matches!(whose(&self.config, &stored), Whose::Own | Whose::Foreign) {
+                stored = self.history(key).await?;
+            }
+            if whose(&self.config, &stored) == Whose::Own {
+                found.own.push(key.clone());
+            } else if stored.accounts.contains(&account) {
+                found.mixed.push(key.clone());
             }
         }
         let mut next = 0;
-        while let Some(parent) = found.own.get(next) {
-            for child in self.keys(json!({"spawnedBy": parent})).await? {
-                if !found.own.contains(&child) {
-                    found.own.push(child);
+        while let Some(parent) = found.own.get(next).cloned() {
+            for child in self.children(&parent, &rows).await? {
+                if !found.own.contains(&child.key) {
+                    found.own.push(child.key);
                 }
             }
             next += 1;
@@ -198,39 +193,22 @@ impl Store {
         Ok(found)
     }
 
-    async fn keys(&mut self, mut filters: Value) -> anyhow::Result<Vec<String>> {
-        if self.is_newer {
-            filters["archived"] = "all".into();
-            filters["limit"] = 1000.into();
+    /// The older gateway's rows name no parent, and the newer one's filter forgets a child in time.
+    async fn children(
+        &mut self,
+        parent: &str,
+        rows: &[SessionRow],
+    ) -> anyhow::Result<Vec<SessionRow>> {
+        if !self.client.hello.is_newer() {
+            return self.client.sessions(json!({"spawnedBy": parent})).await;
         }
-        let mut keys = Vec::new();
-        loop {
-            let page = self.client.call("sessions.list", filters.clone()).await?;
-            let page = json::skim(&page);
-            let rows = page.get("sessions").into_iter().flat_map(Node::items);
-            keys.extend(rows.filter_map(|row| Some(row.get("key")?.text()?.into_owned())));
-            filters["offset"] = stored::next_page(page);
-            if filters["offset"].is_null() {
-                return Ok(keys);
-            }
-        }
+        let is_child = |row: &&SessionRow| row.parent.as_deref() == Some(parent);
+        Ok(rows.iter().filter(is_child).cloned().collect())
     }
 
-    /// Who holds it, and every account that has a turn in it.
-    async fn history(&mut self, key: &str) -> anyhow::Result<(Holder, Vec<AccountId>)> {
-        let (mut holder, mut accounts, mut start) = (Holder::Empty, Vec::new(), Value::Null);
-        loop {
-            let question = stored::question(key, self.is_newer, stored::MESSAGES_IN_A_PAGE, &start);
-            let page = self.client.call("chat.history", question).await;
-            let page = page.with_context(|| format!("cannot read {key}"))?;
-            let page = json::skim(&page);
-            holder = holder.with(page);
-            accounts.extend(stored::accounts(page));
-            start = stored::next_page(page);
-            if start.is_null() {
-                return Ok((holder, accounts));
-            }
-        }
+    async fn history(&mut self, key: &str) -> anyhow::Result<Stored> {
+        let stored = pages::stored(&mut self.client, key).await;
+        stored.with_context(|| format!("cannot read {key}"))
     }
 
     /// Returns the files that the gateway moved it to.
@@ -261,10 +239,7 @@ impl Store {
 }
 
 fn strings(answer: &str, name: &str) -> Vec<String> {
-    let items = json::skim(answer)
-        .get(name)
-        .into_iter()
-        .flat_map(Node::items);
+    let items = json::skim(answer).items_of(name);
     items
         .filter_map(|item| Some(item.text()?.into_owned()))
         .collect()

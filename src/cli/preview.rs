@@ -98,7 +98,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     config.telemetry.level = tracing::level_filters::LevelFilter::WARN;
     config.telemetry.json_logs = Some(false);
     crate::telemetry::start_logging(&config.telemetry);
-    if !std::mem::replace(&mut config.enrich, true) {
+    if !config.enrich {
         tracing::warn!("enrich is false, so runs get nothing; this is what they would get");
     }
     let config = Arc::new(config);
@@ -123,9 +123,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         },
     };
     let mut report = RunReport::new("preview", Instant::now());
-    let run = enricher
-        .identify(claims, Fallbacks::REJECT, &mut report)
-        .await?;
+    let run = enricher.run(claims, Fallbacks::REJECT, &mut report).await?;
     let placement = match config.plugin {
         Some(_) => Placement::SystemPrompt,
         None => Placement::Message {

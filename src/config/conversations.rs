@@ -2,18 +2,20 @@
 
 use proxy_core::block::AccountId;
 use proxy_core::protocol::commands::ExtraCommands;
-use proxy_core::run::owner::Ownership;
+use proxy_core::run::AgentId;
+use proxy_core::run::ownership::Ownership;
 use proxy_core::run::session_key::SessionKeyPattern;
 
 use super::reader::{Table, filled};
+use super::values;
 
 #[derive(Debug)]
 pub struct ConversationSettings {
     pub ownership: Ownership,
     /// Accounts whose clients count as the backend.
     pub operators: Vec<AccountId>,
-    /// More methods for a user's client. One that starts with a slash is a chat command or a path.
-    pub methods: Vec<String>,
+    /// Those that users may run. `None` leaves them the gateway's default.
+    pub agents: Option<Vec<AgentId>>,
     /// Users are meant to share the agent's tools.
     pub shared_tools: bool,
 }
@@ -25,32 +27,36 @@ impl ConversationSettings {
 }
 
 /// `pattern` is `caller.session_key`, where what it holds is an account's id.
-pub fn read(
-    mut table: Table<'_>,
-    pattern: Option<SessionKeyPattern>,
-    commands: &ExtraCommands,
-) -> ConversationSettings {
-    let mut methods = table.list("methods", filled).unwrap_or_default();
-    // A command that the operator has described is one that users are meant to type.
-    let commands = commands
-        .bare
-        .iter()
-        .chain(&commands.with_arguments)
-        .chain(&commands.with_text);
-    methods.extend(
-        commands
-            .filter_map(|words| words.split_whitespace().next())
-            .map(str::to_lowercase),
-    );
+pub fn read(table: &mut Table<'_>, pattern: Option<SessionKeyPattern>) -> ConversationSettings {
     let shared = table.list("shared", filled).unwrap_or_default();
-    let ownership = Ownership::new(pattern, &shared);
+    let ownership = Ownership::new(pattern, &shared).map_err(|error| table.fault("shared", error));
+    let mut ownership = ownership.unwrap_or_default();
+    ownership.allows_claims = table.flag("claim").unwrap_or(false);
+    let agents = table.list("agents", values::agent);
+    if agents.as_ref().is_some_and(Vec::is_empty) {
+        table.fault("agents", "must list at least one agent, as in [\"main\"]");
+    }
     let account = |id: &str| AccountId::new(id).ok_or_else(|| "is not an account's id".to_owned());
     ConversationSettings {
-        ownership: ownership
-            .map_err(|error| table.fault("shared", error))
-            .unwrap_or_default(),
+        ownership,
         operators: table.list("operators", account).unwrap_or_default(),
-        methods,
+        agents,
         shared_tools: table.flag("shared_tools").unwrap_or(false),
     }
+}
+
+/// A command that the operator has described is one that users are meant to type.
+pub fn user_methods(table: &mut Table<'_>, commands: &ExtraCommands) -> Vec<String> {
+    let mut methods = table.list("methods", filled).unwrap_or_default();
+    let commands = [
+        &commands.bare,
+        &commands.with_arguments,
+        &commands.with_text,
+    ];
+    let first_words = commands
+        .into_iter()
+        .flatten()
+        .filter_map(|words| words.split_whitespace().next());
+    methods.extend(first_words.map(str::to_lowercase));
+    methods
 }

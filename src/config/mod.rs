@@ -218,14 +218,15 @@ fn read(mut root: Table<'_>) -> Option<Config> {
         .as_ref()
         .is_some_and(|resolve| resolve.covers(&ClaimSource::SessionKey));
     let id_pattern = caller_rules.session_key.clone().filter(|_| !resolves_keys);
-    let conversations =
-        conversations::read(root.table("conversations"), id_pattern, &extra_commands);
+    let mut conversations_table = root.table("conversations");
+    let conversations = conversations::read(&mut conversations_table, id_pattern);
     let requests = sections::requests(
         &mut gateway_table,
         caller_rules,
         &mut block,
         &mut limits_table,
         commands,
+        conversations::user_methods(&mut conversations_table, &extra_commands),
         block_rules.scrubber(),
     );
     let broker = broker::read(root.table("broker"));

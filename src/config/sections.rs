@@ -162,6 +162,7 @@ pub fn requests(
     block: &mut Table<'_>,
     limits: &mut Table<'_>,
     commands: Option<Commands>,
+    user_methods: Vec<String>,
     scrubber: Scrubber,
 ) -> Option<RequestRules> {
     let verbatim = gateway.list("verbatim_methods", |name| {
@@ -173,6 +174,7 @@ pub fn requests(
     Some(RequestRules {
         caller,
         verbatim_methods: verbatim.unwrap_or(methods::VERBATIM.map(String::from).into()),
+        user_methods,
         nesting: limits.number("nesting", 8, 100_000).unwrap_or(256),
         socket_medium: block
             .text("websocket_medium", one_of(&Medium::ALL))

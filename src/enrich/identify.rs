@@ -4,7 +4,7 @@
 
 use chrono::{DateTime, Utc};
 use proxy_core::block::account::Account;
-use proxy_core::block::{AccountId, Derived};
+use proxy_core::block::{AccountId, Derived, Profile};
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::run::caller::{Caller, CallerKey, Claim, ClaimSource, Values};
 use proxy_core::run::owner::Owner;
@@ -39,6 +39,13 @@ impl Fallbacks {
     };
 }
 
+pub struct Identity {
+    /// `None` where the operator lets the run go on with no block.
+    pub profile: Option<Profile>,
+    /// Whose conversations it may use. `None` where nobody is named, or the name cannot be resolved.
+    pub owner: Option<Owner>,
+}
+
 struct Found {
     owner: Option<Owner>,
     account: Result<Account, Refusal>,
@@ -53,21 +60,36 @@ impl Enricher {
         }
     }
 
-    /// What happened on the way is noted in `report`.
-    pub async fn identify(
+    /// For a run whose conversation is settled already.
+    pub async fn run(
         &self,
         Claims { caller, mut origin }: Claims,
         fallbacks: Fallbacks,
         report: &mut RunReport,
     ) -> Result<Run, Refusal> {
-        let Found { owner, account } = self.look_up(&caller, &mut origin.values, report).await;
+        let identity = self
+            .identify(&caller, &mut origin.values, fallbacks, report)
+            .await?;
+        Ok(Run::new(identity.profile, origin))
+    }
+
+    /// Adds to `values` those of the caller's token. What happened on the way is noted in `report`.
+    pub async fn identify(
+        &self,
+        caller: &Caller,
+        values: &mut Values,
+        fallbacks: Fallbacks,
+        report: &mut RunReport,
+    ) -> Result<Identity, Refusal> {
+        let Found { owner, account } = self.look_up(caller, values, report).await;
         let profile = match account {
             Ok(account) => {
                 let derived = self.derive(&account, Utc::now());
+                report.account = Some(account.id);
                 report.note_left_out(&derived);
                 Some(derived.profile)
             }
-            Err(refusal) => match self.fallback(&caller, &refusal, fallbacks) {
+            Err(refusal) => match self.fallback(caller, &refusal, fallbacks) {
                 Fallback::Reject => return Err(refusal),
                 fallback => {
                     report.cause = Some(refusal.cause());
@@ -75,10 +97,7 @@ impl Enricher {
                 }
             },
         };
-        Ok(Run {
-            owner,
-            ..Run::new(profile, origin)
-        })
+        Ok(Identity { profile, owner })
     }
 
     /// Whose conversations a caller may use, for a request that starts no run.
@@ -122,12 +141,10 @@ impl Enricher {
 
     /// Whether an OpenAI request's `user` is a key to resolve, and so may identify a person.
     pub fn resolves_openai_user(&self) -> bool {
-        self.config.enrich
-            && self.config.requests.caller.openai_user
+        self.config.requests.caller.openai_user
             && self.resolver_for(&ClaimSource::OpenaiUser).is_some()
     }
 
-    /// Adds to `values` those of the caller's token.
     async fn look_up(&self, caller: &Caller, values: &mut Values, report: &mut RunReport) -> Found {
         let claims = match self.verified_claims(caller, values).await {
             Ok(_)

@@ -14,7 +14,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 pub use deliveries::{Deliveries, Delivery};
-pub use identify::Fallbacks;
+pub use identify::{Fallbacks, Identity};
 use order::Order;
 pub use order::Position;
 pub use render::{Placement, Queues};

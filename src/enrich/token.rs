@@ -14,13 +14,15 @@ impl Enricher {
         let (settings, account) = (self.config.broker.as_ref()?, run.account()?);
         let origin = &run.origin;
         let channel = origin.channel.as_deref();
+        // Everyone's later runs in a room read this token too, so there it is no account's.
+        let is_open = |scope: &Scope| !origin.is_group || *scope != Scope::Me;
         let grant = Grant {
             serial: rand::random(),
             expires: now + settings.token_ttl,
-            scopes: settings.scopes.clone(),
+            scopes: settings.scopes.iter().copied().filter(is_open).collect(),
             medium: origin.medium,
             agent: Some(token::fingerprint(settings.signing_secret(), &origin.agent)),
-            account: Some(account.clone()),
+            account: (!origin.is_group).then(|| account.clone()),
             channels: channel.and_then(token::snowflake).into_iter().collect(),
         };
         let base = match &settings.url {

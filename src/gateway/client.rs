@@ -1,10 +1,11 @@
 //! A small gateway client, for the commands and for questions of the proxy's own.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use futures_util::{SinkExt, StreamExt};
-use proxy_core::json;
+use proxy_core::json::{self, Node};
 use proxy_core::protocol::hello::{self, Hello};
 use proxy_core::protocol::reply;
 use serde_json::{Value, json};
@@ -12,6 +13,7 @@ use tokio::time::timeout;
 use tokio_tungstenite::WebSocketStream;
 
 use super::Gateway;
+use super::pages::{Ask, Keep, Rows};
 use crate::stream::Stream;
 use crate::telemetry::hints;
 
@@ -19,7 +21,32 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 /// A change of settings, or a deletion, is answered only once the gateway has applied it.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
 
-pub struct GatewayClient(WebSocketStream<Stream>);
+pub struct GatewayClient {
+    socket: WebSocketStream<Stream>,
+    pub hello: Hello,
+}
+
+#[derive(Clone)]
+pub struct SessionRow {
+    pub key: String,
+    pub session_id: Option<String>,
+    /// The conversation that started it, if it is a sub-agent's.
+    pub parent: Option<String>,
+    pub archived_for: Option<String>,
+}
+
+impl Ask for GatewayClient {
+    type Payload = String;
+    type Error = anyhow::Error;
+
+    fn is_newer(&self) -> bool {
+        self.hello.is_newer()
+    }
+
+    async fn ask(&mut self, method: &str, params: Value) -> anyhow::Result<String> {
+        self.call(method, params).await
+    }
+}
 
 impl Gateway {
     pub async fn client(&self) -> anyhow::Result<GatewayClient> {
@@ -33,14 +60,17 @@ impl GatewayClient {
         let upgrade = tokio_tungstenite::client_async(format!("ws://{authority}/"), stream);
         let upgraded = timeout(TIMEOUT, upgrade).await;
         let (socket, _) = upgraded.context("no answer to the upgrade")??;
-        let mut client = Self(socket);
+        let mut client = Self {
+            socket,
+            hello: Hello::default(),
+        };
         client.receive("event", "connect.challenge").await?;
         Ok(client)
     }
 
     /// Connects as a backend that may also change settings and delete. The gateway's mode decides
     /// whether it reads `secret` as its token or its password.
-    pub async fn connect(&mut self, secret: &str) -> anyhow::Result<Hello> {
+    pub async fn connect(&mut self, secret: &str) -> anyhow::Result<()> {
         let params = json!({
             "minProtocol": 3,
             "maxProtocol": 4,
@@ -57,7 +87,8 @@ impl GatewayClient {
         let hello_ok = reply::payload(&answer).context("`connect` was refused; check the token")?;
         let hello_ok = json::skim(&hello_ok);
         ensure!(!hello::grants_no_scopes(hello_ok), hints::LOST_SCOPES);
-        Ok(Hello::read(hello_ok))
+        self.hello = Hello::read(hello_ok);
+        Ok(())
     }
 
     /// Returns the payload of the first answer. A refusal is a [`reply::GatewayError`].
@@ -71,10 +102,32 @@ impl GatewayClient {
         Ok(serde_json::from_str(&self.call(method, params).await?)?)
     }
 
+    /// Every conversation that `filters` selects, archived or not, with the latest first.
+    pub async fn sessions(&mut self, mut filters: Value) -> anyhow::Result<Vec<SessionRow>> {
+        if self.is_newer() {
+            filters["archived"] = "all".into();
+        }
+        let mut rows = Rows::default();
+        let keep = |row: Node<'_>| {
+            let members = row.pick(["key", "sessionId", "spawnedBy", "archiveReason"]);
+            let [key, session_id, parent, archived_for] =
+                members.map(|text| text?.text().map(String::from));
+            Some(SessionRow {
+                key: key?,
+                session_id,
+                parent,
+                archived_for,
+            })
+        };
+        rows.add_sessions(self, filters, &(Arc::new(keep) as Keep<_>))
+            .await?;
+        Ok(rows.kept)
+    }
+
     async fn exchange(&mut self, method: &str, params: Value) -> anyhow::Result<String> {
         let id = rand::random::<u32>().to_string();
         let request = json!({"type": "req", "id": id, "method": method, "params": params});
-        self.0.send(request.to_string().into()).await?;
+        self.socket.send(request.to_string().into()).await?;
         self.receive("id", &id).await
     }
 
@@ -83,7 +136,7 @@ impl GatewayClient {
         let receiving = async {
             loop {
                 let message = self
-                    .0
+                    .socket
                     .next()
                     .await
                     .context("the gateway closed the socket")??;

@@ -4,6 +4,7 @@
 //! request can meet a pooled connection just as the gateway closes it.
 
 pub mod client;
+pub mod pages;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -92,9 +92,7 @@ impl SideCall {
         };
         let (origin, caller) = (claims.origin.clone(), claims.caller.clone());
         let mut unsent = RunReport::new("plugin", Instant::now());
-        let found = state
-            .enricher
-            .identify(claims, Fallbacks::REJECT, &mut unsent);
+        let found = state.enricher.run(claims, Fallbacks::REJECT, &mut unsent);
         let profile = found.await.ok().and_then(|run| run.profile);
         let tier = profile.as_ref().map(|profile| profile.tier.as_str());
         Some(Payer::new(settings, caller_account(&caller), tier, &origin))

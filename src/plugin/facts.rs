@@ -188,7 +188,11 @@ impl RunFacts {
         self.channel.as_deref().filter(|name| *name != NO_CHANNEL)
     }
 
-    /// With the channel's name.
+    pub fn has_ticket(&self) -> bool {
+        self.ticket.is_some()
+    }
+
+    /// The channel's name, and the sender's id there.
     pub fn sender(&self) -> Option<(&str, &str)> {
         self.channel().zip(self.sender.as_deref())
     }

@@ -77,7 +77,28 @@ async fn admit(State(api): Api, request: Request, next: Next) -> Result<Response
         let detail = format!("the plugin is {version:?}, and the proxy {VERSION}");
         hints::log(OTHER_VERSION, Some(detail));
     }
-    Ok(([(VERSION_HEADER, VERSION)], next.run(request).await).into_response())
+    let response = match rolled_back(&config, request.uri().path())? {
+        Some(answer) => Json(answer).into_response(),
+        None => next.run(request).await,
+    };
+    Ok(([(VERSION_HEADER, VERSION)], response).into_response())
+}
+
+/// With `enrich = false`, texts are still cleaned, and no run is given or refused anything.
+fn rolled_back(config: &Config, path: &str) -> Result<Option<Value>, Rejection> {
+    Ok(match path {
+        _ if config.enrich => None,
+        "/v1/settings" => Some(json!({"tools": [], "bills": false, "cleaning": cleaning(config)?})),
+        "/v1/messages" => Some(Value::Null),
+        "/v1/runs" => Some(json!(RunAnswer::default())),
+        _ => None,
+    })
+}
+
+/// When this changes, the plugin forgets the texts that it has had cleaned.
+fn cleaning(config: &Config) -> Result<String, Rejection> {
+    let scrubber = format!("{:?}", config.requests.scrubber);
+    Ok(digest((scrubber, settings(config)?.hides_senders)).to_string())
 }
 
 /// Digests are compared, so that the time taken says nothing about the secret.
@@ -95,21 +116,15 @@ fn settings(config: &Config) -> Result<&PluginSettings, Rejection> {
 /// What the plugin must know before a run starts.
 async fn describe_settings(State(api): Api) -> ApiResult<Value> {
     let config = api.state.load().config.clone();
-    let settings = settings(&config)?;
-    let scrubber = format!("{:?}", config.requests.scrubber);
-    Ok(Json(json!({
-        "tools": tools::offered(&config),
-        "bills": config.enrich && settings.bills(),
-        // When it changes, the plugin forgets the texts that it has had cleaned.
-        "cleaning": digest((scrubber, settings.hides_senders)).to_string(),
-    })))
+    let (tools, bills) = (tools::offered(&config), settings(&config)?.bills());
+    Ok(Json(
+        json!({"tools": tools, "bills": bills, "cleaning": cleaning(&config)?}),
+    ))
 }
 
 async fn admit_message(State(api): Api, message: Asked<ChannelMessage>) -> ApiResult<()> {
     let Json(message) = message?;
-    if api.state.load().config.enrich
-        && let Err(refusal) = message.admit()
-    {
+    if let Err(refusal) = message.admit() {
         let mut report = RunReport::new("plugin", Instant::now());
         report.detail = Some(refusal.to_string());
         report.send(&api.telemetry, Some(&refusal));

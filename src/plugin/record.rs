@@ -51,6 +51,7 @@ impl Record {
         &self,
         run: &Run,
         sender: Option<(&str, &str)>,
+        is_clients_turn: bool,
         settings: &ConversationSettings,
     ) -> Result<Self, Refusal> {
         let mut record = self.clone();
@@ -70,8 +71,21 @@ impl Record {
         {
             record.holder = account.map(str::to_owned);
         } else if account.is_some() && !is_holder && !is_operator {
+            if is_clients_turn && self.is_another_users(run, settings) {
+                return Err(Refusal::SessionKeyInUse);
+            }
             (record.holder, record.is_mixed) = (None, true);
         }
         Ok(record)
+    }
+
+    /// One that is mixed already has no holder, and is the user's who wrote in it last.
+    fn is_another_users(&self, run: &Run, settings: &ConversationSettings) -> bool {
+        let latest = self
+            .owner
+            .as_ref()
+            .and_then(|latest| latest.summary.split(',').next());
+        let other = self.holder.as_deref().or(latest).and_then(AccountId::new);
+        other.is_some_and(|other| run.account() != Some(&other) && !settings.is_operator(&other))
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::run::caller::Caller;
-use proxy_core::run::{Claims, SessionKey, ticket};
+use proxy_core::run::{Claims, Origin, Run, SessionKey, ticket};
 use serde::Serialize;
 use tokio::time::Instant;
 
@@ -63,18 +63,31 @@ async fn answer(
     if let Caller::Claimed(_) = claims.caller {
         fallbacks.on_unknown = settings.on_unknown;
     }
-    let mut run = enricher.identify(claims, fallbacks, report).await?;
+    let run = enricher.run(claims, fallbacks, report).await?;
     report.note_run(&run);
     let conversations = &config.conversations;
-    let mut record = facts.record.after(&run, facts.sender(), conversations)?;
+    let mut record = facts
+        .record
+        .after(&run, facts.sender(), facts.has_ticket(), conversations)?;
     let rendered = enricher.render(&run, Placement::SystemPrompt).await?;
     report.segments = rendered.segments;
 
-    let reply_to = run.origin.reply_to.take();
-    let reply_to = reply_to.filter(|_| config.broker.is_some());
+    let reply_to = run
+        .origin
+        .reply_to
+        .as_ref()
+        .filter(|_| config.broker.is_some());
+    // The runs that inherit from this one reply to nothing.
+    let heir = Run::new(
+        run.profile.clone(),
+        Origin {
+            reply_to: None,
+            ..run.origin.clone()
+        },
+    );
     let inherited = facts.inherited();
     record.owner = Some(RunHandle {
-        summary: ticket::summary(&run, settings.secret.expose()),
+        summary: ticket::summary(&heir, settings.secret.expose()),
         serial: inherited.map_or_else(rand::random, |run| run.serial),
     });
     let limits = Permissions::new(config, settings, run.account(), &run.origin).limits();
@@ -95,9 +108,6 @@ fn claims(
     settings: &PluginSettings,
     facts: &RunFacts,
 ) -> Result<Option<Claims>, Refusal> {
-    if !config.enrich {
-        return Ok(None);
-    }
     if let Some((_, sender)) = facts.sender() {
         channel::ensure_own_conversation(&facts.session, sender)?;
     }
@@ -105,8 +115,8 @@ fn claims(
     if let Some((claims, key)) = claims.as_mut().zip(SessionKey::parse(&facts.session)) {
         let (ownership, has_sender) = (&config.conversations.ownership, facts.sender().is_some());
         // A client may put the word `group` in a key of its own.
-        let is_clients = key.tagged_owner().is_some() || ownership.likely_account(&key).is_some();
-        let is_group = (has_sender || !is_clients) && channel::is_group(&facts.session, has_sender);
+        let is_group =
+            (has_sender || key.is_reserved()) && channel::is_group(&facts.session, has_sender);
         claims.origin.is_group |= is_group || ownership.is_shared(&key);
         claims.origin.conversation = Some(key);
     }

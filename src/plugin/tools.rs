@@ -45,8 +45,7 @@ pub fn definition(tool: &Tool) -> Value {
 
 /// The names of the tools that `broker.scopes` opens.
 pub fn offered(config: &Config) -> Vec<String> {
-    let broker = config.broker.as_ref().filter(|_| config.enrich);
-    let scopes = broker.map(|broker| &broker.scopes);
+    let scopes = config.broker.as_ref().map(|broker| &broker.scopes);
     let is_open = |tool: &&Tool| scopes.is_some_and(|scopes| scopes.contains(&tool.scope));
     TOOLS.iter().filter(is_open).map(name).collect()
 }

@@ -6,14 +6,11 @@ use hyper::HeaderMap;
 use hyper::header::{self, HeaderName, HeaderValue};
 use ipnet::IpNet;
 use proxy_core::protocol::caller::CallerRules;
-use proxy_core::protocol::headers::Headers;
-use proxy_core::protocol::openai::SESSION_HEADER;
+use proxy_core::protocol::headers::{Headers, IDEMPOTENCY_HEADER, SESSION_HEADER};
 use proxy_core::protocol::refusal::Refusal;
+use proxy_core::run::caller::Caller;
 use proxy_core::scrub::Scrubber;
 
-use super::confine::Confined;
-
-const IDEMPOTENCY_KEY: &str = "idempotency-key";
 const HOP_BY_HOP: [&str; 7] = [
     "connection",
     "keep-alive",
@@ -47,12 +44,15 @@ pub fn words(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = Stri
     })
 }
 
-pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
+/// Those that are `kept` stay even if `Connection` names them.
+pub fn remove_hop_by_hop(headers: &mut HeaderMap, kept: &[String]) {
     let named: Vec<HeaderName> = words(headers, header::CONNECTION)
         .flat_map(|name| name.parse())
         .collect();
     // `Connection: x-forwarded-for` must not make a client look local.
-    for name in named.iter().filter(|name| !is_forwarding(name)) {
+    let is_kept =
+        |name: &HeaderName| is_forwarding(name) || kept.iter().any(|kept| name == kept.as_str());
+    for name in named.iter().filter(|name| !is_kept(name)) {
         headers.remove(name);
     }
     for name in HOP_BY_HOP {
@@ -104,7 +104,7 @@ pub fn scrub(headers: &mut HeaderMap, scrubber: &Scrubber) -> Result<usize, Refu
 /// The headers that a turn may be read with. A socket keeps them, so the rest are left behind.
 pub fn for_turns(headers: &HeaderMap, caller: &CallerRules) -> Headers {
     let is_wanted = |name: &HeaderName| {
-        ["traceparent", IDEMPOTENCY_KEY].contains(&name.as_str())
+        ["traceparent", IDEMPOTENCY_HEADER].contains(&name.as_str())
             || caller.header_names().any(|wanted| name == wanted)
             || caller
                 .forwarded
@@ -115,7 +115,7 @@ pub fn for_turns(headers: &HeaderMap, caller: &CallerRules) -> Headers {
     let wanted = headers.iter().filter(|(name, _)| is_wanted(name));
     wanted
         .map(|(name, value)| {
-            let text = match name == SESSION_HEADER {
+            let text = match name == SESSION_HEADER || name == IDEMPOTENCY_HEADER {
                 true => latin1(value),
                 false => String::from_utf8_lossy(value.as_bytes()).into_owned(),
             };
@@ -137,19 +137,32 @@ fn from_latin1(text: &str) -> Option<HeaderValue> {
     HeaderValue::from_bytes(&bytes?).ok()
 }
 
-/// Names the conversation of an OpenAI request, and gives its idempotency key the owner's tag.
-pub fn confine(headers: &mut HeaderMap, confined: &Confined) -> Result<(), Refusal> {
-    if let Some(view) = &confined.view {
-        headers.remove(SESSION_HEADER);
-        if let Some(key) = headers.get(IDEMPOTENCY_KEY) {
-            let tagged = from_latin1(&format!("{}{}", view.tag, latin1(key)));
-            headers.insert(IDEMPOTENCY_KEY, tagged.ok_or(Refusal::InvalidKey)?);
-        }
-    }
-    if let Some(key) = &confined.naming.header {
-        headers.insert(SESSION_HEADER, from_latin1(key).ok_or(Refusal::InvalidKey)?);
+/// Sets each header, or removes one that has no value.
+pub fn change(
+    headers: &mut HeaderMap,
+    changes: Vec<(&'static str, Option<String>)>,
+) -> Result<(), Refusal> {
+    for (name, value) in changes {
+        match value {
+            Some(value) => headers.insert(name, from_latin1(&value).ok_or(Refusal::InvalidKey)?),
+            None => headers.remove(name),
+        };
     }
     Ok(())
+}
+
+/// An app that fills a caller's header in with nothing must not thereby make its user the backend.
+pub fn refuse_empty_caller(headers: &HeaderMap, rules: &CallerRules) -> Result<(), Refusal> {
+    let present = rules
+        .headers
+        .iter()
+        .find(|name| headers.contains_key(*name));
+    match present {
+        Some(name) if rules.read(&for_turns(headers, rules), None, None) == Caller::Unnamed => {
+            Err(Refusal::EmptyCaller(name.clone()))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub fn is_json(content_type: &str) -> bool {

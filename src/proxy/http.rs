@@ -17,10 +17,12 @@ use proxy_core::protocol::refusal::Refusal;
 use super::admission::{Admission, Credential};
 use super::budget::Lane;
 use super::buffer::{self, Buffer};
-use super::confine::{self, Access, Client, Confiner};
-use super::pipeline::Pipeline;
+use super::client::{Client, Via};
+use super::confine::route::{self, GuardedRoute};
+use super::pipeline::{Next, Pipeline};
 use super::reading::Format;
 use super::response::{Editor, Responder};
+use super::role::Role;
 use super::shared::Proxy;
 use super::upload::Upload;
 use super::{headers, socket, upstream};
@@ -49,9 +51,9 @@ pub async fn handle(
     }
     let endpoint = Endpoint::at(&path).filter(|_| head.method == Method::POST);
     let credential = Credential::of(&head.headers, peer);
-    let access = match endpoint {
-        Some(_) => Access::Free,
-        None => confine::access(&mut head, &path, &state.config)?,
+    let guarded = match endpoint {
+        Some(_) => None,
+        None => route::guard(&mut head, &path, &state.config)?,
     };
     let mut exchange = Exchange {
         proxy,
@@ -66,7 +68,7 @@ pub async fn handle(
             ..Editor::default()
         },
     };
-    let response = Box::pin(exchange.send(body, access)).await?;
+    let response = Box::pin(exchange.send(body, guarded)).await?;
     let responder = Responder {
         budget: &proxy.budget,
         config: &state.config,
@@ -104,13 +106,14 @@ fn prepare(
         return Err(Refusal::Compressed);
     }
     (head.uri, head.version) = (Uri::from(target), Version::HTTP_11);
-    headers::remove_hop_by_hop(&mut head.headers);
-    headers::attribute(&mut head.headers, peer, &state.config.gateway.local_peers);
-    proxy
-        .telemetry
-        .metrics
-        .forgeries
-        .inc_by(headers::scrub(&mut head.headers, scrubber)? as u64);
+    let (config, headers) = (&state.config, &mut head.headers);
+    headers::remove_hop_by_hop(headers, &config.requests.caller.headers);
+    headers::attribute(headers, peer, &config.gateway.local_peers);
+    let forgeries = headers::scrub(headers, scrubber)?;
+    proxy.telemetry.metrics.forgeries.inc_by(forgeries as u64);
+    if Role::of(config, false, None) == Role::Backend {
+        headers::refuse_empty_caller(headers, &config.requests.caller)?;
+    }
     Ok(path)
 }
 
@@ -130,14 +133,14 @@ impl Exchange<'_> {
     async fn send(
         &mut self,
         body: Incoming,
-        access: Access,
+        guarded: Option<GuardedRoute>,
     ) -> Result<Response<Incoming>, Refusal> {
-        let guarded = match (&access, self.endpoint) {
-            (Access::Checked(..), _) => Some(ALWAYS_GUARDED.to_owned()),
-            (Access::Free, Some(_)) if !body.is_end_stream() => Some(self.head.uri.to_string()),
-            (Access::Free, _) => None,
+        let probed = match (&guarded, self.endpoint) {
+            (Some(_), _) => Some(ALWAYS_GUARDED.to_owned()),
+            (None, Some(_)) if !body.is_end_stream() => Some(self.head.uri.to_string()),
+            (None, _) => None,
         };
-        if let Some(target) = guarded.filter(|_| self.admission() == Admission::Pending) {
+        if let Some(target) = probed.filter(|_| self.admission() == Admission::Pending) {
             let verdict = upstream::probe(self.state, &self.head, &target).await?;
             self.proxy
                 .credentials
@@ -146,10 +149,11 @@ impl Exchange<'_> {
                 return Ok(verdict);
             }
         }
-        if let Access::Checked(route, sender) = access {
-            let path;
-            (path, self.editor.view) = self.confiner().route(route, sender).await?;
-            if let Some(path) = path {
+        if let Some(guarded) = guarded {
+            let confined = guarded.confine(self.client()).await?;
+            self.editor.view = confined.view;
+            self.editor.agents = confined.agents;
+            if let Some(path) = confined.path {
                 let query = self.head.uri.query().map(|query| format!("?{query}"));
                 let target = path + &query.unwrap_or_default();
                 self.head.uri = target.try_into().map_err(|_| Refusal::InvalidPath)?;
@@ -161,11 +165,11 @@ impl Exchange<'_> {
         self.forward(body).await
     }
 
-    fn confiner(&self) -> Confiner<'_> {
-        Confiner {
+    fn client(&self) -> Client<'_> {
+        Client {
             proxy: self.proxy,
             state: self.state,
-            client: Client::Http(&self.head),
+            via: Via::Http(&self.head),
             admission: self.admission(),
         }
     }
@@ -183,19 +187,19 @@ impl Exchange<'_> {
         } = upload.buffer;
 
         let pipeline = Pipeline {
-            state,
-            proxy: self.proxy,
+            client: self.client(),
             connection: self.connection,
-            admission,
             max_bytes: state.config.limits.message_bytes,
-            client: Client::Http(&self.head),
         };
-        let forward = pipeline.process(bytes, self.format()).await.result?;
+        // Only a socket's methods have answers of the proxy's own.
+        let Next::Forward(forward) = pipeline.process(bytes, self.format()).await.result? else {
+            return Err(Refusal::RouteNotAllowed);
+        };
         let payload = buffer::guarded(forward.payload, (reservation, forward.position));
         let mut head = self.head.clone();
-        headers::confine(&mut head.headers, &forward.confined)?;
-        self.editor.response_suffix = forward.confined.naming.response_suffix;
-        self.editor.view = forward.confined.view.or(self.editor.view.take());
+        headers::change(&mut head.headers, forward.http.headers)?;
+        self.editor.response_suffix = forward.http.response_suffix;
+        self.editor.view = forward.view.or(self.editor.view.take());
         let response = upstream::send_whole(state, head, payload).await?;
         if self.endpoint.is_some() {
             self.proxy

@@ -1,40 +1,52 @@
 //! The one pipeline, which both transports call once they know a client's admission: read and scrub,
 //! identify, confine, render, place. The transport then forwards the message, and settles it.
 
+use std::sync::Arc;
+
+use proxy_core::protocol::confine::openai::HttpChanges;
+use proxy_core::protocol::confine::table::Serve;
+use proxy_core::protocol::confine::view::View;
 use proxy_core::protocol::headers;
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::protocol::request::{Request, Turn};
 use proxy_core::protocol::socket::Call;
-use proxy_core::run::{AgentId, Run};
+use proxy_core::run::caller::Caller;
+use proxy_core::run::{Origin, Run};
 use tokio::time::Instant;
 
 use super::admission::Admission;
 use super::budget::Lane;
-use super::confine::{Client, Confined, Confiner, Plan};
+use super::client::Client;
+use super::confine::agents;
+use super::confine::lists::Question;
+use super::confine::request::{Confined, confine, depends_on_caller};
 use super::outbound::Recipient;
 use super::reading::{Format, Received, read};
+use super::role::Role;
 use super::settlement::Settlement;
-use super::shared::Proxy;
 use super::upstream;
 use crate::config::{OutboundHeaders, PluginSettings};
-use crate::enrich::{Placement, Position};
-use crate::state::State;
+use crate::enrich::{Placement, Position, Queues};
+use crate::gateway::pages::Ask;
 use crate::telemetry::RunReport;
 
 pub struct Pipeline<'a> {
-    pub state: &'a State,
-    pub proxy: &'a Proxy,
+    pub client: Client<'a>,
     pub connection: u64,
-    pub admission: Admission,
     /// The most that the gateway will take, context included.
     pub max_bytes: usize,
-    pub client: Client<'a>,
 }
 
 pub struct Processed {
     /// How a request on a socket will be answered.
     pub call: Call,
-    pub result: Result<Forward, Refusal>,
+    pub result: Result<Next, Refusal>,
+}
+
+/// What the transport is to do with a request.
+pub enum Next {
+    Forward(Box<Forward>),
+    Answer(Question),
 }
 
 /// A message that is ready for the gateway.
@@ -42,8 +54,9 @@ pub struct Processed {
 pub struct Forward {
     pub payload: Vec<u8>,
     pub settlement: Settlement,
-    /// With an answer, the payload is that answer and goes to the client.
-    pub confined: Confined,
+    pub http: HttpChanges,
+    /// Whose tag to take out of an HTTP response.
+    pub view: Option<Arc<View>>,
     /// To be kept until the message is on its way.
     pub position: Option<Position>,
     /// Who may still reject its `outboundHeaders`.
@@ -52,25 +65,16 @@ pub struct Forward {
 
 impl Pipeline<'_> {
     pub async fn process(&self, payload: Vec<u8>, format: Format) -> Processed {
-        let arrived = Instant::now();
-        let bytes = payload.len();
-        let (config, admission) = (self.state.config.clone(), self.admission);
+        let (arrived, bytes) = (Instant::now(), payload.len());
+        let (config, admission) = (self.client.state.config.clone(), self.client.admission);
         let reading = move || read(payload, &format, admission, &config);
-        let (call, content) = self.on_worker(bytes, reading).await;
-        let result = match content {
-            Ok(Received::Request(request, plan)) => {
-                match self.rewrite(request, plan, arrived).await {
-                    Ok(forward) if forward.confined.answer.is_some() => {
-                        Ok(self.answered(forward, &call).await)
-                    }
-                    Ok(forward) => self.fit_outbound_headers(forward, &call).await,
-                    refused => refused,
-                }
-            }
-            Ok(Received::File(payload)) => Ok(Forward {
+        let (call, received) = self.on_worker(bytes, reading).await;
+        let result = match received {
+            Ok(Received::Request(request)) => self.handle(request, &call, arrived).await,
+            Ok(Received::File(payload)) => Ok(Next::Forward(Box::new(Forward {
                 payload,
                 ..Forward::default()
-            }),
+            }))),
             Err(refusal) => Err(refusal),
         };
         tracing::debug!(
@@ -82,222 +86,223 @@ impl Pipeline<'_> {
         Processed { call, result }
     }
 
-    async fn rewrite(
+    async fn handle(
         &self,
-        request: Box<Request>,
-        plan: Plan,
+        mut request: Box<Request>,
+        call: &Call,
         arrived: Instant,
-    ) -> Result<Forward, Refusal> {
-        let metrics = &self.proxy.telemetry.metrics;
-        metrics.forgeries.inc_by(request.forgeries as u64);
-        let Some(turn) = &request.turn else {
-            return self.unenriched(request, plan).await;
+    ) -> Result<Next, Refusal> {
+        let telemetry = &self.client.proxy.telemetry;
+        telemetry.metrics.forgeries.inc_by(request.forgeries as u64);
+        let role = self.client.role(&request.caller, None);
+        request.is_disarmed = role.speaks_for_user(request.caller_with_key != Caller::Unnamed);
+        let forward = if let Some(turn) = request.turn() {
+            let mut report = RunReport {
+                connection: Some(self.connection),
+                run_id: request.headers.run_id(),
+                traceparent: turn.traceparent.clone(),
+                forgeries: request.forgeries,
+                ..RunReport::new(turn.method, arrived)
+            };
+            let mut result = self.turn(request, role, &mut report).await;
+            if let Ok(forward) = &mut result {
+                forward.settlement.ending = Some(Box::new(report.ending(telemetry)));
+            }
+            report.send(telemetry, result.as_ref().err());
+            result?
+        } else {
+            let confined = confine(self.client, role, &mut request, None).await?;
+            if self.answers(&request, confined.role) {
+                return Question::new(*request, confined.view).map(Next::Answer);
+            }
+            self.place(request, confined, |request| request.finish(""))
+                .await?
         };
-        let mut report = RunReport {
-            connection: Some(self.connection),
-            run_id: turn.headers.run_id(),
-            traceparent: turn.traceparent.clone(),
-            forgeries: request.forgeries,
-            ..RunReport::new(turn.method, arrived)
-        };
-        let mut result = match self.state.config.enrich {
-            true => self.enriched(request, plan, &mut report).await,
-            false => self.unenriched(request, plan).await,
-        };
-        if let Ok(forward) = &mut result {
-            forward.settlement.ending = Some(Box::new(report.ending(&self.proxy.telemetry)));
-        }
-        report.send(&self.proxy.telemetry, result.as_ref().err());
-        result
+        Ok(Next::Forward(
+            self.fit_outbound_headers(forward, call).await?,
+        ))
     }
 
-    async fn fit_outbound_headers(
-        &self,
-        mut forward: Forward,
-        call: &Call,
-    ) -> Result<Forward, Refusal> {
-        let socket = match self.client {
-            Client::Socket { socket, .. } => Some(socket),
-            Client::Http(_) => None,
-        };
-        let recipient = call.outbound_method.as_ref().zip(socket);
-        let recipient = recipient
-            .map(|(method, socket)| Recipient::new(method, &socket.hello, self.connection));
-        let accepts = match (self.state.config.gateway.outbound_headers, recipient) {
-            (OutboundHeaders::Remove, _) => Some(false),
-            (OutboundHeaders::Auto, Some(recipient)) => self.proxy.outbound.accepts(recipient),
-            (OutboundHeaders::Auto | OutboundHeaders::Keep, _) => Some(true),
-        };
-        forward.on_trial = recipient.filter(|_| accepts.is_none());
-        if accepts == Some(false) {
-            let (payload, is_frame) = (forward.payload, socket.is_some());
-            let removing = self.on_worker(payload.len(), move || {
-                headers::without_outbound(payload, is_frame)
-            });
-            forward.payload = removing.await?;
+    /// Whether the proxy gives the answer, in the gateway's place.
+    fn answers(&self, request: &Request, role: Role) -> bool {
+        let hides = self.client.state.config.hide && self.client.admission == Admission::Granted;
+        match role {
+            Role::User => request.service.serve != Serve::Forward,
+            _ => request.service.has_summaries && hides,
         }
+    }
+
+    async fn turn(
+        &self,
+        mut request: Box<Request>,
+        role: Role,
+        report: &mut RunReport,
+    ) -> Result<Box<Forward>, Refusal> {
+        let (client, enricher) = (self.client, &self.client.state.enricher);
+        let Some(turn) = request.turn().filter(|_| !role.is_rolled_back()) else {
+            let confined = confine(client, role, &mut request, None).await?;
+            return self
+                .place(request, confined, |request| request.finish(""))
+                .await;
+        };
+        let mut origin = self.origin(&request, turn).await?;
+        let caller = &request.caller_with_key;
+        // Where a key depends on its caller, two callers' turns have nothing to wait for in each other.
+        let is_own_queue = !origin.is_group && depends_on_caller(client, role, &request);
+        let queues = match self.plugin_for(turn) {
+            Some(_) => Queues::default(),
+            None => enricher.line_up(&origin, is_own_queue.then_some(caller)),
+        };
+        let identity = enricher
+            .identify(caller, &mut origin.values, enricher.fallbacks(), report)
+            .await?;
+        let confined = confine(client, role, &mut request, Some(&identity)).await?;
+        // An operator's command has been armed again, and may be no turn after all.
+        let Some(turn) = request.turn() else {
+            return self
+                .place(request, confined, |request| request.finish(""))
+                .await;
+        };
+        origin.conversation = confined.conversation.clone().filter(|_| !turn.is_aside);
+        if self.plugin_for(turn).is_some() {
+            let key = turn.idempotency_key.as_deref();
+            origin.run_id = Some(report.ticket_id(origin.conversation.as_ref(), key));
+        }
+        let run = Run::new(identity.profile, origin);
+        report.note_run(&run);
+        self.enrich(request, confined, &run, queues, report).await
+    }
+
+    async fn origin(&self, request: &Request, turn: &Turn) -> Result<Origin, Refusal> {
+        let config = &self.client.state.config;
+        // The gateway is asked for its default only where a segment in this very message depends on it.
+        let agent_matters = self.plugin_for(turn).is_none()
+            && config
+                .segments
+                .iter()
+                .any(|segment| !segment.agents.is_empty());
+        let agent = match &request.agent {
+            Some(agent) => agent.clone(),
+            None if agent_matters => agents::default_agent(self.client).await?,
+            None => config.gateway.default_agent.clone().unwrap_or_default(),
+        };
+        let ownership = &config.conversations.ownership;
+        Ok(Origin {
+            is_group: request
+                .written_key()
+                .is_some_and(|key| ownership.is_shared(&key)),
+            ..request.origin(turn, agent, &config.requests.caller)
+        })
+    }
+
+    /// Renders the run's context, and places it in its turn.
+    async fn enrich(
+        &self,
+        request: Box<Request>,
+        confined: Confined,
+        run: &Run,
+        mut queues: Queues,
+        report: &mut RunReport,
+    ) -> Result<Box<Forward>, Refusal> {
+        let (state, turn) = (self.client.state, request.turn());
+        let plugin = turn.and_then(|turn| self.plugin_for(turn));
+        let idempotency_key = turn.and_then(|turn| turn.idempotency_key.as_deref());
+        let placement = if let Some(plugin) = plugin {
+            Box::pin(upstream::ensure_plugin_is_ready(state)).await?;
+            report.note_ticket();
+            let secret = plugin.secret.expose();
+            Placement::Ticket {
+                idempotency_key,
+                secret,
+            }
+        } else {
+            let title = turn.and_then(|turn| turn.title.clone());
+            if let Some((id, title)) = request.run_id().zip(title).filter(|_| state.config.hide) {
+                self.client.proxy.known.learn_title(id, title);
+            }
+            Placement::Message {
+                idempotency_key,
+                repeats_block: self.client.is_newer() && turn.is_some_and(Turn::is_chat_message),
+                queues: &mut queues,
+            }
+        };
+        let rendered = state.enricher.render(run, placement).await?;
+        report.segments = rendered.segments;
+
+        let (text, is_ticket) = (rendered.text, plugin.is_some());
+        let placing = self.place(request, confined, move |request| match is_ticket {
+            true => request.finish_with_suffix(&format!(" {text}")),
+            false => request.finish(&text),
+        });
+        let mut forward = placing.await?;
+        if forward.payload.len() > self.max_bytes {
+            return Err(Refusal::TooLarge {
+                limit: self.max_bytes,
+            });
+        }
+        forward.settlement.delivery = rendered.delivery;
+        forward.settlement.first_attempt = rendered.first_attempt;
+        forward.position = queues.forwarding;
         Ok(forward)
     }
 
-    /// The frame for an answer that the proxy gives itself, as the client may see it.
-    async fn answered(&self, mut forward: Forward, call: &Call) -> Forward {
-        let answer = forward.confined.answer.as_deref().unwrap_or_default();
-        let frame = format!(r#"{{"type":"res","id":{},{answer}}}"#, call.raw_id).into_bytes();
-        if let Client::Socket { socket, scope } = self.client {
-            let (socket, scope, config) =
-                (socket.clone(), scope.clone(), self.state.config.clone());
-            let judging = self.on_worker(frame.len(), move || {
-                let verdict = scope.for_client(&frame, &socket, &config);
-                verdict.apply(frame.into()).unwrap_or_default().into_owned()
-            });
-            forward.payload = judging.await;
-        }
-        forward
-    }
-
-    async fn confine(
+    /// Makes the message to forward.
+    async fn place(
         &self,
-        request: &mut Request,
-        plan: Plan,
-        run: Option<&mut Run>,
-    ) -> Result<Confined, Refusal> {
-        let confiner = Confiner {
-            proxy: self.proxy,
-            state: self.state,
-            client: self.client,
-            admission: self.admission,
-        };
-        let confined = confiner.confine(plan, request, run).await?;
-        if let Some(conversation) = &request.restarts {
-            self.state
-                .enricher
-                .memory
-                .deliveries
-                .invalidate(conversation);
-        }
-        Ok(confined)
-    }
-
-    async fn unenriched(&self, mut request: Box<Request>, plan: Plan) -> Result<Forward, Refusal> {
-        let confined = self.confine(&mut request, plan, None).await?;
-        let (size, restarts) = (request.text.len(), request.restarts.take());
-        let payload = self.on_worker(size, || request.finish("")).await?;
-        Ok(Forward {
+        mut request: Box<Request>,
+        confined: Confined,
+        finish: impl FnOnce(Request) -> Result<String, Refusal> + Send + 'static,
+    ) -> Result<Box<Forward>, Refusal> {
+        // A turn that restarts its conversation has given it new segments already.
+        let is_settled_later = request.effect().restarts && request.turn().is_none();
+        let restarts = confined.conversation.filter(|_| is_settled_later);
+        let http = request
+            .naming
+            .as_mut()
+            .map(|naming| std::mem::take(&mut naming.changes));
+        let payload = self
+            .on_worker(request.text.len(), || finish(*request))
+            .await?;
+        Ok(Box::new(Forward {
             payload: payload.into_bytes(),
             settlement: Settlement {
                 restarts,
                 ..Settlement::default()
             },
-            confined,
+            http: http.unwrap_or_default(),
+            view: confined.view,
             ..Forward::default()
-        })
+        }))
     }
 
-    async fn enriched(
+    async fn fit_outbound_headers(
         &self,
-        mut request: Box<Request>,
-        plan: Plan,
-        report: &mut RunReport,
-    ) -> Result<Forward, Refusal> {
-        let Some(turn) = &request.turn else {
-            return self.unenriched(request, plan).await;
+        mut forward: Box<Forward>,
+        call: &Call,
+    ) -> Result<Box<Forward>, Refusal> {
+        let (client, hello) = (self.client, self.client.hello());
+        let recipient = call.outbound_method.as_ref().zip(hello);
+        let recipient =
+            recipient.map(|(method, hello)| Recipient::new(method, hello, self.connection));
+        let accepts = match (client.state.config.gateway.outbound_headers, recipient) {
+            (OutboundHeaders::Remove, _) => Some(false),
+            (OutboundHeaders::Auto, Some(recipient)) => client.proxy.outbound.accepts(recipient),
+            (OutboundHeaders::Auto | OutboundHeaders::Keep, _) => Some(true),
         };
-        let enricher = &self.state.enricher;
-        let plugin = self.plugin_for(turn);
-        let agent = self.default_agent(turn).await?;
-        let claims = turn.claims(agent, &self.state.config.requests.caller);
-        let idempotency_key = turn.idempotency_key.clone();
-        let is_newer =
-            matches!(self.client, Client::Socket { socket, .. } if socket.hello.is_newer());
-        let repeats_block = is_newer && turn.is_chat_message();
-        // Where a key depends on its caller, two callers' turns have nothing to wait for in each other.
-        let caller = Some(&claims.caller).filter(|_| !matches!(plan, Plan::Untouched));
-        let mut queues = match plugin {
-            Some(_) => Default::default(),
-            None => enricher.line_up(&claims.origin, caller),
-        };
-
-        let mut run = enricher
-            .identify(claims, enricher.fallbacks(), report)
-            .await?;
-        let confined = self.confine(&mut request, plan, Some(&mut run)).await;
-        report.note_run(&run);
-        let confined = confined?;
-        let ownership = &self.state.config.conversations.ownership;
-        let is_shared = run
-            .origin
-            .conversation
-            .as_ref()
-            .is_some_and(|key| ownership.is_shared(key));
-        run.origin.is_group = is_shared && plugin.is_some();
-
-        let idempotency_key = idempotency_key.as_deref();
-        let placement = match plugin {
-            Some(plugin) => {
-                Box::pin(upstream::ensure_plugin_is_ready(self.state)).await?;
-                report.note_ticket(&mut run, idempotency_key);
-                let secret = plugin.secret.expose();
-                Placement::Ticket {
-                    idempotency_key,
-                    secret,
-                }
-            }
-            None => Placement::Message {
-                idempotency_key,
-                repeats_block,
-                queues: &mut queues,
-            },
-        };
-        let rendered = enricher.render(&run, placement).await?;
-        report.segments = rendered.segments;
-
-        let (size, text, is_ticket) = (request.text.len(), rendered.text, plugin.is_some());
-        let placing = self.on_worker(size, move || match is_ticket {
-            true => request.finish_with_suffix(&format!(" {text}")),
-            false => request.finish(&text),
-        });
-        let payload = placing.await?.into_bytes();
-        if payload.len() > self.max_bytes {
-            return Err(Refusal::TooLarge {
-                limit: self.max_bytes,
-            });
+        forward.on_trial = recipient.filter(|_| accepts.is_none());
+        if accepts == Some(false) {
+            let (payload, is_frame) = (forward.payload, hello.is_some());
+            let size = payload.len();
+            let removing = move || headers::without_outbound(payload, is_frame);
+            forward.payload = self.on_worker(size, removing).await?;
         }
-        Ok(Forward {
-            payload,
-            settlement: Settlement {
-                delivery: rendered.delivery,
-                first_attempt: rendered.first_attempt,
-                ..Settlement::default()
-            },
-            position: queues.forwarding,
-            on_trial: None,
-            confined,
-        })
+        Ok(forward)
     }
 
     /// The plugin, if it will ask for this turn's block. Then the message carries only a ticket.
     fn plugin_for(&self, turn: &Turn) -> Option<&PluginSettings> {
-        let plugin = self.state.config.plugin.as_ref();
+        let plugin = self.client.state.config.plugin.as_ref();
         plugin.filter(|_| !turn.is_side_question)
-    }
-
-    /// A socket was told when it connected. Over HTTP the gateway is asked, but only where a segment
-    /// in this very message depends on the answer.
-    async fn default_agent(&self, turn: &Turn) -> Result<AgentId, Refusal> {
-        let config = &self.state.config;
-        let mut agent = config.gateway.default_agent.clone();
-        if let Client::Http(head) = self.client
-            && agent.is_none()
-            && turn.agent.is_none()
-            && self.plugin_for(turn).is_none()
-            && config
-                .segments
-                .iter()
-                .any(|segment| !segment.agents.is_empty())
-        {
-            agent = Box::pin(upstream::default_agent(self.state, head)).await?;
-        }
-        Ok(agent.unwrap_or_default())
     }
 
     async fn on_worker<T: Send + 'static>(
@@ -305,16 +310,13 @@ impl Pipeline<'_> {
         size: usize,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
-        Lane::Requests(self.admission)
-            .workers()
-            .run(size, work)
-            .await
+        let workers = Lane::Requests(self.client.admission).workers();
+        workers.run(size, work).await
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
     use std::time::Duration;
 
     use futures_util::FutureExt;
@@ -325,7 +327,10 @@ mod tests {
     use super::*;
     use crate::config::tests::config;
     use crate::enrich::Enricher;
-    use crate::proxy::confine::Scope;
+    use crate::proxy::Proxy;
+    use crate::proxy::client::Via;
+    use crate::proxy::scope::SocketScope;
+    use crate::state::State;
 
     #[test]
     fn the_time_that_a_message_takes_to_scrub_is_not_taken_from_its_look_up() {
@@ -346,15 +351,14 @@ mod tests {
             let state = Arc::new(State::new(config, enricher).unwrap());
             let live = Arc::new(arc_swap::ArcSwap::new(state.clone()));
             let pipeline = Pipeline {
-                state: &state,
-                proxy: &Proxy::new(live, Arc::default(), Default::default()),
-                connection: 1,
-                admission: Admission::Granted,
-                max_bytes: usize::MAX,
-                client: Client::Socket {
-                    socket: &Arc::default(),
-                    scope: &Arc::new(Scope::new(false)),
+                client: Client {
+                    state: &state,
+                    proxy: &Proxy::new(live, Arc::default(), Default::default()),
+                    admission: Admission::Granted,
+                    via: Via::Socket(&Arc::default(), &Arc::new(SocketScope::new(false))),
                 },
+                connection: 1,
+                max_bytes: usize::MAX,
             };
             let headers = json!({"x-litellm-end-user-id": "1"});
             let params = json!({"message": "x".repeat(20_000), "outboundHeaders": headers});
@@ -363,13 +367,8 @@ mod tests {
             // While the only worker is held, an hour passes.
             let (release, released) = std::sync::mpsc::channel::<()>();
             tokio::task::spawn_blocking(move || released.recv());
-            let mut processing = Box::pin(pipeline.process(
-                frame.into(),
-                Format::Frame {
-                    socket: Arc::default(),
-                    is_user: false,
-                },
-            ));
+            let mut processing =
+                Box::pin(pipeline.process(frame.into(), Format::Frame(Arc::default())));
             assert!((&mut processing).now_or_never().is_none());
             tokio::time::pause();
             tokio::time::advance(Duration::from_secs(3600)).await;

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use proxy_core::json;
-use proxy_core::protocol::confine;
 use proxy_core::protocol::headers::Headers;
 use proxy_core::protocol::hello::Socket;
 use proxy_core::protocol::openai::{self, Endpoint};
@@ -12,14 +11,10 @@ use proxy_core::protocol::request::Request;
 use proxy_core::protocol::socket::{self, Call};
 
 use super::admission::Admission;
-use super::confine::Plan;
 use crate::config::Config;
 
 pub enum Format {
-    Frame {
-        socket: Arc<Socket>,
-        is_user: bool,
-    },
+    Frame(Arc<Socket>),
     Body {
         /// `None` on a path that starts no turn.
         endpoint: Option<&'static Endpoint>,
@@ -29,7 +24,7 @@ pub enum Format {
 }
 
 pub enum Received {
-    Request(Box<Request>, Plan),
+    Request(Box<Request>),
     /// An HTTP body that only starts like JSON.
     File(Vec<u8>),
 }
@@ -41,9 +36,10 @@ pub fn read(
     admission: Admission,
     config: &Config,
 ) -> (Call, Result<Received, Refusal>) {
+    let (rules, nonce) = (&config.requests, rand::random());
     let (call, request) = match format {
-        Format::Frame { socket, .. } => {
-            let (call, request) = socket::read(decode(payload), socket, &config.requests);
+        Format::Frame(socket) => {
+            let (call, request) = socket::read(decode(payload), socket, rules, nonce);
             (
                 call,
                 request.and_then(|request| require_connect(request, admission)),
@@ -59,51 +55,11 @@ pub fn read(
         Format::Body {
             endpoint, headers, ..
         } => {
-            let request = openai::read(decode(payload), *endpoint, headers, &config.requests);
+            let request = openai::read(decode(payload), *endpoint, headers, rules, nonce);
             (Call::default(), request)
         }
     };
-    let received = request.and_then(|request| {
-        let plan = plan(&request, &call, format, config)?;
-        Ok(Received::Request(Box::new(request), plan))
-    });
-    (call, received)
-}
-
-fn plan(request: &Request, call: &Call, format: &Format, config: &Config) -> Result<Plan, Refusal> {
-    let (text, rules) = (&request.text, &config.requests);
-    match format {
-        Format::Frame { socket, is_user } => {
-            // The backend's requests are read no further, unless they may be for a caller's `main`.
-            let may_be_for_main = match &request.turn {
-                Some(turn) => turn
-                    .conversation
-                    .as_ref()
-                    .is_none_or(|key| socket.hello.is_main(key)),
-                None => call.outbound_method.is_some(),
-            };
-            if !is_user && !may_be_for_main {
-                return Ok(Plan::Untouched);
-            }
-            let plan = confine::frame::plan(
-                text,
-                socket,
-                rules,
-                &config.conversations.methods,
-                rand::random(),
-            );
-            Ok(Plan::Frame(Box::new(plan?)))
-        }
-        Format::Body {
-            endpoint: Some(endpoint),
-            headers,
-            ..
-        } if json::skim(text).is_object() => {
-            let plan = confine::openai::plan(text, endpoint, headers, rules, rand::random());
-            Ok(Plan::Openai(Box::new(plan?)))
-        }
-        Format::Body { .. } => Ok(Plan::Untouched),
-    }
+    (call, request.map(Box::new).map(Received::Request))
 }
 
 /// The gateway, too, reads a bad byte as U+FFFD.
@@ -120,7 +76,7 @@ fn is_json(payload: &[u8]) -> bool {
 
 /// On a socket, nothing is looked up or forgotten for a caller whom the gateway has not admitted.
 fn require_connect(request: Request, admission: Admission) -> Result<Request, Refusal> {
-    let needs_connect = request.turn.is_some() || request.restarts.is_some();
+    let needs_connect = request.effect().restarts || request.may_be_turn();
     if needs_connect && admission == Admission::Pending {
         return Err(Refusal::NotConnected);
     }

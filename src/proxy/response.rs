@@ -11,10 +11,12 @@ use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue,
 use hyper::{Response, StatusCode};
 use memchr::{memmem, memrchr2};
 use parking_lot::Mutex;
-use proxy_core::protocol::confine::{View, openai, replies};
+use proxy_core::protocol::confine::view::View;
+use proxy_core::protocol::confine::{openai, overviews, replies};
 use proxy_core::protocol::outcome::Usage;
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::protocol::reply::{self, Passage};
+use proxy_core::run::AgentId;
 use proxy_core::{hide, json};
 
 use super::admission::Admission;
@@ -43,6 +45,8 @@ pub struct Editor {
     /// Whose tag is taken out.
     pub view: Option<Arc<View>>,
     pub response_suffix: Option<String>,
+    /// The only agents that it may list.
+    pub agents: Option<Vec<AgentId>>,
     /// A turn's, which learns its usage from the response and is logged when that has passed.
     pub ending: Option<Mutex<Box<RunEnding>>>,
 }
@@ -52,6 +56,11 @@ impl Editor {
         self.note_usage(&text);
         if let Passage::Edit(untagged) = replies::untagged(&text, self.view.as_slice()) {
             text = untagged;
+        }
+        if let Some(agents) = &self.agents {
+            let list = String::from_utf8_lossy(&text);
+            let edits = overviews::of_agents(json::skim(&list), agents);
+            text = json::splice(&list, edits).unwrap_or_default().into_bytes();
         }
         if let Some(suffix) = &self.response_suffix {
             text = openai::with_conversation(&text, suffix);
@@ -105,7 +114,7 @@ pub fn refuse(proxy: &Proxy, refusal: &Refusal) -> Response<Body> {
 impl Responder<'_> {
     pub async fn pass_on(&self, response: Response<Incoming>) -> Result<Response<Body>, Refusal> {
         let (mut head, body) = response.into_parts();
-        headers::remove_hop_by_hop(&mut head.headers);
+        headers::remove_hop_by_hop(&mut head.headers, &[]);
         let kind = headers::words(&head.headers, CONTENT_TYPE)
             .next()
             .unwrap_or_default();

@@ -11,7 +11,7 @@ use tokio_util::task::TaskTracker;
 
 use super::admission::Credentials;
 use super::budget::Budget;
-use super::confine::Views;
+use super::known::Known;
 use super::outbound::OutboundSupport;
 use crate::state::LiveState;
 use crate::telemetry::Telemetry;
@@ -24,7 +24,7 @@ pub struct Proxy {
     pub(super) state: LiveState,
     pub(super) credentials: Credentials,
     pub(super) outbound: OutboundSupport,
-    pub(super) views: Views,
+    pub(super) known: Known,
     pub(super) accepted: AtomicU64,
     pub(super) telemetry: Arc<Telemetry>,
     pub(super) shutdown: Shutdown,
@@ -48,7 +48,7 @@ impl Proxy {
             state,
             credentials: Credentials::default(),
             outbound: OutboundSupport::default(),
-            views: Views::default(),
+            known: Known::default(),
             accepted: AtomicU64::new(0),
             telemetry,
             shutdown,

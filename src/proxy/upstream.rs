@@ -100,20 +100,20 @@ pub fn gateway_failed(error: String) -> Refusal {
     Refusal::GatewayDown
 }
 
-/// The agent that runs an HTTP turn which names none. Nothing is remembered, since it can change.
-/// `None` from an older gateway, which has no list and gives every such turn to `main`.
-pub async fn default_agent(state: &State, turn: &Parts) -> Result<Option<AgentId>, Refusal> {
+/// The gateway's agents, with its default first. Nothing is remembered, since they can change. An
+/// older gateway has no list, and gives every turn that names no agent to `main`.
+pub async fn agents(state: &State, turn: &Parts) -> Result<Vec<AgentId>, Refusal> {
     let asking = async {
         let response = get(state, turn, "/v1/models").await?;
         match response.status() {
             StatusCode::OK => {}
-            StatusCode::NOT_FOUND => return Ok(None),
+            StatusCode::NOT_FOUND => return Ok(Vec::new()),
             _ => return Err(Refusal::UnknownDefaultAgent),
         }
         let list = body::read(response.into_body(), MAX_LIST_BYTES).await;
         let list = list.ok().filter(|list| !list.is_cut);
         let list = list.ok_or(Refusal::UnknownDefaultAgent)?;
-        Ok(openai::default_agent(&String::from_utf8_lossy(&list.bytes)))
+        Ok(openai::agents(&String::from_utf8_lossy(&list.bytes)))
     };
     let answered = timeout(state.config.limits.handshake, asking).await;
     answered.map_err(|_| Refusal::UnknownDefaultAgent)?

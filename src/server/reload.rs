@@ -33,10 +33,7 @@ pub(super) async fn inspect(
             "clients will refuse the certificate"
         );
     }
-    if !config.enrich {
-        return Ok(());
-    }
-    for Finding { subject, verdict } in enricher.sources.check(config, Depth::Quick).await {
+    for Finding { subject, verdict } in findings(config, enricher).await {
         match verdict {
             Verdict::Passed(_) => {}
             Verdict::Warning(warning) => tracing::warn!(subject, "{warning}"),
@@ -52,14 +49,20 @@ pub(super) async fn inspect(
     Ok(())
 }
 
+/// With `enrich = false` no run needs the sources, so a rollback works while they do not.
+async fn findings(config: &Config, enricher: &Enricher) -> Vec<Finding> {
+    match config.enrich {
+        true => enricher.sources.check(config, Depth::Quick).await,
+        false => Vec::new(),
+    }
+}
+
 async fn fails_already(working: &State, subject: &str) -> bool {
-    let findings = working
-        .enricher
-        .sources
-        .check(&working.config, Depth::Quick)
-        .await;
     let fails = |finding: &Finding| finding.subject == subject && finding.verdict.is_failure();
-    working.config.enrich && findings.iter().any(fails)
+    findings(&working.config, &working.enricher)
+        .await
+        .iter()
+        .any(fails)
 }
 
 impl Reloadable {

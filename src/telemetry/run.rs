@@ -125,14 +125,25 @@ impl RunReport {
         }
     }
 
-    /// What it is given is left to the plugin's line, so that a run is counted in its tier once. A retry must
-    /// get the same ticket, and so has the same id.
-    pub fn note_ticket(&mut self, run: &mut Run, idempotency_key: Option<&str>) {
+    /// The id that a ticket takes to the plugin. A retry must get the same ticket, and so the same id.
+    pub fn ticket_id(
+        &mut self,
+        conversation: Option<&SessionKey>,
+        idempotency_key: Option<&str>,
+    ) -> String {
         if let Some(key) = idempotency_key {
-            let whose = (run.account(), &self.conversation, key);
+            let whose = (
+                &self.account,
+                conversation.map(SessionKey::fingerprint),
+                key,
+            );
             self.id = sha256_hex(&format!("{whose:?}"))[..16].to_owned();
         }
-        run.origin.run_id = Some(self.id.clone());
+        self.id.clone()
+    }
+
+    /// What it is given is left to the plugin's line, so that a run is counted in its tier once.
+    pub fn note_ticket(&mut self) {
         self.outcome = Treatment::Ticketed;
         self.tier = None;
         self.lines = None;

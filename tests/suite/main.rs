@@ -42,9 +42,11 @@ mod live {
     mod features;
     mod forgery;
     mod gateway;
+    mod lists;
     mod methods;
     mod model;
     mod namespaces;
+    mod ownership;
     mod plugin;
     mod postgres;
     mod scaling;

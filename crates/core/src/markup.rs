@@ -23,6 +23,9 @@ pub const FIELDS: [&str; 5] = [
 /// The attributes of a provenance comment.
 pub const PROVENANCE_ATTRIBUTES: [&str; 4] = ["source", "injected_at", "volatile", "last_modified"];
 
+/// Stands before a word that the gateway must not obey, and before the owner's mark in a label.
+pub const WORD_JOINER: &str = "\u{2060}";
+
 /// What every broker token starts with, so that it can be masked without being verified.
 pub const TOKEN_PREFIX: &str = "ctxp_";
 

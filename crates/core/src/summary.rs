@@ -49,9 +49,6 @@ impl Form {
     }
 
     pub fn edit(self, summary: Node<'_>, words: &str) -> Edit {
-        Edit {
-            span: summary.span(),
-            with: format!("\"{}\"", json::escape(&self.of(words))),
-        }
+        Edit::replace(summary, json::string(&self.of(words)))
     }
 }

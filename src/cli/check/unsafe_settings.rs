@@ -84,6 +84,7 @@ impl Setup<'_> {
         if !self.shares_tools && !self.has_plugin {
             changes.extend(self.tool_changes());
         }
+        changes.extend(self.maintenance_changes());
         changes.extend(self.runner_change());
         changes.extend(self.hook_changes());
         changes
@@ -147,6 +148,31 @@ impl Setup<'_> {
             require(&pointer, &QUEUE_MODES, "steer", steered);
         }
         changes
+    }
+
+    /// An archived conversation leaves its owner's list, and refuses their next turn.
+    fn maintenance_changes(&self) -> Vec<Change> {
+        let default = if self.is_older { "warn" } else { "enforce" };
+        let is_enforced = self
+            .at("/session/maintenance/mode")
+            .as_str()
+            .unwrap_or(default)
+            == "enforce";
+        let reasons = [
+            "the gateway locks users out of their conversations by age or by number",
+            "the gateway's own clearing of old conversations",
+        ];
+        let mut limits = vec![
+            ("pruneAfter", json!("36500d")),
+            ("maxEntries", json!(100_000_000)),
+        ];
+        limits.extend((!self.is_older).then_some(("archiveDashboardAfter", json!(false))));
+        let changes = limits.into_iter().filter_map(|(name, value)| {
+            let pointer = format!("/session/maintenance/{name}");
+            (is_enforced && *self.at(&pointer) != value)
+                .then(|| Change::new(&pointer, value, reasons))
+        });
+        changes.collect()
     }
 
     /// What the gateway writes or recalls by itself, with no regard to whose it is.

@@ -32,6 +32,13 @@ export function registerConversations(api, proxy, ledger) {
     { scope: "operator.admin" },
   );
 
+  // For a user's list, which the proxy makes with that client's own scopes.
+  api.registerGatewayMethod(
+    "context-proxy.recorded",
+    ({ params, respond }) => respond(true, { keys: ledger.keys(String(params.account)) }),
+    { scope: "operator.read" },
+  );
+
   api.on("session_end", ({ reason, sessionKey }) => {
     if (reason === "deleted" && sessionKey) ledger.delete(sessionKey);
   });

@@ -5,53 +5,74 @@ use std::sync::Arc;
 use hyper::Method;
 use hyper::header::{ACCEPT, AUTHORIZATION};
 use hyper::http::request::Parts;
-use proxy_core::protocol::confine::frame::Reference;
 use proxy_core::protocol::confine::routes::{self, Route};
-use proxy_core::protocol::confine::{Sender, View};
+use proxy_core::protocol::confine::view::View;
+use proxy_core::protocol::reference::{Reference, Referent};
 use proxy_core::protocol::refusal::Refusal;
-use proxy_core::run::SessionKey;
-use proxy_core::run::caller::Caller;
+use proxy_core::run::caller::{Caller, Values};
+use proxy_core::run::{AgentId, SessionKey};
 
-use super::{Confiner, Role};
+use super::agents;
+use super::keys::Keys;
 use crate::config::Config;
+use crate::proxy::client::Client;
+use crate::proxy::role::Role;
 use crate::proxy::{headers, upstream};
 
-pub enum Access {
-    Free,
-    /// It depends on who the caller is.
-    Checked(Route, Sender),
+/// A request whose answer depends on who its caller is.
+pub struct GuardedRoute {
+    route: Route,
+    caller: Caller,
+    values: Values,
+}
+
+#[derive(Default)]
+pub struct ConfinedRoute {
+    /// The path to ask for, if it is another.
+    pub path: Option<String>,
+    /// Whose tag to take out of the response.
+    pub view: Option<Arc<View>>,
+    /// The only agents that the response may list.
+    pub agents: Option<Vec<AgentId>>,
 }
 
 /// What can be decided before anything is looked up. A page of the UI loses the gateway's credential.
-pub fn access(head: &mut Parts, path: &str, config: &Config) -> Result<Access, Refusal> {
+pub fn guard(
+    head: &mut Parts,
+    path: &str,
+    config: &Config,
+) -> Result<Option<GuardedRoute>, Refusal> {
     let rules = &config.requests.caller;
-    let sender = Sender::of(&headers::for_turns(&head.headers, rules), None, rules);
-    let is_named = sender.caller != Caller::Unnamed;
-    if !is_named && rules.token_header.is_none() {
-        return Ok(Access::Free);
-    }
+    let headers = headers::for_turns(&head.headers, rules);
+    let (caller, values) = (rules.read(&headers, None, None), rules.values(&headers));
+    let is_named = caller != Caller::Unnamed;
+    let role = Role::of(config, is_named, None);
     let is_read = [Method::GET, Method::HEAD, Method::OPTIONS].contains(&head.method);
     let is_page = path == "/"
         || routes::is_static_file(path)
         || headers::words(&head.headers, ACCEPT)
             .any(|kind| kind.starts_with("text/html") || kind.starts_with("image/"));
-    let route = match Route::of(path, &config.conversations.methods) {
-        route @ Route::History(_) if is_named || config.enrich => route,
-        _ if !config.enrich => return Ok(Access::Free),
-        Route::Open => return Ok(Access::Free),
+    let route = match Route::of(path, &config.requests.user_methods) {
+        route @ Route::History(_) if is_named => route,
+        _ if role != Role::User => return Ok(None),
+        Route::Open => return Ok(None),
         Route::Other if !has_gateway_credential(head, config) && (is_read || !is_named) => {
-            return Ok(Access::Free);
+            return Ok(None);
         }
         Route::Other if is_read && is_page => {
             head.headers.remove(AUTHORIZATION);
-            return Ok(Access::Free);
+            return Ok(None);
         }
         route => route,
     };
     if matches!(route, Route::Closed | Route::Other) && config.conversations.operators.is_empty() {
         return Err(Refusal::RouteNotAllowed);
     }
-    Ok(Access::Checked(route, sender))
+    Ok(Some(GuardedRoute {
+        route,
+        caller,
+        values,
+    }))
 }
 
 /// A webhook's own bearer is a JWT, and the gateway's token is not.
@@ -61,29 +82,41 @@ fn has_gateway_credential(head: &Parts, config: &Config) -> bool {
     !is_callers && bearers.any(|value| !value.as_bytes().starts_with(b"Bearer eyJ"))
 }
 
-impl Confiner<'_> {
-    /// Returns the path to ask for if it is another, and whose tag to take out of the response.
-    pub async fn route(
-        &self,
-        route: Route,
-        sender: Sender,
-    ) -> Result<(Option<String>, Option<Arc<View>>), Refusal> {
-        let confining = async {
-            let keys = self.keys(&sender, None).await?;
-            let path = match route {
-                Route::History(key) => keys.confine(&Reference::conversation(key)).await?,
-                _ if keys.role == Role::Backend => None,
-                Route::Media(key) if keys.owns(SessionKey::parse(&key)).await? => None,
-                _ => return Err(Refusal::RouteNotAllowed),
-            };
-            Ok((
-                path.as_deref().map(upstream::history_path),
-                (keys.role != Role::Backend).then_some(keys.view),
-            ))
-        };
-        match confining.await {
-            Err(_) if !self.state.config.enrich => Ok((None, None)),
+impl GuardedRoute {
+    pub async fn confine(self, client: Client<'_>) -> Result<ConfinedRoute, Refusal> {
+        let is_rolled_back = client.role(&self.caller, None).is_rolled_back();
+        match self.apply(client).await {
+            Err(_) if is_rolled_back => Ok(ConfinedRoute::default()),
             confined => confined,
         }
+    }
+
+    async fn apply(self, client: Client<'_>) -> Result<ConfinedRoute, Refusal> {
+        let view = client.view(&self.caller, self.values).await;
+        let role = client.role(&self.caller, view.as_ref().ok().map(|view| &view.owner));
+        let keys = view.map(|view| Keys::for_reading(client, view, role));
+        let mut confined = ConfinedRoute::default();
+        match self.route {
+            Route::History(key) => {
+                let keys = keys?;
+                let key = keys
+                    .confine(&Reference::new(Referent::Subject, key))
+                    .await?;
+                confined.path = key.as_deref().map(upstream::history_path);
+                confined.view = role.has_own_keys().then_some(keys.view);
+            }
+            _ if role == Role::Operator => {}
+            // A client may list the models before anyone has signed in.
+            Route::Models(asked) => {
+                let agents = agents::allowed(client).await?;
+                if asked.is_some_and(|asked| !agents.contains(&asked)) {
+                    return Err(Refusal::AgentNotAllowed);
+                }
+                confined.agents = Some(agents);
+            }
+            Route::Media(key) if keys?.may_read(SessionKey::parse(&key)).await? => {}
+            _ => return Err(Refusal::RouteNotAllowed),
+        }
+        Ok(confined)
     }
 }

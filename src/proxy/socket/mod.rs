@@ -5,6 +5,7 @@
 //! share is the [`session`].
 
 mod calls;
+mod detached;
 mod ending;
 mod outbox;
 mod relay;

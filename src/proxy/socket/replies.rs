@@ -1,40 +1,45 @@
 //! From the gateway to the client: one read, one search of each frame, and one write for a burst.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use proxy_core::hide;
-use proxy_core::protocol::confine::Sender;
 use proxy_core::protocol::other_sockets;
-use proxy_core::protocol::reply::{self, Passage, Reply};
+use proxy_core::protocol::reply::{self, Reply};
 use proxy_core::websocket::Opcode;
 
+use super::detached::{Detached, REPLY_LANE};
 use super::ending::{Peer, Reason};
-use super::session::{Gate, Link, Moved};
+use super::outbox::Outbox;
+use super::session::{Gate, Link, Moved, Session};
 use super::side::{ReadLimits, TimeSlice, Transport};
-use crate::proxy::admission::Admission;
-use crate::proxy::budget::{Lane, Reservation};
-use crate::proxy::confine::{Client, Confiner};
+use crate::proxy::budget::Reservation;
+use crate::proxy::role::Role;
+use crate::proxy::scope::Held;
 use crate::proxy::shared::Proxy;
 use crate::state::State;
 use crate::workers::SMALL;
 
-/// The gateway sends large frames, `hello-ok` among them, only to those whom it has admitted.
-const LANE: Lane = Lane::Replies(Admission::Granted);
-
 #[derive(Default)]
 pub struct Replies {
     /// A large reply that is being judged on another thread, or a greeting that waits for a look-up.
-    judging: Option<BoxFuture<'static, Judged>>,
+    judging: Option<BoxFuture<'static, Option<GatewayFrame<'static>>>>,
 }
 
-struct Judged {
+/// A whole message from the gateway.
+struct GatewayFrame<'a> {
     opcode: Opcode,
-    payload: Vec<u8>,
-    verdict: Passage,
+    payload: Cow<'a, [u8]>,
     reservation: Option<Reservation>,
+}
+
+impl GatewayFrame<'_> {
+    fn send(self, outbox: &mut Outbox) {
+        outbox.send(self.opcode, self.payload, self.reservation);
+    }
 }
 
 impl Replies {
@@ -53,7 +58,7 @@ impl Replies {
         let limits = ReadLimits {
             takes_data: true,
             max_bytes: state.config.limits.reply_bytes(),
-            lane: LANE,
+            lane: REPLY_LANE,
             budget: &proxy.budget,
             upload: state.config.limits.upload,
         };
@@ -91,10 +96,8 @@ impl Replies {
             && let Poll::Ready(judged) = judging.poll_unpin(cx)
         {
             self.judging = None;
-            if let Some(payload) = judged.verdict.apply(judged.payload.into()) {
-                link.client
-                    .outbox
-                    .send(judged.opcode, payload, judged.reservation);
+            if let Some(frame) = judged {
+                frame.send(&mut link.client.outbox);
             }
         }
     }
@@ -118,80 +121,97 @@ impl Replies {
         };
         let (opcode, payload) = (message.opcode, message.payload);
         slice.spend_on_message(payload.len());
-        if session.gate() == Gate::Undecided && !opcode.is_control() {
-            // The gateway's first message, which never repeats a turn, settles it.
-            match other_sockets::is_gateway_frame(&payload) {
-                true => session.expect_connect(config.limits.handshake),
-                false => session.stop_reading(),
-            }
-            client.outbox.send(opcode, payload, reservation);
-            return Ok(true);
+        let frame = GatewayFrame {
+            opcode,
+            payload,
+            reservation,
+        };
+        if opcode.is_control() || matches!(session.gate(), Gate::Undecided | Gate::Opaque) {
+            gateway.has_ended |= opcode == Opcode::Close;
+            let has_changed = note_unread(&frame, session, state);
+            frame.send(&mut client.outbox);
+            return Ok(has_changed);
         }
-        if opcode.is_control() || session.gate() == Gate::Opaque {
-            client.outbox.send(opcode, payload, reservation);
-            if opcode == Opcode::Close {
-                gateway.has_ended = true;
-                session.note_close(Peer::Gateway);
-            }
-            return Ok(opcode == Opcode::Close);
-        }
-
         if session
             .scope
-            .drops_unread(&payload, session.socket(), config)
+            .drops_unread(&frame.payload, session.socket(), config)
         {
             return Ok(false);
         }
-        let reply = reply::read(&payload, &session.interest(state));
-        if let Some(Reply::Answer(answer)) = &reply
-            && let Some((repeat, reservation)) = session.trials.judge(answer, proxy, config)
-        {
-            gateway.outbox.send(Opcode::Text, repeat, reservation);
-            return Ok(true);
-        }
-        if matches!(&reply, Some(Reply::Answer(answer)) if session.scope.is_answered_by(answer)) {
-            let frame = String::from_utf8_lossy(&payload).into_owned();
-            session.scope.take_answer((frame, reservation));
-            return Ok(true);
+        let reply = reply::read(&frame.payload, &session.interest(state));
+        if let Some(Reply::Answer(answer)) = &reply {
+            if let Some((repeat, reservation)) = session.trials.judge(answer, proxy, config) {
+                gateway.outbox.send(Opcode::Text, repeat, reservation);
+                return Ok(true);
+            }
+            if session.scope.is_answered_by(answer) {
+                let text = String::from_utf8_lossy(&frame.payload).into_owned();
+                session.scope.take_answer(Held {
+                    text,
+                    room: frame.reservation,
+                });
+                return Ok(true);
+            }
         }
         let is_greeting = reply.is_some_and(|reply| session.note_reply(&reply, proxy, state));
-        let is_user = session.scope.is_user(config);
-        let greets_user = is_greeting && is_user && config.enrich && session.gate() == Gate::Open;
-        let is_heavy = payload.len() > SMALL && (is_user || hide::may_hold_ours(&payload));
-        if !greets_user && !is_heavy {
-            let verdict = session.scope.for_client(&payload, session.socket(), config);
-            if let Some(payload) = verdict.apply(payload) {
-                client.outbox.send(opcode, payload, reservation);
-            }
-            return Ok(is_greeting);
+        if let Some(frame) = self.judge(frame, is_greeting, session, proxy, state) {
+            frame.send(&mut client.outbox);
         }
-
-        let (proxy, state, payload) = (proxy.clone(), state.clone(), payload.into_owned());
-        let (socket, scope) = (session.socket().clone(), session.scope.clone());
-        let judging = async move {
-            if greets_user {
-                let confiner = Confiner {
-                    proxy: &proxy,
-                    state: &state,
-                    client: Client::Socket {
-                        socket: &socket,
-                        scope: &scope,
-                    },
-                    admission: Admission::Granted,
-                };
-                // If this fails, the socket hears nobody until one of its requests is identified.
-                let sender = Sender::of(&socket.headers, None, &state.config.requests.caller);
-                confiner.view(&sender).await.ok();
-            }
-            let judging = LANE.workers().run(payload.len(), move || Judged {
-                opcode,
-                verdict: scope.for_client(&payload, &socket, &state.config),
-                payload,
-                reservation,
-            });
-            judging.await
-        };
-        self.judging = Some(judging.boxed());
         Ok(is_greeting)
     }
+
+    /// What the client gets of a frame, if that can be said at once. Otherwise it is left `judging`.
+    fn judge<'a>(
+        &mut self,
+        frame: GatewayFrame<'a>,
+        is_greeting: bool,
+        session: &Session,
+        proxy: &Arc<Proxy>,
+        state: &Arc<State>,
+    ) -> Option<GatewayFrame<'a>> {
+        let (scope, config, size) = (&session.scope, &state.config, frame.payload.len());
+        let role = || scope.hears_as(config).0;
+        let greets_user = is_greeting && session.gate() == Gate::Open && role() == Role::User;
+        let is_heavy =
+            size > SMALL && (role().has_own_keys() || hide::may_hold_ours(&frame.payload));
+        if !greets_user && !is_heavy {
+            let passage = scope.for_client(&frame.payload, session.socket(), config, &proxy.known);
+            let payload = passage.apply(frame.payload)?;
+            return Some(GatewayFrame { payload, ..frame });
+        }
+        let (detached, payload) = (
+            Detached::new(session, proxy, state),
+            frame.payload.into_owned(),
+        );
+        let (opcode, reservation) = (frame.opcode, frame.reservation);
+        let judging = async move {
+            if greets_user {
+                detached.identify().await;
+            }
+            let payload = detached.for_client(payload).await?.into();
+            Some(GatewayFrame {
+                opcode,
+                payload,
+                reservation,
+            })
+        };
+        self.judging = Some(judging.boxed());
+        None
+    }
+}
+
+/// Learns from a control frame, or a message of what may be another protocol. Returns whether that
+/// changed the state of the socket.
+fn note_unread(frame: &GatewayFrame<'_>, session: &mut Session, state: &State) -> bool {
+    if frame.opcode == Opcode::Close {
+        session.note_close(Peer::Gateway);
+    } else if frame.opcode.is_control() || session.gate() == Gate::Opaque {
+        return false;
+    } else if other_sockets::is_gateway_frame(&frame.payload) {
+        // The gateway's first message, which never repeats a turn, settles the protocol.
+        session.expect_connect(state.config.limits.handshake);
+    } else {
+        session.stop_reading();
+    }
+    true
 }

@@ -1,12 +1,13 @@
 //! From the client to the gateway. Requests go through the pipeline side by side, so that their
-//! look-ups overlap, and leave in the order they came.
+//! look-ups overlap, and leave in the order they came. One that the proxy answers itself starts to
+//! ask the gateway when its turn to leave has come, and from then on holds up no other.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, ready};
-use futures_util::stream::FuturesOrdered;
+use futures_util::stream::{FuturesOrdered, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
 use proxy_core::protocol::other_sockets;
 use proxy_core::protocol::refusal::Refusal;
@@ -14,13 +15,14 @@ use proxy_core::protocol::socket::Call;
 use proxy_core::websocket::{Opcode, Violation};
 use tokio::time::Instant;
 
+use super::detached::Detached;
 use super::ending::{Ending, Peer, Reason};
 use super::session::{Gate, Link, Moved, Session};
 use super::side::{ReadLimits, TimeSlice, Transport};
 use crate::proxy::budget::{Lane, Reservation};
-use crate::proxy::confine::Client;
-use crate::proxy::pipeline::{Pipeline, Processed};
+use crate::proxy::pipeline::{Forward, Next, Pipeline, Processed};
 use crate::proxy::reading::Format;
+use crate::proxy::settlement::Settlement;
 use crate::proxy::shared::{IDLE_AFTER, Proxy};
 use crate::state::State;
 use crate::workers::SMALL;
@@ -50,6 +52,13 @@ impl Default for Requests {
 struct Queue {
     entries: FuturesOrdered<BoxFuture<'static, QueueEntry>>,
     bytes: usize,
+    answers: FuturesUnordered<BoxFuture<'static, Option<Vec<u8>>>>,
+}
+
+impl Queue {
+    fn len(&self) -> usize {
+        self.entries.len() + self.answers.len()
+    }
 }
 
 struct QueueEntry {
@@ -60,7 +69,7 @@ struct QueueEntry {
 }
 
 enum Outgoing {
-    Request(Opcode, Box<Processed>),
+    Request(Opcode, Box<Processed>, Detached),
     /// A control frame, or a message of another protocol.
     Unread(Opcode, Vec<u8>),
     Violation(Violation),
@@ -87,6 +96,11 @@ impl Requests {
                 self.deliver(entry, link, proxy)?;
                 moved = true;
             }
+            while let Some(frame) = self.next_answer(cx) {
+                self.answer(frame, None, link);
+                moved = true;
+            }
+            self.queue.take_if(|queue| queue.len() == 0);
             if self.queue.is_some() {
                 for question in link.session.scope.take_questions() {
                     link.gateway
@@ -129,7 +143,7 @@ impl Requests {
     }
 
     fn may_read<S>(&self, link: &Link<S>) -> bool {
-        let queued = self.queue.as_ref().map_or(0, |queue| queue.entries.len());
+        let queued = self.queue.as_ref().map_or(0, |queue| queue.len());
         !link.client.has_ended && queued < MAX_QUEUED && !link.gateway.outbox.is_backed_up()
     }
 
@@ -177,27 +191,18 @@ impl Requests {
         }
 
         session.note_request();
-        let (state, proxy) = (state.clone(), proxy.clone());
-        let (connection, admission) = (session.connection, session.admission());
-        let (socket, scope) = (session.socket().clone(), session.scope.clone());
-        let max_bytes = session.max_payload();
-        let format = Format::Frame {
-            socket: socket.clone(),
-            is_user: scope.is_user(&state.config),
-        };
+        let detached = Detached::new(session, proxy, state);
+        let (connection, max_bytes) = (session.connection, session.max_payload());
         self.enqueue(size, reservation, async move {
             let pipeline = Pipeline {
-                state: &state,
-                proxy: &proxy,
+                client: detached.client(),
                 connection,
-                admission,
                 max_bytes,
-                client: Client::Socket {
-                    socket: &socket,
-                    scope: &scope,
-                },
             };
-            Outgoing::Request(opcode, Box::new(pipeline.process(payload, format).await))
+            let processed = pipeline
+                .process(payload, Format::Frame(detached.socket.clone()))
+                .await;
+            Outgoing::Request(opcode, Box::new(processed), detached)
         });
     }
 
@@ -223,20 +228,19 @@ impl Requests {
             return None;
         };
         queue.bytes -= entry.size;
-        self.queue.take_if(|queue| queue.entries.is_empty());
         Some(entry)
     }
 
+    fn next_answer(&mut self, cx: &mut Context<'_>) -> Option<Vec<u8>> {
+        match self.queue.as_mut()?.answers.poll_next_unpin(cx) {
+            Poll::Ready(answer) => answer.map(Option::unwrap_or_default),
+            Poll::Pending => None,
+        }
+    }
+
     /// In the gateway's place.
-    fn answer<S>(
-        &mut self,
-        frame: Vec<u8>,
-        call: Call,
-        reservation: Option<Reservation>,
-        link: &mut Link<S>,
-    ) {
+    fn answer<S>(&mut self, frame: Vec<u8>, reservation: Option<Reservation>, link: &mut Link<S>) {
         link.client.outbox.send(Opcode::Text, frame, reservation);
-        link.session.note_processed(call, None);
         self.has_unread_answer = true;
     }
 
@@ -248,30 +252,33 @@ impl Requests {
     ) -> Result<(), Ending> {
         let (metrics, reservation) = (&proxy.telemetry.metrics, entry.reservation);
         match entry.item {
-            Outgoing::Request(opcode, processed) => match processed.result {
-                Ok(forward) if forward.confined.answer.is_some() => {
-                    self.answer(forward.payload, processed.call, reservation, link);
-                }
-                Ok(forward) => {
-                    let (trials, mut reservation) = (&mut link.session.trials, reservation);
-                    let payload = Bytes::from(forward.payload);
-                    if let Some(recipient) = forward.on_trial {
-                        let id = &processed.call.raw_id;
-                        trials.add(id, recipient, payload.clone(), reservation.take());
+            Outgoing::Request(opcode, processed, detached) => {
+                let Processed { call, result } = *processed;
+                let settlement = match result {
+                    Ok(Next::Forward(forward)) => {
+                        Some(send_on(*forward, opcode, &call, reservation, link))
                     }
-                    link.gateway
-                        .outbox
-                        .send_shared(opcode, payload, reservation);
-                    link.session
-                        .note_processed(processed.call, Some(forward.settlement));
-                }
-                Err(refusal) => {
-                    metrics.count_refusal(&refusal);
-                    // It repeats the request's id, which may be most of the request.
-                    let frame = refusal.to_frame(&processed.call.raw_id).into_bytes();
-                    self.answer(frame, processed.call, reservation, link);
-                }
-            },
+                    Ok(Next::Answer(question)) => {
+                        let answer = detached.answer(question, call.raw_id.clone());
+                        self.queue
+                            .get_or_insert_default()
+                            .answers
+                            .push(answer.boxed());
+                        None
+                    }
+                    Err(refusal) => {
+                        metrics.count_refusal(&refusal);
+                        // It repeats the request's id, which may be most of the request.
+                        self.answer(
+                            refusal.to_frame(&call.raw_id).into_bytes(),
+                            reservation,
+                            link,
+                        );
+                        None
+                    }
+                };
+                link.session.note_processed(call, settlement);
+            }
             Outgoing::Unread(opcode, payload) => {
                 link.gateway.outbox.send(opcode, payload, reservation);
                 if opcode == Opcode::Close {
@@ -287,4 +294,22 @@ impl Requests {
         }
         Ok(())
     }
+}
+
+fn send_on<S>(
+    forward: Forward,
+    opcode: Opcode,
+    call: &Call,
+    mut reservation: Option<Reservation>,
+    link: &mut Link<S>,
+) -> Settlement {
+    let payload = Bytes::from(forward.payload);
+    if let Some(recipient) = forward.on_trial {
+        let trials = &mut link.session.trials;
+        trials.add(&call.raw_id, recipient, payload.clone(), reservation.take());
+    }
+    link.gateway
+        .outbox
+        .send_shared(opcode, payload, reservation);
+    forward.settlement
 }

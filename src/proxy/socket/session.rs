@@ -21,7 +21,7 @@ use super::side::Side;
 use super::trials::Trials;
 use crate::config::Config;
 use crate::proxy::admission::Admission;
-use crate::proxy::confine::Scope;
+use crate::proxy::scope::SocketScope;
 use crate::proxy::settlement::Settlement;
 use crate::proxy::shared::Proxy;
 use crate::state::State;
@@ -66,7 +66,7 @@ pub struct Session {
     pub connection: u64,
     gate: Gate,
     socket: Arc<Socket>,
-    pub scope: Arc<Scope>,
+    pub scope: Arc<SocketScope>,
     calls: Calls,
     pub trials: Trials,
     /// Runs until `connect` is accepted, and again from the first close frame.
@@ -84,7 +84,7 @@ impl Session {
         };
         let is_named = config.requests.caller.read(&headers, None, None) != Caller::Unnamed;
         Self {
-            scope: Arc::new(Scope::new(is_named)),
+            scope: Arc::new(SocketScope::new(is_named)),
             connection,
             gate,
             socket: Arc::new(Socket {

@@ -15,22 +15,26 @@ on_both!(
     titles_and_previews_start_with_the_users_own_words,
 );
 
-const BEARER: (&str, &str) = ("authorization", "Bearer the-gateways-token");
+pub const BEARER: (&str, &str) = ("authorization", "Bearer the-gateways-token");
 
 /// A proxy with default settings, and two accounts that no other test has.
-async fn two_users(gateway: &Gateway, settings: &str) -> (Proxy, [String; 2]) {
+pub async fn two_users(gateway: &Gateway, settings: &str) -> (Proxy, [String; 2]) {
     let proxy = Folder::new(gateway.port, settings).await.serve().await;
     let users = [format!("A{}", unique()), unique()];
     for id in &users {
-        let insert = format!(
-            "INSERT INTO billing_accounts (id, owner_user_id, created_at) SELECT '{id}', owner_user_id, created_at FROM billing_accounts LIMIT 1"
-        );
-        proxy.folder.sql(&insert).await;
+        add_account(&proxy, id).await;
     }
     (proxy, users)
 }
 
-async fn as_user(gateway: &Gateway, proxy: &Proxy, account: &str) -> Socket {
+pub async fn add_account(proxy: &Proxy, id: &str) {
+    let insert = format!(
+        "INSERT INTO billing_accounts (id, owner_user_id, created_at) SELECT '{id}', owner_user_id, created_at FROM billing_accounts LIMIT 1"
+    );
+    proxy.folder.sql(&insert).await;
+}
+
+pub async fn as_user(gateway: &Gateway, proxy: &Proxy, account: &str) -> Socket {
     as_user_with(proxy, account, gateway.connect_params()).await
 }
 
@@ -61,13 +65,13 @@ async fn over_http(
     (MODEL.asked(&marker).await.to_string(), answer.json())
 }
 
-async fn history(socket: &mut Socket, key: &str) -> Value {
+pub async fn history(socket: &mut Socket, key: &str) -> Value {
     socket
         .call("chat.history", json!({"sessionKey": key}))
         .await
 }
 
-fn keys(list: &Value) -> Vec<&str> {
+pub fn keys(list: &Value) -> Vec<&str> {
     let rows = list["payload"]["sessions"]
         .as_array()
         .unwrap_or_else(|| panic!("{list}"));
@@ -202,17 +206,8 @@ async fn a_second_user_gets_nothing_of_the_firsts(gateway: &Gateway) {
         "!ls",
         "/debug\nshow",
     ] {
-        let answer = second
-            .call(
-                "chat.send",
-                json!({"sessionKey": "t", "message": command, "idempotencyKey": unique()}),
-            )
-            .await;
-        assert_eq!(
-            answer["ok"],
-            command == "!ls" && is_newer,
-            "{command}: {answer}"
-        );
+        let answer = say(&mut second, "chat.send", &unique(), command).await;
+        assert_has(answer, "mock reply");
     }
     let headers = [BEARER, (CALLER, other.as_str())];
     let invoked = post(
@@ -360,6 +355,9 @@ async fn stored_conversations_open_for_their_owners_and_can_be_forgotten(gateway
         over_http(&proxy, &one, None, json!({"user": user})).await.0,
         &secret,
     );
+    say(&mut second, "chat.send", &blockless, "a guess").await;
+    assert_lacks(history(&mut second, &blockless).await, &secret);
+    proxy.reload("conversations.claim = true").await;
     say(&mut first, "chat.send", &blockless, "mine").await;
     assert_has(history(&mut first, &blockless).await, &secret);
     assert_lacks(history(&mut second, &blockless).await, &secret);
@@ -401,7 +399,7 @@ async fn stored_conversations_open_for_their_owners_and_can_be_forgotten(gateway
         &format!("left agent:main:{mixed}"),
     );
     assert_eq!(listed(&one).await, [""; 0]);
-    assert_eq!(listed(&other).await.len(), 2);
+    assert_eq!(listed(&other).await.len(), 3);
 }
 
 #[tokio::test]
@@ -427,7 +425,9 @@ async fn over_http_the_older_gateway_is_asked_for_a_history_with_its_password_to
 }
 
 async fn the_web_apps_two_calls_work_with_its_user_on_the_upgrade(gateway: &Gateway) {
-    let (proxy, [account, _]) = two_users(gateway, "").await;
+    let (proxy, _) = two_users(gateway, "").await;
+    let account = format!("A{}{}", unique(), unique());
+    add_account(&proxy, &account).await;
     let (key, marker) = (session(&account), unique());
     let mut params = agent(&account, &marker);
     let patch =

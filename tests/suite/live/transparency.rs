@@ -16,6 +16,11 @@ on_both!(
     the_gateway_obeys_the_users_commands_and_never_our_text,
 );
 
+/// Only an operator may use every command.
+fn as_operator() -> String {
+    format!("{STOCK}conversations.operators = ['{ESTABLISHED}']\n")
+}
+
 /// What a client receives in one scripted conversation, step by step.
 async fn play(gateway: &Gateway, port: u16, tag: &str) -> Vec<(String, Value)> {
     let client = &mut gateway.connect(port).await;
@@ -199,9 +204,8 @@ fn leaves(path: String, value: &Value, blank: &Regex, found: &mut BTreeMap<Strin
     }
 }
 
-/// The leaves that differ between a direct play and a proxied one, but for the one difference that
-/// docs/clients.md gives first: without the plugin, text that the gateway cut inside the block is empty.
-async fn differences(gateway: &Gateway, proxy: &Proxy, has_plugin: bool) -> Vec<String> {
+/// The leaves that differ between a direct play and a proxied one.
+async fn differences(gateway: &Gateway, proxy: &Proxy) -> Vec<String> {
     let blank =
         Regex::new(r#"media://[^"]+|[0-9a-f-]{36}|u[0-9a-f]{12}|^"[0-9a-f]{8}[" ]|^"[\w-]{43}"$|[0-9][0-9.e-]*"#)
             .unwrap();
@@ -213,15 +217,7 @@ async fn differences(gateway: &Gateway, proxy: &Proxy, has_plugin: bool) -> Vec<
             .for_each(|(step, frame)| leaves(step, &frame, &blank, found));
     }
     assert!(direct.len() > 100);
-    let may_be_cut = |path: &str| {
-        path.starts_with("short preview") || path == "tasks.list" || path.ends_with(".derivedTitle")
-    };
-    let is_same = |path: &String| {
-        direct.get(path) == proxied.get(path)
-            || (!has_plugin
-                && may_be_cut(path)
-                && proxied.get(path).is_some_and(|value| value == "\"\""))
-    };
+    let is_same = |path: &String| direct.get(path) == proxied.get(path);
     let differing = direct
         .keys()
         .chain(proxied.keys())
@@ -237,13 +233,13 @@ async fn differences(gateway: &Gateway, proxy: &Proxy, has_plugin: bool) -> Vec<
         .collect()
 }
 
-async fn assert_no_differences(gateway: &Gateway, proxy: &Proxy, has_plugin: bool) {
+async fn assert_no_differences(gateway: &Gateway, proxy: &Proxy) {
     // The gateway finishes some of its bookkeeping in the background, so even two direct plays can
     // differ. What the proxy causes differs every time.
-    let mut every_time = differences(gateway, proxy, has_plugin).await;
+    let mut every_time = differences(gateway, proxy).await;
     for _ in 0..2 {
         if !every_time.is_empty() {
-            let again = differences(gateway, proxy, has_plugin).await;
+            let again = differences(gateway, proxy).await;
             every_time.retain(|difference| again.contains(difference));
         }
     }
@@ -251,14 +247,14 @@ async fn assert_no_differences(gateway: &Gateway, proxy: &Proxy, has_plugin: boo
 }
 
 #[tokio::test]
-async fn with_the_plugin_even_titles_and_short_previews_are_the_same() {
+async fn a_conversation_looks_the_same_with_the_plugin_too() {
     let running = super::plugin::begin(BROKER).await;
-    assert_no_differences(&super::plugin::GATEWAY, &running.proxy, true).await;
+    assert_no_differences(&super::plugin::GATEWAY, &running.proxy).await;
 }
 
 async fn a_conversation_looks_the_same_with_and_without_the_proxy(gateway: &Gateway) {
     let (proxy, _database) = gateway.proxy(STOCK).await;
-    assert_no_differences(gateway, &proxy, false).await;
+    assert_no_differences(gateway, &proxy).await;
 
     // With segments and a token there is more to hide, and `play` checks that none of it shows.
     proxy.folder.write("rules.md", "the house rules");
@@ -270,7 +266,7 @@ async fn a_conversation_looks_the_same_with_and_without_the_proxy(gateway: &Gate
 }
 
 async fn no_command_starts_a_turn_without_the_block(gateway: &Gateway) {
-    let (proxy, _database) = gateway.proxy(STOCK).await;
+    let (proxy, _database) = gateway.proxy(&as_operator()).await;
     let client = &mut gateway.connect(proxy.port()).await;
     let mut carrying = vec![
         "/new",
@@ -367,7 +363,7 @@ async fn no_command_starts_a_turn_without_the_block(gateway: &Gateway) {
 }
 
 async fn a_missing_plugins_command_is_a_turn_with_the_block(gateway: &Gateway) {
-    let (proxy, _database) = gateway.proxy(STOCK).await;
+    let (proxy, _database) = gateway.proxy(&as_operator()).await;
     let client = &mut gateway.connect(proxy.port()).await;
     for command in ["/pair approve", "/voice set", "/dreaming", "/codex steer"] {
         let (session, marker) = (session(ESTABLISHED), unique());
@@ -389,7 +385,7 @@ async fn the_gateway_obeys_the_users_commands_and_never_our_text(gateway: &Gatew
     let request = "I typed /model mock/m2 and /think high on the /status page";
     proxy.folder.write("request.md", request);
     let segments = "segments = [{ name = 'request', file = 'request.md' }]";
-    proxy.folder.configure(&format!("{STOCK}{segments}"));
+    proxy.folder.configure(&(as_operator() + segments));
     let proxy = proxy.folder.serve().await;
     let client = &mut gateway.connect(proxy.port()).await;
 
@@ -455,7 +451,7 @@ async fn the_gateway_obeys_the_users_commands_and_never_our_text(gateway: &Gatew
 
 /// Protocol 3 answers `!ls` itself, and protocol 4 gives it to the model.
 async fn a_shell_command_is_answered_as_it_is_directly(gateway: &Gateway) {
-    let (proxy, _database) = gateway.proxy(STOCK).await;
+    let (proxy, _database) = gateway.proxy(&as_operator()).await;
     for command in ["!ls", "! ls\n", "!poll", "!stop"] {
         let answer = async |port: u16, marker: &str| {
             let client = &mut gateway.connect(port).await;
@@ -476,7 +472,7 @@ async fn a_shell_command_is_answered_as_it_is_directly(gateway: &Gateway) {
 
 #[tokio::test]
 async fn steering_a_coding_session_stays_a_command() {
-    let (proxy, _database) = NEWER.proxy(STOCK).await;
+    let (proxy, _database) = NEWER.proxy(&as_operator()).await;
     let client = &mut NEWER.connect(proxy.port()).await;
     let last = say(
         client,

@@ -76,18 +76,22 @@ async fn the_settings_open_rooms_methods_and_everything_to_an_operator() {
             json!({"event": "agent.request", "payloadJSON": r#"{"message":"hi","deliver":true}"#}),
             "`deliver`",
         ),
-        (
-            "chat.send",
-            chat("/model a/b --global"),
-            "may not use `/model`",
-        ),
         ("chat.send", chat("/steer left"), "cannot be steered"),
     ] {
         assert_has(refusal(&mut user, method, params).await, cause);
     }
 
+    let global = chat("/model a/b --global");
+    let sent = user.forward("chat.send", global.clone()).await.unwrap();
+    assert_has(
+        &sent["params"]["message"],
+        "</user-context>\\n\\n\u{2060}/model a/b --global",
+    );
+
     let (mut operator, _) = connect_with(&proxy, &mut gateway, &[(CALLER, FOUNDER)]).await;
     assert_eq!(heard(&mut operator, &[&other, &own]).await.len(), 2);
+    let sent = operator.forward("chat.send", global.clone()).await.unwrap();
+    assert_eq!(sent["params"], global);
     operator.forward("logs.tail", json!({})).await.unwrap();
     let url = proxy.url("listen", "/tools/invoke");
     let (answer, ..) = gateway
@@ -209,7 +213,7 @@ async fn a_turn_is_refused_with_the_gateways_reason_if_its_history_is() {
 
 #[tokio::test]
 async fn a_turn_claims_a_conversation_with_no_block_only_if_it_is_nobodys() {
-    let (proxy, mut gateway) = start("").await;
+    let (proxy, mut gateway) = start("conversations.claim = true").await;
     for (account, key, is_claimed) in [
         (NEW, "chat".to_owned(), true),
         (ACTIVE, "chat".to_owned(), false),
@@ -320,5 +324,120 @@ async fn a_backend_hears_the_main_that_it_named_as_it_wrote_it() {
     assert_eq!(
         heard(&mut pair, &[&own, &other]).await,
         ["agent:main:main", &other]
+    );
+}
+
+#[tokio::test]
+async fn a_caller_header_that_names_nobody_does_not_make_a_client_the_backend() {
+    let (proxy, mut gateway) = start("").await;
+    let history = proxy.url("listen", "/sessions/main/history");
+    for value in ["", " ", "\u{a0}", "<user-context></user-context>"] {
+        let refusal = get(&history, &[(CALLER, value)]).await;
+        assert_eq!(refusal.status, 400, "{value:?}");
+        assert_has(refusal.body, "x-litellm-end-user-id header is empty");
+        assert!(
+            Socket::open(proxy.port(), "/", &[(CALLER, value)])
+                .await
+                .is_err()
+        );
+    }
+    let hop_by_hop = [(CALLER, NEW), ("connection", CALLER)];
+    let (_, head, _) = gateway
+        .during(get(&history, &hop_by_hop), 200, json!({}))
+        .await;
+    assert_has(head.uri, &NEW[..8]);
+}
+
+#[tokio::test]
+async fn the_backend_cannot_mix_two_accounts_by_a_session_key_or_an_idempotency_key() {
+    let settings = format!(
+        "conversations = {{ operators = ['{FOUNDER}'], shared = ['room'] }}\ncaller.on_unknown = 'anonymous'"
+    );
+    let (proxy, mut gateway) = start(&settings).await;
+    // A question to the gateway would be taken for the turn, and fail the test.
+    let mut pair = Pair::connect(&proxy, &mut gateway).await;
+    let turn = |account, key: &str, run: &str| {
+        let mut params = agent(account, "hi");
+        (params["sessionKey"], params["idempotencyKey"]) = (key.into(), run.into());
+        params
+    };
+    let (session, idempotency) = (
+        Some("session key is already in use"),
+        Some("idempotency key was just used"),
+    );
+    for (account, key, run, expected) in [
+        (UNKNOWN, "chat", "1", None),
+        (NEW, "chat", "2", None),
+        (NEW, "chat", "2", None),
+        (ACTIVE, "Agent:main:CHAT", "3", session),
+        (FOUNDER, "chat", "4", None),
+        (NEW, "chat", "5", None),
+        (ACTIVE, "other", "5", idempotency),
+        (NEW, &key_of(NEW), "6", None),
+        (ACTIVE, &key_of(NEW), "7", session),
+        (NEW, "room", "8", None),
+        (ACTIVE, "room", "9", None),
+        (NEW, "main", "10", None),
+        (ACTIVE, "main", "11", None),
+    ] {
+        match (pair.run(turn(account, key, run)).await, expected) {
+            (Ok(_), None) => {}
+            (Err(error), Some(cause)) => assert_has(error, cause),
+            (result, _) => panic!("turn {run}: {result:?}"),
+        }
+    }
+    pair.forward("sessions.delete", json!({"key": "chat"}))
+        .await
+        .unwrap();
+    pair.run(turn(ACTIVE, "chat", "12")).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_room_stores_nothing_that_is_one_accounts() {
+    let settings = format!(
+        "{BROKER}conversations.shared = ['room']
+        segments = [
+            {{ name = 'own', query = \"SELECT 'private to ' || $1\" }},
+            {{ name = 'pulled', query = \"SELECT 'private to ' || $1\", deliver = 'on-demand' }},
+            {{ name = 'all', query = \"SELECT 'for everyone'\", groups = true }},
+        ]"
+    );
+    let (proxy, mut gateway) = start(&settings).await;
+    let (mut pair, _) = connect_with(&proxy, &mut gateway, &[(CALLER, NEW)]).await;
+    let turn = |key: &str| json!({"sessionKey": key, "message": "hi"});
+    assert_has(pair.run(turn("main")).await.unwrap(), "private to");
+    let in_room = pair.run(turn("room")).await.unwrap();
+    assert_has(&in_room, "for everyone");
+    assert_lacks(&in_room, "private to");
+    let bearer = format!("Bearer {}", token_in(&in_room));
+    for path in ["/v1/me", "/v1/segments/pulled"] {
+        let pulled = get(&proxy.url("broker", path), &[("authorization", &bearer)]).await;
+        assert_eq!(pulled.status, 403, "{}", pulled.body);
+    }
+}
+
+#[tokio::test]
+async fn a_list_waits_for_the_turn_before_it_and_holds_up_nothing_after_it() {
+    let mut app = StandIn::start().await;
+    let segment = format!(
+        "segments = [{{ name = 'a', url = 'http://127.0.0.1:{}', timeout = '10m' }}]",
+        app.port
+    );
+    let (proxy, mut gateway) = start(&segment).await;
+    let (mut pair, _) = connect_with(&proxy, &mut gateway, &[(CALLER, NEW)]).await;
+    let main = json!({"sessionKey": "main"});
+    pair.client
+        .request("chat.send", json!({"sessionKey": "main", "message": "hi"}))
+        .await;
+    pair.client.request("sessions.list", json!({})).await;
+    pair.client.request("chat.abort", main).await;
+    app.request().await.reply(200, &[], "at last");
+
+    // The list's question is never answered.
+    assert_eq!(pair.gateway.json().await["method"], "chat.send");
+    let next = [pair.gateway.json().await, pair.gateway.json().await];
+    assert!(
+        next.iter().any(|request| request["method"] == "chat.abort"),
+        "{next:?}"
     );
 }

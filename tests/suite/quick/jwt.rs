@@ -81,7 +81,8 @@ async fn nothing_unsigned_names_a_caller_but_a_configured_source_may_contradict_
     let (found, _) = complete(&proxy, &mut gateway, &headers, FOUNDER.into()).await;
     assert_caller(found, Ok(ACTIVE));
 
-    let unsigned = "caller.header = 'x-who'\ncaller.openai_user = true\ncaller.session_key = 'agent:*:{account}:*'";
+    let unsigned = "caller.header = 'x-who'\ncaller.openai_user = true\ncaller.session_key = 'agent:*:{account}:*'\n\
+        gateway.default_agent = 'main'";
     proxy.reload(&(with_secret() + unsigned)).await;
     for (account, expected) in [
         (ACTIVE, Ok(ACTIVE)),
@@ -184,7 +185,8 @@ async fn lists_pointers_and_required_claims_fit_each_providers_tokens() {
 
 #[tokio::test]
 async fn the_token_never_reaches_the_gateway() {
-    let operator = format!("conversations.operators = ['{ACTIVE}']\n");
+    let operator =
+        format!("conversations.operators = ['{ACTIVE}']\ngateway.default_agent = 'main'\n");
     let (proxy, mut gateway) = start(&(operator + &with_secret())).await;
     let key = SigningKey::secret(SECRET);
     let token = key.sign(&claims(ACTIVE));

@@ -1,5 +1,6 @@
-//! The source keeps its layers: no module imports from its own row or one above it.
+//! The source keeps its layers, and gives each type a name of its own.
 
+use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -79,4 +80,22 @@ fn no_module_imports_from_its_own_row_or_above() {
             );
         }
     }
+}
+
+#[test]
+fn no_two_types_share_a_name() {
+    let declaration =
+        Regex::new(r"(?m)^(?:pub(?:\(.*?\))? )?(?:struct|enum|trait|type) (\w+)").unwrap();
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut declared = HashMap::new();
+    for file in ["src", "crates/core/src"]
+        .iter()
+        .flat_map(|folder| sources(&root.join(folder)))
+    {
+        for found in declaration.captures_iter(&fs::read_to_string(&file).unwrap()) {
+            let earlier = declared.insert(found[1].to_owned(), file.clone());
+            assert_eq!(earlier, None, "{} is in {} too", &found[1], file.display());
+        }
+    }
+    assert!(declared.contains_key("Request"));
 }

@@ -237,7 +237,8 @@ async fn an_audit_line_that_is_lost_is_counted() {
 async fn runs_pipelined_on_one_conversation_read_their_segments_in_order() {
     let mut site = StandIn::start().await;
     let (proxy, mut gateway) = start(&format!(
-        "segments = [{{ name = 'a', url = 'http://127.0.0.1:{}/{{account}}', timeout = '10m', deliver = 'on-change' }}]",
+        "segments = [{{ name = 'a', url = 'http://127.0.0.1:{}/{{account}}', timeout = '10m', deliver = 'on-change', groups = true }}]
+        conversations.shared = ['shared']",
         site.port
     ))
     .await;

@@ -298,7 +298,8 @@ async fn a_segment_is_withdrawn_in_a_conversation_that_user_names() {
 async fn one_accounts_segment_does_not_stand_for_anothers_that_failed() {
     let mut site = StandIn::start().await;
     let segments = format!(
-        "segments = [{{ name = 'a', url = 'http://127.0.0.1:{}' }}]",
+        "segments = [{{ name = 'a', url = 'http://127.0.0.1:{}', groups = true }}]
+        conversations.shared = ['room']",
         site.port
     );
     let (proxy, mut gateway) = start(&segments).await;

@@ -13,7 +13,7 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 use regex::bytes::Regex;
 
-use crate::markup::{self, TOKEN_PREFIX};
+use crate::markup::{self, TOKEN_PREFIX, WORD_JOINER};
 use crate::{cost, fixed};
 
 /// One search that nearly every message fails, and then costs nothing more.
@@ -32,6 +32,7 @@ fn traces() -> Vec<String> {
         format!("{}>", last_word(markup::SEGMENT)),
         markup::PROVENANCE.to_owned(),
         TOKEN_PREFIX.to_owned(),
+        WORD_JOINER.to_owned(),
     ];
     // The block starts as a ticket does, so these cover its opening tag too.
     traces.extend(ticket::traces());
@@ -40,7 +41,7 @@ fn traces() -> Vec<String> {
 }
 
 /// What a client may see of a JSON message, if that is not the message itself. Broker tokens are
-/// masked, and tickets removed, even when `hide` is off.
+/// masked, and tickets and marks removed, even when `hide` is off.
 pub fn for_client(payload: &[u8], hide: bool) -> Option<Vec<u8>> {
     if !hide {
         return without_credentials(payload);
@@ -59,17 +60,31 @@ pub fn in_html(page: &[u8], hide: bool) -> Option<Vec<u8>> {
 }
 
 fn without_credentials(payload: &[u8]) -> Option<Vec<u8>> {
-    // This is the only search of a streamed frame, so it serves for tickets and tokens at once.
+    // This is the only search of a streamed frame, so it serves for all three at once.
     static TRACES: LazyLock<Regex> = LazyLock::new(|| {
         let tickets = ticket::traces().join("|");
-        fixed(Regex::new(&format!("{tickets}|{TOKEN_PREFIX}")))
+        fixed(Regex::new(&format!(
+            "{tickets}|{TOKEN_PREFIX}|{WORD_JOINER}"
+        )))
     });
     cost::count(payload.len());
     if !TRACES.is_match(payload) {
         return None;
     }
     let hidden = ticket::hide(payload);
+    let hidden = without_marks(hidden.as_deref().unwrap_or(payload)).or(hidden);
     mask_tokens(hidden.as_deref().unwrap_or(payload)).or(hidden)
+}
+
+/// Removes the joiner that disarmed a command, and the owner's mark in a label.
+fn without_marks(payload: &[u8]) -> Option<Vec<u8>> {
+    static MARK: LazyLock<Regex> = LazyLock::new(|| {
+        fixed(Regex::new(&format!(
+            "{WORD_JOINER}(?:(?<sign>[/!])|~[0-9a-f]{{8}}:)"
+        )))
+    });
+    MARK.is_match(payload)
+        .then(|| MARK.replace_all(payload, b"$sign").into_owned())
 }
 
 fn mask_tokens(payload: &[u8]) -> Option<Vec<u8>> {

@@ -13,6 +13,20 @@ pub struct Edit {
 }
 
 impl Edit {
+    pub fn insert(at: usize, text: &str) -> Self {
+        Self {
+            span: at..at,
+            with: text.to_owned(),
+        }
+    }
+
+    pub fn replace(value: Node<'_>, with: impl Into<String>) -> Self {
+        Self {
+            span: value.span(),
+            with: with.into(),
+        }
+    }
+
     pub fn remove(span: Range<usize>) -> Self {
         Self {
             span,

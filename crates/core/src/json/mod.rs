@@ -7,13 +7,14 @@ mod edit;
 mod ends;
 mod string;
 
+use std::borrow::Borrow;
 use std::iter;
 use std::ops::Range;
 
 pub use edit::{BadSpan, Edit, cut, splice};
 use ends::{string_end, value_end};
 use serde::de::IgnoredAny;
-pub use string::{escape, is_space, trim};
+pub use string::{escape, is_space, string, trim};
 
 use crate::cost;
 
@@ -50,6 +51,11 @@ pub fn skim(source: &str) -> Node<'_> {
     let end = source.trim_ascii_end().len();
     let start = end - source.trim_ascii().len();
     Node { source, start, end }
+}
+
+/// An array of values that are already written as JSON.
+pub fn array<S: Borrow<str>>(items: impl IntoIterator<Item = S>) -> String {
+    format!("[{}]", Vec::from_iter(items).join(","))
 }
 
 impl<'a> Node<'a> {
@@ -112,6 +118,11 @@ impl<'a> Node<'a> {
     pub fn get(self, key: &str) -> Option<Node<'a>> {
         let [value] = self.pick([key]);
         value
+    }
+
+    /// The values of the array in the member `key`.
+    pub fn items_of(self, key: &str) -> impl Iterator<Item = Node<'a>> + use<'a> {
+        self.get(key).into_iter().flat_map(Node::items)
     }
 
     /// Every container and string inside this value, in order, without recursion.

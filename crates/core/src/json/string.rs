@@ -87,10 +87,15 @@ fn unescaped(written: &str) -> Cow<'_, str> {
 
 /// `text` as it is written between the quotes of a JSON string.
 pub fn escape(text: &str) -> String {
-    let mut quoted = serde_json::to_string(text).unwrap_or_default();
+    let mut quoted = string(text);
     quoted.pop();
     quoted.drain(..quoted.len().min(1));
     quoted
+}
+
+/// `text` as a JSON string.
+pub fn string(text: &str) -> String {
+    serde_json::to_string(text).unwrap_or_default()
 }
 
 /// JavaScript's `trim`, which differs from Rust's on U+0085 and U+FEFF.

@@ -39,6 +39,7 @@ pub(crate) fn rules() -> RequestRules {
         commands: crate::fixed(Commands::new(&ExtraCommands::default())),
         scrubber: Scrubber::default(),
         verbatim_methods: methods::VERBATIM.map(String::from).into(),
+        user_methods: Vec::new(),
         nesting: 256,
         socket_medium: Medium::Webapp,
         http_medium: Medium::Api,
@@ -92,6 +93,7 @@ pub fn requests(source: &str) {
                 ..Socket::default()
             },
             rules,
+            0,
         );
         if let Err(refusal) = &request {
             assert!(json::parse(&refusal.to_frame(&call.raw_id)).is_some());
@@ -104,12 +106,14 @@ pub fn requests(source: &str) {
             Endpoint::at(path),
             &Headers::default(),
             rules,
+            0,
         );
         (Some(path), request)
     });
     for (path, request) in on_sockets.into_iter().chain(over_http) {
-        let Ok(request) = request else { continue };
-        let is_turn = is_plainly_a_turn(source, path) || request.turn.is_some();
+        let Ok(mut request) = request else { continue };
+        request.is_disarmed = source.len().is_multiple_of(2);
+        let is_turn = is_plainly_a_turn(source, path) || request.turn().is_some();
         let forwarded = request.finish("@BLOCK@").unwrap();
         assert!(json::parse(&forwarded).is_some(), "not JSON: {forwarded}");
         if let Ok(value) = serde_json::from_str::<Value>(&forwarded) {

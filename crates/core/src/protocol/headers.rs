@@ -17,6 +17,9 @@ pub const BILLING_HEADER: &str = "x-litellm-end-user-id";
 pub const CHANNEL_HEADER: &str = "x-context-channel-id";
 /// The message that the run's own replies to.
 pub const REPLY_HEADER: &str = "x-context-reply-to";
+pub const SESSION_HEADER: &str = "x-openclaw-session-key";
+pub const AGENT_HEADER: &str = "x-openclaw-agent-id";
+pub const IDEMPOTENCY_HEADER: &str = "idempotency-key";
 const METADATA_HEADER: &str = "x-litellm-spend-logs-metadata";
 
 /// All that is read from `outboundHeaders`, besides the headers that name the caller.

@@ -31,6 +31,8 @@ pub struct Hello {
     pub boot_id: Option<Box<str>>,
     /// The agent that runs a turn which names none.
     pub default_agent: Option<AgentId>,
+    /// The default agent, or `main` on a gateway with several agents and no default.
+    pub agent_for_users: AgentId,
     /// What the gateway calls `main`, where it has another name for it.
     pub main_key: Option<Box<str>>,
     /// The loaded plugins that have commands. Protocol 3 lists none.
@@ -45,6 +47,11 @@ impl Hello {
         let boot_id = server.and_then(|server| server.get("bootId")?.text());
         let find = |path: &[&str]| path.iter().try_fold(snapshot?, |node, key| node.get(key));
         let default_agent = find(&["sessionDefaults", "defaultAgentId"]).and_then(Node::text);
+        let default_agent = default_agent.and_then(|name| AgentId::parse(&name));
+        // It then names its first agent, which may be anyone's.
+        let has_no_default =
+            find(&["sessionDefaults", "selectionRequired"]).is_some_and(Node::is_true);
+        let agent_for_users = default_agent.clone().filter(|_| !has_no_default);
         let main_key = find(&["sessionDefaults", "mainKey"]).and_then(Node::text);
         let loaded = find(&["health", "plugins", "loaded"]);
         let is_loaded =
@@ -55,7 +62,8 @@ impl Hello {
             max_payload: policy.and_then(|policy| policy.get("maxPayload")?.number()),
             boot_id: boot_id.map(Into::into),
             main_key: main_key.filter(|name| name != "main").map(Into::into),
-            default_agent: default_agent.and_then(|name| AgentId::parse(&name)),
+            default_agent,
+            agent_for_users: agent_for_users.unwrap_or_default(),
             plugins: PLUGINS.iter().map(|row| row.id).filter(is_loaded).collect(),
         }
     }

@@ -4,11 +4,11 @@ use super::commands::CommandSet;
 use crate::json::Node;
 
 #[derive(Clone, Copy, Debug)]
-pub enum Kind {
+pub enum MethodKind {
     /// Starts a user's turn.
     Turn(TurnMethod),
-    /// The conversation in the parameter `session` loses turns, and with them their segments.
-    Restart { session: &'static str },
+    /// Its conversation loses turns, and with them their segments.
+    Restart,
     /// Answers when a run is over, so a drain waits for it as for the run.
     Wait,
     /// Takes a message or starts a run, but not from the text of a user's turn. It is listed so that
@@ -37,10 +37,9 @@ pub enum Expects {
 pub struct TurnMethod {
     /// The row applies only if this parameter has this value.
     pub when: Option<(&'static str, &'static str)>,
-    pub holder: Holder,
+    pub holder: MessageHolder,
     /// The holder's members for the message. The first with any text in it is the message.
     pub text: &'static [&'static str],
-    pub session: &'static str,
     pub idempotency_key: &'static str,
     pub commands: CommandSet,
     pub expects: Expects,
@@ -54,7 +53,7 @@ pub struct TurnMethod {
 
 /// The object that holds the message.
 #[derive(Clone, Copy, Debug)]
-pub enum Holder {
+pub enum MessageHolder {
     Params,
     /// The parameter of this name.
     Member(&'static str),
@@ -64,9 +63,8 @@ pub enum Holder {
 
 const CHAT: TurnMethod = TurnMethod {
     when: None,
-    holder: Holder::Params,
+    holder: MessageHolder::Params,
     text: &["message"],
-    session: "sessionKey",
     idempotency_key: "idempotencyKey",
     commands: CommandSet::Chat,
     expects: Expects::AnswerAndEvent,
@@ -84,21 +82,21 @@ const PLAIN: TurnMethod = TurnMethod {
 
 /// From a phone, or another device that the gateway has paired.
 const NODE: TurnMethod = TurnMethod {
-    holder: Holder::NodePayload,
+    holder: MessageHolder::NodePayload,
     expects: Expects::Answer,
     longest: Some(20_000),
     ..PLAIN
 };
 
-use Kind::{NoTurn, Restart, Turn, Wait};
+use MethodKind::{NoTurn, Restart, Turn, Wait};
 
 #[rustfmt::skip]
-const METHODS: &[(&str, Kind)] = &[
+const METHODS: &[(&str, MethodKind)] = &[
     ("agent", Turn(TurnMethod { commands: CommandSet::Agent, expects: Expects::TwoAnswers, ..CHAT })),
     ("chat.send", Turn(CHAT)),
-    ("sessions.send", Turn(TurnMethod { session: "key", ..CHAT })),
-    ("sessions.steer", Turn(TurnMethod { session: "key", ..CHAT })),
-    ("sessions.create", Turn(TurnMethod { session: "key", text: &["task", "message"], ..CHAT })),
+    ("sessions.send", Turn(CHAT)),
+    ("sessions.steer", Turn(CHAT)),
+    ("sessions.create", Turn(TurnMethod { text: &["task", "message"], ..CHAT })),
     ("node.event", Turn(TurnMethod { when: Some(("event", "agent.request")), takes_attachments: true, ..NODE })),
     ("node.event", Turn(TurnMethod { when: Some(("event", "voice.transcript")), text: &["text"], ..NODE })),
     ("skills.proposals.requestRevision", Turn(TurnMethod { text: &["instructions"], ..PLAIN })),
@@ -106,14 +104,14 @@ const METHODS: &[(&str, Kind)] = &[
         when: Some(("action", "resume")), text: &["note"], idempotency_key: "operationId", longest: Some(2_000), ..PLAIN
     })),
     ("talk.client.toolCall", Turn(TurnMethod {
-        holder: Holder::Member("args"), text: &["question", "prompt", "query", "task"], is_aside: true, ..PLAIN
+        holder: MessageHolder::Member("args"), text: &["question", "prompt", "query", "task"], is_aside: true, ..PLAIN
     })),
 
-    ("sessions.reset", Restart { session: "key" }),
-    ("sessions.delete", Restart { session: "key" }),
-    ("sessions.compact", Restart { session: "key" }),
-    ("sessions.rewind", Restart { session: "sessionKey" }),
-    ("sessions.branches.switch", Restart { session: "sessionKey" }),
+    ("sessions.reset", Restart),
+    ("sessions.delete", Restart),
+    ("sessions.compact", Restart),
+    ("sessions.rewind", Restart),
+    ("sessions.branches.switch", Restart),
 
     ("agent.wait", Wait),
 
@@ -155,7 +153,7 @@ pub const VERBATIM: [&str; 5] = [
 ];
 
 /// The row for a request, with the method's name as the table holds it.
-pub fn find(name: &str, params: Node<'_>) -> Option<(&'static str, Kind)> {
+pub fn find(name: &str, params: Node<'_>) -> Option<(&'static str, MethodKind)> {
     rows(name).find(|(_, kind)| match kind {
         Turn(TurnMethod {
             when: Some((parameter, value)),
@@ -170,6 +168,6 @@ pub fn starts_turns(name: &str) -> bool {
     rows(name).any(|(_, kind)| matches!(kind, Turn(_)))
 }
 
-fn rows(name: &str) -> impl Iterator<Item = (&'static str, Kind)> {
+fn rows(name: &str) -> impl Iterator<Item = (&'static str, MethodKind)> {
     METHODS.iter().filter(move |row| row.0 == name).copied()
 }

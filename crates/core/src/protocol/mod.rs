@@ -5,12 +5,15 @@
 pub mod caller;
 pub mod commands;
 pub mod confine;
+mod disarm;
 pub mod headers;
 pub mod hello;
+mod members;
 pub mod methods;
 pub mod openai;
 pub mod other_sockets;
 pub mod outcome;
+pub mod reference;
 pub mod refusal;
 pub mod reply;
 pub mod request;

@@ -3,16 +3,18 @@
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::headers::{self, Headers, OUTBOUND_HEADERS};
+use super::confine::openai::Naming;
+use super::headers::{AGENT_HEADER, Headers, IDEMPOTENCY_HEADER, OUTBOUND_HEADERS};
+use super::members::Members;
+use super::reference::{Reference, Referent};
 use super::refusal::Refusal;
 use super::request::{Request, RequestRules, Turn};
 use super::slot::Slot;
 use super::text;
 use crate::block::Medium;
 use crate::json::{self, Node};
-use crate::run::{AgentId, SessionKey};
+use crate::run::AgentId;
 
-pub const SESSION_HEADER: &str = "x-openclaw-session-key";
 /// OpenAI's own limit.
 const MAX_CLIENT_TOOLS: usize = 128;
 
@@ -25,8 +27,8 @@ pub struct Endpoint {
     text_parts: [&'static str; 2],
     /// How a user's message starts, up to its text.
     new_message: &'static str,
-    /// How the keys start that the gateway makes for it.
-    namespace: &'static str,
+    /// What the gateway puts before a request's `user`, to make a key of it.
+    user_prefix: &'static str,
 }
 
 const ENDPOINTS: [Endpoint; 2] = [
@@ -35,14 +37,14 @@ const ENDPOINTS: [Endpoint; 2] = [
         list: "messages",
         text_parts: ["text", "input_text"],
         new_message: r#"{"role":"user","content":""#,
-        namespace: "openai",
+        user_prefix: "openai-user:",
     },
     Endpoint {
         path: "/v1/responses",
         list: "input",
         text_parts: ["input_text", "output_text"],
         new_message: r#"{"type":"message","role":"user","content":""#,
-        namespace: "openresponses",
+        user_prefix: "openresponses-user:",
     },
 ];
 
@@ -69,10 +71,6 @@ impl Endpoint {
         ENDPOINTS
             .iter()
             .find(|endpoint| path.ends_with(endpoint.path))
-    }
-
-    pub(super) fn user_key(&self, user: &str) -> String {
-        format!("{}-user:{user}", self.namespace)
     }
 
     /// `None` where the gateway will find no message, and so start no run.
@@ -171,12 +169,14 @@ fn has_content(content: Node<'_>) -> bool {
     !is_blank(content)
 }
 
-/// `endpoint` is `None` for any other JSON body, which is only scrubbed.
+/// `endpoint` is `None` for any other JSON body, which is only scrubbed. `nonce` is a random number,
+/// for a request that names no conversation.
 pub fn read(
     mut text: String,
     endpoint: Option<&'static Endpoint>,
     headers: &Headers,
     rules: &RequestRules,
+    nonce: u128,
 ) -> Result<Request, Refusal> {
     // The gateway trims a body first, and so takes one that starts with a byte-order mark.
     if json::trim(&text).len() != text.trim_ascii().len() {
@@ -185,64 +185,62 @@ pub fn read(
     rules.parse(&text)?;
     let (text, forgeries) = rules.scrub(text)?;
     let body = json::skim(&text);
-    let request = match endpoint {
-        Some(endpoint) => classify(body, endpoint, headers, rules)?,
-        None => Request {
-            edits: rules.token_removals(body)?,
-            ..Request::default()
-        },
+    let mut request = match endpoint.filter(|_| body.is_object()) {
+        Some(endpoint) => classify(&Members::of(Some(body))?, endpoint, headers, rules, nonce)?,
+        None => Request::default(),
     };
+    request.edits = rules.token_removals(body)?;
     Ok(request.with_text(text, forgeries))
 }
 
 fn classify(
-    body: Node<'_>,
+    body: &Members<'_>,
     endpoint: &'static Endpoint,
     http: &Headers,
     rules: &RequestRules,
+    nonce: u128,
 ) -> Result<Request, Refusal> {
-    let [list, outbound, channel, model, user] =
-        body.pick([endpoint.list, OUTBOUND_HEADERS, "channel", "model", "user"]);
-    let mut request = Request::default();
-    if outbound.is_some() {
-        request.edits = rules.token_removals(body)?;
-    }
-    let Some(slot) = endpoint.slot(list)? else {
-        return Ok(request);
-    };
-    let headers = rules.caller.headers(http, outbound)?;
-    let channel = text::name(channel)?;
+    let model = text::name(body.get("model"))?.unwrap_or_default();
+    let in_header = http.get(AGENT_HEADER).or(http.get("x-openclaw-agent"));
+    let asked_agent = in_header
+        .and_then(AgentId::asked_for)
+        .or(agent_in_model(&model));
+    let naming = Naming::read(body, endpoint.user_prefix, http, &rules.scrubber)?;
+    let subject = naming.subject(asked_agent.clone(), nonce);
+    let key = subject.key();
+    let idempotency_key = http.get(IDEMPOTENCY_HEADER).map(str::to_owned);
+    let run = idempotency_key
+        .clone()
+        .map(|key| Reference::new(Referent::NewRun, key));
+
+    let (outbound, in_header) = (
+        body.get(OUTBOUND_HEADERS),
+        key.as_ref().filter(|_| naming.has_header()),
+    );
+    let mut request =
+        Request::from_caller(http, outbound, in_header, naming.user(), &rules.caller)?;
+    let channel = text::name(body.get("channel"))?;
     let channel = channel
         .as_deref()
         .or(http.get("x-openclaw-message-channel"));
-    let model = text::name(model)?.unwrap_or_default();
-    let asked_for = agent(http, &model);
-    let user = user.and_then(headers::value_text).unwrap_or_default();
-    let user = Some(user.trim()).filter(|user| !user.is_empty());
-    let key = http.get(SESSION_HEADER).and_then(SessionKey::parse);
-    let key = key.map(|key| key.or_agent(asked_for.clone()));
-    let users_key = user.and_then(|user| SessionKey::parse(&endpoint.user_key(user)));
-    let users_key = users_key.map(|key| key.or_agent(asked_for.clone()));
-    request.turn = Some(Turn {
+    request.as_typed.turn = endpoint.slot(body.get(endpoint.list))?.map(|slot| Turn {
         method: endpoint.path,
         slot,
-        caller: rules.caller.read(&headers, key.as_ref(), user),
         medium: channel.and_then(Medium::named).unwrap_or(rules.http_medium),
-        agent: key.as_ref().map_or(asked_for, |key| key.agent().cloned()),
-        conversation: key.or(users_key),
         is_side_question: false,
         is_aside: false,
-        idempotency_key: http.get("idempotency-key").map(str::to_owned),
-        traceparent: headers.get("traceparent").map(str::to_owned),
-        headers,
+        idempotency_key,
+        traceparent: request.headers.get("traceparent").map(str::to_owned),
         client_tools: tool_names(body.get("tools")),
+        title: None,
     });
-    Ok(request)
-}
-
-/// The agent that a request asks for.
-pub(super) fn agent(headers: &Headers, model: &str) -> Option<AgentId> {
-    agent_in_headers(headers).or(agent_in_model(model))
+    Ok(Request {
+        agent: key.and_then(|key| key.agent().cloned()),
+        asked_agent,
+        references: [subject].into_iter().chain(run).collect(),
+        naming: Some(naming),
+        ..request
+    })
 }
 
 /// Only what OpenAI takes for a name, which the gateway cannot read as a pattern or a group.
@@ -256,13 +254,8 @@ fn tool_names(tools: Option<Node<'_>>) -> Vec<String> {
     tools.take(MAX_CLIENT_TOOLS).filter_map(name).collect()
 }
 
-fn agent_in_headers(headers: &Headers) -> Option<AgentId> {
-    let id = headers.get("x-openclaw-agent-id");
-    AgentId::parse(id.or(headers.get("x-openclaw-agent"))?)
-}
-
 /// The agent in a request's `model`, such as `openclaw/support`.
-fn agent_in_model(model: &str) -> Option<AgentId> {
+pub fn agent_in_model(model: &str) -> Option<AgentId> {
     let model = json::trim(model).to_lowercase();
     let prefixes = ["openclaw/", "openclaw:", "agent:"];
     let name = prefixes
@@ -272,7 +265,9 @@ fn agent_in_model(model: &str) -> Option<AgentId> {
 }
 
 /// The answer to `GET /v1/models` has a model for each agent, and the default agent's comes first.
-pub fn default_agent(models: &str) -> Option<AgentId> {
-    let mut models = json::parse(models)?.get("data")?.items();
-    models.find_map(|model| agent_in_model(&model.get("id")?.text()?))
+pub fn agents(models: &str) -> Vec<AgentId> {
+    let models = json::skim(models).items_of("data");
+    models
+        .filter_map(|model| agent_in_model(&model.get("id")?.text()?))
+        .collect()
 }

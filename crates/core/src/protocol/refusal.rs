@@ -106,6 +106,20 @@ pub enum Refusal {
         "the conversation is another account's; to let several use it, list it in conversations.shared"
     )]
     ForeignConversation,
+    #[error(
+        "this session key is already in use for another account; give each account keys of its own, or list it in conversations.shared"
+    )]
+    SessionKeyInUse,
+    #[error("this idempotency key was just used for another account; give each turn a new one")]
+    IdempotencyKeyInUse,
+    #[error(
+        "the {0} header is empty; name the caller in it, or leave it out if this is the backend"
+    )]
+    EmptyCaller(String),
+    #[error("the message has more than {limit} words that start with a slash")]
+    TooManySlashes { limit: usize },
+    #[error("users may not run this agent; list it in conversations.agents")]
+    AgentNotAllowed,
     #[error("a run in a shared conversation may be another account's, and cannot be steered")]
     SteersSharedRun,
     #[error("the gateway did not say whose the conversation is")]
@@ -180,17 +194,23 @@ impl Refusal {
             | Self::InvalidPath
             | Self::NoPath
             | Self::NoUserMessage => ("malformed_request", 400),
-            Self::TooLarge { .. } | Self::TooLong { .. } => ("too_large", 413),
+            Self::TooLarge { .. } | Self::TooLong { .. } | Self::TooManySlashes { .. } => {
+                ("too_large", 413)
+            }
             Self::Compressed => ("compressed", 415),
             Self::NotConnected => ("not_connected", 400),
             Self::NoAccount { .. } => ("no_account", 400),
             Self::MalformedAccount => ("malformed_account", 400),
             Self::ConflictingAccounts => ("conflicting_accounts", 400),
             Self::UnknownAccount | Self::UnknownInLowerCase => ("unknown_account", 400),
-            Self::NotAllowed(_) | Self::RouteNotAllowed | Self::SteersSharedRun => {
-                ("not_allowed", 403)
-            }
+            Self::NotAllowed(_)
+            | Self::RouteNotAllowed
+            | Self::AgentNotAllowed
+            | Self::SteersSharedRun => ("not_allowed", 403),
             Self::ForeignConversation => ("foreign_conversation", 403),
+            Self::SessionKeyInUse => ("session_key_in_use", 409),
+            Self::IdempotencyKeyInUse => ("idempotency_key_in_use", 409),
+            Self::EmptyCaller(_) => ("empty_caller", 400),
             Self::OwnerUnknown => ("owner_unknown", 503),
             Self::OwnerWithheld(_) => ("owner_unknown", 403),
             Self::BadToken(_) => ("bad_token", 401),

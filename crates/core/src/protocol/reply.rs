@@ -34,6 +34,14 @@ pub struct GatewayError {
 }
 
 impl GatewayError {
+    /// One that the proxy gives in the gateway's place.
+    pub fn new(code: &str, message: &str) -> Self {
+        Self {
+            message: message.to_owned(),
+            json: serde_json::json!({"code": code, "message": message}).to_string(),
+        }
+    }
+
     /// From a frame or an HTTP body that has an `error`.
     pub fn of(answer: Node<'_>) -> Self {
         let error = answer.get("error").unwrap_or(json::skim("{}"));
@@ -74,6 +82,18 @@ impl From<Option<Vec<u8>>> for Passage {
 }
 
 impl Passage {
+    /// Gives what is left of `payload` to a further `step`.
+    pub fn then(self, payload: &[u8], step: impl FnOnce(&[u8]) -> Self) -> Self {
+        match self {
+            Self::Pass => step(payload),
+            Self::Edit(edited) => match step(&edited) {
+                Self::Pass => Self::Edit(edited),
+                further => further,
+            },
+            Self::Drop => Self::Drop,
+        }
+    }
+
     /// What is left of `payload`.
     pub fn apply(self, payload: Cow<'_, [u8]>) -> Option<Cow<'_, [u8]>> {
         match self {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::disarm::disarmed;
 use super::refusal::Refusal;
 use crate::json::{self, Edit, Node};
 
@@ -121,6 +122,14 @@ impl Slot {
         self
     }
 
+    /// The edit that joins a command's lines replaces the user's words, and any marks in them.
+    pub fn with_disarmed_line(mut self, words: &str) -> Self {
+        if let Some(joined) = &mut self.one_line {
+            joined.words = json::escape(&disarmed(words, true).replace(LINE_ENDS, " "));
+        }
+        self
+    }
+
     pub fn among_directives(mut self, has_directives: bool) -> Self {
         self.has_directives = has_directives;
         self
@@ -135,7 +144,7 @@ impl Slot {
     /// The edit that puts `context` before the user's words.
     pub fn prepend(self, context: &str) -> Result<Edit, Refusal> {
         let context = match self.has_directives {
-            true => without_directives(context),
+            true => disarmed(context, false),
             false => context.to_owned(),
         };
         let Some(joined) = &self.one_line else {
@@ -186,33 +195,8 @@ impl Slot {
         if self.is_nested {
             with = json::escape(&with);
         }
-        Ok(Edit { span: at..at, with })
+        Ok(Edit::insert(at, &with))
     }
-}
-
-/// Puts an invisible word joiner before each `/word` that the gateway could take for a directive. A
-/// path such as `/etc/hosts` is none, and stays as it is.
-fn without_directives(context: &str) -> String {
-    const WORD_JOINER: char = '\u{2060}';
-    let mut safe = String::with_capacity(context.len());
-    for (at, letter) in context.char_indices() {
-        if letter == '/' && may_start_a_directive(&context[..at], &context[at + 1..]) {
-            safe.push(WORD_JOINER);
-        }
-        safe.push(letter);
-    }
-    safe
-}
-
-fn may_start_a_directive(before: &str, after: &str) -> bool {
-    // The gateway deletes control characters, `[labels]` and `labels:`, and reads `\n` as a space.
-    let is_gap = |letter: char| json::is_space(letter) || letter.is_control() || letter == ':';
-    let follows_a_gap =
-        before.ends_with(is_gap) || before.ends_with(']') || before.ends_with(r"\n");
-    let word_end = || after.find(|letter| is_gap(letter) || letter == '/');
-    follows_a_gap
-        && !after.starts_with(json::is_space)
-        && word_end().is_none_or(|end| !after[end..].starts_with('/'))
 }
 
 /// A string as it is written, without its closing quote and the white space before that.

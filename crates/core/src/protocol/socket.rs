@@ -2,15 +2,18 @@
 
 use std::borrow::Cow;
 
+use super::confine::table::Service;
 use super::headers::OUTBOUND_HEADERS;
 use super::hello::Socket;
-use super::methods::{self, Expects, Kind};
+use super::members::Members;
+use super::methods::{self, Expects, MessageHolder, MethodKind};
+use super::reference::Finder;
 use super::refusal::Refusal;
-use super::request::{Request, RequestRules};
+use super::request::{self, Request, RequestRules};
 use super::text;
 use super::turn::TurnRequest;
 use crate::json::{self, Node};
-use crate::run::SessionKey;
+use crate::run::AgentId;
 
 /// Ids longer than this are not kept while their request is out.
 const MAX_ID_LENGTH: usize = 1024;
@@ -25,37 +28,32 @@ pub struct Call {
     pub outbound_method: Option<String>,
 }
 
+/// `nonce` is a random number, for a request that leaves it to the gateway to name a conversation.
 pub fn read(
     text: String,
     socket: &Socket,
     rules: &RequestRules,
+    nonce: u128,
 ) -> (Call, Result<Request, Refusal>) {
     let mut call = Call::default();
-    let request = scrub_and_classify(text, &mut call, socket, rules);
+    let request = scrub(text, &mut call, rules).and_then(|(text, forgeries)| {
+        // Scrubbing can change a key or a method's name, so only what it leaves is read.
+        let request = RequestFrame::of(&text).classify(&mut call, socket, rules, nonce)?;
+        Ok(request.with_text(text, forgeries))
+    });
     (call, request)
 }
 
-fn scrub_and_classify(
-    text: String,
-    call: &mut Call,
-    socket: &Socket,
-    rules: &RequestRules,
-) -> Result<Request, Refusal> {
+fn scrub(text: String, call: &mut Call, rules: &RequestRules) -> Result<(String, usize), Refusal> {
     let frame = RequestFrame::of(&text);
     call.raw_id = frame.raw_id();
     if !rules.parse(&text)?.is_object() {
         return Err(Refusal::NotAnObject);
     }
-    if frame.is_verbatim(rules) {
-        let request = frame.classify(call, socket, rules)?;
-        return Ok(request.with_text(text, 0));
+    match frame.is_verbatim(rules) {
+        true => Ok((text, 0)),
+        false => rules.scrub(text),
     }
-    let (text, forgeries) = rules.scrub(text)?;
-    // Scrubbing can change a key or a method's name, so all is read again.
-    let frame = RequestFrame::of(&text);
-    call.raw_id = frame.raw_id();
-    let request = frame.classify(call, socket, rules)?;
-    Ok(request.with_text(text, forgeries))
 }
 
 struct RequestFrame<'a> {
@@ -101,48 +99,121 @@ impl<'a> RequestFrame<'a> {
         call: &mut Call,
         socket: &Socket,
         rules: &RequestRules,
+        nonce: u128,
     ) -> Result<Request, Refusal> {
+        call.raw_id = self.raw_id();
         let name = self.method_name()?;
         let row = methods::find(&name, self.params);
+        let kind = row.map(|(_, kind)| kind);
         if self.id.is_some() && call.raw_id.len() <= MAX_ID_LENGTH {
-            call.expects = self.expects(&name, row.map(|(_, kind)| kind));
+            call.expects = self.expects(&name, kind);
         }
+        let changes_conversation = matches!(kind, Some(MethodKind::Turn(_) | MethodKind::Restart));
+        let mut request = match self.read_params(&name, row, socket, rules, nonce) {
+            Ok(request) => request,
+            Err(refusal) if changes_conversation => return Err(refusal),
+            // The backend may send any other request, whether or not the proxy understands it.
+            Err(refusal) => Request {
+                service: Service::refused(refusal),
+                ..Request::default()
+            },
+        };
         if self.params.get(OUTBOUND_HEADERS).is_some() {
             call.outbound_method = Some(name.chars().take(MAX_ID_LENGTH).collect());
+            request.edits = rules.token_removals(self.params)?;
         }
-        let restarted_key = match row {
-            Some((name, Kind::Turn(method))) => {
+        Ok(request)
+    }
+
+    fn read_params(
+        &self,
+        method: &str,
+        row: Option<(&'static str, MethodKind)>,
+        socket: &Socket,
+        rules: &RequestRules,
+        nonce: u128,
+    ) -> Result<Request, Refusal> {
+        let params = &Members::of(Some(self.params))?;
+        let asked_agent = text::name(params.get("targetAgentId").or(params.get("agentId")))?;
+        let asked_agent = asked_agent.as_deref().and_then(AgentId::asked_for);
+        let agent = asked_agent.clone().or(socket.hello.default_agent.clone());
+
+        // A device's event has its parameters in a payload, which may be JSON in a string.
+        let is_event = method == "node.event";
+        let string = params
+            .get("payloadJSON")
+            .filter(|string| is_event && text::is_string(*string));
+        let source = string.and_then(Node::text);
+        let payload = source
+            .as_deref()
+            .map(|source| rules.parse(source))
+            .transpose()?;
+        let payload = &Members::of(payload.or(params.get("payload")).filter(|_| is_event))?;
+
+        let finder = Finder {
+            method,
+            params,
+            agent: agent.as_ref(),
+        };
+        let references = match is_event {
+            true => Vec::from_iter(finder.in_node_event(payload, string)?),
+            false => finder.in_params(nonce)?,
+        };
+        let (key, outbound) = (
+            request::written_key(&references),
+            params.get(OUTBOUND_HEADERS),
+        );
+        let mut request = Request {
+            agent: key.as_ref().map_or(agent, |key| key.agent().cloned()),
+            asked_agent,
+            references,
+            service: Service::of(method, params, payload, &rules.user_methods),
+            ..Request::from_caller(&socket.headers, outbound, key.as_ref(), None, &rules.caller)?
+        };
+        match row {
+            Some((name, MethodKind::Turn(method))) => {
+                let holder = match method.holder {
+                    MessageHolder::Params => params,
+                    MessageHolder::Member(name) => &Members::of(params.get(name))?,
+                    MessageHolder::NodePayload => payload,
+                };
+                let traceparent = self.traceparent.and_then(Node::text);
+                let traceparent = traceparent
+                    .as_deref()
+                    .or(request.headers.get("traceparent"));
+                let hello = &socket.hello;
                 let turn = TurnRequest {
                     name,
                     method,
-                    params: self.params,
-                    traceparent: self.traceparent,
-                    socket,
+                    params,
+                    holder,
+                    nested_in: string,
+                    traceparent,
+                    hello,
                     rules,
                 };
-                return turn.read();
+                (request.as_typed, request.disarmed) = turn.read()?;
             }
-            Some((_, Kind::Restart { session })) => text::name(self.params.get(session))?,
-            Some((_, Kind::Wait | Kind::NoTurn)) | None => None,
-        };
-        Ok(Request {
-            edits: rules.token_removals(self.params)?,
-            restarts: restarted_key.as_deref().and_then(SessionKey::parse),
-            ..Request::default()
-        })
+            Some((name, MethodKind::Restart)) => {
+                request.as_typed.restarts = true;
+                request.as_typed.deletes = name == "sessions.delete";
+            }
+            Some((_, MethodKind::Wait | MethodKind::NoTurn)) | None => {}
+        }
+        Ok(request)
     }
 
-    fn expects(&self, name: &str, kind: Option<Kind>) -> Expects {
+    fn expects(&self, name: &str, kind: Option<MethodKind>) -> Expects {
         match kind {
-            Some(Kind::Turn(method)) => method.expects,
-            Some(Kind::Restart { .. } | Kind::Wait) => Expects::Answer,
+            Some(MethodKind::Turn(method)) => method.expects,
+            Some(MethodKind::Restart | MethodKind::Wait) => Expects::Answer,
             None if name == "connect" => {
                 let scopes = self.params.get("scopes");
                 Expects::Hello {
                     asked_for_scopes: scopes.is_some_and(|list| list.items().next().is_some()),
                 }
             }
-            Some(Kind::NoTurn) | None => Expects::Nothing,
+            Some(MethodKind::NoTurn) | None => Expects::Nothing,
         }
     }
 }

@@ -24,7 +24,7 @@ fn read_after(hello: Value, frame: &str, rules: &RequestRules) -> Result<Request
         headers: Headers::default(),
         hello: Hello::read(crate::json::skim(&hello.to_string())).into(),
     };
-    socket::read(frame.into(), &socket, rules).1
+    socket::read(frame.into(), &socket, rules, 0).1
 }
 
 fn read_body(body: Value, headers: &[(&str, &str)]) -> Result<Request, Refusal> {
@@ -38,7 +38,7 @@ fn read_body(body: Value, headers: &[(&str, &str)]) -> Result<Request, Refusal> 
         .iter()
         .map(|&(name, value)| (name.into(), value.into()))
         .collect();
-    openai::read(body.to_string(), endpoint, &headers, &rules())
+    openai::read(body.to_string(), endpoint, &headers, &rules(), 0)
 }
 
 fn frame(method: &str, params: Value) -> String {
@@ -232,6 +232,7 @@ fn the_last_user_message_of_an_http_body_gets_the_block() {
             endpoint,
             &Headers::default(),
             &rules,
+            0,
         )
     };
     for (list, sent, forwarded) in cases {

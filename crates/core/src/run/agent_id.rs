@@ -19,6 +19,11 @@ impl AgentId {
         (!id.is_empty()).then_some(Self(id))
     }
 
+    /// The agent that a request asks for by `name`. The gateway gives one that is no id to `main`.
+    pub fn asked_for(name: &str) -> Option<Self> {
+        (!name.trim().is_empty()).then(|| Self::parse(name).unwrap_or_default())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

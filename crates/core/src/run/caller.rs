@@ -65,9 +65,10 @@ impl Claim {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub enum Caller {
     /// The request names nobody.
+    #[default]
     Unnamed,
     /// All of them must lead to one account. The first decides how its id is spelled.
     Claimed(Vec<Claim>),

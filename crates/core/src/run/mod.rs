@@ -4,13 +4,13 @@
 mod agent_id;
 pub mod caller;
 pub mod owner;
+pub mod ownership;
 pub mod session_key;
 pub mod ticket;
 pub mod token;
 
 pub use agent_id::AgentId;
 use caller::{Caller, Values};
-use owner::Owner;
 pub use session_key::SessionKey;
 
 use crate::block::{AccountId, Medium, Profile};
@@ -66,8 +66,6 @@ pub struct Claims {
 pub struct Run {
     /// `None` where the operator lets the run go on with no block.
     pub profile: Option<Profile>,
-    /// Whose conversation it belongs in. `None` where nobody is named, or the name cannot be resolved.
-    pub owner: Option<Owner>,
     pub origin: Origin,
 }
 
@@ -78,13 +76,7 @@ impl Run {
         let is_plain = |id: &String| id.len() <= 64 && AccountId::new(id).is_some();
         origin.channel = origin.channel.filter(is_plain);
         origin.reply_to = origin.reply_to.filter(is_plain);
-        let account = profile.as_ref().and_then(|profile| profile.account.clone());
-        let owner = account.map(Owner::Account);
-        Self {
-            profile,
-            owner,
-            origin,
-        }
+        Self { profile, origin }
     }
 
     pub fn account(&self) -> Option<&AccountId> {

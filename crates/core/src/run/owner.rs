@@ -1,10 +1,7 @@
-//! Whose a conversation is. Its key says so, which is why the proxy stores nothing.
+//! Whom conversations belong to, and the tag that says so in a key.
 
-use regex::RegexSet;
 use sha2::{Digest, Sha256};
 
-use super::SessionKey;
-use super::session_key::SessionKeyPattern;
 use crate::block::AccountId;
 
 const ACCOUNT_MARK: &str = "u~";
@@ -12,7 +9,6 @@ const DIGEST_MARK: &str = "x~";
 /// The gateway lower-cases keys and splits them at colons, so `_` escapes capitals and these.
 const ESCAPES: [(char, char); 4] = [('_', '_'), (':', '0'), ('|', '1'), ('.', '2')];
 
-/// Whom conversations belong to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Owner {
     Account(AccountId),
@@ -21,6 +17,9 @@ pub enum Owner {
 }
 
 impl Owner {
+    /// For asking about a key apart from any owner.
+    pub const NOBODY: Self = Self::Unknown(0);
+
     pub fn unknown(name: &str) -> Self {
         Self::Unknown(sha256(name))
     }
@@ -89,83 +88,4 @@ fn unescape(escaped: &str) -> Option<AccountId> {
         id.push(escape.map_or(code.to_ascii_uppercase(), |(plain, _)| *plain));
     }
     AccountId::new(&id)
-}
-
-/// What a key is to one owner.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Standing {
-    Own,
-    /// The operator lets several accounts use it.
-    Shared,
-    /// Its tag, or `caller.session_key`, names someone else.
-    Foreign,
-    /// The key does not say.
-    Unmarked,
-}
-
-/// The settings that say whose a key is.
-#[derive(Debug, Default)]
-pub struct Ownership {
-    pattern: Option<SessionKeyPattern>,
-    shared: RegexSet,
-}
-
-impl Ownership {
-    /// `pattern` holds an account's id. In `shared`, a `*` is any text.
-    pub fn new(pattern: Option<SessionKeyPattern>, shared: &[String]) -> Result<Self, String> {
-        let shared = shared.iter().map(|glob| {
-            let has_agent = glob.to_lowercase().starts_with("agent:");
-            let agent = if has_agent { "" } else { "agent:[^:]*:" };
-            format!("(?is)^{agent}{}$", regex::escape(glob).replace(r"\*", ".*"))
-        });
-        let shared = RegexSet::new(shared).map_err(|error| error.to_string())?;
-        Ok(Self { pattern, shared })
-    }
-
-    /// The first rule that applies decides, so no key is two owners' own.
-    pub fn standing(&self, key: &SessionKey, owner: &Owner) -> Standing {
-        let own_if = |is_own| match is_own {
-            true => Standing::Own,
-            false => Standing::Foreign,
-        };
-        if let Some(tagged) = key.tagged_owner() {
-            return own_if(tagged == *owner);
-        }
-        if self.is_shared(key) {
-            return Standing::Shared;
-        }
-        if let Some(id) = self.account_in(key) {
-            return own_if(owner.is_spelled(&id));
-        }
-        match key.first_field() {
-            Some(field) if owner.is_spelled(field) => Standing::Own,
-            _ => Standing::Unmarked,
-        }
-    }
-
-    pub fn shares_any(&self) -> bool {
-        !self.shared.is_empty()
-    }
-
-    pub fn is_shared(&self, key: &SessionKey) -> bool {
-        self.shares_any() && self.shared.is_match(&key.whole())
-    }
-
-    /// The account that a key may belong to. Only a look-up can tell whether a first field is an id.
-    pub fn likely_account(&self, key: &SessionKey) -> Option<AccountId> {
-        if let Some(owner) = key.tagged_owner() {
-            return owner.account().cloned();
-        }
-        let id = self.account_in(key);
-        let id = id.as_deref().or(key.first_field());
-        AccountId::new(id.filter(|_| !self.is_shared(key))?)
-    }
-
-    pub fn account_by_pattern(&self, key: &SessionKey) -> Option<AccountId> {
-        AccountId::new(&self.account_in(key)?)
-    }
-
-    fn account_in(&self, key: &SessionKey) -> Option<String> {
-        self.pattern.as_ref()?.account(key)
-    }
 }

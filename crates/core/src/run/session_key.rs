@@ -75,9 +75,14 @@ impl SessionKey {
         ["agent", agent, &self.spelled].join(":")
     }
 
+    /// The same for every spelling of one key.
+    pub fn canonical(&self) -> String {
+        self.whole().to_lowercase()
+    }
+
     /// Tells conversations apart in a log, where a key could name a person.
     pub fn fingerprint(&self) -> String {
-        sha256_hex(&self.whole().to_lowercase())[..16].to_owned()
+        sha256_hex(&self.canonical())[..16].to_owned()
     }
 
     /// The owner whose tag it has.
@@ -88,13 +93,8 @@ impl SessionKey {
 
     /// Where a client may have put its account's id. No word of the gateway's is taken for one.
     pub(super) fn first_field(&self) -> Option<&str> {
-        static RESERVED: LazyLock<Regex> = LazyLock::new(|| {
-            fixed(Regex::new(&format!(
-                "(?i)^(?:agent|{GATEWAYS_OWN}|{CHANNELS})$"
-            )))
-        });
         let field = self.spelled.split(':').next();
-        field.filter(|field| !RESERVED.is_match(field))
+        field.filter(|_| self.gateway_namespace().is_none())
     }
 
     pub fn is_same(&self, other: &Self) -> bool {
@@ -118,7 +118,7 @@ impl SessionKey {
         !self.gateway_namespace().is_none_or(is_for_clients)
     }
 
-    /// A plugin can add a channel of any name.
+    /// Whether it has the shape of a channel's chat. A plugin can add a channel of any name.
     pub fn may_be_channel_chat(&self) -> bool {
         let name = self.name();
         name.split(':')
@@ -195,6 +195,8 @@ pub struct SessionKeyPattern {
     regex: Regex,
     /// As the operator wrote them.
     fields: Vec<String>,
+    /// The piece of the pattern that holds the account and no `*`.
+    around_account: String,
 }
 
 impl SessionKeyPattern {
@@ -214,10 +216,17 @@ impl SessionKeyPattern {
             .replace(r"\{account\}", "([^:]+)");
         let regex = Regex::new(&format!("(?is)^{start}{rest}$"));
         let (_, conversation) = split(pattern);
+        let around_account = pattern.split('*').find(|piece| piece.contains("{account}"));
         Ok(Self {
             regex: regex.map_err(|error| error.to_string())?,
             fields: conversation.split(':').map(str::to_owned).collect(),
+            around_account: around_account.unwrap_or_default().to_lowercase(),
         })
+    }
+
+    /// What every key holds that gives this account.
+    pub(super) fn needle(&self, id: &str) -> String {
+        self.around_account.replace("{account}", id)
     }
 
     /// A key that the gateway made names no account, unless the pattern asks for such keys by name,

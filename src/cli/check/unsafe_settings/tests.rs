@@ -31,6 +31,7 @@ fn each_unsafe_setting_is_found_and_a_fix_leaves_only_the_operators_choices() {
         (json!({"session": {"dmScope": "per-peer"}}), "session.dmScope to", true),
         (json!({"session": {"groupScope": "main"}}), "session.groupScope to", true),
         (json!({"session": {"scope": "global"}}), "session.scope to", true),
+        (json!({"session": {"maintenance": {"pruneAfter": "90d"}}}), "maintenance.pruneAfter to", true),
         (json!({"messages": {"queue": {"byChannel": {"discord": "steer"}}}}), "byChannel.discord to", true),
         (json!({"hooks": {"internal": {"enabled": true}}}), "session-memory.enabled to false", true),
         (json!({"tools": {"sessions": {"visibility": "agent"}}}), "visibility to \"tree\"", true),

@@ -161,7 +161,7 @@ async fn a_socket_with_a_thousand_messages_waiting_gives_way_after_a_few() {
     let (session, state) = (&mut relay.link.session, relay.proxy.state.load());
     let connect = r#"{"id":"0","method":"connect"}"#.into();
     let (call, _) =
-        proxy_core::protocol::socket::read(connect, session.socket(), &state.config.requests);
+        proxy_core::protocol::socket::read(connect, session.socket(), &state.config.requests, 0);
     session.note_request();
     session.note_processed(call, Some(Default::default()));
     assert!(

@@ -1,6 +1,7 @@
 //! Turns that cross the proxy, and carry a ticket.
 
 use super::*;
+use crate::live::conversations::as_user;
 
 #[tokio::test]
 async fn every_route_gives_one_block_in_the_system_prompt() {
@@ -137,4 +138,42 @@ async fn check_tells_a_working_plugin_from_a_missing_one() {
     let without_plugin = Folder::new(NEWER.port, &another_secret).await;
     let report = check(&without_plugin).await.1;
     assert_has(report, "FAIL  plugin: the gateway has not loaded it");
+}
+
+#[tokio::test]
+async fn with_no_block_before_them_a_users_words_are_still_no_command() {
+    let running = begin("").await;
+    let user = as_user(&GATEWAY, &running.proxy, ACTIVE).await;
+    crate::live::ownership::assert_only_listed_commands_are_obeyed(user).await;
+}
+
+#[tokio::test]
+async fn the_ledger_lists_and_guards_an_untagged_conversation_for_a_proxy_that_never_saw_it() {
+    let running = begin("").await;
+    let (key, secret, intruder) = (format!("agent:main:{}", unique()), unique(), unique());
+    let turn = |account, words| {
+        let mut params = agent(account, words);
+        params["sessionKey"] = key.as_str().into();
+        params
+    };
+    let mut backend = GATEWAY.connect(running.proxy.port()).await;
+    converse(&mut backend, "agent", turn(NEW, &secret)).await;
+
+    // It makes tickets with the same secret. The plugin goes on calling the first.
+    running.proxy.folder.configure(&format!(
+        "database.url = '{}'\n{}",
+        running.database.url("context_proxy"),
+        settings(0, "")
+    ));
+    let proxy = running.proxy.folder.serve().await;
+    let mut backend = GATEWAY.connect(proxy.port()).await;
+    let refused = converse(&mut backend, "agent", turn(ACTIVE, &intruder)).await;
+    assert_has(refused, "in use for another account");
+    assert!(MODEL.all_with(&intruder).is_empty());
+    let mut owner = as_user(&GATEWAY, &proxy, NEW).await;
+    assert_has(owner.call("sessions.list", json!({})).await, &key);
+    assert_has(
+        converse(&mut backend, "agent", turn(NEW, "again")).await,
+        "mock reply",
+    );
 }

@@ -157,9 +157,9 @@ async fn a_file_tool_reaches_the_shared_workspace_and_the_accounts_own_memory() 
 }
 
 #[tokio::test]
-async fn a_conversation_is_one_accounts_until_another_writes_in_it() {
-    let (proxy, mut gateway) = start(&settings("")).await;
-    let mut pair = Pair::connect(&proxy, &mut gateway).await;
+async fn the_ledger_keeps_a_second_account_out_of_a_conversation_but_no_operator() {
+    let operators = format!("conversations.operators = ['{FOUNDER}']\n");
+    let (proxy, mut gateway) = start(&(operators + &settings(""))).await;
     for (session, holder) in [
         ("agent:main:telegram:direct:70707070", json!(ESTABLISHED)),
         ("agent:main:telegram:direct:8", Value::Null),
@@ -168,24 +168,36 @@ async fn a_conversation_is_one_accounts_until_another_writes_in_it() {
         let found = call(&proxy, "/v1/holders", json!({"session": session})).await;
         assert_eq!(found.json(), holder);
     }
+    let mut ticket_of = async |account| {
+        // Each time a proxy that knows nothing of the conversation.
+        let proxy = proxy.folder.serve().await;
+        let mut params = agent(account, "hi");
+        params["sessionKey"] = SESSION.into();
+        let mut pair = Pair::connect(&proxy, &mut gateway).await;
+        pair.run(params).await.unwrap()[3..].to_owned()
+    };
     let mut record = json!({});
-    for (account, holder) in [
-        (ESTABLISHED, json!(ESTABLISHED)),
-        (ACTIVE, Value::Null),
-        (ESTABLISHED, Value::Null),
-    ] {
-        let mut params = agent(account, "");
-        (params["sessionKey"], params["message"]) = (SESSION.into(), "hi".into());
-        let message = pair.run(params).await.unwrap();
-        let facts = json!({"session": SESSION, "ticket": message[3..], "record": record});
+    for account in [ESTABLISHED, FOUNDER, ESTABLISHED] {
+        let ticket = ticket_of(account).await;
+        let facts = json!({"session": SESSION, "ticket": ticket, "record": record});
         record = run(&proxy, facts).await["record"].clone();
         let payer = call(&proxy, "/v1/payers", json!({"record": record})).await;
-        assert_eq!(
-            (&record["holder"], &payer.json()["account"]),
-            (&holder, &holder)
-        );
-        let of_title = call(&proxy, "/v1/payers", json!({"ticket": message[3..]})).await;
+        assert_eq!(record["holder"], ESTABLISHED);
+        assert_eq!(payer.json()["account"], ESTABLISHED);
+        let of_title = call(&proxy, "/v1/payers", json!({"ticket": ticket})).await;
         assert_eq!(of_title.json()["account"], account);
+    }
+
+    let mut mixed = record.clone();
+    (mixed["holder"], mixed["is_mixed"]) = (Value::Null, true.into());
+    let payer = call(&proxy, "/v1/payers", json!({"record": mixed})).await;
+    assert_eq!(payer.json(), Value::Null);
+    let ticket = ticket_of(ACTIVE).await;
+    for record in [record, mixed] {
+        let facts = json!({"session": SESSION, "ticket": ticket, "record": record});
+        let refusal = call(&proxy, "/v1/runs", facts).await;
+        assert_eq!(refusal.status, 409);
+        assert_has(refusal.body, "in use for another account");
     }
 }
 

@@ -281,6 +281,41 @@ fn read_older_extras(line: &CommandLine) -> Option<CommandKind> {
         .then_some(CommandKind::CommandOrText)
 }
 
+/// How many bytes at the start of a named caller's message are a command that they may use.
+/// `more` has the first words of those that the operator allows besides.
+pub(super) fn allowed_length(start: &MessageStart<'_>, more: &[String]) -> usize {
+    static ALLOWED: LazyLock<CommandPatterns> = LazyLock::new(|| {
+        let rows = |table: &[&str]| Vec::from_iter(table.iter().map(ToString::to_string));
+        let (alone, with_text) = (tables::ALLOWED_ALONE, tables::ALLOWED_WITH_TEXT);
+        fixed(CommandPatterns::new(
+            &rows(alone),
+            &[],
+            &rows(with_text),
+            &[],
+        ))
+    });
+    let Some(line) = CommandLine::of(start) else {
+        return 0;
+    };
+    let word = first_word(&line.text);
+    match ALLOWED.bare(&line).or_else(|| ALLOWED.with_text(&line)) {
+        Some(CommandKind::WithText { text_at, .. }) => text_at,
+        Some(_) => start.text.len(),
+        None if more.iter().any(|allowed| allowed == word) => line.indent + word.len(),
+        None => 0,
+    }
+}
+
+/// Whether a command joins a run that is under way, or has later messages do so.
+pub(super) fn steers(message: &str) -> bool {
+    opens_with(message, &["/steer", "/tell", "/queue"])
+}
+
+/// Whether a command's text becomes its conversation's label.
+pub(super) fn sets_label(message: &str) -> bool {
+    opens_with(message, &["/name"])
+}
+
 /// Whether a command makes its conversation forget earlier turns.
 pub(super) fn restarts(message: &str) -> bool {
     opens_with(message, &["/new", "/reset", "/compact"])
@@ -300,12 +335,16 @@ pub(super) fn is_aside(message: &str) -> bool {
 }
 
 fn opens_with(message: &str, commands: &[&str]) -> bool {
-    let mut words =
-        json::trim(message).split(|letter: char| letter == ':' || letter.is_whitespace());
-    let word = words.next().unwrap_or_default();
+    let word = first_word(message);
     commands
         .iter()
         .any(|command| word.eq_ignore_ascii_case(command))
+}
+
+fn first_word(message: &str) -> &str {
+    let mut words =
+        json::trim(message).split(|letter: char| letter == ':' || letter.is_whitespace());
+    words.next().unwrap_or_default()
 }
 
 /// An older gateway looks for `/new` behind this marker, and if it is there drops all that came before.

@@ -56,6 +56,28 @@ pub const WITH_ONE_LINE: &[(Releases, &str)] = &[
     (Newer, "/(btw|side|dashboard|loop( [0-9]+[smhd])?|acp steer)"),
 ];
 
+/// All that a named caller may have the gateway obey, as a whole message. Each touches only the
+/// conversation that it is typed in.
+#[rustfmt::skip]
+pub const ALLOWED_ALONE: &[&str] = &[
+    "/(help|commands|whoami|id|status|stop|skill|think|thinking|t|verbose|v|reasoning|reason|fast)",
+    "/(think|thinking|t|verbose|v|reasoning|reason|fast) [a-z]+",
+    "/tools( (compact|verbose))?",
+    "/context( (help|list|detail|json))?",
+    "/usage( (off|tokens|full|reset))?",
+    "/models( [a-z0-9][a-z0-9_.-]*( ([0-9]+|all))?)?",
+    "/model( [a-z0-9][a-z0-9_.:/-]*( (-s|--session))?)?",
+    "/subagents( (help|list|(info|log) [a-z0-9#][a-z0-9:-]*( [0-9]+)?))?",
+    "/queue( (steer|followup|collect|interrupt|steer-backlog|default|reset))?( (debounce|cap|drop)[:=][a-z0-9.]+)*",
+];
+
+/// The same, where any text may follow.
+#[rustfmt::skip]
+pub const ALLOWED_WITH_TEXT: &[&str] = &[
+    "/(new|reset|compact|name|goal|btw|side|steer|tell|skill [a-z0-9_-]+)",
+    "(( )?/(think|thinking|t|verbose|v|reasoning|reason|fast) (off|on|minimal|low|medium|high|xhigh|full|stream)){1,4}",
+];
+
 /// The commands of one of the gateway's own plugins. While it is not loaded, they are plain text.
 pub struct PluginRow {
     pub id: &'static str,

@@ -2,13 +2,67 @@
 //!
 //! Rows stay as they were written, since one with half an emoji is not text that `serde_json` reads.
 
+use std::cmp::Reverse;
+
 use serde_json::{Value, json};
 
-use super::replies::array;
-use crate::json::Node;
+use super::view::View;
+use crate::json::{self, Node, array};
 
 /// The newer gateway's page of tasks, where the client asks for no size.
 const TASKS_IN_A_PAGE: usize = 100;
+
+/// Where the gateway looks for a list's `search`.
+const SEARCHED: [&str; 7] = [
+    "key",
+    "label",
+    "subject",
+    "sessionId",
+    "category",
+    "displayName",
+    "model",
+];
+
+/// Keeps the rows that `params` asks for, in the gateway's order. The gateway cannot: its `search` is
+/// taken up by finding the user's rows, and would match the owner's tag and the mark in a label.
+pub fn select(rows: &mut Vec<String>, params: &Value, view: &View) {
+    let mark = view.label_mark();
+    let text = |row: &str, name| {
+        let text = json::skim(row)
+            .get(name)
+            .and_then(Node::text)
+            .unwrap_or_default();
+        text.replacen(&view.tag, "", 1).replace(&mark, "")
+    };
+    if let Some(label) = params["label"].as_str() {
+        rows.retain(|row| text(row, "label") == label.replace(&mark, "").trim());
+    }
+    if let Some(search) = params["search"]
+        .as_str()
+        .map(|search| search.trim().to_lowercase())
+    {
+        rows.retain(|row| {
+            SEARCHED
+                .iter()
+                .any(|name| text(row, name).to_lowercase().contains(&search))
+        });
+    }
+    rows.sort_by_cached_key(|row| {
+        let times = json::skim(row).pick([
+            "pinnedAt",
+            "updatedAt",
+            "lastInteractionAt",
+            "lastActivityAt",
+        ]);
+        let [pinned, updated, interaction, activity] =
+            times.map(|time| time.and_then(Node::number));
+        Reverse(match params["sortBy"].as_str() {
+            Some("lastInteractionAt") => (None, interaction),
+            Some("activity") => (None, activity.max(interaction).or(updated)),
+            _ => (pinned, updated),
+        })
+    });
+}
 
 /// The page that `params` asks for. Of the gateway's own `list` it keeps what tells of nobody.
 pub fn sessions(rows: &[String], params: &Value, list: Node<'_>) -> String {
@@ -62,6 +116,13 @@ pub fn resolution(matches: &[Node<'_>]) -> Option<String> {
             array(several.iter().map(|row| row.raw()))
         )),
     }
+}
+
+pub fn without(mut params: Value, names: &[&str]) -> Value {
+    if let Some(members) = params.as_object_mut() {
+        members.retain(|name, _| !names.contains(&name.as_str()));
+    }
+    params
 }
 
 fn page(rows: &[String], offset: usize, limit: usize) -> Vec<&str> {

@@ -9,125 +9,136 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use regex::bytes::Regex;
 
-use super::frame::Reference;
-use super::{Place, Sender, limit_members};
 use crate::fixed;
 use crate::json::{self, Edit};
-use crate::protocol::headers::{self, Headers};
-use crate::protocol::openai::{self, Endpoint, SESSION_HEADER};
+use crate::protocol::headers::{self, Headers, SESSION_HEADER};
+use crate::protocol::members::Members;
+use crate::protocol::reference::{ChosenBy, Reference, Referent, ValueSlot};
 use crate::protocol::refusal::Refusal;
-use crate::protocol::request::RequestRules;
 use crate::protocol::text;
-use crate::run::SessionKey;
 use crate::run::owner::Owner;
+use crate::run::{AgentId, SessionKey};
+use crate::scrub::Scrubber;
 
 const PREVIOUS: &str = "previous_response_id";
 
+/// How a request names its conversation: by a header, else a response's id, else its `user`.
 #[derive(Debug)]
-pub struct Plan {
-    pub sender: Sender,
-    /// Its place is that of `user`.
-    pub conversation: Reference,
-    endpoint: &'static Endpoint,
+pub struct Naming {
+    header: Option<String>,
+    continued: Option<String>,
     user: Option<String>,
-    has_header: bool,
+    user_prefix: &'static str,
+    user_slot: ValueSlot,
     without_previous: Vec<Edit>,
+    /// What the gateway is to get for `user`.
+    new_user: Option<String>,
+    is_renamed: bool,
+    pub changes: HttpChanges,
 }
 
-/// How a request is changed to name its conversation.
+/// What is changed outside the request's body.
 #[derive(Debug, Default)]
-pub struct Naming {
-    pub edits: Vec<Edit>,
-    pub header: Option<String>,
+pub struct HttpChanges {
+    /// One with no value is removed.
+    pub headers: Vec<(&'static str, Option<String>)>,
     /// For [`with_conversation`].
     pub response_suffix: Option<String>,
 }
 
-/// `nonce` names a new conversation.
-pub fn plan(
-    body: &str,
-    endpoint: &'static Endpoint,
-    http: &Headers,
-    rules: &RequestRules,
-    nonce: u128,
-) -> Result<Plan, Refusal> {
-    let body = json::skim(body);
-    limit_members(body)?;
-    let [model, user, previous] = body.pick(["model", "user", PREVIOUS]);
-    text::name(user)?;
-    let user = user
-        .and_then(headers::value_text)
-        .map(|user| json::trim(&user).to_owned());
-    let user = user.filter(|user| !user.is_empty());
-    let agent = openai::agent(http, &text::name(model)?.unwrap_or_default());
-    let header = http
-        .get(SESSION_HEADER)
-        .filter(|key| SessionKey::parse(key).is_some());
-    let name = continued(text::name(previous)?.as_deref());
-    // The scrubber could not read it inside the id.
-    let name = name
-        .filter(|name| name.starts_with(&endpoint.user_key("")) && !rules.scrubber.holds_tag(name));
-    let name = name.or(user.as_ref().map(|user| endpoint.user_key(user)));
-    let is_new = header.is_none() && name.is_none();
-    let name = name.unwrap_or_else(|| endpoint.user_key(&Owner::Unknown(nonce).tag()));
-    let text = match header {
-        Some(key) => key.to_owned(),
-        None => SessionKey::spell(agent.as_ref(), &name),
-    };
-    Ok(Plan {
-        sender: Sender::read(http, body, user.as_deref(), rules)?,
-        conversation: Reference {
-            agent,
-            is_new,
-            place: Place::member(body, "user"),
-            ..Reference::conversation(text)
-        },
-        endpoint,
-        user,
-        has_header: header.is_some(),
-        without_previous: body.without(PREVIOUS),
-    })
-}
+impl Naming {
+    pub(in crate::protocol) fn read(
+        body: &Members<'_>,
+        user_prefix: &'static str,
+        http: &Headers,
+        scrubber: &Scrubber,
+    ) -> Result<Self, Refusal> {
+        text::name(body.get("user"))?;
+        let user = body.get("user").and_then(headers::value_text);
+        let user = user.map(|user| json::trim(&user).to_owned());
+        let header = http
+            .get(SESSION_HEADER)
+            .filter(|key| SessionKey::parse(key).is_some());
+        let continued = continued(text::name(body.get(PREVIOUS))?.as_deref());
+        Ok(Self {
+            header: header.map(str::to_owned),
+            // The scrubber could not read it inside the id.
+            continued: continued
+                .filter(|name| name.starts_with(user_prefix) && !scrubber.holds_tag(name)),
+            user: user.filter(|user| !user.is_empty()),
+            user_prefix,
+            user_slot: ValueSlot::member(body, "user"),
+            without_previous: body.object.without(PREVIOUS),
+            new_user: None,
+            is_renamed: false,
+            changes: HttpChanges::default(),
+        })
+    }
 
-impl Plan {
-    /// Puts the account's id in place of a `user` that may identify a person.
-    pub fn replace_user(&mut self, id: &str) -> Option<Edit> {
-        let user = self.user.replace(id.to_owned())?;
-        let name = self.endpoint.user_key(&user);
-        if let Some(agent) = self
-            .conversation
-            .text
-            .strip_suffix(&name)
-            .filter(|_| !self.has_header)
-        {
-            self.conversation.text = format!("{agent}{}", self.endpoint.user_key(id));
+    pub fn has_header(&self) -> bool {
+        self.header.is_some()
+    }
+
+    pub fn user(&self) -> Option<&str> {
+        self.user.as_deref()
+    }
+
+    /// `nonce` names a new conversation.
+    pub(in crate::protocol) fn subject(&self, agent: Option<AgentId>, nonce: u128) -> Reference {
+        let of_user = |user: &str| format!("{}{user}", self.user_prefix);
+        let name = self.continued.clone().or(self.user().map(of_user));
+        let is_named = self.has_header() || name.is_some();
+        let name = name.unwrap_or_else(|| of_user(&Owner::Unknown(nonce).tag()));
+        let text = self
+            .header
+            .clone()
+            .unwrap_or_else(|| SessionKey::spell(agent.as_ref(), &name));
+        Reference {
+            agent,
+            chosen_by: if is_named {
+                ChosenBy::Client
+            } else {
+                ChosenBy::Proxy
+            },
+            ..Reference::new(Referent::Subject, text)
         }
-        Some(self.conversation.place.set(id))
+    }
+
+    /// Puts the account's id in place of a `user` that may identify a person, in the `subject` too.
+    pub fn replace_user(&mut self, id: &str, subject: &mut Reference) {
+        if self.user.is_some() {
+            self.user = Some(id.to_owned());
+            self.new_user = Some(id.to_owned());
+            *subject = self.subject(subject.agent.clone(), 0);
+        }
+    }
+
+    pub fn set_header(&mut self, name: &'static str, value: &str) {
+        self.changes.headers.push((name, Some(value.to_owned())));
     }
 
     /// `key` is the conversation's, as the gateway is to have it.
-    pub fn naming(self, key: &str, owner: &Owner) -> Naming {
-        let (tag, mut edits) = (owner.tag() + ":", self.without_previous);
-        let place = &self.conversation.place;
-        if self.has_header {
-            let digest = |user: String| tag + &Owner::unknown(&user.to_lowercase()).tag();
-            edits.extend(self.user.map(|user| place.set(&digest(user))));
-            return Naming {
-                edits,
-                header: Some(key.to_owned()),
-                response_suffix: None,
-            };
+    pub(in crate::protocol) fn rename(&mut self, key: &str, owner: &Owner) {
+        let tag = owner.tag() + ":";
+        self.is_renamed = true;
+        if self.has_header() {
+            let digest = |user: &str| tag + &Owner::unknown(&user.to_lowercase()).tag();
+            self.new_user = self.user().map(digest);
+            return self.set_header(SESSION_HEADER, key);
         }
         // Through `user`, the gateway still chooses the agent as it would have.
         let name = SessionKey::parse(key)
             .map(|key| key.name())
             .unwrap_or_default();
-        edits.push(place.set(name.split_once(':').map_or("", |(_, user)| user)));
-        Naming {
-            edits,
-            header: None,
-            response_suffix: Some(URL_SAFE_NO_PAD.encode(name.replacen(&tag, "", 1))),
-        }
+        self.new_user = Some(name.split_once(':').map_or("", |(_, user)| user).to_owned());
+        self.changes.headers.push((SESSION_HEADER, None));
+        self.changes.response_suffix = Some(URL_SAFE_NO_PAD.encode(name.replacen(&tag, "", 1)));
+    }
+
+    pub(in crate::protocol) fn into_edits(mut self) -> impl Iterator<Item = Edit> {
+        self.without_previous.retain(|_| self.is_renamed);
+        let user = self.new_user.map(|user| self.user_slot.set(&user));
+        self.without_previous.into_iter().chain(user)
     }
 }
 

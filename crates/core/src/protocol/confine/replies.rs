@@ -5,12 +5,13 @@ use std::sync::{Arc, LazyLock};
 
 use memchr::memmem::{self, Finder};
 
-use super::{View, summaries, table};
+use super::view::View;
+use super::{overviews, table};
 use crate::json::{self, Edit, Node, Step};
 use crate::protocol::reply::Passage;
-use crate::run::owner::{Owner, Ownership};
+use crate::run::owner::Owner;
+use crate::run::ownership::Ownership;
 use crate::run::{AgentId, SessionKey};
-use crate::summary::TASK_TITLE;
 
 /// Members that hold people's or the agent's words, in which a tag is only text.
 const PROSE: &str =
@@ -22,6 +23,8 @@ pub struct Audience<'a> {
     pub ownership: &'a Ownership,
     /// `conversations.methods`.
     pub allowed: &'a [String],
+    /// Those that users may run.
+    pub agents: &'a [AgentId],
     /// The agent of a key that names none.
     pub agent: Option<&'a AgentId>,
 }
@@ -46,19 +49,17 @@ impl Audience<'_> {
         }
         self.learn_run(payload);
 
-        let mut edits = Vec::new();
-        if is(event, "health") {
-            edits.extend(without_recent(payload));
+        let mut edits = if is(event, "health") {
+            overviews::of_agents(payload, self.agents)
         } else if is(payload.get("type"), "hello-ok") {
-            edits.extend(self.narrowed_hello(payload));
+            overviews::of_hello(payload, self.agents, self.allowed)
         } else {
-            edits.extend(untagging(source, self.views));
-            edits.extend(payload.get("task").and_then(|task| self.titled(task)));
-        }
+            untagging(source, self.views)
+        };
         let dropped = dropped.load(Ordering::Relaxed);
         if let Some(seq) = seq.filter(|_| dropped > 0) {
             let number = (seq.number().unwrap_or_default() as u64).saturating_sub(dropped);
-            edits.push(replacing(seq, &number.to_string()));
+            edits.push(Edit::replace(seq, number.to_string()));
         }
         edited(source, edits)
     }
@@ -103,9 +104,18 @@ impl Audience<'_> {
     }
 
     /// For an event's payload or a list's row.
-    pub fn sees(&self, row: Node<'_>) -> bool {
+    fn sees(&self, row: Node<'_>) -> bool {
         let [session_key, key, parent] = row.pick(["sessionKey", "key", "spawnedBy"]);
         self.sees_key(session_key.or(key), parent)
+    }
+
+    /// A list's row also names the sub-agents that it has started lately.
+    pub fn sees_with_children(&self, row: Node<'_>) -> bool {
+        let is_seen = self.sees(row);
+        for child in row.items_of("childSessions").filter(|_| is_seen) {
+            self.sees_key(Some(child), row.get("key"));
+        }
+        is_seen
     }
 
     pub fn sees_task(&self, task: Node<'_>) -> bool {
@@ -119,7 +129,7 @@ impl Audience<'_> {
         is_seen
     }
 
-    pub fn key(&self, string: Option<Node<'_>>) -> Option<SessionKey> {
+    fn key(&self, string: Option<Node<'_>>) -> Option<SessionKey> {
         Some(SessionKey::parse(&string?.text()?)?.or_agent(self.agent.cloned()))
     }
 
@@ -141,44 +151,6 @@ impl Audience<'_> {
             view.learn_run(&id);
         }
     }
-
-    fn titled(&self, task: Node<'_>) -> Option<Edit> {
-        let (spoiled, run) = (
-            summaries::spoiled(task, "title")?,
-            task.get("runId")?.text()?,
-        );
-        let title = self.views.iter().find_map(|view| view.title(&run))?;
-        Some(TASK_TITLE.edit(spoiled, &title))
-    }
-
-    fn narrowed_hello(&self, hello: Node<'_>) -> Vec<Edit> {
-        let find = |outer, inner| hello.get(outer)?.get(inner);
-        let mut edits = Vec::from_iter(
-            find("snapshot", "health")
-                .into_iter()
-                .flat_map(without_recent),
-        );
-        edits.extend(find("snapshot", "presence").map(|others| replacing(others, "[]")));
-        if let Some(methods) = find("features", "methods") {
-            let is_allowed = |name: &str| {
-                table::row(name).is_some() || self.allowed.iter().any(|allowed| allowed == name)
-            };
-            let kept = methods
-                .items()
-                .filter(|name| name.text().is_some_and(|name| is_allowed(&name)));
-            edits.push(replacing(methods, &array(kept.map(Node::raw))));
-        }
-        edits
-    }
-}
-
-/// The gateway's health lists everyone's latest conversations.
-pub fn without_recent(health: Node<'_>) -> impl Iterator<Item = Edit> {
-    let agents = health.get("agents").into_iter().flat_map(Node::items);
-    let lists = agents
-        .chain([health])
-        .filter_map(|holder| holder.get("sessions")?.get("recent"));
-    lists.map(|recent| replacing(recent, "[]"))
 }
 
 /// A frame or a response's line, with the tags of `views` taken out.
@@ -234,27 +206,16 @@ fn untagging(source: &str, views: &[Arc<View>]) -> Vec<Edit> {
     edits.collect()
 }
 
-/// With its colon.
+/// The tag that `text` starts with, and the colon after it.
 fn leading_tag(text: &str) -> Option<&str> {
     let (field, _) = text.split_once(':')?;
     Owner::from_tag(field).map(|_| &text[..=field.len()])
 }
 
-/// Only the first is ours. A second is one that the client wrote.
+/// Removes only the first `tag`, since a second is one that the client wrote.
 fn removing(string: Node<'_>, tag: &str) -> Option<Edit> {
     let start = string.span().start + string.raw().find(tag)?;
     Some(Edit::remove(start..start + tag.len()))
-}
-
-fn replacing(value: Node<'_>, with: &str) -> Edit {
-    Edit {
-        span: value.span(),
-        with: with.to_owned(),
-    }
-}
-
-pub fn array<'a>(items: impl IntoIterator<Item = &'a str>) -> String {
-    format!("[{}]", Vec::from_iter(items).join(","))
 }
 
 fn edited(source: &str, edits: Vec<Edit>) -> Passage {

@@ -3,18 +3,23 @@
 use percent_encoding::percent_decode_str;
 
 use super::table;
+use crate::protocol::openai::agent_in_model;
+use crate::run::AgentId;
 
 /// They belong to no conversation, or have a credential of their own.
-const OPEN: &str = "/v1/models /v1/embeddings /hooks /health /healthz /ready /readyz /startupz /share /assets /avatar \
+const OPEN: &str = "/v1/embeddings /hooks /health /healthz /ready /readyz /startupz /share /assets /avatar \
     /__openclaw/control-ui-config.json /control-ui-config.json /api/nodes/watch";
 /// The gateway's own credential opens these, and a gateway may need none.
 const CLOSED: &str = "/v1 /tools /sessions /mcp /api/v1 /api/chat /api/channels /api/users /api/artifacts \
     /__openclaw__/assistant-media /__openclaw__/canvas /__openclaw__/board";
+const MODELS: &str = "/v1/models";
 const MEDIA: &str = "/api/chat/media/outgoing/";
 
 #[derive(Debug, PartialEq)]
 pub enum Route {
     Open,
+    /// The gateway's agents as OpenAI's models, or the one that the path names.
+    Models(Option<AgentId>),
     /// A conversation's messages, by its key as the client wrote it.
     History(String),
     /// A picture in a reply, by its conversation's key as the gateway has it.
@@ -50,6 +55,11 @@ impl Route {
         let is_roundabout = loose.split('/').any(|step| step == "..");
         let steps: Vec<&str> = loose.split('/').filter(|step| !step.is_empty()).collect();
         let loose = format!("/{}/", steps.join("/"));
+        if !is_roundabout && is_under(path, MODELS) {
+            return Self::Models(agent_in_model(
+                decoded(&path[MODELS.len()..]).trim_start_matches('/'),
+            ));
+        }
         let mut open = OPEN
             .split_ascii_whitespace()
             .chain(allowed.iter().map(String::as_str));

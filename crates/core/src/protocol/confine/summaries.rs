@@ -6,6 +6,7 @@ use std::collections::HashSet;
 use crate::block::letters::folded;
 use crate::hide;
 use crate::json::{self, Node};
+use crate::summary::TASK_TITLE;
 
 const WORDS_IN_A_SNIPPET: usize = 48;
 const SNIPPET_LENGTH: usize = 500;
@@ -17,6 +18,16 @@ pub fn spoiled<'a>(holder: Node<'a>, name: &str) -> Option<Node<'a>> {
         .filter(|summary| hide::may_hold_ours(summary.raw().as_bytes()))
 }
 
+/// An event about a task, with the title that `of_run` has for it in place of a spoiled one.
+pub fn with_task_title(frame: &[u8], of_run: impl Fn(&str) -> Option<String>) -> Option<Vec<u8>> {
+    let is_about_task = frame.starts_with(br#"{"type":"event","event":"task""#);
+    let frame = str::from_utf8(is_about_task.then_some(frame)?).ok()?;
+    let task = json::skim(frame).get("payload")?.get("task")?;
+    let title = of_run(&task.get("runId")?.text()?)?;
+    let edit = TASK_TITLE.edit(spoiled(task, "title")?, &title);
+    json::splice(frame, vec![edit]).ok().map(String::into_bytes)
+}
+
 /// The older gateway reads only the start of a transcript, and failing that shows the session's id.
 pub fn spoiled_title(row: Node<'_>) -> Option<Node<'_>> {
     let [title, id] = row.pick(["derivedTitle", "sessionId"]);
@@ -24,21 +35,21 @@ pub fn spoiled_title(row: Node<'_>) -> Option<Node<'_>> {
     spoiled(row, "derivedTitle").or(title.filter(|_| is_id() == Some(true)))
 }
 
-/// What the user wrote in each of their messages in a history.
-pub fn users_words(history: &str) -> Vec<String> {
-    let hidden = hide::for_client(history.as_bytes(), true);
-    let hidden = String::from_utf8_lossy(hidden.as_deref().unwrap_or(history.as_bytes()));
-    let messages = json::skim(&hidden)
-        .get("messages")
-        .into_iter()
-        .flat_map(Node::items);
+/// Adds what the user wrote in a page of a history, which is older than any before it.
+pub fn add_users_words(later: &mut Vec<String>, page: Node<'_>) {
+    let page = page.raw().as_bytes();
+    let hidden = hide::for_client(page, true);
+    let hidden = String::from_utf8_lossy(hidden.as_deref().unwrap_or(page));
     let words = |message: Node<'_>| {
         let [role, content] = message.pick(["role", "content"]);
         let content = content.filter(|_| role.is_some_and(|role| role.is("user")))?;
         let parts = content.items().filter_map(|part| part.get("text"));
         Some(Vec::from_iter(parts.chain([content]).filter_map(Node::text)).join("\n"))
     };
-    messages.filter_map(words).collect()
+    later.splice(
+        ..0,
+        json::skim(&hidden).items_of("messages").filter_map(words),
+    );
 }
 
 /// What a search result shows of a user's `message`, where the gateway showed `snippet`. `None` if
@@ -47,8 +58,9 @@ pub fn own_snippet(message: &str, snippet: &str, query: &str) -> Option<String> 
     if hide::for_client(message.as_bytes(), true).is_none() {
         return Some(snippet.to_owned());
     }
-    let words = users_words(&format!(r#"{{"messages":[{message}]}}"#)).pop()?;
-    around_the_first_term(words.trim(), query)
+    let (mut words, page) = (Vec::new(), format!(r#"{{"messages":[{message}]}}"#));
+    add_users_words(&mut words, json::skim(&page));
+    around_the_first_term(words.pop()?.trim(), query)
 }
 
 /// The gateway finds a message that has every term as a word, without case or accents.

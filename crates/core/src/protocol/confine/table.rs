@@ -1,9 +1,15 @@
 //! All that a user's client may ask for and hear. What is not listed here is refused or dropped.
 
+use crate::json::{Edit, Node};
+use crate::protocol::members::Members;
+use crate::protocol::refusal::Refusal;
+use crate::run::SessionKey;
+
 /// How a listed method is served.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Serve {
     /// With its keys and ids confined, the gateway's answer is the user's own.
+    #[default]
     Forward,
     /// The gateway's answer covers everyone, so the proxy asks, and answers with the user's part.
     Narrow(Listing),
@@ -14,6 +20,7 @@ pub enum Serve {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Listing {
     Health,
+    Agents,
     Sessions,
     Subscription,
     Tasks,
@@ -27,7 +34,9 @@ pub enum Listing {
 /// request means the same without it.
 pub type Row = (&'static str, Serve, &'static str);
 
-use Listing::{Health, Previews, Resolution, Search, Sessions, ShortLink, Subscription, Tasks};
+use Listing::{
+    Agents, Health, Previews, Resolution, Search, Sessions, ShortLink, Subscription, Tasks,
+};
 use Serve::{Empty, Forward, Narrow};
 
 const ANY: &str = "*";
@@ -43,7 +52,7 @@ const LIST: &str = "limit offset activeMinutes activeOnly requireLastInteraction
 pub const METHODS: &[Row] = &[
     ("connect",                       Forward, ANY),
     ("health",                        Narrow(Health), "-probe"),
-    ("agents.list",                   Forward, ""),
+    ("agents.list",                   Narrow(Agents), ""),
     ("agent.identity.get",            Forward, "sessionKey"),
     ("commands.list",                 Forward, "sessionKey provider scope includeArgs"),
     ("models.list",                   Forward, "sessionKey provider view includeDetails includeProviderCapabilities \
@@ -111,50 +120,104 @@ pub const METHODS: &[Row] = &[
 /// Allowed on every listed method.
 const COMMON: &str = "agentId outboundHeaders";
 
-/// What a parameter names, in whichever method it stands.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Names {
-    Conversation,
-    /// A run that the request starts.
-    NewRun,
-    Run,
-    Task,
-}
-
-pub fn names(method: &str, parameter: &str) -> Option<Names> {
-    match parameter {
-        "sessionKey" | "sessionKeys" | "parentSessionKey" | "spawnedBy" => {
-            Some(Names::Conversation)
-        }
-        "key" | "keys" if method.starts_with("sessions.") => Some(Names::Conversation),
-        "idempotencyKey" => Some(Names::NewRun),
-        "runId" | "inputRunIds" => Some(Names::Run),
-        "taskId" => Some(Names::Task),
-        _ => None,
-    }
-}
+/// These run no agent and describe none, so they may be for an agent that users cannot run.
+const FOR_ANY_AGENT: &str = "chat.history chat.startup chat.message.get chat.abort progressCard.get sessions.list \
+    sessions.subscribe sessions.search sessions.resolve sessions.describe sessions.preview sessions.abort \
+    sessions.patch sessions.delete sessions.branches.list sessions.messages.subscribe \
+    sessions.messages.unsubscribe tasks.list";
 
 /// Switches that send a reply out on one of the gateway's channels. They may only be off.
-pub const DELIVERY: [&str; 2] = ["deliver", "receipt"];
-
-/// A device's events that go to the agent's main conversation unless they name another.
-pub const NODE_EVENTS_FOR_MAIN: [&str; 3] =
-    ["agent.request", "voice.transcript", "notifications.changed"];
-
-/// The chat commands that touch only the conversation that they are typed in.
-pub const COMMANDS: &str = "help commands whoami id status stop new reset compact name skill tools context usage \
-    model models think thinking t verbose v reasoning reason fast queue goal btw side steer tell subagents";
-
-/// In a shared conversation these would put one user's words under another's block.
-pub const STEERING: &str = "/steer /tell /queue";
-
-/// Arguments with which one of those reaches further.
-pub const WIDER_ARGUMENTS: [(&str, &str); 2] =
-    [("model", "-a -g --agent --global"), ("usage", "cost")];
+const DELIVERY: [&str; 2] = ["deliver", "receipt"];
 
 /// Events that belong to no conversation. The gateway sends a device's only to that device.
 pub const PUBLIC_EVENTS: &str = "connect.challenge tick shutdown health chat.metadata.changed voicewake.changed \
     node.invoke.request node.invoke.input node.invoke.cancel";
+
+/// What the table says of one request.
+#[derive(Debug, Default)]
+pub struct Service {
+    pub serve: Serve,
+    /// Why a user's client may not send it.
+    pub objection: Option<Refusal>,
+    /// They take out the parameters that a user's request means the same without.
+    pub removals: Vec<Edit>,
+    pub is_for_any_agent: bool,
+    /// Its answer has titles, previews or search results, which the block spoils for any client.
+    pub has_summaries: bool,
+}
+
+impl Service {
+    /// `payload` is a device's, and `more` has the methods that the operator allows besides.
+    pub(in crate::protocol) fn of(
+        method: &str,
+        params: &Members<'_>,
+        payload: &Members<'_>,
+        more: &[String],
+    ) -> Self {
+        let is_allowed = more.iter().any(|name| name == method);
+        let Some(row) = row(method) else {
+            let objection = (!is_allowed).then(|| Refusal::not_allowed("call", method));
+            return Self {
+                objection,
+                ..Self::default()
+            };
+        };
+        let object = params.object;
+        if !object.is_object() && (object.raw() != "null" || method == "sessions.create") {
+            return Self::refused(Refusal::ParamsNotObject);
+        }
+        let has_key = |name| {
+            params
+                .get(name)
+                .and_then(Node::text)
+                .is_some_and(|key| SessionKey::parse(&key).is_some())
+        };
+        let is_on = |name| params.get(name).is_some_and(Node::is_true);
+        let withheld = withheld_parameter(row, params, payload).filter(|_| !is_allowed);
+        let mut dropped = params.iter().filter(|(name, _)| drops(row, name));
+        Self {
+            // With a key these need no narrowing.
+            serve: match row.1 {
+                Narrow(ShortLink) if has_key("sessionKey") => Forward,
+                Narrow(Resolution) if has_key("key") => Forward,
+                serve => serve,
+            },
+            objection: withheld.map(|name| Refusal::parameter_not_allowed(name, method)),
+            removals: dropped
+                .next()
+                .map_or(Vec::new(), |_| object.without_any(|name| drops(row, name))),
+            is_for_any_agent: lists(FOR_ANY_AGENT, method),
+            has_summaries: match row.1 {
+                Narrow(Sessions | Subscription) => {
+                    is_on("includeDerivedTitles") || is_on("includeLastMessage")
+                }
+                serve => matches!(serve, Narrow(Tasks | Previews | Search)),
+            },
+        }
+    }
+
+    pub(in crate::protocol) fn refused(refusal: Refusal) -> Self {
+        Self {
+            objection: Some(refusal),
+            ..Self::default()
+        }
+    }
+}
+
+fn withheld_parameter<'a>(
+    row: &Row,
+    params: &'a Members<'_>,
+    payload: &'a Members<'_>,
+) -> Option<&'a str> {
+    let unlisted = params
+        .iter()
+        .find(|(name, _)| !allows(row, name) && !drops(row, name));
+    let delivers = |(name, value): &(&str, Node<'_>)| {
+        DELIVERY.contains(name) && !["false", "null"].contains(&value.raw())
+    };
+    let withheld = unlisted.or(params.iter().chain(payload.iter()).find(delivers));
+    withheld.map(|(name, _)| name)
+}
 
 pub fn row(method: &str) -> Option<&'static Row> {
     METHODS.iter().find(|row| row.0 == method)
@@ -165,7 +228,8 @@ pub fn allows((_, _, parameters): &Row, parameter: &str) -> bool {
 }
 
 pub fn drops((_, _, parameters): &Row, parameter: &str) -> bool {
-    lists(parameters, &format!("-{parameter}"))
+    let mut words = parameters.split_ascii_whitespace();
+    words.any(|word| word.strip_prefix('-') == Some(parameter))
 }
 
 pub fn lists(words: &str, word: &str) -> bool {

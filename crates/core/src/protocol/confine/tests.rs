@@ -5,14 +5,15 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use serde_json::{Value, json};
 
-use super::View;
 use super::replies::{Audience, untagged};
 use super::routes::Route;
-use super::stored::Holder;
+use super::stored;
+use super::view::View;
 use crate::block::AccountId;
 use crate::json;
 use crate::run::SessionKey;
-use crate::run::owner::{Owner, Ownership, Standing};
+use crate::run::owner::Owner;
+use crate::run::ownership::{Ownership, Stored, Whose};
 use crate::run::session_key::{SessionKeyPattern, tagged};
 
 fn owner(id: &str) -> Owner {
@@ -35,14 +36,14 @@ fn check<S: Strategy>(strategy: S, test: impl Fn(S::Value)) {
         .unwrap();
 }
 
-const ID: &str = "(a|A|_|0|:|\\.|_a|dashboard|telegram|main|agent){1,3}";
-const KEY: &str = "(agent:main:|AGENT:Main:|agent::main:|)((a|A|_a|u~a|U~A|u~_a|u~a_0a|dashboard|Dashboard|telegram|main|agent|é|) ?:){0,3}[aA]";
+const ID: &str = "(a|A|_|0|:|\\.|_a|dashboard|telegram|main|agent|aaaaaaaaaaaaaaaa){1,3}";
+const KEY: &str = "(agent:main:|AGENT:Main:|agent::main:|)((a|A|_a|u~a|U~A|u~_a|u~a_0a|dashboard|Dashboard|telegram|main|agent|aaaaaaaaaaaaaaaa|é|) ?:){0,3}[aA]";
 
 /// As the proxy decides it, for a gateway with no stored conversations.
 fn on_the_gateway(key: &str, owner: &Owner, ownership: &Ownership) -> String {
     let parsed = SessionKey::parse(key).unwrap();
-    match ownership.standing(&parsed, owner) {
-        Standing::Own if parsed.tagged_owner().is_none() => key.to_owned(),
+    match ownership.whose(&parsed, owner, None) {
+        Whose::Own if parsed.tagged_owner().is_none() => key.to_owned(),
         _ => tagged(key, owner),
     }
 }
@@ -69,13 +70,19 @@ fn a_key_comes_back_as_it_was_written_and_no_two_accounts_get_the_same() {
                 assert_eq!(back["sessionKey"], key.trim());
             }
             let stored = SessionKey::parse(&sent.to_lowercase()).unwrap();
-            assert_eq!(ownership.standing(&stored, &owners[0]), Standing::Own);
+            assert_eq!(ownership.whose(&stored, &owners[0], None), Whose::Own);
             assert!(stored.name().contains(&View::new(owners[0].clone()).needle));
+            let needles = ownership.needles(&owners[0]);
+            assert!(
+                needles
+                    .iter()
+                    .any(|needle| stored.canonical().contains(needle))
+            );
 
             // Ids that differ only in case count as one where a client writes them into its keys.
             let is_one_account = one == other || (one.eq_ignore_ascii_case(&other) && sent == key);
             if !is_one_account {
-                assert_ne!(ownership.standing(&stored, &owners[1]), Standing::Own);
+                assert_ne!(ownership.whose(&stored, &owners[1], None), Whose::Own);
                 for tried in [&key, &other_key, &sent] {
                     let reached =
                         SessionKey::parse(&on_the_gateway(tried, &owners[1], ownership)).unwrap();
@@ -99,11 +106,8 @@ fn no_id_owns_one_of_the_gateways_own_keys() {
     ] {
         let id = key.split(':').next().unwrap();
         let key = SessionKey::parse(&format!("agent:main:{key}")).unwrap();
-        assert_eq!(
-            Ownership::default().standing(&key, &owner(id)),
-            Standing::Unmarked,
-            "{id}"
-        );
+        let whose = Ownership::default().whose(&key, &owner(id), None);
+        assert!(matches!(whose, Whose::Operator | Whose::Undecided), "{id}");
     }
 }
 
@@ -118,6 +122,7 @@ fn a_user_hears_their_own_events_and_their_sub_agents_with_no_gap() {
         views: &views,
         ownership: &ownership,
         allowed: &[],
+        agents: &[],
         agent: None,
     };
     let mut seq = 0;
@@ -168,7 +173,7 @@ fn a_user_hears_their_own_events_and_their_sub_agents_with_no_gap() {
         3
     );
     assert_eq!(
-        hear("agent", json!({"sessionKey": "agent:main:PAT:t"})).unwrap()["seq"],
+        hear("agent", json!({"sessionKey": "AGENT:MAIN:U~_PAT:t"})).unwrap()["seq"],
         4
     );
     let broken = br#"{"type":"res","id":"1","payload":"#;
@@ -179,33 +184,43 @@ fn a_user_hears_their_own_events_and_their_sub_agents_with_no_gap() {
 fn only_blocks_in_users_messages_say_whose_a_conversation_is() {
     let block =
         |id: &str| format!("<user-context> user_id: {id} trust_tier: active </user-context> hi");
-    let holder = |messages: &[(&str, String)]| {
+    let mut ownership = Ownership::default();
+    ownership.allows_claims = true;
+    let whose = |messages: &[(&str, String)]| {
         let message = |(role, text): &(&str, String)| json!({"role": role, "content": [{"type": "text", "text": text}]});
         let page = json!({"messages": Vec::from_iter(messages.iter().map(message))});
-        Holder::Empty.with(json::skim(&page.to_string()))
+        let mut found = Stored::default();
+        stored::add_page(&mut found, json::skim(&page.to_string()));
+        ownership.whose(
+            &SessionKey::parse("chat").unwrap(),
+            &owner("pat"),
+            Some(&found),
+        )
     };
-    let pat = Holder::Account(AccountId::new("pat").unwrap());
-    assert_eq!(holder(&[]), Holder::Empty);
-    assert_eq!(
-        holder(&[("user", "hi".into()), ("assistant", block("pat"))]),
-        Holder::Unclaimed
-    );
-    assert_eq!(
-        holder(&[
-            ("user", "hi\n...(truncated)...".into()),
-            ("user", "hi".into())
-        ]),
-        Holder::Unclear
-    );
-    assert_eq!(
-        holder(&[("user", block("pat")), ("assistant", block("sam"))]),
-        pat
-    );
-    assert_eq!(
-        holder(&[("user", block("pat")), ("user", block("sam"))]),
-        Holder::Operator
-    );
-    assert_eq!(holder(&[("user", block("anonymous"))]), Holder::Operator);
+    #[rustfmt::skip]
+    let cases = [
+        (vec![], Whose::Unused),
+        (vec![("user", "hi".into()), ("assistant", block("pat"))], Whose::Unclaimed),
+        (vec![("user", "hi\n...(truncated)...".into()), ("user", "hi".into())], Whose::Operator),
+        (vec![("user", block("pat")), ("assistant", block("sam"))], Whose::Own),
+        (vec![("user", block("sam"))], Whose::Foreign),
+        (vec![("user", block("pat")), ("user", block("sam"))], Whose::Operator),
+        (vec![("user", block("anonymous"))], Whose::Operator),
+    ];
+    for (messages, expected) in cases {
+        assert_eq!(whose(&messages), expected, "{messages:?}");
+    }
+}
+
+#[test]
+fn only_a_long_id_owns_a_key_by_standing_first_in_it() {
+    let whose = |id: &str| {
+        let key = SessionKey::parse(&format!("agent:main:{id}:chat")).unwrap();
+        Ownership::default().whose(&key, &owner(id), None)
+    };
+    assert_eq!(whose("42"), Whose::Undecided);
+    assert_eq!(whose("123456789012345"), Whose::Undecided);
+    assert_eq!(whose("1234567890123456"), Whose::Own);
 }
 
 #[test]

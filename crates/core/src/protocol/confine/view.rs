@@ -1,19 +1,21 @@
 //! What one owner may see. Nearly always a key says so itself; the few that do not are remembered.
 
-use std::hash::{BuildHasher, Hash, RandomState};
+use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use lru::LruCache;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
+use crate::markup::WORD_JOINER;
 use crate::run::SessionKey;
-use crate::run::owner::{Owner, Ownership, Standing};
+use crate::run::owner::{Owner, sha256_hex};
+use crate::run::ownership::{Ownership, Whose};
 
 /// For each owner, so that nobody pushes out another's.
-const MAX_FACTS: NonZeroUsize = NonZeroUsize::new(1024).expect("it is not zero");
-const MAX_TITLES: NonZeroUsize = NonZeroUsize::new(32).expect("it is not zero");
+const MAX_FACTS: NonZeroUsize = NonZeroUsize::new(4096).expect("it is not zero");
+const MAX_RUNS: NonZeroUsize = NonZeroUsize::new(1024).expect("it is not zero");
 
 /// What has been found out about a key that does not say whose it is.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,17 +26,29 @@ pub enum Fact {
     Stored(Instant),
     /// One of this owner's conversations started it.
     Spawned,
+    /// It holds a turn of this owner's, and its history has not been read since.
+    Candidate,
+    /// It was a candidate, and turned out not to be theirs.
+    Rejected,
+}
+
+impl Fact {
+    pub fn is_own(self) -> bool {
+        matches!(self, Self::Stored(_) | Self::Spawned)
+    }
 }
 
 pub struct View {
     pub owner: Owner,
-    /// With its colon.
+    /// What is put into the owner's keys and ids: their tag and a colon.
     pub tag: String,
     /// In lower case. Every key that says that it is this owner's holds it.
     pub needle: String,
-    facts: Mutex<LruCache<u64, Fact>>,
-    /// By their runs' ids.
-    task_titles: Mutex<LruCache<u64, String>>,
+    /// When all of the gateway's untagged conversations were last searched for the owner's.
+    pub searched_at: Mutex<Option<Instant>>,
+    /// By their keys' digests. The key itself is kept only where a list may need it.
+    facts: Mutex<LruCache<u64, (Fact, Option<SessionKey>)>>,
+    runs: Mutex<LruCache<u64, ()>>,
     hasher: RandomState,
     has_unmarked: AtomicBool,
 }
@@ -52,11 +66,18 @@ impl View {
             owner,
             tag: tag + ":",
             needle,
+            searched_at: Mutex::default(),
             facts: Mutex::new(LruCache::sparse(MAX_FACTS)),
-            task_titles: Mutex::new(LruCache::sparse(MAX_TITLES)),
+            runs: Mutex::new(LruCache::sparse(MAX_RUNS)),
             hasher: RandomState::new(),
             has_unmarked: AtomicBool::new(false),
         }
+    }
+
+    /// What is put before the owner's labels, since the gateway has one set of them for everyone. It
+    /// is shorter than a tag, so that it takes little of a label's length.
+    pub fn label_mark(&self) -> String {
+        format!("{WORD_JOINER}~{}:", &sha256_hex(&self.tag)[..8])
     }
 
     /// For a key as the gateway has it. A conversation that `parent` started becomes the owner's too.
@@ -66,24 +87,18 @@ impl View {
         parent: Option<&SessionKey>,
         ownership: &Ownership,
     ) -> bool {
-        match ownership.standing(key, &self.owner) {
-            Standing::Own | Standing::Shared => true,
-            Standing::Foreign => false,
-            Standing::Unmarked
-                if self.has_unmarked()
-                    && self.fact(key).is_some_and(|fact| fact != Fact::Tagged) =>
-            {
-                true
-            }
-            Standing::Unmarked => {
-                let is_child = !key.is_reserved()
-                    && parent.is_some_and(|parent| self.sees(parent, None, ownership));
-                if is_child {
-                    self.learn(key, Fact::Spawned);
-                }
-                is_child
-            }
+        let whose = ownership.whose(key, &self.owner, None);
+        if whose != Whose::Undecided {
+            return matches!(whose, Whose::Own | Whose::Shared);
         }
+        if self.has_unmarked() && self.fact(key).is_some_and(Fact::is_own) {
+            return true;
+        }
+        let is_child = parent.is_some_and(|parent| self.sees(parent, None, ownership));
+        if is_child {
+            self.learn(key, Fact::Spawned);
+        }
+        is_child
     }
 
     /// Whether any of the owner's conversations is known to lack the [`needle`](Self::needle).
@@ -94,46 +109,43 @@ impl View {
     pub fn fact(&self, key: &SessionKey) -> Option<Fact> {
         self.facts
             .lock()
-            .get(&self.digest((key.agent(), key.name())))
-            .copied()
+            .get(&self.digest(key))
+            .map(|(fact, _)| *fact)
+    }
+
+    pub fn keys_with(&self, is_wanted: fn(Fact) -> bool) -> Vec<SessionKey> {
+        let facts = self.facts.lock();
+        let wanted = facts.iter().filter(|(_, (fact, _))| is_wanted(*fact));
+        wanted.filter_map(|(_, (_, key))| key.clone()).collect()
     }
 
     pub fn learn(&self, key: &SessionKey, fact: Fact) {
-        self.has_unmarked
-            .fetch_or(fact != Fact::Tagged, Ordering::Relaxed);
-        self.facts
-            .lock()
-            .put(self.digest((key.agent(), key.name())), fact);
+        self.has_unmarked.fetch_or(fact.is_own(), Ordering::Relaxed);
+        let kept = (fact.is_own() || fact == Fact::Candidate).then(|| key.clone());
+        self.facts.lock().put(self.digest(key), (fact, kept));
+    }
+
+    /// Has the next list look at a conversation that holds a turn of the owner's.
+    pub fn suggest(&self, key: &SessionKey) {
+        if self.fact(key).is_none() {
+            self.learn(key, Fact::Candidate);
+        }
     }
 
     pub fn forget(&self, key: &SessionKey) {
-        self.facts
-            .lock()
-            .pop(&self.digest((key.agent(), key.name())));
+        self.facts.lock().pop(&self.digest(key));
     }
 
     /// A run of the owner's whose id the gateway or the backend chose.
     pub(super) fn learn_run(&self, id: &str) {
-        self.facts.lock().put(self.digest(id), Fact::Spawned);
+        self.runs.lock().put(self.hasher.hash_one(id), ());
     }
 
     pub fn knows_run(&self, id: &str) -> bool {
-        self.facts.lock().get(&self.digest(id)).is_some()
+        self.runs.lock().get(&self.hasher.hash_one(id)).is_some()
     }
 
-    pub fn learn_title(&self, run: &str, title: String) {
-        self.titles().put(self.digest(run), title);
-    }
-
-    pub(super) fn title(&self, run: &str) -> Option<String> {
-        self.titles().get(&self.digest(run)).cloned()
-    }
-
-    fn titles(&self) -> MutexGuard<'_, LruCache<u64, String>> {
-        self.task_titles.lock()
-    }
-
-    fn digest(&self, value: impl Hash) -> u64 {
-        self.hasher.hash_one(value)
+    fn digest(&self, key: &SessionKey) -> u64 {
+        self.hasher.hash_one((key.agent(), key.name()))
     }
 }

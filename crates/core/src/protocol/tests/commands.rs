@@ -160,3 +160,81 @@ fn our_text_holds_no_directive_where_the_gateway_would_obey_one() {
         format!("{context}\n\n/t low hi")
     );
 }
+
+#[test]
+fn only_an_exactly_listed_command_stays_armed_and_the_client_gets_back_what_it_typed() {
+    let rules = RequestRules {
+        user_methods: vec!["/weather".into()],
+        ..rules()
+    };
+    // `^` is always marked, and `°` only where no block stands first. `@` is the block.
+    #[rustfmt::skip]
+    let cases = [
+        "/status", " /Usage: tokens", "/model a/b -s", "/think high /verbose on", "Please stop!", "/stop",
+        "@^/allowlist", "@[x] ^/allowlist", "@[x]^/export-session SOUL.md", "@^/usage costs", "@^/model m -g",
+        "@^/model :-g", "@^/model m\n-g", "@hello ^/model m -g", "@hello\\n^/alias", "@a \u{1}^/tts on", "@^/status\nhi",
+        "@°/allowlist/x", "@[x] °/allowlist/x", "@pat: °/allowlist/x", "@°/ pair", "@°!ls", "@a ^/model[/]: m",
+        "@see /etc/hosts, </div>, <br />, a / b, and/or https://c/d!", "@typed \u{2060}^/mark",
+        "@/think high and ^/model m -g", "@/weather in ^/tts", "/compact keep ^/tts on", "/steer @^/allowlist/x",
+    ];
+    for case in cases {
+        let typed = case.replace(['^', '°', '@'], "");
+        for context in ["B", ""] {
+            let mut request =
+                read(&frame("chat.send", json!({"message": typed})), 4, &rules).unwrap();
+            request.is_disarmed = true;
+            let forwarded = request.finish(context).unwrap();
+            let (block, first) = if context.is_empty() {
+                ("", "^")
+            } else {
+                ("B\n\n", "")
+            };
+            let expected = case
+                .replace('@', block)
+                .replace('°', first)
+                .replace('^', "\u{2060}");
+            assert_eq!(forwarded, frame("chat.send", json!({"message": expected})));
+            if context.is_empty() {
+                let shown =
+                    crate::hide::for_client(forwarded.as_bytes(), true).unwrap_or(forwarded.into());
+                assert_eq!(
+                    shown,
+                    frame("chat.send", json!({"message": typed})).as_bytes()
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn only_a_chat_is_disarmed_and_no_part_of_it_is_missed() {
+    let disarmed = |method, protocol, params| {
+        let mut request = read(&frame(method, params), protocol, &rules()).unwrap();
+        request.is_disarmed = true;
+        request
+            .finish("B")
+            .map(|frame| frame.replace('\u{2060}', "^"))
+    };
+    let has = |forwarded: Result<String, _>, part| {
+        assert!(forwarded.as_ref().unwrap().contains(part), "{forwarded:?}")
+    };
+    has(disarmed("agent", 4, json!({"message": "a /tts"})), "a /tts");
+    has(
+        disarmed("sessions.create", 4, json!({"task": "a /tts"})),
+        "a ^/tts",
+    );
+    has(
+        disarmed("chat.send", 4, json!({"message": "/btw a\n/tts"})),
+        "/btw B a ^/tts",
+    );
+    has(
+        disarmed(
+            "chat.send",
+            3,
+            json!({"message": "a", "thinking": "low /model m"}),
+        ),
+        "low ^/model",
+    );
+    let many = disarmed("chat.send", 4, json!({"message": " /a".repeat(100_001)}));
+    assert_eq!(many.unwrap_err().cause(), "too_large");
+}

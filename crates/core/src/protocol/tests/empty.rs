@@ -10,7 +10,7 @@ fn a_message_that_is_empty_or_emptied_is_no_turn() {
         for protocol in [3, 4] {
             for method in ["agent", "chat.send", "sessions.send", "sessions.create"] {
                 let request = read(&frame(method, json!({"message": text})), protocol, &rules);
-                assert!(request.unwrap().turn.is_none(), "{method}: {text:?}");
+                assert!(request.unwrap().turn().is_none(), "{method}: {text:?}");
             }
         }
         let system = json!({"role": "system", "content": "Be brief."});
@@ -22,7 +22,7 @@ fn a_message_that_is_empty_or_emptied_is_no_turn() {
             json!({"messages": [system, user(text.into())]}),
         ] {
             assert!(
-                read_body(body.clone(), &[]).unwrap().turn.is_none(),
+                read_body(body.clone(), &[]).unwrap().turn().is_none(),
                 "{body}"
             );
         }
@@ -43,7 +43,7 @@ fn control_characters_are_a_message_only_where_the_gateway_keeps_them() {
             &rules,
         );
         assert_eq!(
-            request.unwrap().turn.is_some(),
+            request.unwrap().turn().is_some(),
             is_turn,
             "{method} on {protocol}"
         );
@@ -80,5 +80,5 @@ fn whatever_the_gateway_answers_in_place_of_an_empty_message_gets_the_block() {
         json!({"messages": [{"role": "user", "content": [part]}]}),
         &[],
     );
-    assert!(request.unwrap().turn.is_some());
+    assert!(request.unwrap().turn().is_some());
 }

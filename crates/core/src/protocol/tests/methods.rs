@@ -54,13 +54,7 @@ fn json_inside_a_string_gets_the_block_and_names_the_conversation() {
         let params = json!({"event": "agent.request", "payloadJSON": sent.to_string()});
         let request = read(&frame("node.event", params), 4, &rules).unwrap();
         assert_eq!(
-            request
-                .turn
-                .as_ref()
-                .unwrap()
-                .agent
-                .as_ref()
-                .map(crate::run::AgentId::as_str),
+            request.agent.as_ref().map(crate::run::AgentId::as_str),
             Some("support")
         );
         let forwarded = filled(request);
@@ -118,7 +112,8 @@ fn a_frames_own_traceparent_comes_before_a_headers() {
     let params = json!({"message": "hi", "outboundHeaders": {"traceparent": "header"}});
     for (own, expected) in [(json!("own"), "own"), (Value::Null, "header")] {
         let sent = json!({"id": "1", "method": "agent", "params": params, "traceparent": own});
-        let turn = read(&sent.to_string(), 4, &rules).unwrap().turn.unwrap();
-        assert_eq!(turn.traceparent.unwrap(), expected);
+        let request = read(&sent.to_string(), 4, &rules).unwrap();
+        let turn = request.turn().unwrap();
+        assert_eq!(turn.traceparent.as_deref().unwrap(), expected);
     }
 }

@@ -53,10 +53,7 @@ fn a_socket_turn_that_names_no_agent_is_the_gateways_defaults() {
     ] {
         params["message"] = "hi".into();
         let request = read_after(hello.clone(), &frame("agent", params), &rules);
-        assert_eq!(
-            request.unwrap().turn.unwrap().agent.unwrap().as_str(),
-            agent
-        );
+        assert_eq!(request.unwrap().agent.unwrap().as_str(), agent);
     }
 }
 
@@ -78,7 +75,7 @@ fn an_http_turn_names_its_agent_as_the_gateway_reads_it() {
     ];
     for (model, headers, agent) in cases {
         let request = read_body(json!({"model": model, "input": "hi"}), headers);
-        let named = request.unwrap().turn.unwrap().agent;
+        let named = request.unwrap().agent;
         assert_eq!(
             named.as_ref().map_or("none", AgentId::as_str),
             agent,

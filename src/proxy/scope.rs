@@ -1,13 +1,15 @@
 //! What one socket's two halves share about its users: whom it has shown itself to be, and the
 //! questions that the proxy has put to the gateway on it.
 
+use std::ops::Deref;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, MutexGuard};
 use proxy_core::json;
-use proxy_core::protocol::confine::View;
 use proxy_core::protocol::confine::replies::{self, Audience};
+use proxy_core::protocol::confine::summaries;
+use proxy_core::protocol::confine::view::View;
 use proxy_core::protocol::hello::Socket;
 use proxy_core::protocol::reply::{self, Answer, Passage};
 use proxy_core::run::caller::Caller;
@@ -15,25 +17,38 @@ use proxy_core::run::owner::Owner;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
+use super::budget::Reservation;
+use super::known::Known;
+use super::role::Role;
 use crate::config::Config;
-use crate::proxy::budget::Reservation;
 
 /// One backend may show every user's token. Past this, the longest unused hears nothing more.
 const MAX_VIEWS: usize = 1024;
 
 /// A gateway's answer, or its payload, with its share of the budget.
-pub type Held = (String, Option<Reservation>);
+pub struct Held {
+    pub text: String,
+    pub room: Option<Reservation>,
+}
 
-pub struct Scope {
+impl Deref for Held {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.text
+    }
+}
+
+pub struct SocketScope {
     /// Whether its upgrade named a caller.
-    is_named: bool,
+    pub is_named: bool,
     dropped: AtomicU64,
     /// Made when it is first needed, which on the backend's socket is usually never.
-    state: OnceLock<Box<Mutex<State>>>,
+    state: OnceLock<Box<Mutex<ScopeState>>>,
 }
 
 #[derive(Default)]
-struct State {
+struct ScopeState {
     /// No client can guess it. It starts the ids of questions, and stands in for a name where the
     /// operator lets a caller go without one.
     secret: u64,
@@ -45,13 +60,13 @@ struct State {
     unanswered: Vec<(String, oneshot::Sender<Held>)>,
 }
 
-impl State {
+impl ScopeState {
     fn id_prefix(&self) -> String {
         format!("context-proxy-{:x}-", self.secret)
     }
 }
 
-impl Scope {
+impl SocketScope {
     pub fn new(is_named: bool) -> Self {
         Self {
             is_named,
@@ -60,8 +75,12 @@ impl Scope {
         }
     }
 
-    pub fn is_user(&self, config: &Config) -> bool {
-        self.is_named || config.requests.caller.token_header.is_some()
+    /// The role in which it hears the gateway, and whom it has shown itself to be.
+    pub fn hears_as(&self, config: &Config) -> (Role, Arc<[Arc<View>]>) {
+        let views = self.state.get().map(|state| state.lock().views.clone());
+        let views = views.unwrap_or_default();
+        let owners = views.iter().map(|view| &view.owner);
+        (Role::of(config, self.is_named, owners), views)
     }
 
     pub fn stranger(&self) -> Owner {
@@ -94,36 +113,31 @@ impl Scope {
 
     /// Whether a frame is plainly someone else's, which is then counted as dropped.
     pub fn drops_unread(&self, frame: &[u8], socket: &Socket, config: &Config) -> bool {
-        if !self.is_user(config) || !config.enrich {
-            return false;
-        }
-        let views = &self.state().views;
-        !has_operator(views, config)
-            && audience(views, socket, config).drops_unread(frame, &self.dropped)
+        let (role, views) = self.hears_as(config);
+        role == Role::User && audience(&views, socket, config).drops_unread(frame, &self.dropped)
     }
 
     /// What this socket's client gets of a gateway's frame.
-    pub fn for_client(&self, frame: &[u8], socket: &Socket, config: &Config) -> Passage {
-        match self.judge(frame, socket, config) {
-            Passage::Pass => reply::for_client(frame, config.hide).into(),
-            Passage::Edit(own) => {
-                Passage::Edit(reply::for_client(&own, config.hide).unwrap_or(own))
-            }
-            Passage::Drop => Passage::Drop,
-        }
+    pub fn for_client(
+        &self,
+        frame: &[u8],
+        socket: &Socket,
+        config: &Config,
+        known: &Known,
+    ) -> Passage {
+        // A title is found by its run's id as the gateway has it, so this comes first.
+        let titled = summaries::with_task_title(frame, |run| known.title(run));
+        Passage::from(titled)
+            .then(frame, |frame| self.confined(frame, socket, config))
+            .then(frame, |frame| reply::for_client(frame, config.hide).into())
     }
 
-    fn judge(&self, frame: &[u8], socket: &Socket, config: &Config) -> Passage {
-        if self.is_unused() && !self.is_user(config) {
-            return Passage::Pass;
-        }
-        let views = self.state().views.clone();
-        if !self.is_user(config) || has_operator(&views, config) {
-            replies::with_main_as_written(frame, &views)
-        } else if config.enrich {
-            audience(&views, socket, config).judge(frame, &self.dropped)
-        } else {
-            replies::untagged(frame, &views)
+    fn confined(&self, frame: &[u8], socket: &Socket, config: &Config) -> Passage {
+        let (role, views) = self.hears_as(config);
+        match role {
+            Role::User => audience(&views, socket, config).judge(frame, &self.dropped),
+            _ if role.has_own_keys() => replies::untagged(frame, &views),
+            _ => replies::with_main_as_written(frame, &views),
         }
     }
 
@@ -157,7 +171,7 @@ impl Scope {
     }
 
     pub fn take_answer(&self, frame: Held) {
-        let id = json::skim(&frame.0)
+        let id = json::skim(&frame)
             .get("id")
             .and_then(|id| id.text())
             .unwrap_or_default()
@@ -172,10 +186,10 @@ impl Scope {
         self.state.get().is_none()
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        let new = || State {
+    fn state(&self) -> MutexGuard<'_, ScopeState> {
+        let new = || ScopeState {
             secret: rand::random(),
-            ..State::default()
+            ..ScopeState::default()
         };
         let state = self.state.get_or_init(|| Box::new(Mutex::new(new())));
         state.lock()
@@ -187,15 +201,16 @@ pub fn audience<'a>(
     socket: &'a Socket,
     config: &'a Config,
 ) -> Audience<'a> {
+    let default_agent = std::slice::from_ref(&socket.hello.agent_for_users);
     Audience {
         views,
         ownership: &config.conversations.ownership,
-        allowed: &config.conversations.methods,
+        allowed: &config.requests.user_methods,
+        agents: config
+            .conversations
+            .agents
+            .as_deref()
+            .unwrap_or(default_agent),
         agent: socket.hello.default_agent.as_ref(),
     }
-}
-
-fn has_operator(views: &[Arc<View>], config: &Config) -> bool {
-    let mut accounts = views.iter().filter_map(|view| view.owner.account());
-    accounts.any(|account| config.conversations.is_operator(account))
 }

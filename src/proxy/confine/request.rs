@@ -1,0 +1,240 @@
+//! Confines one request, on a socket or to an OpenAI route.
+
+use std::sync::Arc;
+
+use proxy_core::block::AccountId;
+use proxy_core::json::Edit;
+use proxy_core::protocol::confine::table::Serve;
+use proxy_core::protocol::confine::view::View;
+use proxy_core::protocol::headers::BILLING_HEADER;
+use proxy_core::protocol::reference::Referent;
+use proxy_core::protocol::refusal::Refusal;
+use proxy_core::protocol::request::Request;
+use proxy_core::run::SessionKey;
+use proxy_core::run::caller::{Caller, Claim, ClaimSource};
+use proxy_core::run::owner::Owner;
+use proxy_core::run::ownership::Whose;
+
+use super::agents;
+use super::keys::Keys;
+use crate::enrich::Identity;
+use crate::proxy::client::Client;
+use crate::proxy::role::Role;
+
+pub struct Confined {
+    pub role: Role,
+    /// Only for a user's client.
+    pub view: Option<Arc<View>>,
+    /// The one that the request is about, as the gateway is to have it.
+    pub conversation: Option<SessionKey>,
+}
+
+/// `role` is the client's before any look-up. A turn that gets a block has an `identity`.
+pub async fn confine(
+    client: Client<'_>,
+    role: Role,
+    request: &mut Request,
+    identity: Option<&Identity>,
+) -> Result<Confined, Refusal> {
+    let mut confined = Confined {
+        role,
+        view: None,
+        conversation: request.written_key(),
+    };
+    match apply(client, request, identity, &mut confined).await {
+        Err(refusal) if !role.is_rolled_back() => return Err(refusal),
+        _ => {}
+    }
+    if let Some(key) = confined
+        .conversation
+        .as_ref()
+        .filter(|_| request.effect().restarts)
+    {
+        client.state.enricher.memory.deliveries.invalidate(key);
+        if request.effect().deletes {
+            client.proxy.known.vacate(key);
+        }
+    }
+    Ok(confined)
+}
+
+async fn apply(
+    client: Client<'_>,
+    request: &mut Request,
+    identity: Option<&Identity>,
+    confined: &mut Confined,
+) -> Result<(), Refusal> {
+    let config = &client.state.config;
+    let objection = request.service.objection.clone();
+    // Unless it may be an operator's, this needs no look-up.
+    if confined.role == Role::User && config.conversations.operators.is_empty() {
+        objection.clone().map_or(Ok(()), Err)?;
+    }
+    let identified = identity.and_then(|identity| identity.owner.as_ref());
+    let view = view(client, confined.role, request, identified).await?;
+    let role = client.role(
+        &request.caller,
+        view.as_ref().map(|view| &view.owner).or(identified),
+    );
+    confined.role = role;
+    request.is_disarmed &= role != Role::Operator;
+
+    if role == Role::User {
+        objection.map_or(Ok(()), Err)?;
+        let key = request.written_key().filter(|_| request.effect().steers);
+        if key.is_some_and(|key| config.conversations.ownership.is_shared(&key)) {
+            return Err(Refusal::SteersSharedRun);
+        }
+        let removals = std::mem::take(&mut request.service.removals);
+        request.edit(removals);
+    }
+    agents::check(client, role, request).await?;
+    if let Some(owner) = identified.filter(|_| role != Role::User) {
+        check_entry(client, role, request, owner)?;
+    }
+    let Some(view) = view else {
+        return Ok(());
+    };
+    if role == Role::User {
+        Box::pin(check_billed(client, request, &view.owner)).await?;
+        confined.view = Some(view.clone());
+    }
+    let has_account = identity.and_then(|identity| identity.profile.as_ref()?.account.as_ref());
+    let stores_block = has_account.is_some() && request.turn().is_some_and(|turn| !turn.is_aside);
+    let keys = Keys {
+        client,
+        view,
+        role,
+        stores_block,
+    };
+    Box::pin(rewrite(&keys, request, confined)).await
+}
+
+/// The view of the request's caller, if anything in it depends on who that is.
+async fn view(
+    client: Client<'_>,
+    role: Role,
+    request: &Request,
+    identified: Option<&Owner>,
+) -> Result<Option<Arc<View>>, Refusal> {
+    let caller = match role.has_own_keys() {
+        true => &request.caller,
+        false => &request.caller_with_key,
+    };
+    if !depends_on_caller(client, role, request) {
+        return Ok(None);
+    }
+    let values = client.state.config.requests.caller.values(&request.headers);
+    Ok(Some(match identified {
+        Some(owner) => client.show(caller, owner.clone()),
+        None => Box::pin(client.view(caller, values)).await?,
+    }))
+}
+
+pub fn depends_on_caller(client: Client<'_>, role: Role, request: &Request) -> bool {
+    if role.has_own_keys() {
+        let service = &request.service;
+        return service.serve != Serve::Forward
+            || service.objection.is_some()
+            || request.asked_agent.is_some()
+            || !request.references.is_empty()
+            || !request.billed.is_empty();
+    }
+    let subject = request.subject().and_then(|subject| subject.key());
+    let is_for_main = subject.is_some_and(|key| client.is_main(&key));
+    request.caller_with_key != Caller::Unnamed
+        && (is_for_main || request.effect().label_at.is_some())
+}
+
+/// Gives each key, id and label the form that the gateway is to have.
+async fn rewrite(
+    keys: &Keys<'_>,
+    request: &mut Request,
+    confined: &mut Confined,
+) -> Result<(), Refusal> {
+    let (owner, role) = (&keys.view.owner, keys.role);
+    // The gateway shows the model the conversation's name, and `user` is part of it.
+    if let Some((naming, subject)) = request.naming.as_mut().zip(request.references.first_mut())
+        && !role.is_rolled_back()
+        && keys.client.state.enricher.resolves_openai_user()
+    {
+        naming.replace_user(
+            owner.account().map_or(&owner.tag(), AccountId::as_str),
+            subject,
+        );
+        confined.conversation = request.written_key();
+    }
+    let mut references = std::mem::take(&mut request.references);
+    for reference in &mut references {
+        // Even a conversation that is the user's own must be named by nothing else in the request.
+        let is_named_anew = role == Role::User && request.naming.is_some();
+        let text = keys.confine(reference).await?;
+        let Some(text) = text.or(is_named_anew.then(|| reference.text.clone())) else {
+            continue;
+        };
+        request.rewrite(reference, &text, owner);
+        if reference.names == Referent::Subject {
+            confined.conversation = reference.key_as(&text);
+        }
+        reference.text = text;
+    }
+    request.references = references;
+    let label_at = request.effect().label_at;
+    request.edit(label_at.map(|at| Edit::insert(at, &keys.view.label_mark())));
+    Ok(())
+}
+
+/// Not even the backend's turn for one account may enter another's conversation, or get its reply.
+fn check_entry(
+    client: Client<'_>,
+    role: Role,
+    request: &Request,
+    owner: &Owner,
+) -> Result<(), Refusal> {
+    let known = &client.proxy.known;
+    if let Some(key) = request.written_key().filter(|key| !client.is_main(key)) {
+        let (has_account, is_tagged) = (owner.account().is_some(), key.tagged_owner().is_some());
+        // An operator may join a chat, and a visitor may sign in during one.
+        let occupies = role == Role::Backend && has_account && !is_tagged;
+        match client
+            .state
+            .config
+            .conversations
+            .ownership
+            .whose(&key, owner, None)
+        {
+            // A caller with no account may be named by the key itself.
+            Whose::Foreign if has_account || is_tagged => return Err(Refusal::ForeignConversation),
+            Whose::Shared => {}
+            _ if occupies && !known.enter(&key, owner) => return Err(Refusal::SessionKeyInUse),
+            Whose::Undecided if occupies => known.view(owner.clone()).suggest(&key),
+            _ => {}
+        }
+    }
+    match request.run_id().is_none_or(|id| known.start_run(id, owner)) {
+        true => Ok(()),
+        false => Err(Refusal::IdempotencyKeyInUse),
+    }
+}
+
+/// The header may hold the account's id, or the key that leads to it.
+async fn check_billed(client: Client<'_>, request: &Request, owner: &Owner) -> Result<(), Refusal> {
+    for billed in request
+        .billed
+        .iter()
+        .filter(|billed| !owner.is_spelled(billed))
+    {
+        let claim = Claim::new(ClaimSource::Header(BILLING_HEADER.into()), billed);
+        let values = client.state.config.requests.caller.values(&request.headers);
+        if client
+            .state
+            .enricher
+            .owner(&Caller::Claimed(vec![claim]), values)
+            .await?
+            != *owner
+        {
+            return Err(Refusal::ConflictingAccounts);
+        }
+    }
+    Ok(())
+}
