@@ -13,6 +13,8 @@ mod live {
     pub mod gateway;
     pub mod model;
 }
+#[path = "common/serve.rs"]
+mod serve;
 #[allow(
     dead_code,
     unused_imports,
@@ -22,7 +24,6 @@ mod live {
 #[path = "../tests/suite/support/mod.rs"]
 mod support;
 
-use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
@@ -30,31 +31,13 @@ use common::{PROXY, percentile, usage};
 use live::gateway::{Gateway, converse, merge, session};
 use live::model::MODEL;
 use serde_json::{Value, json};
-use support::daemon::{Daemon, free_port, output, tethered, wait_for_port};
+use serve::serve;
+use support::daemon::{free_port, output};
 use support::postgres::Postgres;
 
 const SECRET: &str = "the-secret-that-the-plugin-and-the-proxy-share";
 const WARM_UP: usize = 10;
 const TURNS: usize = 100;
-
-/// Returns the proxy's port.
-fn serve(folder: &Path, gateway: &Gateway, settings: &str) -> (u16, Daemon) {
-    let port = free_port();
-    let (config, log) = (folder.join(format!("{port}.toml")), folder.join("log"));
-    let addresses = format!(
-        "listen = '127.0.0.1:{port}'\nadmin.listen = '127.0.0.1:0'\ngateway.url = 'ws://127.0.0.1:{}'\n",
-        gateway.port
-    );
-    std::fs::write(&config, addresses + settings).unwrap();
-    let daemon = Daemon::start(
-        tethered(&*PROXY, "KILL")
-            .args(["serve", "--config"])
-            .arg(config),
-        &log,
-    );
-    wait_for_port(port, &log);
-    (port, daemon)
-}
 
 fn main() {
     let (folder, database, account) = (
@@ -89,10 +72,10 @@ fn main() {
         Gateway::start("bench-plugin", 4, with_plugin),
     );
 
-    let proxy = serve(folder.path(), &plain, &settings);
+    let proxy = serve(folder.path(), plain.port, &settings);
     let plugin =
         format!("{settings}plugin = {{ listen = '127.0.0.1:{plugin_port}', secret = '{SECRET}' }}");
-    let plugins_proxy = serve(folder.path(), &guarded, &plugin);
+    let plugins_proxy = serve(folder.path(), guarded.port, &plugin);
     let ways = [
         ("Directly", &plain, plain.port),
         ("Through the proxy", &plain, proxy.0),

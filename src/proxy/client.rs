@@ -9,6 +9,7 @@ use proxy_core::protocol::refusal::Refusal;
 use proxy_core::run::SessionKey;
 use proxy_core::run::caller::{Caller, Values};
 use proxy_core::run::owner::Owner;
+use proxy_core::run::ownership::Ownership;
 
 use super::admission::Admission;
 use super::role::Role;
@@ -31,7 +32,11 @@ pub enum Via<'a> {
     Http(&'a Parts),
 }
 
-impl Client<'_> {
+impl<'a> Client<'a> {
+    pub fn ownership(&self) -> &'a Ownership {
+        &self.state.config.conversations.ownership
+    }
+
     /// `caller` is whom the request names, and `owner` who that has been found to be.
     pub fn role(&self, caller: &Caller, owner: Option<&Owner>) -> Role {
         let is_named = match self.via {

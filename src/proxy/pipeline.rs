@@ -63,6 +63,13 @@ pub struct Forward {
     pub on_trial: Option<Recipient>,
 }
 
+/// What a message is given.
+enum Addition {
+    None,
+    Block(String),
+    Ticket(String),
+}
+
 impl Pipeline<'_> {
     pub async fn process(&self, payload: Vec<u8>, format: Format) -> Processed {
         let (arrived, bytes) = (Instant::now(), payload.len());
@@ -115,12 +122,10 @@ impl Pipeline<'_> {
             if self.answers(&request, confined.role) {
                 return Question::new(*request, confined.view).map(Next::Answer);
             }
-            self.place(request, confined, |request| request.finish(""))
-                .await?
+            self.place(request, confined, Addition::None).await?
         };
-        Ok(Next::Forward(
-            self.fit_outbound_headers(forward, call).await?,
-        ))
+        let forward = self.fit_outbound_headers(forward, call).await?;
+        Ok(Next::Forward(forward))
     }
 
     /// Whether the proxy gives the answer, in the gateway's place.
@@ -141,9 +146,7 @@ impl Pipeline<'_> {
         let (client, enricher) = (self.client, &self.client.state.enricher);
         let Some(turn) = request.turn().filter(|_| !role.is_rolled_back()) else {
             let confined = confine(client, role, &mut request, None).await?;
-            return self
-                .place(request, confined, |request| request.finish(""))
-                .await;
+            return self.place(request, confined, Addition::None).await;
         };
         let mut origin = self.origin(&request, turn).await?;
         let caller = &request.caller_with_key;
@@ -159,9 +162,7 @@ impl Pipeline<'_> {
         let confined = confine(client, role, &mut request, Some(&identity)).await?;
         // An operator's command has been armed again, and may be no turn after all.
         let Some(turn) = request.turn() else {
-            return self
-                .place(request, confined, |request| request.finish(""))
-                .await;
+            return self.place(request, confined, Addition::None).await;
         };
         origin.conversation = confined.conversation.clone().filter(|_| !turn.is_aside);
         if self.plugin_for(turn).is_some() {
@@ -176,21 +177,19 @@ impl Pipeline<'_> {
     async fn origin(&self, request: &Request, turn: &Turn) -> Result<Origin, Refusal> {
         let config = &self.client.state.config;
         // The gateway is asked for its default only where a segment in this very message depends on it.
-        let agent_matters = self.plugin_for(turn).is_none()
-            && config
-                .segments
-                .iter()
-                .any(|segment| !segment.agents.is_empty());
+        let mut segments = config
+            .segments
+            .iter()
+            .filter(|_| self.plugin_for(turn).is_none());
+        let agent_matters = segments.any(|segment| !segment.agents.is_empty());
         let agent = match &request.agent {
             Some(agent) => agent.clone(),
             None if agent_matters => agents::default_agent(self.client).await?,
             None => config.gateway.default_agent.clone().unwrap_or_default(),
         };
-        let ownership = &config.conversations.ownership;
+        let key = request.written_key();
         Ok(Origin {
-            is_group: request
-                .written_key()
-                .is_some_and(|key| ownership.is_shared(&key)),
+            is_group: key.is_some_and(|key| self.client.ownership().is_shared(&key)),
             ..request.origin(turn, agent, &config.requests.caller)
         })
     }
@@ -229,12 +228,11 @@ impl Pipeline<'_> {
         let rendered = state.enricher.render(run, placement).await?;
         report.segments = rendered.segments;
 
-        let (text, is_ticket) = (rendered.text, plugin.is_some());
-        let placing = self.place(request, confined, move |request| match is_ticket {
-            true => request.finish_with_suffix(&format!(" {text}")),
-            false => request.finish(&text),
-        });
-        let mut forward = placing.await?;
+        let addition = match plugin {
+            Some(_) => Addition::Ticket(rendered.text),
+            None => Addition::Block(rendered.text),
+        };
+        let mut forward = self.place(request, confined, addition).await?;
         if forward.payload.len() > self.max_bytes {
             return Err(Refusal::TooLarge {
                 limit: self.max_bytes,
@@ -251,20 +249,20 @@ impl Pipeline<'_> {
         &self,
         mut request: Box<Request>,
         confined: Confined,
-        finish: impl FnOnce(Request) -> Result<String, Refusal> + Send + 'static,
+        addition: Addition,
     ) -> Result<Box<Forward>, Refusal> {
         // A turn that restarts its conversation has given it new segments already.
         let is_settled_later = request.effect().restarts && request.turn().is_none();
         let restarts = confined.conversation.filter(|_| is_settled_later);
-        let http = request
-            .naming
-            .as_mut()
-            .map(|naming| std::mem::take(&mut naming.changes));
-        let payload = self
-            .on_worker(request.text.len(), || finish(*request))
-            .await?;
+        let naming = request.naming.as_mut();
+        let http = naming.map(|naming| std::mem::take(&mut naming.changes));
+        let finishing = self.on_worker(request.text.len(), || match addition {
+            Addition::None => request.finish(""),
+            Addition::Block(text) => request.finish(&text),
+            Addition::Ticket(text) => request.finish_with_suffix(&format!(" {text}")),
+        });
         Ok(Box::new(Forward {
-            payload: payload.into_bytes(),
+            payload: finishing.await?.into_bytes(),
             settlement: Settlement {
                 restarts,
                 ..Settlement::default()

@@ -2,8 +2,7 @@
 
 use proxy_core::run::SessionKey;
 use proxy_core::run::caller::Values;
-use proxy_core::run::owner::Owner;
-use proxy_core::run::ownership::{self, Whose};
+use proxy_core::run::ownership;
 use serde_json::json;
 
 use super::Report;
@@ -45,9 +44,7 @@ pub async fn check(
         .iter()
         .rev()
         .filter_map(|row| SessionKey::parse(&row.key));
-    let is_undecided = |key: &SessionKey| {
-        !key.is_sub_agent() && ownership.whose(key, &Owner::NOBODY, None) == Whose::Undecided
-    };
+    let is_undecided = |key: &SessionKey| ownership.is_undecided(key) && !key.is_sub_agent();
     let mut count = 0;
     for key in keys.filter(is_undecided).take(MAX_READ) {
         if !ownership.allows_claims

@@ -13,15 +13,10 @@ use crate::proxy::upstream;
 /// Refuses a user's request for any other agent. A written list binds the backend's named callers too.
 pub async fn check(client: Client<'_>, role: Role, request: &mut Request) -> Result<(), Refusal> {
     let is_written = client.state.config.conversations.agents.is_some();
+    let runs = request.turn().is_some() || request.effect().restarts;
     let is_bound = match role {
-        Role::User => {
-            request.subject().is_some() || request.asked_agent.is_some() || request.turn().is_some()
-        }
-        _ => {
-            is_written
-                && request.is_disarmed
-                && (request.turn().is_some() || request.effect().restarts)
-        }
+        Role::User => runs || request.subject().is_some() || request.asked_agent.is_some(),
+        _ => runs && is_written && request.is_disarmed,
     };
     let is_for_default = request.agent.is_none() && !is_written;
     if !is_bound || is_for_default || request.service.is_for_any_agent {
@@ -32,12 +27,8 @@ pub async fn check(client: Client<'_>, role: Role, request: &mut Request) -> Res
         None => default_agent(client).await?,
     };
     let allowed = allowed(client).await?;
-    if !request
-        .asked_agent
-        .iter()
-        .chain([&agent])
-        .all(|agent| allowed.contains(agent))
-    {
+    let mut named = request.asked_agent.iter().chain([&agent]);
+    if !named.all(|agent| allowed.contains(agent)) {
         return Err(Refusal::AgentNotAllowed);
     }
     // The gateway gives a `model` that it cannot read to its default agent.
@@ -57,15 +48,15 @@ pub async fn allowed(client: Client<'_>) -> Result<Vec<AgentId>, Refusal> {
         (Via::Socket(socket, _), _) => socket.hello.agent_for_users.clone(),
         (Via::Http(_), Some(agent)) => agent.clone(),
         (Via::Http(head), None) => match &*Box::pin(upstream::agents(client.state, head)).await? {
-            // That list does not say whether its first agent is the default, but a greeting does.
-            [first, _, ..] if *first != AgentId::default() => {
-                let connected = Box::pin(ask::connect_like(client.state, head)).await;
-                connected
-                    .map_err(|_| Refusal::UnknownDefaultAgent)?
-                    .hello
-                    .agent_for_users
+            [first, others @ ..] if others.is_empty() || *first == AgentId::default() => {
+                first.clone()
             }
-            agents => agents.first().cloned().unwrap_or_default(),
+            // That list does not say whether its first agent is the default, but a greeting does.
+            _ => {
+                let connected = Box::pin(ask::connect_like(client.state, head)).await;
+                let gateway = connected.map_err(|_| Refusal::UnknownDefaultAgent)?;
+                gateway.hello.agent_for_users
+            }
         },
     };
     Ok(vec![agent])
@@ -73,12 +64,10 @@ pub async fn allowed(client: Client<'_>) -> Result<Vec<AgentId>, Refusal> {
 
 /// The agent that runs a turn which names none, where a socket's greeting has not said.
 pub async fn default_agent(client: Client<'_>) -> Result<AgentId, Refusal> {
-    let agent = match (client.via, &client.state.config.gateway.default_agent) {
-        (Via::Http(head), None) => Box::pin(upstream::agents(client.state, head))
-            .await?
-            .into_iter()
-            .next(),
-        (_, agent) => agent.clone(),
+    let written = &client.state.config.gateway.default_agent;
+    let (Via::Http(head), None) = (client.via, written) else {
+        return Ok(written.clone().unwrap_or_default());
     };
-    Ok(agent.unwrap_or_default())
+    let agents = Box::pin(upstream::agents(client.state, head)).await?;
+    Ok(agents.into_iter().next().unwrap_or_default())
 }

@@ -101,8 +101,7 @@ impl<'a> Keys<'a> {
 
     /// The rule, on a gateway that may have another name for `main`.
     pub fn whose(&self, key: &SessionKey, stored: Option<&Stored>) -> Whose {
-        let ownership = &self.client.state.config.conversations.ownership;
-        match ownership.whose(key, &self.view.owner, stored) {
+        match self.client.ownership().whose(key, &self.view.owner, stored) {
             Whose::Undecided if self.client.is_main(key) => Whose::Operator,
             whose => whose,
         }

@@ -13,7 +13,6 @@ use proxy_core::protocol::confine::view::Fact;
 use proxy_core::protocol::hello::Socket;
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::run::SessionKey;
-use proxy_core::run::owner::Owner;
 use proxy_core::run::ownership::Whose;
 use serde_json::{Value, json};
 
@@ -27,16 +26,6 @@ pub const MAX_SEARCHED_KEYS: usize = 200;
 pub const MAX_RESULTS: usize = 25;
 /// Conversations that are stored through this proxy in the meantime are noticed as they pass.
 const FULL_SEARCH_HOLDS_FOR: Duration = Duration::from_secs(3600);
-/// The proxy applies these itself, or would tell of other people.
-const NOT_PASSED_ON: [&str; 7] = [
-    "limit",
-    "offset",
-    "search",
-    "label",
-    "sortBy",
-    "ownerFirst",
-    "includePeople",
-];
 
 pub struct OwnRows<'a> {
     pub keys: Keys<'a>,
@@ -55,14 +44,12 @@ impl OwnRows<'_> {
     pub async fn sessions(&self, params: &Value) -> Result<Rows<String>, AskError> {
         self.find_untagged().await?;
         let (view, mut client) = (&self.keys.view, self.keys.client);
-        let mut filters = lists::without(params.clone(), &NOT_PASSED_ON);
+        // The proxy applies the first of these itself, and the others would tell of other people.
+        let applied = ["limit", "offset", "search", "label", "sortBy"];
+        let filters = lists::without(params.clone(), &applied);
+        let mut filters = lists::without(filters, &["ownerFirst", "includePeople"]);
         let keep = self.keep(|audience, row| audience.sees_with_children(row));
-        let mut needles = client
-            .state
-            .config
-            .conversations
-            .ownership
-            .needles(&view.owner);
+        let mut needles = client.ownership().needles(&view.owner);
         let (mut rows, mut asked) = (Rows::default(), HashSet::new());
         while !needles.is_empty() {
             for needle in needles {
@@ -72,11 +59,8 @@ impl OwnRows<'_> {
                 asked.insert(needle);
             }
             // Those rows may have told of more sub-agents.
-            needles = Vec::from_iter(
-                view.keys_with(Fact::is_own)
-                    .iter()
-                    .map(SessionKey::to_string),
-            );
+            let known = view.keys_with(Fact::is_own);
+            needles = known.iter().map(SessionKey::to_string).collect();
             needles.retain(|needle| !asked.contains(needle));
         }
         lists::select(&mut rows.kept, params, view);
@@ -100,9 +84,8 @@ impl OwnRows<'_> {
                 let recorded = client.find("context-proxy.recorded", question).await?;
                 self.suggest(json::skim(&recorded).items_of("keys"));
             }
-            let (_, is_whole) = self
-                .search(account, json!({"scope": {"archived": "all"}}))
-                .await?;
+            let everywhere = json!({"scope": {"archived": "all"}});
+            let (_, is_whole) = self.search(account, everywhere).await?;
             let searched_at = *view.searched_at.lock();
             if !is_whole && searched_at.is_none_or(|at| at.elapsed() > FULL_SEARCH_HOLDS_FOR) {
                 self.search_untagged(account).await?;
@@ -110,10 +93,8 @@ impl OwnRows<'_> {
         }
         for key in view.keys_with(|fact| fact == Fact::Candidate) {
             // An unused one may be about to store its first turn.
-            if !matches!(
-                self.keys.opens(&key, false).await?,
-                Whose::Own | Whose::Unused
-            ) {
+            let whose = self.keys.opens(&key, false).await?;
+            if !matches!(whose, Whose::Own | Whose::Unused) {
                 view.learn(&key, Fact::Rejected);
             }
         }
@@ -130,10 +111,8 @@ impl OwnRows<'_> {
         place["limit"] = MAX_RESULTS.into();
         let page = self.keys.client.find("sessions.search", place).await?;
         let page = json::skim(&page);
-        let found = self.suggest(
-            page.items_of("results")
-                .filter_map(|result| result.get("sessionKey")),
-        );
+        let results = page.items_of("results");
+        let found = self.suggest(results.filter_map(|result| result.get("sessionKey")));
         let is_cut = page.get("truncated").is_some_and(Node::is_true);
         Ok((found, page.is_object() && !is_cut))
     }
@@ -150,8 +129,12 @@ impl OwnRows<'_> {
                 let place = json!({"agentId": agent.as_str(), "sessionKeys": keys});
                 let (found, is_whole) = self.search(account, place).await?;
                 left.retain(|key| !found.contains(key));
-                if is_whole || left.len() == keys.len() {
+                if is_whole {
                     break;
+                }
+                // The gateway failed, so the next list tries again.
+                if left.len() == keys.len() {
+                    return Ok(());
                 }
             }
         }
@@ -169,11 +152,8 @@ impl OwnRows<'_> {
         let config = client.state.config.clone();
         let keep: Keep<_> = Arc::new(move |row| {
             let key = SessionKey::parse(&row.get("key")?.text()?)?;
-            let whose = config
-                .conversations
-                .ownership
-                .whose(&key, &Owner::NOBODY, None);
-            (whose == Whose::Undecided).then_some(key)
+            let ownership = &config.conversations.ownership;
+            ownership.is_undecided(&key).then_some(key)
         });
         let mut rows = Rows::default();
         rows.add_sessions(&mut client, json!({"archived": "all"}), &keep)

@@ -45,13 +45,10 @@ pub async fn confine(
         Err(refusal) if !role.is_rolled_back() => return Err(refusal),
         _ => {}
     }
-    if let Some(key) = confined
-        .conversation
-        .as_ref()
-        .filter(|_| request.effect().restarts)
-    {
+    let effect = request.effect();
+    if let Some(key) = confined.conversation.as_ref().filter(|_| effect.restarts) {
         client.state.enricher.memory.deliveries.invalidate(key);
-        if request.effect().deletes {
+        if effect.deletes {
             client.proxy.known.vacate(key);
         }
     }
@@ -72,17 +69,15 @@ async fn apply(
     }
     let identified = identity.and_then(|identity| identity.owner.as_ref());
     let view = view(client, confined.role, request, identified).await?;
-    let role = client.role(
-        &request.caller,
-        view.as_ref().map(|view| &view.owner).or(identified),
-    );
+    let owner = view.as_ref().map(|view| &view.owner).or(identified);
+    let role = client.role(&request.caller, owner);
     confined.role = role;
     request.is_disarmed &= role != Role::Operator;
 
     if role == Role::User {
         objection.map_or(Ok(()), Err)?;
         let key = request.written_key().filter(|_| request.effect().steers);
-        if key.is_some_and(|key| config.conversations.ownership.is_shared(&key)) {
+        if key.is_some_and(|key| client.ownership().is_shared(&key)) {
             return Err(Refusal::SteersSharedRun);
         }
         let removals = std::mem::take(&mut request.service.removals);
@@ -158,10 +153,8 @@ async fn rewrite(
         && !role.is_rolled_back()
         && keys.client.state.enricher.resolves_openai_user()
     {
-        naming.replace_user(
-            owner.account().map_or(&owner.tag(), AccountId::as_str),
-            subject,
-        );
+        let tag = owner.tag();
+        naming.replace_user(owner.account().map_or(&tag, AccountId::as_str), subject);
         confined.conversation = request.written_key();
     }
     let mut references = std::mem::take(&mut request.references);
@@ -196,13 +189,7 @@ fn check_entry(
         let (has_account, is_tagged) = (owner.account().is_some(), key.tagged_owner().is_some());
         // An operator may join a chat, and a visitor may sign in during one.
         let occupies = role == Role::Backend && has_account && !is_tagged;
-        match client
-            .state
-            .config
-            .conversations
-            .ownership
-            .whose(&key, owner, None)
-        {
+        match client.ownership().whose(&key, owner, None) {
             // A caller with no account may be named by the key itself.
             Whose::Foreign if has_account || is_tagged => return Err(Refusal::ForeignConversation),
             Whose::Shared => {}
@@ -219,20 +206,11 @@ fn check_entry(
 
 /// The header may hold the account's id, or the key that leads to it.
 async fn check_billed(client: Client<'_>, request: &Request, owner: &Owner) -> Result<(), Refusal> {
-    for billed in request
-        .billed
-        .iter()
-        .filter(|billed| !owner.is_spelled(billed))
-    {
+    let (rules, enricher) = (&client.state.config.requests.caller, &client.state.enricher);
+    for billed in request.billed.iter().filter(|id| !owner.is_spelled(id)) {
         let claim = Claim::new(ClaimSource::Header(BILLING_HEADER.into()), billed);
-        let values = client.state.config.requests.caller.values(&request.headers);
-        if client
-            .state
-            .enricher
-            .owner(&Caller::Claimed(vec![claim]), values)
-            .await?
-            != *owner
-        {
+        let (caller, values) = (Caller::Claimed(vec![claim]), rules.values(&request.headers));
+        if enricher.owner(&caller, values).await? != *owner {
             return Err(Refusal::ConflictingAccounts);
         }
     }

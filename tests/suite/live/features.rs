@@ -152,7 +152,8 @@ async fn a_plugins_commands_are_answered_as_they_are_directly(
     gateway: &Gateway,
     commands: &[&str],
 ) {
-    let (proxy, _database) = gateway.proxy(STOCK).await;
+    let allowed = "conversations.methods = ['/pair', '/voice', '/dreaming']";
+    let (proxy, _database) = gateway.proxy(&format!("{STOCK}{allowed}")).await;
     for command in commands {
         let answer = async |port: u16| {
             let client = &mut gateway.connect(port).await;

@@ -200,7 +200,7 @@ fn classify(
     rules: &RequestRules,
     nonce: u128,
 ) -> Result<Request, Refusal> {
-    let model = text::name(body.get("model"))?.unwrap_or_default();
+    let model = body.name("model")?.unwrap_or_default();
     let in_header = http.get(AGENT_HEADER).or(http.get("x-openclaw-agent"));
     let asked_agent = in_header
         .and_then(AgentId::asked_for)
@@ -219,7 +219,7 @@ fn classify(
     );
     let mut request =
         Request::from_caller(http, outbound, in_header, naming.user(), &rules.caller)?;
-    let channel = text::name(body.get("channel"))?;
+    let channel = body.name("channel")?;
     let channel = channel
         .as_deref()
         .or(http.get("x-openclaw-message-channel"));

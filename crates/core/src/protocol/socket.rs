@@ -140,15 +140,13 @@ impl<'a> RequestFrame<'a> {
 
         // A device's event has its parameters in a payload, which may be JSON in a string.
         let is_event = method == "node.event";
-        let string = params
-            .get("payloadJSON")
-            .filter(|string| is_event && text::is_string(*string));
+        let string = params.string("payloadJSON").filter(|_| is_event);
         let source = string.and_then(Node::text);
-        let payload = source
-            .as_deref()
-            .map(|source| rules.parse(source))
-            .transpose()?;
-        let payload = &Members::of(payload.or(params.get("payload")).filter(|_| is_event))?;
+        let payload = match &source {
+            Some(source) => Some(rules.parse(source)?),
+            None => params.get("payload").filter(|_| is_event),
+        };
+        let payload = &Members::of(payload)?;
 
         let finder = Finder {
             method,
@@ -159,10 +157,8 @@ impl<'a> RequestFrame<'a> {
             true => Vec::from_iter(finder.in_node_event(payload, string)?),
             false => finder.in_params(nonce)?,
         };
-        let (key, outbound) = (
-            request::written_key(&references),
-            params.get(OUTBOUND_HEADERS),
-        );
+        let key = request::written_key(&references);
+        let outbound = params.get(OUTBOUND_HEADERS);
         let mut request = Request {
             agent: key.as_ref().map_or(agent, |key| key.agent().cloned()),
             asked_agent,
@@ -177,19 +173,15 @@ impl<'a> RequestFrame<'a> {
                     MessageHolder::Member(name) => &Members::of(params.get(name))?,
                     MessageHolder::NodePayload => payload,
                 };
-                let traceparent = self.traceparent.and_then(Node::text);
-                let traceparent = traceparent
-                    .as_deref()
-                    .or(request.headers.get("traceparent"));
-                let hello = &socket.hello;
+                let own_trace = self.traceparent.and_then(Node::text);
                 let turn = TurnRequest {
                     name,
                     method,
                     params,
                     holder,
                     nested_in: string,
-                    traceparent,
-                    hello,
+                    traceparent: own_trace.as_deref().or(request.headers.get("traceparent")),
+                    hello: &socket.hello,
                     rules,
                 };
                 (request.as_typed, request.disarmed) = turn.read()?;

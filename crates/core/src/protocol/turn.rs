@@ -236,9 +236,9 @@ impl<'a> TurnRequest<'a> {
         if let Some(string) = self.nested_in {
             slot = slot.nested_in(string);
         }
-        let channel = text::name(self.params.get("channel"))?;
+        let channel = self.params.name("channel")?;
         let medium = channel.as_deref().and_then(Medium::named);
-        let idempotency_key = text::name(self.params.get(self.method.idempotency_key))?;
+        let idempotency_key = self.params.name(self.method.idempotency_key)?;
         Ok(Turn {
             method: self.name,
             slot,

@@ -17,9 +17,6 @@ pub enum Owner {
 }
 
 impl Owner {
-    /// For asking about a key apart from any owner.
-    pub const NOBODY: Self = Self::Unknown(0);
-
     pub fn unknown(name: &str) -> Self {
         Self::Unknown(sha256(name))
     }

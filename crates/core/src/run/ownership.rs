@@ -108,6 +108,11 @@ impl Ownership {
         }
     }
 
+    /// Whether a key leaves it to what is stored, for an owner whom it does not name.
+    pub fn is_undecided(&self, key: &SessionKey) -> bool {
+        self.whose(key, &Owner::Unknown(0), None) == Whose::Undecided
+    }
+
     /// Every key that is `owner`'s or shared by its name alone holds one of these, in lower case.
     pub fn needles(&self, owner: &Owner) -> Vec<String> {
         let mut all = self.shared_needles.clone();

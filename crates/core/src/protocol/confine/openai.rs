@@ -15,7 +15,6 @@ use crate::protocol::headers::{self, Headers, SESSION_HEADER};
 use crate::protocol::members::Members;
 use crate::protocol::reference::{ChosenBy, Reference, Referent, ValueSlot};
 use crate::protocol::refusal::Refusal;
-use crate::protocol::text;
 use crate::run::owner::Owner;
 use crate::run::{AgentId, SessionKey};
 use crate::scrub::Scrubber;
@@ -53,13 +52,13 @@ impl Naming {
         http: &Headers,
         scrubber: &Scrubber,
     ) -> Result<Self, Refusal> {
-        text::name(body.get("user"))?;
+        body.name("user")?;
         let user = body.get("user").and_then(headers::value_text);
         let user = user.map(|user| json::trim(&user).to_owned());
         let header = http
             .get(SESSION_HEADER)
             .filter(|key| SessionKey::parse(key).is_some());
-        let continued = continued(text::name(body.get(PREVIOUS))?.as_deref());
+        let continued = continued(body.name(PREVIOUS)?.as_deref());
         Ok(Self {
             header: header.map(str::to_owned),
             // The scrubber could not read it inside the id.
