@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
+use rustls::Error::InvalidCertificate;
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::ServerCertVerifier;
 use rustls::crypto::{CryptoProvider, ring};
@@ -17,12 +18,10 @@ use crate::{config, text};
 pub fn server(settings: &config::TlsSettings) -> anyhow::Result<ServerConfig> {
     let chain = certificates(&settings.cert).context("tls.cert")?;
     let key = PrivateKeyDer::from_pem_slice(pem(&settings.key).context("tls.key")?.as_bytes());
-    let key = key.ok().with_context(|| {
-        format!(
-            "tls.key: {} holds no unencrypted PEM private key",
-            settings.key.display()
-        )
-    })?;
+    let file = settings.key.display();
+    let Ok(key) = key else {
+        bail!("tls.key: {file} holds no unencrypted PEM private key");
+    };
     let builder =
         ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     let builder = match &settings.client_ca {
@@ -77,27 +76,15 @@ pub fn ensure_in_date(path: &Path) -> anyhow::Result<()> {
     let verifier =
         WebPkiServerVerifier::builder_with_provider(private_roots(path)?.into(), provider())
             .build()?;
+    let (name, file) = (ServerName::try_from("localhost")?, path.display());
     for certificate in certificates(path)? {
-        match verifier.verify_server_cert(
-            &certificate,
-            &[],
-            &ServerName::try_from("localhost")?,
-            &[],
-            UnixTime::now(),
-        ) {
-            Err(rustls::Error::InvalidCertificate(CertificateError::ExpiredContext { .. })) => {
-                bail!(
-                    "a certificate in {} has expired; renew it, then send SIGHUP",
-                    path.display()
-                )
+        let verified = verifier.verify_server_cert(&certificate, &[], &name, &[], UnixTime::now());
+        match verified {
+            Err(InvalidCertificate(CertificateError::ExpiredContext { .. })) => {
+                bail!("a certificate in {file} has expired; renew it, then send SIGHUP")
             }
-            Err(rustls::Error::InvalidCertificate(CertificateError::NotValidYetContext {
-                ..
-            })) => {
-                bail!(
-                    "a certificate in {} is not valid yet; check the clock",
-                    path.display()
-                )
+            Err(InvalidCertificate(CertificateError::NotValidYetContext { .. })) => {
+                bail!("a certificate in {file} is not valid yet; check the clock")
             }
             _ => {}
         }
@@ -112,11 +99,8 @@ fn pem(path: &Path) -> anyhow::Result<String> {
 fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     let found: Vec<_> =
         CertificateDer::pem_slice_iter(pem(path)?.as_bytes()).collect::<Result<_, _>>()?;
-    ensure!(
-        !found.is_empty(),
-        "{} holds no PEM certificate",
-        path.display()
-    );
+    let file = path.display();
+    ensure!(!found.is_empty(), "{file} holds no PEM certificate");
     Ok(found)
 }
 

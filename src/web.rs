@@ -48,12 +48,10 @@ impl Clients {
             &self.direct
         };
         client.get_or_init(|| {
-            let builder = Client::builder();
-            let builder = if is_outward {
-                builder
-            } else {
-                builder.no_proxy()
-            };
+            let mut builder = Client::builder();
+            if !is_outward {
+                builder = builder.no_proxy();
+            }
             builder
                 .tls_backend_preconfigured(TLS.clone())
                 .user_agent(USER_AGENT)
@@ -105,11 +103,8 @@ pub async fn get(
     max_bytes: usize,
 ) -> reqwest::Result<Response<Prefix>> {
     let send = |clients: &Clients| {
-        clients
-            .for_url(url)
-            .get(url.clone())
-            .headers(headers.clone())
-            .send()
+        let request = clients.for_url(url).get(url.clone());
+        request.headers(headers.clone()).send()
     };
     let exchange = async {
         let response = match send(&POOLED).await {
@@ -123,17 +118,14 @@ pub async fn get(
 
 async fn read(response: reqwest::Response, max_bytes: usize) -> reqwest::Result<Response<Prefix>> {
     let (head, rest) = Response::<reqwest::Body>::from(response).into_parts();
-    Ok(Response::from_parts(
-        head,
-        body::read(rest, max_bytes).await?,
-    ))
+    let prefix = body::read(rest, max_bytes).await?;
+    Ok(Response::from_parts(head, prefix))
 }
 
 /// The charset that a response names, or else UTF-8.
 pub fn encoding(headers: &HeaderMap) -> &'static Encoding {
-    let kind = headers
-        .get(CONTENT_TYPE)
-        .and_then(|kind| kind.to_str().ok());
+    let kind = headers.get(CONTENT_TYPE);
+    let kind = kind.and_then(|kind| kind.to_str().ok());
     let parameters = kind.unwrap_or_default().split(';');
     let mut labels = parameters.filter_map(|parameter| Some(parameter.split_once('=')?.1));
     let named =

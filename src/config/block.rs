@@ -8,11 +8,8 @@ use super::{fields, tiers};
 use crate::text;
 
 pub fn read(root: &mut Table<'_>, trust: &mut Table<'_>, block: &mut Table<'_>) -> BlockRules {
-    BlockRules::new(
-        tiers::read(root, trust),
-        fields::read(root),
-        style_words(block),
-    )
+    let tiers = tiers::read(root, trust);
+    BlockRules::new(tiers, fields::read(root), style_words(block))
 }
 
 /// `None` is the built-in vocabulary.

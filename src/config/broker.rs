@@ -31,10 +31,8 @@ impl BrokerSettings {
     }
 
     pub fn all_secrets(&self) -> impl Iterator<Item = &str> {
-        [&self.secret]
-            .into_iter()
-            .chain(&self.other_secrets)
-            .map(|secret| secret.expose().as_str())
+        let secrets = [&self.secret].into_iter().chain(&self.other_secrets);
+        secrets.map(|secret| secret.expose().as_str())
     }
 }
 
@@ -48,54 +46,37 @@ pub struct DiscordSettings {
 const DEFAULT_CALLS: NonZeroU32 = NonZeroU32::new(60).expect("60 is not zero");
 
 pub fn read(mut table: Table<'_>) -> Option<BrokerSettings> {
-    if !table.is_written() {
-        return None;
-    }
-    let signing = table
-        .require("secret")
-        .text("secret", values::signing_secret);
-    let others = table
-        .list("other_secrets", values::signing_secret)
-        .unwrap_or_default();
-    let scopes = table
-        .list("scopes", one_of(&Scope::ALL))
-        .unwrap_or(vec![Scope::Me, Scope::Segments]);
+    let signing = table.required("secret", values::signing_secret);
+    let others = table.list("other_secrets", values::signing_secret);
+    let scopes = table.list("scopes", one_of(&Scope::ALL));
+    let scopes = scopes.unwrap_or(vec![Scope::Me, Scope::Segments]);
     if scopes.iter().any(|scope| scope.is_discord()) && !table.has("discord") {
         table.fault("scopes", "a Discord scope needs a [broker.discord] section");
     }
     Some(BrokerSettings {
         listen: listen(&mut table, 18702),
         url: table.text("url", values::web_url),
-        token_ttl: table
-            .duration("token_ttl")
-            .unwrap_or(Duration::from_secs(600)),
+        token_ttl: table.duration("token_ttl", Duration::from_secs(600)),
         calls_per_minute: table
             .number("calls_per_minute", 1, 1_000_000)
             .and_then(NonZeroU32::new)
             .unwrap_or(DEFAULT_CALLS),
-        discord: discord(table.table("discord")),
+        discord: table.section("discord").and_then(discord),
         scopes,
         secret: signing?,
-        other_secrets: others,
+        other_secrets: others.unwrap_or_default(),
     })
 }
 
 fn discord(mut table: Table<'_>) -> Option<DiscordSettings> {
-    if !table.is_written() {
-        return None;
-    }
-    let token = table
-        .require("token")
-        .text("token", |token| filled(token.trim_start_matches("Bot ")));
+    let token = table.required("token", |token| filled(token.trim_start_matches("Bot ")));
     let bots = table.list("mentionable_bots", |id| {
         snowflake(id).ok_or("must be a Discord user id".into())
     });
-    let url = table
-        .text("url", values::web_url)
-        .or(Url::parse("https://discord.com/api/v10").ok());
+    let url = table.text("url", values::web_url);
     Some(DiscordSettings {
         token: Secret::new(token?),
-        url: url?,
+        url: url.or(Url::parse("https://discord.com/api/v10").ok())?,
         mentionable_bots: bots.unwrap_or_default(),
     })
 }

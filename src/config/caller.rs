@@ -6,6 +6,7 @@ use proxy_core::protocol::caller::CallerRules;
 use proxy_core::run::caller::ClaimSource;
 use proxy_core::run::session_key::SessionKeyPattern;
 use proxy_core::sql::Query;
+use regex::regex;
 use serde_json::Value;
 use url::Url;
 
@@ -104,24 +105,19 @@ pub fn values(caller: &mut Table<'_>) -> ValueSources {
         if source.has("claim") && !has_jwt {
             source.fault("claim", "needs [caller.jwt]");
         }
-        let header = source.text("header", values::header_name);
-        let claim = source.text("claim", ClaimName::new);
         sources.names.push(name.to_owned());
-        sources
-            .headers
-            .extend(header.map(|header| (name.to_owned(), header)));
-        sources
-            .claims
-            .extend(claim.map(|claim| (name.to_owned(), claim)));
+        if let Some(header) = source.text("header", values::header_name) {
+            sources.headers.push((name.to_owned(), header));
+        }
+        if let Some(claim) = source.text("claim", ClaimName::new) {
+            sources.claims.push((name.to_owned(), claim));
+        }
     }
     sources
 }
 
 fn is_value_name(name: &str) -> bool {
-    let is_allowed = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_');
-    name.starts_with(|first: char| first.is_ascii_lowercase())
-        && name.bytes().all(is_allowed)
-        && !["account", "key", "source"].contains(&name)
+    regex!("^[a-z][a-z0-9_]*$").is_match(name) && !["account", "key", "source"].contains(&name)
 }
 
 pub fn rules(
@@ -129,33 +125,26 @@ pub fn rules(
     jwt: Option<&JwtSettings>,
     values: Vec<(String, String)>,
 ) -> CallerRules {
-    let token_header = jwt.map(|jwt| jwt.header.clone());
     let headers = match table.one_or_list("header", values::header_name) {
         Some(headers) => headers,
         // Beside a JWT, only a header that the operator has named is held against it.
         None if jwt.is_some() => Vec::new(),
         None => vec![DEFAULT_HEADER.to_owned()],
     };
-    if headers
-        .iter()
-        .any(|name| Some(name) == token_header.as_ref())
-    {
+    if jwt.is_some_and(|jwt| headers.contains(&jwt.header)) {
         table.fault("header", "must not list the header that carries the JWT");
     }
     CallerRules {
         headers,
         openai_user: table.flag("openai_user").unwrap_or(false),
         session_key: table.text("session_key", SessionKeyPattern::new),
-        token_header,
+        token_header: jwt.map(|jwt| jwt.header.clone()),
         values,
         forwarded: Vec::new(),
     }
 }
 
 pub fn jwt(mut table: Table<'_>, values: Vec<(String, ClaimName)>) -> Option<JwtSettings> {
-    if !table.is_written() {
-        return None;
-    }
     let header = table.text("header", values::header_name);
     let issuers = choices(&mut table, "issuer");
     let audiences = choices(&mut table, "audience");
@@ -195,16 +184,12 @@ fn jwt_keys(table: &mut Table<'_>) -> Option<JwtKeys> {
     }
     let secret = table.text("secret", values::signing_secret);
     let url = table.text("jwks", values::secret_url);
-    let refresh = table.duration("refresh");
-    let refresh = refresh.unwrap_or(Duration::from_secs(300));
+    let refresh = table.duration("refresh", Duration::from_secs(300));
     let jwks = url.map(|url| JwtKeys::Jwks { url, refresh });
     jwks.or(secret.map(JwtKeys::Secret))
 }
 
 pub fn resolve(mut table: Table<'_>, declared: &Declared<'_>) -> Option<ResolveSettings> {
-    if !table.is_written() {
-        return None;
-    }
     if table.has("query") == table.has("url") {
         table.fault("query", "exactly one of `query` and `url` is required");
     }

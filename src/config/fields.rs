@@ -1,7 +1,6 @@
 //! Reads `[[fields]]`.
 
-use std::collections::HashSet;
-
+use itertools::Itertools;
 use proxy_core::block::field::{Bucket, Field, FieldKind, FieldName};
 use proxy_core::block::label::{Label, Meaning};
 
@@ -36,7 +35,7 @@ pub fn read(root: &mut Table<'_>) -> Vec<Field> {
 }
 
 fn field(table: &mut Table<'_>) -> Option<Field> {
-    let name = table.require("name").text("name", FieldName::new);
+    let name = table.required("name", FieldName::new);
     let kind = kind(table);
     Some(Field {
         meaning: table.text("meaning", Meaning::new),
@@ -46,8 +45,7 @@ fn field(table: &mut Table<'_>) -> Option<Field> {
 }
 
 fn kind(table: &mut Table<'_>) -> Option<FieldKind> {
-    let keys = ["one_of", "kind", "buckets"];
-    if keys.iter().filter(|key| table.has(key)).count() != 1 {
+    if !table.has_exactly_one(&["one_of", "kind", "buckets"]) {
         table.fault(
             "name",
             "a field needs exactly one of `one_of`, `kind` and `buckets`; there is no free text",
@@ -81,9 +79,8 @@ fn check_labels(table: &Table<'_>, key: &str, labels: &[Label]) {
     if labels.is_empty() {
         table.fault(key, "needs at least one label");
     }
-    let mut seen = HashSet::new();
     let mut lower_case = labels.iter().map(|label| label.as_str().to_lowercase());
-    if !lower_case.all(|label| seen.insert(label)) {
+    if !lower_case.all_unique() {
         table.fault(key, "has a label twice; they are compared without case");
     }
 }

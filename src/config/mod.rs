@@ -25,12 +25,11 @@ pub use conversations::ConversationSettings;
 pub use outline::Outline;
 pub use plugin::PluginSettings;
 use proxy_core::block::{AccountId, BlockRules};
-use proxy_core::protocol::caller::CallerRules;
 use proxy_core::protocol::request::RequestRules;
 use proxy_core::run::caller::ClaimSource;
 use proxy_core::run::token::Scope;
 use proxy_core::sql::Query;
-use reader::{Table, one_of};
+use reader::Table;
 use sections::FALLBACKS;
 pub use sections::{
     Fallback, GatewaySettings, Limits, OutboundHeaders, SafeSettings, TelemetrySettings,
@@ -78,11 +77,8 @@ impl Config {
     /// Whether any text that may quote people reaches the agent.
     pub fn masks_text(&self) -> bool {
         let is_masked = |segment: &Segment| !matches!(segment.source, Source::File(_));
-        let discord = self
-            .broker
-            .as_ref()
-            .and_then(|broker| broker.discord.as_ref());
-        discord.is_some() || self.segments.iter().any(is_masked)
+        let has_discord = |broker: &BrokerSettings| broker.discord.is_some();
+        self.broker.as_ref().is_some_and(has_discord) || self.segments.iter().any(is_masked)
     }
 
     /// The id as a look-up would return it, where that is known without one.
@@ -141,6 +137,8 @@ impl Config {
     /// What is allowed but risky.
     pub fn warnings(&self) -> impl Iterator<Item = &'static str> {
         let is_public = |address: SocketAddr| !address.ip().is_loopback();
+        let broker = self.broker.as_ref().map(|broker| broker.listen);
+        let plugin = self.plugin.as_ref().map(|plugin| plugin.listen);
         let tiers = &self.block.tiers;
         let warnings = [
             (
@@ -148,9 +146,7 @@ impl Config {
                 "`listen` is not on loopback and has no TLS, so tokens and messages travel in the clear; add [tls]",
             ),
             (
-                self.broker
-                    .as_ref()
-                    .is_some_and(|broker| is_public(broker.listen)),
+                broker.is_some_and(is_public),
                 "`broker.listen` is not on loopback, and the broker speaks plain HTTP",
             ),
             (
@@ -158,9 +154,7 @@ impl Config {
                 "[trust] names founders, but no tier has `founder = true`",
             ),
             (
-                self.plugin
-                    .as_ref()
-                    .is_some_and(|plugin| is_public(plugin.listen)),
+                plugin.is_some_and(is_public),
                 "`plugin.listen` is not on loopback, so the plugin's secret and senders' ids travel in the clear",
             ),
             (
@@ -204,19 +198,17 @@ fn read(mut root: Table<'_>) -> Option<Config> {
         values: &values.names,
     };
     let (extra_commands, commands) = sections::commands(root.table("commands"));
-    let jwt = caller::jwt(caller.table("jwt"), values.claims);
+    let jwt = caller.section("jwt");
+    let jwt = jwt.and_then(|table| caller::jwt(table, values.claims));
     let plugin = plugin::read(&mut root);
-    let resolve = caller::resolve(caller.table("resolve"), &declared);
-    let caller_rules = CallerRules {
-        forwarded: plugin
-            .iter()
-            .flat_map(|plugin| plugin.forward.clone())
-            .collect(),
-        ..caller::rules(&mut caller, jwt.as_ref(), values.headers)
-    };
-    let resolves_keys = resolve
-        .as_ref()
-        .is_some_and(|resolve| resolve.covers(&ClaimSource::SessionKey));
+    let resolve = caller.section("resolve");
+    let resolve = resolve.and_then(|table| caller::resolve(table, &declared));
+    let mut caller_rules = caller::rules(&mut caller, jwt.as_ref(), values.headers);
+    if let Some(plugin) = &plugin {
+        caller_rules.forwarded = plugin.forward.clone();
+    }
+    let covers_keys = |resolve: &ResolveSettings| resolve.covers(&ClaimSource::SessionKey);
+    let resolves_keys = resolve.as_ref().is_some_and(covers_keys);
     let id_pattern = caller_rules.session_key.clone().filter(|_| !resolves_keys);
     let mut conversations_table = root.table("conversations");
     let conversations = conversations::read(&mut conversations_table, id_pattern);
@@ -229,14 +221,10 @@ fn read(mut root: Table<'_>) -> Option<Config> {
         conversations::user_methods(&mut conversations_table, &extra_commands),
         block_rules.scrubber(),
     );
-    let broker = broker::read(root.table("broker"));
+    let broker = root.section("broker").and_then(broker::read);
     let admin_listen = sections::listen(&mut admin, 18701);
-    let on_unknown = caller
-        .text("on_unknown", one_of(&FALLBACKS))
-        .unwrap_or(Fallback::Reject);
-    let on_lookup_failure = caller
-        .text("on_lookup_failure", one_of(&FALLBACKS))
-        .unwrap_or(Fallback::Reject);
+    let on_unknown = caller.choice("on_unknown", &FALLBACKS, Fallback::Reject);
+    let on_lookup_failure = caller.choice("on_lookup_failure", &FALLBACKS, Fallback::Reject);
 
     if clash(listen, admin_listen) {
         admin.fault("listen", "is the same as `listen`");
@@ -252,12 +240,10 @@ fn read(mut root: Table<'_>) -> Option<Config> {
         }
         taken.extend(address);
     }
-    let upstream = gateway
-        .as_ref()
-        .and_then(|gateway| values::address(&format!("{}:{}", gateway.host, gateway.port)).ok());
-    if upstream.is_some_and(|upstream| {
-        upstream == listen || (upstream.ip().is_loopback() && clash(upstream, listen))
-    }) {
+    if let Some(gateway) = &gateway
+        && let Ok(upstream) = values::address(&format!("{}:{}", gateway.host, gateway.port))
+        && (upstream == listen || (upstream.ip().is_loopback() && clash(upstream, listen)))
+    {
         gateway_table.fault("url", "is the proxy's own address");
     }
 
@@ -271,9 +257,9 @@ fn read(mut root: Table<'_>) -> Option<Config> {
         conversations,
         on_unknown,
         on_lookup_failure,
-        tls: sections::tls(root.table("tls")),
+        tls: root.section("tls").and_then(sections::tls),
         block: Arc::new(block_rules),
-        safe: sections::safe(trust.table("safe")),
+        safe: trust.section("safe").and_then(sections::safe),
         block_provenance: block.flag("provenance").unwrap_or(false),
         limits: sections::limits(&mut limits_table),
         telemetry: sections::telemetry(root.table("telemetry")),
@@ -281,7 +267,9 @@ fn read(mut root: Table<'_>) -> Option<Config> {
         broker,
         plugin,
         database,
-        accounts: sources::accounts(root.table("accounts"), &declared),
+        accounts: root
+            .section("accounts")
+            .and_then(|mut table| declared.url(table.require("url"))),
         values: values.names,
         gateway: gateway?,
         requests: requests?,

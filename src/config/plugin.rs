@@ -2,10 +2,10 @@
 
 use std::net::SocketAddr;
 
-use hyper::header::HeaderName;
+use regex::regex;
 
 use super::Fallback;
-use super::reader::{Table, filled, one_of};
+use super::reader::{Table, filled};
 use super::sections::{FALLBACKS, listen};
 use super::values::{self, Secret};
 
@@ -76,21 +76,20 @@ pub fn read(root: &mut Table<'_>) -> Option<PluginSettings> {
         }
         return None;
     }
-    let senders = table.text("senders", one_of(&[("hidden", true), ("shown", false)]));
-    let secret = table.require("secret").text("secret", secret);
-    let on_unknown = table.text("on_unknown", one_of(&FALLBACKS));
+    let hides_senders = table.choice("senders", &[("hidden", true), ("shown", false)], true);
+    let secret = table.required("secret", secret);
     Some(PluginSettings {
+        on_unknown: table.choice("on_unknown", &FALLBACKS, Fallback::Anonymous),
         listen: listen(&mut table, PluginSettings::DEFAULT_PORT),
-        on_unknown: on_unknown.unwrap_or(Fallback::Anonymous),
         forward,
         tools: table.list("tools", tool).unwrap_or_default(),
-        hides_senders: senders.unwrap_or(true),
+        hides_senders,
         billing,
         secret: secret?,
     })
 }
 
-/// With `billing.forward`.
+/// Returns the settings, and the names that `billing.forward` lists.
 fn billing(mut table: Table<'_>) -> (Option<BillingSettings>, Vec<String>) {
     let mut headers = Vec::new();
     for (name, value) in &table.headers("headers") {
@@ -110,12 +109,9 @@ fn billing(mut table: Table<'_>) -> (Option<BillingSettings>, Vec<String>) {
 }
 
 fn header(text: &str) -> Result<String, String> {
-    let name = HeaderName::try_from(text)
-        .map_err(|_| "is not a header's name")?
-        .to_string();
-    let is_credential = name
-        .split(['-', '_'])
-        .any(|word| CREDENTIAL_WORDS.contains(&word));
+    let name = values::header_name(text).map_err(|_| "is not a header's name")?;
+    let mut words = name.split(['-', '_']);
+    let is_credential = words.any(|word| CREDENTIAL_WORDS.contains(&word));
     if is_credential || RESERVED_HEADERS.split(' ').any(|reserved| reserved == name) {
         return Err("is a credential or belongs to the connection, and so cannot be listed".into());
     }
@@ -124,15 +120,8 @@ fn header(text: &str) -> Result<String, String> {
 
 /// Other braces are left alone, since a value may be JSON.
 fn placeholders(template: &str) -> Result<(), String> {
-    let mut names = template
-        .split('{')
-        .skip(1)
-        .filter_map(|rest| rest.split_once('}'));
-    let is_word = |name: &str| {
-        name.bytes()
-            .all(|byte| byte.is_ascii_alphabetic() || byte == b'_')
-    };
-    match names.any(|(name, _)| !["", "account"].contains(&name) && is_word(name)) {
+    let mut found = regex!(r"\{[A-Za-z_]+\}").find_iter(template);
+    match found.any(|placeholder| placeholder.as_str() != ACCOUNT) {
         true => Err(format!("has a placeholder other than {ACCOUNT}")),
         false => Ok(()),
     }

@@ -3,16 +3,20 @@
 
 use std::cell::RefCell;
 use std::fmt::Display;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
 use hyper::header::{HeaderMap, HeaderName, HeaderValue};
+use itertools::Itertools;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::values;
 use crate::text;
+
+const NOT_A_NAME: &str = "has a `${…}` that holds neither a variable's name nor `file:` and a path";
 
 type Written<'a> = Spanned<DeValue<'a>>;
 
@@ -27,17 +31,46 @@ pub struct File<'a> {
 
 impl File<'_> {
     pub fn fault(&self, offset: usize, message: String) {
-        let line = 1 + self
-            .text
-            .bytes()
-            .take(offset)
-            .filter(|byte| *byte == b'\n')
-            .count();
+        let before = self.text.bytes().take(offset);
+        let line = 1 + before.filter(|byte| *byte == b'\n').count();
         self.faults.borrow_mut().push((line, message));
+    }
+
+    fn string(&self, value: &DeValue<'_>) -> Result<String, String> {
+        let Some(text) = value.as_str() else {
+            let kind = value.type_str();
+            return Err(format!("must be a string in quotes, but is of type {kind}"));
+        };
+        if text.contains(char::REPLACEMENT_CHARACTER) {
+            return Err(text::NOT_UTF_8.into());
+        }
+        Ok(self.expand(text)?.trim().to_owned())
+    }
+
+    /// For settings that are not text, whose own message says better what a wrong type should be.
+    fn string_or_empty(&self, value: &DeValue<'_>) -> Result<String, String> {
+        match value.is_str() {
+            true => self.string(value),
+            false => Ok(String::new()),
+        }
+    }
+
+    fn whole_number<T>(&self, value: &DeValue<'_>, least: T, most: T) -> Result<T, String>
+    where
+        T: TryFrom<i64> + PartialOrd + Display,
+    {
+        let number = match value.as_integer() {
+            Some(integer) => i64::from_str_radix(integer.as_str(), integer.radix()).ok(),
+            None => self.string_or_empty(value)?.parse().ok(),
+        };
+        let number = number.and_then(|number| T::try_from(number).ok());
+        let in_range = number.filter(|number| least <= *number && *number <= most);
+        in_range.ok_or(format!("must be a whole number from {least} to {most}"))
     }
 
     /// Replaces `${NAME}` and `${file:PATH}`. `$${` is a literal `${`.
     fn expand(&self, mut rest: &str) -> Result<String, String> {
+        let is_in_names = |letter: char| letter.is_ascii_alphanumeric() || letter == '_';
         let mut expanded = String::new();
         while let Some((before, after)) = rest.split_once("${") {
             if let Some(before) = before.strip_suffix('$') {
@@ -51,14 +84,7 @@ impl File<'_> {
                 Some(path) => text::read(&self.folder.join(path))
                     .map_err(|error| format!("cannot read {path}: {error}"))?,
                 // What else stands there, as in `${NAME:-default}`, may be a secret.
-                None if name
-                    .contains(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_') =>
-                {
-                    return Err(
-                        "has a `${…}` that holds neither a variable's name nor `file:` and a path"
-                            .into(),
-                    );
-                }
+                None if !name.chars().all(is_in_names) => return Err(NOT_A_NAME.into()),
                 None => (self.environment)(name)
                     .ok_or(format!("the environment variable {name} is not set"))?,
             };
@@ -98,6 +124,10 @@ impl<'a> Table<'a> {
         self.peek(key).is_some()
     }
 
+    pub fn has_exactly_one(&self, keys: &[&str]) -> bool {
+        keys.iter().filter(|key| self.has(key)).count() == 1
+    }
+
     /// For a table whose keys are the operator's own.
     pub fn keys(&self) -> Vec<&'a str> {
         let entries = self.entries.into_iter().flatten();
@@ -116,12 +146,12 @@ impl<'a> Table<'a> {
     }
 
     pub fn fault(&self, key: &str, message: impl Display) {
-        self.fault_at(
-            self.peek(key)
-                .map_or(self.offset, |value| value.span().start),
-            key,
-            message,
-        );
+        self.fault_at(self.offset_of(self.peek(key)), key, message);
+    }
+
+    /// Where a value is written, or else where its table is.
+    fn offset_of(&self, value: Option<&Written<'_>>) -> usize {
+        value.map_or(self.offset, |value| value.span().start)
     }
 
     fn fault_at(&self, offset: usize, key: &str, message: impl Display) {
@@ -149,28 +179,6 @@ impl<'a> Table<'a> {
         self.convert(key, value, convert)
     }
 
-    fn string(file: &File<'_>, value: &DeValue<'_>) -> Result<String, String> {
-        let text = value.as_str().ok_or_else(|| {
-            format!(
-                "must be a string in quotes, but is of type {}",
-                value.type_str()
-            )
-        })?;
-        if text.contains(char::REPLACEMENT_CHARACTER) {
-            return Err(text::NOT_UTF_8.into());
-        }
-        Ok(file.expand(text)?.trim().to_owned())
-    }
-
-    /// For settings that are not text, whose own message says better what a wrong type should be.
-    fn string_or_empty(file: &File<'_>, value: &DeValue<'_>) -> Result<String, String> {
-        if value.is_str() {
-            Self::string(file, value)
-        } else {
-            Ok(String::new())
-        }
-    }
-
     /// Notes a fault if the key is absent.
     pub fn require(&mut self, key: &'a str) -> &mut Self {
         if !self.has(key) {
@@ -185,7 +193,21 @@ impl<'a> Table<'a> {
         parse: impl FnOnce(&str) -> Result<T, String>,
     ) -> Option<T> {
         let file = self.file;
-        self.value(key, |value| parse(&Self::string(file, value)?))
+        self.value(key, |value| parse(&file.string(value)?))
+    }
+
+    /// Text that must be written.
+    pub fn required<T>(&mut self, key: &'a str, parse: fn(&str) -> Result<T, String>) -> Option<T> {
+        self.require(key).text(key, parse)
+    }
+
+    pub fn choice<T: Copy>(
+        &mut self,
+        key: &'a str,
+        choices: &[(&'static str, T)],
+        default: T,
+    ) -> T {
+        self.text(key, one_of(choices)).unwrap_or(default)
     }
 
     pub fn list<T>(
@@ -198,7 +220,7 @@ impl<'a> Table<'a> {
             self.fault(key, "must be a list, as in [\"…\"]");
             return None;
         };
-        let parse = |item| self.convert(key, item, |item| parse(&Self::string(self.file, item)?));
+        let parse = |item| self.convert(key, item, |item| parse(&self.file.string(item)?));
         Some(items.iter().filter_map(parse).collect())
     }
 
@@ -208,13 +230,10 @@ impl<'a> Table<'a> {
         key: &'a str,
         parse: impl Fn(&str) -> Result<T, String>,
     ) -> Option<Vec<T>> {
-        if self
-            .peek(key)
-            .is_some_and(|value| value.get_ref().is_array())
-        {
-            return self.list(key, parse);
+        match self.peek(key).map(Spanned::get_ref) {
+            Some(DeValue::Array(_)) => self.list(key, parse),
+            _ => self.text(key, parse).map(|item| vec![item]),
         }
-        self.text(key, parse).map(|item| vec![item])
     }
 
     /// A table of HTTP headers. Their values are never printed.
@@ -228,8 +247,8 @@ impl<'a> Table<'a> {
             for (name, value) in entries {
                 let name = HeaderName::from_str(name.get_ref())
                     .map_err(|_| "has a key that is not a header's name")?;
-                let text = Self::string(file, value.get_ref())
-                    .map_err(|fault| format!("{name} {fault}"))?;
+                let text = file.string(value.get_ref());
+                let text = text.map_err(|fault| format!("{name} {fault}"))?;
                 let mut value = HeaderValue::from_str(&text)
                     .map_err(|_| format!("{name} must be one line of text"))?;
                 value.set_sensitive(true);
@@ -243,11 +262,9 @@ impl<'a> Table<'a> {
     pub fn flag(&mut self, key: &'a str) -> Option<bool> {
         let file = self.file;
         self.value(key, |value| {
-            let written = Self::string_or_empty(file, value)?;
-            value
-                .as_bool()
-                .or(written.to_ascii_lowercase().parse().ok())
-                .ok_or("must be true or false".into())
+            let written = file.string_or_empty(value)?.to_ascii_lowercase();
+            let flag = value.as_bool().or(written.parse().ok());
+            flag.ok_or("must be true or false".into())
         })
     }
 
@@ -256,7 +273,12 @@ impl<'a> Table<'a> {
         T: TryFrom<i64> + PartialOrd + Display,
     {
         let file = self.file;
-        self.value(key, |value| Self::whole_number(file, value, &least, &most))
+        self.value(key, |value| file.whole_number(value, least, most))
+    }
+
+    pub fn size(&mut self, key: &'a str, allowed: RangeInclusive<usize>, default: usize) -> usize {
+        let (least, most) = allowed.into_inner();
+        self.number(key, least, most).unwrap_or(default)
     }
 
     /// A table of numbers whose keys are the operator's own, as in `{ few = 1, many = 10 }`.
@@ -272,36 +294,16 @@ impl<'a> Table<'a> {
         let entries = entries.iter().filter_map(|(name, value)| {
             self.convert(key, value, |value| {
                 let name = parse_key(name.get_ref()).map_err(|fault| format!("a key {fault}"))?;
-                Ok((name, Self::whole_number(self.file, value, &0, &u32::MAX)?))
+                Ok((name, self.file.whole_number(value, 0, u32::MAX)?))
             })
         });
         Some(entries.collect())
     }
 
-    fn whole_number<T>(
-        file: &File<'_>,
-        value: &DeValue<'_>,
-        least: &T,
-        most: &T,
-    ) -> Result<T, String>
-    where
-        T: TryFrom<i64> + PartialOrd + Display,
-    {
-        let number = match value.as_integer() {
-            Some(integer) => i64::from_str_radix(integer.as_str(), integer.radix()).ok(),
-            None => Self::string_or_empty(file, value)?.parse().ok(),
-        };
-        let in_range = number
-            .and_then(|number| T::try_from(number).ok())
-            .filter(|number| least <= number && number <= most);
-        in_range.ok_or(format!("must be a whole number from {least} to {most}"))
-    }
-
-    pub fn duration(&mut self, key: &'a str) -> Option<Duration> {
+    pub fn duration(&mut self, key: &'a str, default: Duration) -> Duration {
         let file = self.file;
-        self.value(key, |value| {
-            values::duration(&Self::string_or_empty(file, value)?)
-        })
+        let written = self.value(key, |value| values::duration(&file.string_or_empty(value)?));
+        written.unwrap_or(default)
     }
 
     /// A path, which starts at the configuration file's folder.
@@ -324,11 +326,10 @@ impl<'a> Table<'a> {
         if value.is_some() && entries.is_none() {
             self.fault(key, "must be a table");
         }
-        let offset = value.map_or(self.offset, |value| value.span().start);
         Self {
             file: self.file,
             path: format!("{}{key}.", self.path),
-            offset,
+            offset: self.offset_of(value),
             entries,
             asked: Vec::new(),
         }
@@ -339,21 +340,22 @@ impl<'a> Table<'a> {
         self.child(key, value)
     }
 
+    /// A table that may be left out.
+    pub fn section(&mut self, key: &'a str) -> Option<Self> {
+        Some(self.table(key)).filter(Self::is_written)
+    }
+
     pub fn tables(&mut self, key: &'a str) -> Vec<Self> {
         let Some(value) = self.take(key) else {
             return Vec::new();
         };
         let Some(items) = value.get_ref().as_array() else {
-            self.fault(
-                key,
-                format!("must be a list of tables, each headed [[{key}]]"),
-            );
+            let fault = format!("must be a list of tables, each headed [[{key}]]");
+            self.fault(key, fault);
             return Vec::new();
         };
-        items
-            .iter()
-            .map(|item| self.child(key, Some(item)))
-            .collect()
+        let child = |item| self.child(key, Some(item));
+        items.iter().map(child).collect()
     }
 }
 
@@ -366,35 +368,24 @@ impl Drop for Table<'_> {
             }
             let likeness =
                 |known: &&&str| strsim::normalized_damerau_levenshtein(known, &name.to_lowercase());
-            let nearest = self
-                .asked
-                .iter()
-                .max_by(|one, other| likeness(one).total_cmp(&likeness(other)));
+            let asked = self.asked.iter();
+            let nearest = asked.max_by(|one, other| likeness(one).total_cmp(&likeness(other)));
             let hint = match nearest.filter(|known| likeness(known) > 0.6) {
                 Some(known) => format!("did you mean `{known}`?"),
                 None => format!("the keys here are {}", self.asked.join(", ")),
             };
-            self.fault_at(
-                key.span().start,
-                &name.escape_debug().to_string(),
-                format!("unknown key; {hint}"),
-            );
+            let shown = name.escape_debug().to_string();
+            self.fault_at(key.span().start, &shown, format!("unknown key; {hint}"));
         }
     }
 }
 
 pub fn one_of<T: Copy>(choices: &[(&'static str, T)]) -> impl Fn(&str) -> Result<T, String> {
     move |text| {
-        let chosen = choices
-            .iter()
-            .find(|(name, _)| name.eq_ignore_ascii_case(text));
-        chosen.map(|(_, choice)| *choice).ok_or_else(|| {
-            let names: Vec<_> = choices
-                .iter()
-                .map(|(name, _)| format!("\"{name}\""))
-                .collect();
-            format!("must be one of {}", names.join(", "))
-        })
+        let is_named = |(name, _): &&(&str, T)| name.eq_ignore_ascii_case(text);
+        let chosen = choices.iter().find(is_named).map(|(_, choice)| *choice);
+        let mut names = choices.iter().map(|(name, _)| format!("\"{name}\""));
+        chosen.ok_or_else(|| format!("must be one of {}", names.join(", ")))
     }
 }
 

@@ -15,7 +15,7 @@ use proxy_core::scrub::Scrubber;
 use tracing::level_filters::LevelFilter;
 use url::Url;
 
-use super::reader::{Table, filled, one_of};
+use super::reader::{Table, filled};
 use super::values::{self, Secret};
 
 pub const FALLBACKS: [(&str, Fallback); 3] = [
@@ -100,19 +100,13 @@ pub struct TelemetrySettings {
 }
 
 pub fn listen(table: &mut Table<'_>, port: u16) -> SocketAddr {
-    table
-        .text("listen", values::address)
-        .unwrap_or((Ipv4Addr::LOCALHOST, port).into())
+    let written = table.text("listen", values::address);
+    written.unwrap_or((Ipv4Addr::LOCALHOST, port).into())
 }
 
 pub fn tls(mut table: Table<'_>) -> Option<TlsSettings> {
-    if !table.is_written() {
-        return None;
-    }
-    let (cert, key) = (
-        table.require("cert").path("cert"),
-        table.require("key").path("key"),
-    );
+    let cert = table.require("cert").path("cert");
+    let key = table.require("key").path("key");
     Some(TlsSettings {
         client_ca: table.path("client_ca"),
         cert: cert?,
@@ -121,16 +115,9 @@ pub fn tls(mut table: Table<'_>) -> Option<TlsSettings> {
 }
 
 pub fn gateway(table: &mut Table<'_>) -> Option<GatewaySettings> {
-    let url = table.require("url").text("url", values::gateway_url);
-    let loopback = || {
-        ["127.0.0.0/8", "::1/128"]
-            .into_iter()
-            .flat_map(str::parse)
-            .collect()
-    };
-    let local_peers = table
-        .list("local_peers", values::network)
-        .unwrap_or_else(loopback);
+    let url = table.required("url", values::gateway_url);
+    let loopback = ["127.0.0.0/8", "::1/128"].into_iter().flat_map(str::parse);
+    let local_peers = table.list("local_peers", values::network);
     let opaque_paths = table.list("opaque_paths", |path| match path.trim_end_matches('*') {
         prefix if prefix.starts_with('/') && prefix.len() > 1 => Ok(path.to_owned()),
         _ => Err("must be a path below the root, as in \"/voice\" or \"/voice/*\"".into()),
@@ -141,7 +128,7 @@ pub fn gateway(table: &mut Table<'_>) -> Option<GatewaySettings> {
         ("keep", OutboundHeaders::Keep),
         ("remove", OutboundHeaders::Remove),
     ];
-    let outbound_headers = table.text("outbound_headers", one_of(&choices));
+    let outbound_headers = table.choice("outbound_headers", &choices, OutboundHeaders::Auto);
     let ca = table.path("ca");
     let url = url?;
     Some(GatewaySettings {
@@ -149,10 +136,10 @@ pub fn gateway(table: &mut Table<'_>) -> Option<GatewaySettings> {
         port: url.port_or_known_default()?,
         is_tls: matches!(url.scheme(), "wss" | "https"),
         ca,
-        local_peers,
+        local_peers: local_peers.unwrap_or_else(|| loopback.collect()),
         opaque_paths: opaque_paths.unwrap_or_default(),
         default_agent,
-        outbound_headers: outbound_headers.unwrap_or(OutboundHeaders::Auto),
+        outbound_headers,
     })
 }
 
@@ -175,13 +162,9 @@ pub fn requests(
         caller,
         verbatim_methods: verbatim.unwrap_or(methods::VERBATIM.map(String::from).into()),
         user_methods,
-        nesting: limits.number("nesting", 8, 100_000).unwrap_or(256),
-        socket_medium: block
-            .text("websocket_medium", one_of(&Medium::ALL))
-            .unwrap_or(Medium::Webapp),
-        http_medium: block
-            .text("http_medium", one_of(&Medium::ALL))
-            .unwrap_or(Medium::Api),
+        nesting: limits.size("nesting", 8..=100_000, 256),
+        socket_medium: block.choice("websocket_medium", &Medium::ALL, Medium::Webapp),
+        http_medium: block.choice("http_medium", &Medium::ALL, Medium::Api),
         scrubber,
         commands: commands?,
     })
@@ -202,17 +185,10 @@ pub fn commands(mut table: Table<'_>) -> (ExtraCommands, Option<Commands>) {
 }
 
 pub fn safe(mut table: Table<'_>) -> Option<SafeSettings> {
-    if !table.is_written() {
-        return None;
-    }
-    let rpc = table.require("rpc").text("rpc", values::secret_url);
-    let address = table
-        .require("address")
-        .text("address", values::evm_address);
+    let rpc = table.required("rpc", values::secret_url);
+    let address = table.required("address", values::evm_address);
     Some(SafeSettings {
-        interval: table
-            .duration("interval")
-            .unwrap_or(Duration::from_secs(300)),
+        interval: table.duration("interval", Duration::from_secs(300)),
         rpc: rpc?,
         address: address?,
     })
@@ -220,27 +196,17 @@ pub fn safe(mut table: Table<'_>) -> Option<SafeSettings> {
 
 pub fn limits(table: &mut Table<'_>) -> Limits {
     Limits {
-        message_bytes: table
-            .number("message_bytes", KIB, 1024 * MIB)
-            .unwrap_or(25 * MIB),
-        connect_bytes: table
-            .number("connect_bytes", KIB, 16 * MIB)
-            .unwrap_or(64 * KIB),
-        buffered_bytes: table
-            .number("buffered_bytes", MIB, usize::MAX / 2)
-            .unwrap_or(256 * MIB),
-        segment_chars: table
-            .number("segment_chars", 64, 1_000_000)
-            .unwrap_or(20_000),
-        connections: table.number("connections", 1, 10_000_000).unwrap_or(10_000),
-        handshake: table
-            .duration("handshake")
-            .unwrap_or(Duration::from_secs(15)),
+        message_bytes: table.size("message_bytes", KIB..=1024 * MIB, 25 * MIB),
+        connect_bytes: table.size("connect_bytes", KIB..=16 * MIB, 64 * KIB),
+        buffered_bytes: table.size("buffered_bytes", MIB..=usize::MAX / 2, 256 * MIB),
+        segment_chars: table.size("segment_chars", 64..=1_000_000, 20_000),
+        connections: table.size("connections", 1..=10_000_000, 10_000),
+        handshake: table.duration("handshake", Duration::from_secs(15)),
         // Enough for the largest message at 2 Mbit/s.
-        upload: table.duration("upload").unwrap_or(Duration::from_secs(120)),
-        stall: table.duration("stall").unwrap_or(Duration::from_secs(120)),
+        upload: table.duration("upload", Duration::from_secs(120)),
+        stall: table.duration("stall", Duration::from_secs(120)),
         // A run lasts up to ten minutes.
-        drain: table.duration("drain").unwrap_or(Duration::from_secs(610)),
+        drain: table.duration("drain", Duration::from_secs(610)),
     }
 }
 
@@ -253,10 +219,8 @@ pub fn telemetry(mut table: Table<'_>) -> TelemetrySettings {
         ("debug", LevelFilter::DEBUG),
     ];
     TelemetrySettings {
-        json_logs: table.text("log_format", one_of(&formats)).flatten(),
-        level: table
-            .text("log_level", one_of(&levels))
-            .unwrap_or(LevelFilter::INFO),
+        json_logs: table.choice("log_format", &formats, None),
+        level: table.choice("log_level", &levels, LevelFilter::INFO),
         otlp: table.text("otlp", values::secret_url),
     }
 }

@@ -8,6 +8,7 @@ use proxy_core::block::segment::MAX_NAME_LENGTH;
 use proxy_core::markup;
 use proxy_core::run::AgentId;
 use proxy_core::sql::Query;
+use regex::regex;
 
 use super::reader::{Table, filled, one_of};
 use super::sources::{AppUrl, Declared};
@@ -115,28 +116,20 @@ fn medium(name: &str, has_plugin: bool) -> Result<Medium, String> {
 }
 
 fn segment(table: &mut Table<'_>, declared: &Declared<'_>, has_plugin: bool) -> Option<Segment> {
-    let name = table
-        .require("name")
-        .text("name", |text| match name(text)? {
-            name if name == "broker" || name == markup::BLOCK => {
-                Err("is reserved for the proxy".into())
-            }
-            name => Ok(name),
-        });
+    let name = table.required("name", |text| match text {
+        "broker" | markup::BLOCK => Err("is reserved for the proxy".into()),
+        _ => name(text),
+    });
     let source = source(table, declared);
     Some(Segment {
         description: table.text("description", filled),
         volatile: table.flag("volatile").unwrap_or(true),
-        deliver: table
-            .text("deliver", one_of(&DELIVERIES))
-            .unwrap_or(Deliver::Always),
+        deliver: table.choice("deliver", &DELIVERIES, Deliver::Always),
         required: table.flag("required").unwrap_or(false),
         groups: table.flag("groups").unwrap_or(false),
-        max_age: table
-            .duration("max_age")
-            .unwrap_or(Duration::from_secs(30 * 60)),
-        max_chars: table.number("max_chars", 64, 1_000_000).unwrap_or(8000),
-        timeout: table.duration("timeout").unwrap_or(Duration::from_secs(2)),
+        max_age: table.duration("max_age", Duration::from_secs(30 * 60)),
+        max_chars: table.size("max_chars", 64..=1_000_000, 8000),
+        timeout: table.duration("timeout", Duration::from_secs(2)),
         agents: table.list("agents", values::agent).unwrap_or_default(),
         media: table
             .list("media", |name| medium(name, has_plugin))
@@ -147,12 +140,7 @@ fn segment(table: &mut Table<'_>, declared: &Declared<'_>, has_plugin: bool) -> 
 }
 
 fn source(table: &mut Table<'_>, declared: &Declared<'_>) -> Option<Source> {
-    if ["file", "query", "url"]
-        .iter()
-        .filter(|key| table.has(key))
-        .count()
-        != 1
-    {
+    if !table.has_exactly_one(&["file", "query", "url"]) {
         table.fault(
             "name",
             "a segment needs exactly one of `file`, `query` and `url`",
@@ -170,10 +158,10 @@ fn source(table: &mut Table<'_>, declared: &Declared<'_>) -> Option<Source> {
 }
 
 fn name(text: &str) -> Result<String, String> {
-    let is_plain = text
-        .bytes()
-        .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-    if is_plain && (1..=MAX_NAME_LENGTH).contains(&text.len()) && !text.contains("--") {
+    if regex!(r"^[A-Za-z0-9._-]+$").is_match(text)
+        && text.len() <= MAX_NAME_LENGTH
+        && !text.contains("--")
+    {
         return Ok(text.to_owned());
     }
     Err(format!(

@@ -9,7 +9,7 @@ use proxy_core::sql::{Dialect, Query};
 use url::{Origin, Url};
 use uuid::Uuid;
 
-use super::reader::{Table, filled, one_of};
+use super::reader::{Table, filled};
 use super::values::{self, Secret};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -51,17 +51,15 @@ impl Default for PoolSettings {
 impl DatabaseSettings {
     /// The defaults, for this URL.
     pub fn for_url(url: &str, folder: &Path) -> Result<Self, String> {
+        const UNKNOWN_SCHEME: &str =
+            "must start with postgres://, postgresql://, mysql://, mariadb:// or sqlite:";
         let (scheme, rest) = url.split_once(':').unwrap_or_default();
-        let (dialect, url) =
-            match &*scheme.to_ascii_lowercase() {
-                "sqlite" => (Dialect::Sqlite, format!("sqlite:{rest}")),
-                "postgres" | "postgresql" => (Dialect::Postgres, server_url(url)?),
-                "mysql" | "mariadb" => (Dialect::Mysql, server_url(url)?),
-                _ => return Err(
-                    "must start with postgres://, postgresql://, mysql://, mariadb:// or sqlite:"
-                        .into(),
-                ),
-            };
+        let (dialect, url) = match &*scheme.to_ascii_lowercase() {
+            "sqlite" => (Dialect::Sqlite, format!("sqlite:{rest}")),
+            "postgres" | "postgresql" => (Dialect::Postgres, server_url(url)?),
+            "mysql" | "mariadb" => (Dialect::Mysql, server_url(url)?),
+            _ => return Err(UNKNOWN_SCHEME.into()),
+        };
         Ok(Self {
             url: Secret::new(url),
             dialect,
@@ -97,10 +95,8 @@ fn server_url(text: &str) -> Result<String, String> {
     };
     let url = Url::parse(&text)
         .map_err(|_| "is not a valid URL; percent-encode any of `#/?@` in the password")?;
-    if url
-        .query_pairs()
-        .any(|(name, value)| name == "host" && value.contains(','))
-    {
+    let mut parameters = url.query_pairs();
+    if parameters.any(|(name, value)| name == "host" && value.contains(',')) {
         return Err(SEVERAL_HOSTS.into());
     }
     Ok(text)
@@ -160,7 +156,7 @@ impl Declared<'_> {
             }
         }
         let headers = Secret::new(table.headers("headers"));
-        let timeout = table.duration("timeout").unwrap_or(Duration::from_secs(2));
+        let timeout = table.duration("timeout", Duration::from_secs(2));
         let connections = table.number("connections", 1, 1000);
         let queue = table.number("queue", 0, 1_000_000);
         table.text("url", |template| {
@@ -197,19 +193,15 @@ pub fn database(
             "is not used, since [accounts] looks accounts up; keep one of the two",
         );
     }
-    let behind_pooler = table.text("pooler", one_of(&[("none", false), ("transaction", true)]));
+    let behind_pooler = table.choice("pooler", &[("none", false), ("transaction", true)], false);
     let default = PoolSettings::default();
     let pool = PoolSettings {
-        timeout: table.duration("timeout").unwrap_or(default.timeout),
-        connections: table
-            .number("connections", 1, 1000)
-            .unwrap_or(default.connections),
-        queue: table.number("queue", 0, 1_000_000).unwrap_or(default.queue),
-        lifetime: table.duration("lifetime").unwrap_or(default.lifetime),
-        idle_timeout: table
-            .duration("idle_timeout")
-            .unwrap_or(default.idle_timeout),
-        keepalive: table.duration("keepalive").unwrap_or(default.keepalive),
+        timeout: table.duration("timeout", default.timeout),
+        connections: table.size("connections", 1..=1000, default.connections),
+        queue: table.size("queue", 0..=1_000_000, default.queue),
+        lifetime: table.duration("lifetime", default.lifetime),
+        idle_timeout: table.duration("idle_timeout", default.idle_timeout),
+        keepalive: table.duration("keepalive", default.keepalive),
     };
     let folder = table.folder();
     let defaults = table
@@ -222,15 +214,8 @@ pub fn database(
     };
     Some(DatabaseSettings {
         query: table.text("query", |sql| declared.keyed_query(sql, "the account")),
-        behind_pooler: behind_pooler.unwrap_or(false),
+        behind_pooler,
         pool,
         ..defaults?
     })
-}
-
-pub fn accounts(mut table: Table<'_>, declared: &Declared<'_>) -> Option<AppUrl> {
-    if !table.is_written() {
-        return None;
-    }
-    declared.url(table.require("url"))
 }

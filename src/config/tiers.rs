@@ -80,7 +80,7 @@ pub fn written(root: &mut Table<'_>) -> Option<Tiers> {
 }
 
 fn tier(table: &mut Table<'_>) -> Option<Tier> {
-    let name = table.require("name").text("name", Label::new);
+    let name = table.required("name", Label::new);
     let is_for_founders = table.flag("founder").unwrap_or(false);
     let conditions = [
         is_for_founders.then_some(Condition::Founder),

@@ -1,6 +1,5 @@
 //! Parsers for the kinds of value that settings take.
 
-use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 use std::time::Duration;
@@ -9,10 +8,12 @@ use hyper::header::HeaderName;
 use ipnet::IpNet;
 use proxy_core::block::tier::Wallet;
 use proxy_core::run::AgentId;
+use regex::regex;
 use url::Url;
 
 /// A value that is never printed. It can be compared, which a reload needs.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, derive_more::Debug)]
+#[debug("(redacted)")]
 pub struct Secret<T>(T);
 
 impl<T> Secret<T> {
@@ -25,18 +26,9 @@ impl<T> Secret<T> {
     }
 }
 
-impl<T> fmt::Debug for Secret<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("(redacted)")
-    }
-}
-
 pub fn address(text: &str) -> Result<SocketAddr, String> {
-    parsed("an IP address and port, as in \"127.0.0.1:18700\"")(&text.replacen(
-        "localhost:",
-        "127.0.0.1:",
-        1,
-    ))
+    let text = text.replacen("localhost:", "127.0.0.1:", 1);
+    parsed(&text, "an IP address and port, as in \"127.0.0.1:18700\"")
 }
 
 pub fn duration(text: &str) -> Result<Duration, String> {
@@ -51,11 +43,11 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 
 pub fn network(text: &str) -> Result<IpNet, String> {
     let single = text.parse::<IpAddr>().map(IpNet::from);
-    single.or_else(|_| parsed("an address or network, as in \"10.0.0.0/8\"")(text))
+    single.or_else(|_| parsed(text, "an address or network, as in \"10.0.0.0/8\""))
 }
 
 pub fn header_name(text: &str) -> Result<String, String> {
-    parsed::<HeaderName>("an HTTP header's name")(text).map(|name| name.to_string())
+    parsed::<HeaderName>(text, "an HTTP header's name").map(|name| name.to_string())
 }
 
 pub fn signing_secret(text: &str) -> Result<Secret<String>, String> {
@@ -66,9 +58,8 @@ pub fn signing_secret(text: &str) -> Result<Secret<String>, String> {
 }
 
 pub fn web_url(text: &str) -> Result<Url, String> {
-    let url = Url::parse(text)
-        .ok()
-        .filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = Url::parse(text).ok();
+    let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or("must be a URL that starts with http:// or https://".into())
 }
 
@@ -77,9 +68,8 @@ pub fn secret_url(text: &str) -> Result<Secret<Url>, String> {
 }
 
 pub fn gateway_url(text: &str) -> Result<Url, String> {
-    let url = Url::parse(text)
-        .ok()
-        .filter(|url| matches!(url.scheme(), "ws" | "wss" | "http" | "https"));
+    let url = Url::parse(text).ok();
+    let url = url.filter(|url| matches!(url.scheme(), "ws" | "wss" | "http" | "https"));
     let url = url.ok_or("must be a URL that starts with ws://, wss://, http:// or https://")?;
     if !url.path().trim_matches('/').is_empty() || url.query().is_some() {
         return Err("must have no path or query: each client's own is passed on".into());
@@ -92,26 +82,21 @@ pub fn gateway_url(text: &str) -> Result<Url, String> {
 
 pub fn evm_address(text: &str) -> Result<Secret<String>, String> {
     let address = text.to_ascii_lowercase();
-    let digits = address.strip_prefix("0x").unwrap_or_default();
-    let is_whole = digits.len() == 40 && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
-    is_whole
-        .then_some(Secret(address))
-        .ok_or("must be 0x and 40 hex digits".into())
+    match regex!("^0x[0-9a-f]{40}$").is_match(&address) {
+        true => Ok(Secret(address)),
+        false => Err("must be 0x and 40 hex digits".into()),
+    }
 }
 
 pub fn wallet(text: &str) -> Result<Wallet, String> {
-    let is_hex = text.starts_with("0x") || text.starts_with("0X");
-    let is_plausible = text
-        .bytes()
-        .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-        && if is_hex {
-            text.len() == 66 || evm_address(text).is_ok()
-        } else {
-            text.len() >= 25
-        };
-    is_plausible
-        .then(|| Wallet::new(text))
-        .ok_or("must be a wallet address, such as 0x and 40 hex digits".into())
+    let is_whole = match text.get(..2) {
+        Some("0x" | "0X") => text.len() == 66 || evm_address(text).is_ok(),
+        _ => text.len() >= 25,
+    };
+    match is_whole && regex!("^[A-Za-z0-9_-]+$").is_match(text) {
+        true => Ok(Wallet::new(text)),
+        false => Err("must be a wallet address, such as 0x and 40 hex digits".into()),
+    }
 }
 
 pub fn agent(name: &str) -> Result<AgentId, String> {
@@ -119,6 +104,6 @@ pub fn agent(name: &str) -> Result<AgentId, String> {
 }
 
 /// Parses a standard type, saying what was `expected` rather than what was found.
-fn parsed<T: FromStr>(expected: &'static str) -> impl Fn(&str) -> Result<T, String> {
-    move |text| text.parse().map_err(|_| format!("must be {expected}"))
+fn parsed<T: FromStr>(text: &str, expected: &str) -> Result<T, String> {
+    text.parse().map_err(|_| format!("must be {expected}"))
 }
