@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
 use super::caller::{Caller, CallerKey, Values};
-use super::token::{SIGNATURE, keyed};
+use super::token::{SIGNATURE, digest, keyed};
 use super::{AgentId, Claims, Origin, Run, SessionKey};
 use crate::block::{AccountId, Medium};
 use crate::markup::{TICKET_CLOSING, TICKET_OPENING};
@@ -99,8 +99,7 @@ pub fn sealed_claims(text: &str, secret: &str) -> Option<Claims> {
 /// The nonce is a keyed digest of the content, so that a retry gets the same bytes.
 fn seal(rest: &Sealed, caller: &str, secret: &str) -> Option<String> {
     let mut bytes = serde_json::to_vec(rest).ok()?;
-    let digest = keyed(secret, &format!("nonce {caller}"), &bytes).finalize();
-    let nonce = *digest.into_bytes().first_chunk()?;
+    let nonce = *digest(secret, &format!("nonce {caller}"), &bytes).first_chunk()?;
     let unique = Nonce::assume_unique_for_key(nonce);
     cipher(secret)?
         .seal_in_place_append_tag(unique, Aad::from(caller), &mut bytes)
@@ -117,7 +116,7 @@ fn open(sealed: &str, caller: &str, secret: &str) -> Option<Sealed> {
 }
 
 fn cipher(secret: &str) -> Option<LessSafeKey> {
-    let key = keyed(secret, "sealing", &[]).finalize().into_bytes();
+    let key = digest(secret, "sealing", &[]);
     let key = UnboundKey::new(&CHACHA20_POLY1305, &key).ok()?;
     Some(LessSafeKey::new(key))
 }
@@ -183,9 +182,8 @@ pub fn stored_account(text: &str) -> Option<AccountId> {
 }
 
 fn decode(text: &str) -> Option<(String, [u8; SIGNATURE])> {
-    let encoded = text
-        .strip_prefix(TICKET_OPENING)?
-        .strip_suffix(TICKET_CLOSING)?;
+    let encoded = text.strip_prefix(TICKET_OPENING)?;
+    let encoded = encoded.strip_suffix(TICKET_CLOSING)?;
     let bytes = URL_SAFE_NO_PAD.decode(encoded).ok()?;
     let (line, signature) = bytes.split_last_chunk()?;
     Some((str::from_utf8(line).ok()?.to_owned(), *signature))

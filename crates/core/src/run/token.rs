@@ -45,6 +45,10 @@ impl Scope {
         Self::ALL[self as usize].0
     }
 
+    fn bit(self) -> u8 {
+        1 << self as u8
+    }
+
     pub fn is_discord(self) -> bool {
         !matches!(self, Self::Me | Self::Segments)
     }
@@ -74,34 +78,22 @@ pub enum Invalid {
 
 impl Grant {
     pub fn sign(&self, secret: &str) -> String {
+        let expires = u32::try_from(self.expires.timestamp()).unwrap_or(u32::MAX);
+        let add_scope = |bits, scope: &Scope| bits | scope.bit();
         let mut bytes = vec![VERSION];
         bytes.extend(self.serial.to_be_bytes());
-        bytes.extend(
-            u32::try_from(self.expires.timestamp())
-                .unwrap_or(u32::MAX)
-                .to_be_bytes(),
-        );
-        bytes.push(
-            self.scopes
-                .iter()
-                .fold(0, |bits, scope| bits | 1 << *scope as u8),
-        );
+        bytes.extend(expires.to_be_bytes());
+        bytes.push(self.scopes.iter().fold(0, add_scope));
         bytes.push(self.medium.position());
         bytes.extend(self.agent.unwrap_or(0).to_be_bytes());
         let account = self.account.as_ref().map_or("", AccountId::as_str);
-        match Uuid::try_parse(account)
-            .ok()
-            .filter(|uuid| uuid.to_string() == account)
-        {
+        let uuid = Uuid::try_parse(account).ok();
+        match uuid.filter(|uuid| uuid.to_string() == account) {
             Some(uuid) => bytes.extend([PACKED_UUID].iter().chain(uuid.as_bytes())),
             None => bytes.extend([account.len() as u8].into_iter().chain(account.bytes())),
         }
-        bytes.extend(
-            self.channels
-                .iter()
-                .flat_map(|channel| channel.to_be_bytes()),
-        );
-        let signature = keyed(secret, "token", &bytes).finalize().into_bytes();
+        bytes.extend(self.channels.iter().copied().flat_map(u64::to_be_bytes));
+        let signature = digest(secret, "token", &bytes);
         bytes.extend(&signature[..SIGNATURE]);
         format!("{TOKEN_PREFIX}{}", URL_SAFE_NO_PAD.encode(bytes))
     }
@@ -111,18 +103,16 @@ impl Grant {
         mut secrets: impl Iterator<Item = &'a str>,
         now: DateTime<Utc>,
     ) -> Result<Self, Invalid> {
-        let bytes = token
-            .strip_prefix(TOKEN_PREFIX)
-            .and_then(|text| URL_SAFE_NO_PAD.decode(text).ok());
+        let text = token.strip_prefix(TOKEN_PREFIX).ok_or(Invalid::Forged)?;
+        let bytes = URL_SAFE_NO_PAD.decode(text).or(Err(Invalid::Forged))?;
         let (signed, signature) = bytes
-            .as_deref()
-            .and_then(<[u8]>::split_last_chunk::<SIGNATURE>)
+            .split_last_chunk::<SIGNATURE>()
             .ok_or(Invalid::Forged)?;
-        if !secrets.any(|secret| {
-            keyed(secret, "token", signed)
-                .verify_truncated_left(signature)
-                .is_ok()
-        }) {
+        let has_signed = |secret| {
+            let expected = keyed(secret, "token", signed);
+            expected.verify_truncated_left(signature).is_ok()
+        };
+        if !secrets.any(has_signed) {
             return Err(Invalid::Forged);
         }
         let grant = Self::unpack(signed).ok_or(Invalid::Forged)?;
@@ -134,26 +124,12 @@ impl Grant {
     }
 
     pub fn unpack(bytes: &[u8]) -> Option<Self> {
-        let (
-            &[
-                VERSION,
-                s0,
-                s1,
-                e0,
-                e1,
-                e2,
-                e3,
-                scopes,
-                medium,
-                a0,
-                a1,
-                length,
-            ],
-            rest,
-        ) = bytes.split_first_chunk()?
-        else {
-            return None;
-        };
+        let rest = bytes.strip_prefix(&[VERSION])?;
+        let (&serial, rest) = rest.split_first_chunk()?;
+        let (&expires, rest) = rest.split_first_chunk()?;
+        let (&[scopes, medium], rest) = rest.split_first_chunk()?;
+        let (&agent, rest) = rest.split_first_chunk()?;
+        let (&length, rest) = rest.split_first()?;
         let (account, rest) = if length == PACKED_UUID {
             rest.split_first_chunk()
                 .map(|(uuid, rest)| (Uuid::from_bytes(*uuid).to_string(), rest))?
@@ -164,16 +140,14 @@ impl Grant {
         let (channels, []) = rest.as_chunks() else {
             return None;
         };
+        let all_scopes = Scope::ALL.into_iter().map(|(_, scope)| scope);
+        let granted = all_scopes.filter(|scope| scopes & scope.bit() != 0);
         Some(Self {
-            serial: u16::from_be_bytes([s0, s1]),
-            expires: DateTime::from_timestamp(u32::from_be_bytes([e0, e1, e2, e3]).into(), 0)?,
-            scopes: Scope::ALL
-                .iter()
-                .map(|(_, scope)| *scope)
-                .filter(|scope| scopes >> *scope as u8 & 1 == 1)
-                .collect(),
+            serial: u16::from_be_bytes(serial),
+            expires: DateTime::from_timestamp(u32::from_be_bytes(expires).into(), 0)?,
+            scopes: granted.collect(),
             medium: Medium::ALL.get(usize::from(medium))?.1,
-            agent: Some(u16::from_be_bytes([a0, a1])).filter(|agent| *agent != 0),
+            agent: Some(u16::from_be_bytes(agent)).filter(|agent| *agent != 0),
             account: AccountId::new(&account),
             channels: channels.iter().copied().map(u64::from_be_bytes).collect(),
         })
@@ -183,32 +157,26 @@ impl Grant {
 /// Two bytes that stand for an agent's name. They are keyed, so that no client can choose a name
 /// that passes for another's.
 pub fn fingerprint(secret: &str, agent: &AgentId) -> u16 {
-    let digest = keyed(secret, "agent", agent.as_str().as_bytes())
-        .finalize()
-        .into_bytes();
+    let digest = digest(secret, "agent", agent.as_str().as_bytes());
     u16::from_be_bytes([digest[0], digest[1]]).max(1)
 }
 
 /// A stable stand-in for a person's id, from which the id cannot be found without the secret.
 pub fn pseudonym(secret: &str, id: &str) -> String {
-    let digest = keyed(secret, "pseudonym", id.as_bytes())
-        .finalize()
-        .into_bytes();
-    format!(
-        "user-{}",
-        digest[..8]
-            .iter()
-            .map(|byte| char::from(b'a' + byte % 26))
-            .collect::<String>()
-    )
+    let digest = digest(secret, "pseudonym", id.as_bytes());
+    let letters = digest[..8].iter().map(|byte| char::from(b'a' + byte % 26));
+    format!("user-{}", String::from_iter(letters))
 }
 
 /// A Discord id.
 pub fn snowflake(text: &str) -> Option<u64> {
-    text.bytes()
-        .all(|byte| byte.is_ascii_digit())
-        .then(|| text.parse().ok())
-        .flatten()
+    let is_digits = text.bytes().all(|byte| byte.is_ascii_digit());
+    text.parse().ok().filter(|_| is_digits)
+}
+
+pub(super) fn digest(secret: &str, purpose: &str, message: &[u8]) -> [u8; 32] {
+    let mac = keyed(secret, purpose, message);
+    mac.finalize().into_bytes().into()
 }
 
 /// `purpose` keeps one use of the secret from standing in for another.

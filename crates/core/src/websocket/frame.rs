@@ -22,7 +22,8 @@ impl Violation {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::FromRepr)]
+#[repr(u8)]
 pub enum Opcode {
     Continuation = 0,
     Text = 1,
@@ -56,18 +57,11 @@ pub struct Header {
 impl Header {
     /// `Ok(None)` until `bytes` holds the whole header.
     pub fn parse(bytes: &[u8], sender: Sender) -> Result<Option<Self>, Violation> {
-        let &[first, second, ref rest @ ..] = bytes else {
+        let &[first, second, ..] = bytes else {
             return Ok(None);
         };
-        let opcode = match first & 0x7f {
-            0 => Opcode::Continuation,
-            1 => Opcode::Text,
-            2 => Opcode::Binary,
-            8 => Opcode::Close,
-            9 => Opcode::Ping,
-            10 => Opcode::Pong,
-            _ => return Err(Violation::Protocol("reserved bits or opcode")),
-        };
+        let opcode = Opcode::from_repr(first & 0x7f);
+        let opcode = opcode.ok_or(Violation::Protocol("reserved bits or opcode"))?;
         let (is_final, is_masked, short_size) =
             (first & 0x80 != 0, second & 0x80 != 0, second & 0x7f);
         if is_masked != (sender == Sender::Client) {
@@ -76,29 +70,26 @@ impl Header {
         if opcode.is_control() && (!is_final || short_size > 125) {
             return Err(Violation::Protocol("control frame too long or fragmented"));
         }
-        let sized = match short_size {
-            126 => rest
-                .split_first_chunk()
-                .map(|(size, rest)| (u16::from_be_bytes(*size).into(), rest)),
-            127 => rest
-                .split_first_chunk()
-                .map(|(size, rest)| (u64::from_be_bytes(*size), rest)),
-            size => Some((size.into(), rest)),
+        let size_end = match short_size {
+            126 => 4,
+            127 => 10,
+            _ => 2,
         };
-        Ok(sized.and_then(|(payload_size, rest)| {
-            let mask = if is_masked {
-                Some(*rest.first_chunk()?)
-            } else {
-                None
-            };
-            let size = bytes.len() - rest.len() + mask.map_or(0, |mask| mask.len());
-            Some(Self {
-                opcode,
-                is_final,
-                mask,
-                size,
-                payload_size,
-            })
+        let size = size_end + if is_masked { 4 } else { 0 };
+        let Some(header) = bytes.get(..size) else {
+            return Ok(None);
+        };
+        let big_endian = |number, byte: &u8| number << 8 | u64::from(*byte);
+        let payload_size = match &header[2..size_end] {
+            [] => short_size.into(),
+            extended => extended.iter().fold(0, big_endian),
+        };
+        Ok(Some(Self {
+            opcode,
+            is_final,
+            mask: header[size_end..].try_into().ok(),
+            size,
+            payload_size,
         }))
     }
 }
@@ -132,11 +123,10 @@ pub fn write_header(
     match u16::try_from(size) {
         Ok(size @ ..126) => out.push(masked | size as u8),
         Ok(size) => out.extend([masked | 126].into_iter().chain(size.to_be_bytes())),
-        Err(_) => out.extend(
-            [masked | 127]
-                .into_iter()
-                .chain((size as u64).to_be_bytes()),
-        ),
+        Err(_) => {
+            out.push(masked | 127);
+            out.extend((size as u64).to_be_bytes());
+        }
     }
     let mask: Option<[u8; 4]> = (sender == Sender::Client).then(rand::random);
     out.extend(mask.into_iter().flatten());

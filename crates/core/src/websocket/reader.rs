@@ -124,9 +124,8 @@ impl Reader {
     }
 
     fn fragments_size(&self) -> usize {
-        self.fragments
-            .as_ref()
-            .map_or(0, |fragments| fragments.joined.len())
+        let fragments = self.fragments.as_ref();
+        fragments.map_or(0, |fragments| fragments.joined.len())
     }
 
     fn whole_frame(&self, limit: usize) -> Result<Option<(Header, usize)>, Violation> {
