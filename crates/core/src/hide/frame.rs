@@ -43,21 +43,14 @@ pub fn without_context(payload: &[u8]) -> Option<Vec<u8>> {
                 not_ours: NOT_OURS.contains(&&*name_of(key)),
                 ..Container::default()
             }),
-            Step::Close => match containers.pop()? {
-                Container {
-                    not_ours: true,
-                    first_edit,
-                    ..
-                } => edits.truncate(first_edit),
-                Container {
-                    emptied_title: Some(title),
-                    prompt: Some(prompt),
-                    ..
-                } => {
+            Step::Close => {
+                let closed = containers.pop()?;
+                if closed.not_ours {
+                    edits.truncate(closed.first_edit);
+                } else if let Some((title, prompt)) = closed.emptied_title.zip(closed.prompt) {
                     edits.get_mut(title)?.with = json::escape(&title_from(&prompt.text()?));
                 }
-                _ => {}
-            },
+            }
             Step::Text { key, value } => {
                 let container = containers.last_mut()?;
                 let name = name_of(key);
@@ -91,15 +84,9 @@ pub fn without_context(payload: &[u8]) -> Option<Vec<u8>> {
 
 /// The title that the gateway would have made from the user's own words.
 fn title_from(prompt: &str) -> String {
-    let words = json::splice(
-        prompt,
-        added_spans(prompt, Purpose::Message)
-            .into_iter()
-            .map(Edit::remove)
-            .collect(),
-    )
-    .unwrap_or_default();
-    TASK_TITLE.of(&words)
+    let spans = added_spans(prompt, Purpose::Message);
+    let edits = spans.into_iter().map(Edit::remove).collect();
+    TASK_TITLE.of(&json::splice(prompt, edits).unwrap_or_default())
 }
 
 fn name_of(key: Option<Node<'_>>) -> Cow<'_, str> {

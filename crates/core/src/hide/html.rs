@@ -5,7 +5,7 @@
 
 use std::sync::LazyLock;
 
-use regex::bytes::Regex;
+use regex::bytes::{Regex, regex};
 
 use crate::markup::{BLOCK, PROVENANCE, SEGMENT, USER_ID};
 use crate::{cost, fixed};
@@ -14,31 +14,24 @@ static OPENING: LazyLock<Regex> = LazyLock::new(|| {
     // The gateway cuts a title at any letter, so the content need not be there.
     let content = format!(r"(?:\s|<[^<>]*>)*(?:{USER_ID}:|&lt;!-- {PROVENANCE})");
     let cut_content = r"\s*(?:[a-z_]*|&lt;[!a-z: -]*)(?:…|\.\.\.)?\z";
-    fixed(Regex::new(&format!(
-        "&lt;({BLOCK}|{SEGMENT})&gt;(?:{content}|{cut_content})"
-    )))
+    let opening = format!("&lt;({BLOCK}|{SEGMENT})&gt;(?:{content}|{cut_content})");
+    fixed(Regex::new(&opening))
 });
 
 pub fn without_context(page: &[u8]) -> Option<Vec<u8>> {
     // A message, or else a run of text or a quoted attribute. What is unclosed ends with these.
-    static PASSAGE: LazyLock<Regex> = LazyLock::new(|| {
-        fixed(Regex::new(
-            r#"(?s-u)<article class="message (\w+)".*?(?:</article>|\z)|[^<>"]+"#,
-        ))
-    });
+    let passages = regex!(r#"(?s-u)<article class="message (\w+)".*?(?:</article>|\z)|[^<>"]+"#);
     static TRACE: LazyLock<Regex> =
         LazyLock::new(|| fixed(Regex::new(&format!("&lt;(?:{BLOCK}|{SEGMENT})&gt;"))));
     cost::count(page.len());
     TRACE.find(page)?;
     let mut shown = Vec::with_capacity(page.len());
     let mut copied = 0;
-    for passage in PASSAGE.find_iter(page) {
-        if !passage
-            .as_bytes()
-            .starts_with(br#"<article class="message assistant""#)
-        {
+    for passage in passages.find_iter(page) {
+        let html = passage.as_bytes();
+        if !html.starts_with(br#"<article class="message assistant""#) {
             shown.extend_from_slice(&page[copied..passage.start()]);
-            shown.extend(without_elements(passage.as_bytes()));
+            shown.extend(without_elements(html));
             copied = passage.end();
         }
     }
@@ -105,10 +98,7 @@ impl Shown {
     /// like that is left with nothing in it goes too.
     fn push_bare(&mut self, tag: &[u8]) {
         let name = tag.iter().skip_while(|byte| b"</".contains(byte));
-        let name: Vec<u8> = name
-            .copied()
-            .take_while(u8::is_ascii_alphanumeric)
-            .collect();
+        let name = Vec::from_iter(name.copied().take_while(u8::is_ascii_alphanumeric));
         let opening = [b"<", &name[..], b">"].concat();
         if !tag.starts_with(b"</") {
             if !matches!(&name[..], b"br" | b"hr") {

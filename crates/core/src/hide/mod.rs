@@ -63,9 +63,8 @@ fn without_credentials(payload: &[u8]) -> Option<Vec<u8>> {
     // This is the only search of a streamed frame, so it serves for all three at once.
     static TRACES: LazyLock<Regex> = LazyLock::new(|| {
         let tickets = ticket::traces().join("|");
-        fixed(Regex::new(&format!(
-            "{tickets}|{TOKEN_PREFIX}|{WORD_JOINER}"
-        )))
+        let traces = format!("{tickets}|{TOKEN_PREFIX}|{WORD_JOINER}");
+        fixed(Regex::new(&traces))
     });
     cost::count(payload.len());
     if !TRACES.is_match(payload) {
@@ -79,9 +78,8 @@ fn without_credentials(payload: &[u8]) -> Option<Vec<u8>> {
 /// Removes the joiner that disarmed a command, and the owner's mark in a label.
 fn without_marks(payload: &[u8]) -> Option<Vec<u8>> {
     static MARK: LazyLock<Regex> = LazyLock::new(|| {
-        fixed(Regex::new(&format!(
-            "{WORD_JOINER}(?:(?<sign>[/!])|~[0-9a-f]{{8}}:)"
-        )))
+        let mark = format!("{WORD_JOINER}(?:(?<sign>[/!])|~[0-9a-f]{{8}}:)");
+        fixed(Regex::new(&mark))
     });
     MARK.is_match(payload)
         .then(|| MARK.replace_all(payload, b"$sign").into_owned())
@@ -90,9 +88,8 @@ fn without_marks(payload: &[u8]) -> Option<Vec<u8>> {
 fn mask_tokens(payload: &[u8]) -> Option<Vec<u8>> {
     // Escapes are stepped over, since the last digit of one could pass for a token's first letter.
     static ESCAPE_OR_TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-        fixed(Regex::new(&format!(
-            r"\\\\|\\u[[:xdigit:]]{{4}}|{TOKEN_PREFIX}[A-Za-z0-9_-]{{24,}}"
-        )))
+        let either = format!(r"\\\\|\\u[[:xdigit:]]{{4}}|{TOKEN_PREFIX}[A-Za-z0-9_-]{{24,}}");
+        fixed(Regex::new(&either))
     });
     static PREFIX: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(TOKEN_PREFIX));
     PREFIX.find(payload)?;

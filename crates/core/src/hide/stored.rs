@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Regex, regex};
 
 use crate::markup::{BLOCK, FIELDS, MEDIUM, PROVENANCE, PROVENANCE_ATTRIBUTES, SEGMENT, USER_ID};
 use crate::{cost, fixed};
@@ -40,15 +40,13 @@ static FORMS: LazyLock<[ElementForm; 2]> = LazyLock::new(|| {
 
 /// The spans of `text` that the proxy wrote, each with the space that it put after them.
 pub fn added_spans(text: &str, purpose: Purpose) -> Vec<Range<usize>> {
-    static TIMESTAMP: LazyLock<Regex> =
-        LazyLock::new(|| fixed(Regex::new(r"^\s*(\[[^\]]*\]\s*)?")));
-    static COMMAND: LazyLock<Regex> =
-        LazyLock::new(|| fixed(Regex::new(r"^(/\S+\s([^\s<]+\s){0,3})?")));
+    let timestamp = regex!(r"^\s*(\[[^\]]*\]\s*)?");
+    let command = regex!(r"^(/\S+\s([^\s<]+\s){0,3})?");
     let whole = uncut(text);
     let is_cut = whole.len() < text.len();
-    let after_timestamp = find(&TIMESTAMP, whole).map_or(0, |found| found.end);
+    let after_timestamp = find(timestamp, whole).map_or(0, |found| found.end);
     let after_command =
-        after_timestamp + find(&COMMAND, &whole[after_timestamp..]).map_or(0, |found| found.end);
+        after_timestamp + find(command, &whole[after_timestamp..]).map_or(0, |found| found.end);
 
     let mut spans = Vec::from_iter(headless_end(text).map(|end| 0..end));
     let mut at = spans.first().map_or(0, |span| span.end);
@@ -94,9 +92,7 @@ pub fn added_spans(text: &str, purpose: Purpose) -> Vec<Range<usize>> {
 
 /// Whether this is the gateway's answer to `/goal`, which quotes the goal in the agent's name.
 pub fn reports_a_goal(text: &str) -> bool {
-    static REPORT: LazyLock<Regex> =
-        LazyLock::new(|| fixed(Regex::new(r"^Goal(\sStatus| [a-z]+): ")));
-    REPORT.is_match(text)
+    regex!(r"^Goal(\sStatus| [a-z]+): ").is_match(text)
 }
 
 enum Element {
@@ -113,12 +109,8 @@ enum Element {
 
 /// A line end may be written out as `\n`, where the gateway has quoted a message as JSON.
 fn element(text: &str) -> Element {
-    for ElementForm {
-        opening,
-        beginnings,
-        closing,
-    } in &*FORMS
-    {
+    for form in &*FORMS {
+        let (opening, closing) = (&form.opening, &form.closing);
         let Some(after) = text.strip_prefix(opening) else {
             match opening.strip_prefix(text) {
                 Some(">") => return Element::Opened,
@@ -129,10 +121,8 @@ fn element(text: &str) -> Element {
         let content = after.trim_start_matches(r"\n").trim_start();
         let content_start = text.len() - content.len();
         cost::count(content_start);
-        if beginnings
-            .iter()
-            .any(|beginning| content.starts_with(beginning))
-        {
+        let beginnings = || form.beginnings.iter();
+        if beginnings().any(|beginning| content.starts_with(beginning)) {
             let own = &content[..find_text(opening, content).unwrap_or(content.len())];
             return match find_text(closing, own) {
                 Some(at) => Element::Closed {
@@ -141,10 +131,7 @@ fn element(text: &str) -> Element {
                 None => Element::Unclosed,
             };
         }
-        if beginnings
-            .iter()
-            .any(|beginning| beginning.starts_with(content))
-        {
+        if beginnings().any(|beginning| beginning.starts_with(content)) {
             return Element::Opened;
         }
     }

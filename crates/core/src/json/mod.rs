@@ -140,19 +140,13 @@ impl<'a> Node<'a> {
                     b',' => key = None,
                     b'"' => {
                         at = string_end(bytes, start);
-                        let value = Node {
-                            start,
-                            end: at,
-                            ..self
-                        };
+                        let value = self.with_span(start..at);
                         if bytes[at..].trim_ascii_start().starts_with(b":") {
                             key = Some(value);
                             return Some(Step::Key(value));
                         }
-                        return Some(Step::Text {
-                            key: key.take(),
-                            value,
-                        });
+                        let key = key.take();
+                        return Some(Step::Text { key, value });
                     }
                     _ => {}
                 }
@@ -180,18 +174,12 @@ impl<'a> Node<'a> {
         let bytes = &self.source.as_bytes()[..self.end];
         let mut at = if any { self.start + 1 } else { self.end };
         iter::from_fn(move || {
-            let gap = bytes
-                .get(at..)?
-                .iter()
-                .position(|byte| !b",: \t\r\n".contains(byte))?;
+            let mut rest = bytes.get(at..)?.iter();
+            let gap = rest.position(|byte| !b",: \t\r\n".contains(byte))?;
             cost::count(gap);
             let start = at + gap;
             at = value_end(bytes, start);
-            (at > start).then_some(Node {
-                start,
-                end: at,
-                ..self
-            })
+            (at > start).then_some(self.with_span(start..at))
         })
     }
 }

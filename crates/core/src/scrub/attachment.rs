@@ -115,9 +115,8 @@ impl FileHolder<'_> {
         if self.is_message {
             return Ok(());
         }
-        let media_types = self
-            .media_types
-            .map(|node| node.and_then(Node::text).unwrap_or_default());
+        let types = self.media_types.map(|node| node.and_then(Node::text));
+        let types = types.map(Option::unwrap_or_default);
         for string in self.contents.into_iter().flatten() {
             let text = string.text().unwrap_or_default();
             let start = match text.trim_start().starts_with("data:") {
@@ -126,11 +125,7 @@ impl FileHolder<'_> {
             };
             let span = start..text.len();
             let (data_url, encoded) = text.split_at(start);
-            let declared = [
-                data_url.trim_end_matches(','),
-                &media_types[0],
-                &media_types[1],
-            ];
+            let declared = [data_url.trim_end_matches(','), &types[0], &types[1]];
             let Some(file) = file::TextFile::decode(encoded, declared)? else {
                 continue;
             };

@@ -129,9 +129,8 @@ fn ascii_opening(text: &str, from: usize) -> usize {
 /// short ones get a search of their own.
 static OTHER_OPENINGS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
     let with_width = |widths: RangeInclusive<usize>| -> String {
-        let letters = OPENING
-            .chars()
-            .filter(|letter| widths.contains(&letter.len_utf8()));
+        let is_that_wide = |letter: &char| widths.contains(&letter.len_utf8());
+        let letters = OPENING.chars().filter(is_that_wide);
         letters.flat_map(|letter| [letter, '|']).collect()
     };
     // Each ends in bytes that are no character, or it would become a class, which is not vectorised.

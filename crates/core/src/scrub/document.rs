@@ -120,10 +120,8 @@ impl Pass<'_> {
     /// Takes cuts of a string's text, in order.
     fn add(&mut self, string: Node<'_>, cuts: impl IntoIterator<Item = Range<usize>>) {
         let mut locate = string.locator();
-        let in_document = cuts
-            .into_iter()
-            .map(|cut| locate(cut.start)..locate(cut.end));
-        self.cuts.extend(in_document);
+        let in_document = |cut: Range<usize>| locate(cut.start)..locate(cut.end);
+        self.cuts.extend(cuts.into_iter().map(in_document));
     }
 
     fn finish_parts(&mut self) -> Result<(), ScrubError> {

@@ -154,10 +154,8 @@ impl Elements<'_> {
         let before = &self.glyphs.text()[..tag.span.start];
         let follows_a_name =
             before.ends_with(|last: char| last.is_ascii_alphanumeric()) || before.ends_with("::");
-        let mut between = self
-            .glyphs
-            .at(tag.span.end)
-            .take_while(|glyph| glyph.span.end < evidence.end);
+        let after = self.glyphs.at(tag.span.end);
+        let mut between = after.take_while(|glyph| glyph.span.end < evidence.end);
         !follows_a_name || !between.any(|glyph| CODE.contains(&glyph.first()))
     }
 
@@ -165,10 +163,8 @@ impl Elements<'_> {
     fn close(&mut self, tag: &Tag) {
         let open = &mut self.open[tag.name as usize];
         let innermost_suspect = open.suspects.last().map(|suspect| suspect.span.start);
-        let reserved = open
-            .reserved
-            .pop_if(|start| tag.is_reserved || Some(*start) > innermost_suspect);
-        let opening = match reserved {
+        let is_closed = |start: &mut usize| tag.is_reserved || Some(*start) > innermost_suspect;
+        let opening = match open.reserved.pop_if(is_closed) {
             Some(start) => start..start,
             None => match open.suspects.pop() {
                 Some(suspect) if suspect.evidence < tag.span.end => suspect.span,
@@ -183,13 +179,10 @@ impl Elements<'_> {
 
     /// Removes a span, and forgets whatever began in it.
     fn cut(&mut self, span: Range<usize>) {
+        let began_in_it = |suspect: &mut Suspect| span.contains(&suspect.span.start);
         for open in &mut self.open {
             while open.reserved.pop_if(|start| span.contains(start)).is_some() {}
-            while open
-                .suspects
-                .pop_if(|suspect| span.contains(&suspect.span.start))
-                .is_some()
-            {}
+            while open.suspects.pop_if(began_in_it).is_some() {}
         }
         let is_inside =
             |inner: &mut Range<usize>| span.start <= inner.start && inner.end <= span.end;
@@ -226,17 +219,10 @@ fn is_alone_in_code_span(text: &str, tag: &Range<usize>) -> bool {
         .zip(after.strip_prefix(' '))
         .unwrap_or((before, after));
     let is_backtick = |byte: &u8| *byte == b'`';
-    let opening = before
-        .bytes()
-        .rev()
-        .take(MAX_FENCE_LENGTH)
-        .take_while(is_backtick)
-        .count();
-    let closing = after
-        .bytes()
-        .take(MAX_FENCE_LENGTH)
-        .take_while(is_backtick)
-        .count();
+    let backwards = before.bytes().rev().take(MAX_FENCE_LENGTH);
+    let opening = backwards.take_while(is_backtick).count();
+    let forwards = after.bytes().take(MAX_FENCE_LENGTH);
+    let closing = forwards.take_while(is_backtick).count();
     cost::count(opening + closing);
     // Backticks that follow a word end a code span.
     let follows_a_word =

@@ -1,12 +1,10 @@
 //! Decides from what follows a name whether it is a tag, and where the tag ends.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
+use regex::regex;
 
 use super::glyphs::{FOREIGN, Glyphs, SEAM_READ};
 use super::spelling::Likeness;
-use crate::{cost, fixed};
+use crate::cost;
 
 /// Longer than this, what stands between a name and the next `>` is the user's prose.
 const MAX_ATTRIBUTES_LENGTH: usize = 512;
@@ -45,26 +43,20 @@ impl Endings {
         if continues_the_name(after) {
             return None;
         }
-        let unfinished = TagEnding {
+        let mut at_name = TagEnding {
             end: after.position(),
             finish: Finish::Never,
             is_reserved: likeness == Likeness::Exact,
         };
         if after.position() < self.searched_to {
             // A second reserved name before the same `>` is taken for a tag, with its attributes unread.
-            let is_finished = self.found_closing_bracket && unfinished.is_reserved;
-            let finish = if is_finished {
-                Finish::Bracket
-            } else {
-                Finish::Never
-            };
-            return Some(TagEnding {
-                finish,
-                ..unfinished
-            });
+            if self.found_closing_bracket && at_name.is_reserved {
+                at_name.finish = Finish::Bracket;
+            }
+            return Some(at_name);
         }
         let Some((attributes, beyond)) = self.attributes(after) else {
-            return Some(unfinished);
+            return Some(at_name);
         };
         let is_reserved = match likeness {
             Likeness::Exact => !are_prose(&attributes, beyond),
@@ -72,15 +64,13 @@ impl Endings {
             Likeness::Similar => false,
         };
         if !is_reserved && (likeness == Likeness::Exact || are_code(&attributes)) {
-            return Some(unfinished);
+            return Some(at_name);
         }
-        let closes_itself = attributes.trim_end().ends_with('/');
         Some(TagEnding {
             end: beyond.position(),
-            finish: if closes_itself {
-                Finish::SelfClosed
-            } else {
-                Finish::Bracket
+            finish: match attributes.trim_end().ends_with('/') {
+                true => Finish::SelfClosed,
+                false => Finish::Bracket,
             },
             is_reserved,
         })
@@ -126,17 +116,13 @@ fn are_blank(attributes: &str) -> bool {
 
 /// Tells ` id="1"` and ` verified` from the middle of `<user-context by mistake. Is it > 20?`
 fn are_prose(attributes: &str, beyond: Glyphs<'_>) -> bool {
-    static PAIR_OR_DIRECTIVE: LazyLock<Regex> = LazyLock::new(|| {
-        fixed(Regex::new(
-            r#"[a-z0-9_.-]+ ?[=:] ?("[^"]*"|'[^']*'|[^ ]*)| /[^ ]*|/ ?$"#,
-        ))
-    });
+    let pair_or_directive = regex!(r#"[a-z0-9_.-]+ ?[=:] ?("[^"]*"|'[^']*'|[^ ]*)| /[^ ]*|/ ?$"#);
     let ends_a_comment = attributes.ends_with("--");
     if are_blank(attributes) || ends_a_comment {
         return false;
     }
     cost::count(attributes.len());
-    let bare = PAIR_OR_DIRECTIVE.replace_all(attributes, " ");
+    let bare = pair_or_directive.replace_all(attributes, " ");
     // Scripts such as Chinese put no space between words.
     let words_in = |run: &str| run.matches(char::from(FOREIGN)).count().div_ceil(2).max(1);
     let bare_words: usize = bare.split_whitespace().map(words_in).sum();

@@ -64,11 +64,7 @@ fn is_letter(byte: u8) -> bool {
 
 fn is_filler(byte: u8) -> bool {
     !is_letter(byte)
-        && (byte == SEAM_READ
-            || SEPARATORS
-                .iter()
-                .chain(DECORATIONS)
-                .any(|filler| *filler == byte))
+        && (byte == SEAM_READ || SEPARATORS.contains(&byte) || DECORATIONS.contains(&byte))
 }
 
 #[derive(Debug)]
@@ -118,11 +114,9 @@ impl Fields {
     }
 
     fn add(&mut self, name: &str) -> (&mut Group, u128) {
-        let letters = name
-            .bytes()
-            .filter(|byte| is_letter(*byte))
-            .take(Group::BITS - 1);
-        let letters: Vec<u8> = letters.map(|letter| letter.to_ascii_lowercase()).collect();
+        let mut letters = name.to_ascii_lowercase().into_bytes();
+        letters.retain(|byte| is_letter(*byte));
+        letters.truncate(Group::BITS - 1);
         let is_full = |group: &Group| group.used_bits + letters.len() >= Group::BITS;
         if self.0.last().is_none_or(is_full) {
             self.0.push(Group::EMPTY);
@@ -225,11 +219,8 @@ impl Search<'_> {
                 return true;
             }
             let out_of_place = if suits_a_field { 0 } else { group.common };
-            let started = if may_start {
-                group.empty & !out_of_place
-            } else {
-                0
-            };
+            let in_place = group.empty & !out_of_place;
+            let started = if may_start { in_place } else { 0 };
             let advanced =
                 ((progress.prefixes | started) << 1) & group.ending_in[usize::from(byte)];
             let kept = if is_skipped { progress.prefixes } else { 0 };

@@ -3,6 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::{GeneralPurpose, NO_PAD, STANDARD};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use regex::regex;
 
 use super::{MAX_LAYERS, ScrubError, Scrubber, until_clean};
 use crate::{cost, json};
@@ -33,16 +34,10 @@ impl TextFile {
     /// `None` for a binary file. `media_types` are those that were declared, or empty.
     pub fn decode(base64: &str, media_types: [&str; 3]) -> Result<Option<Self>, ScrubError> {
         let media_types = media_types.map(str::to_ascii_lowercase);
-        let is_text = |media_type: &String| {
-            ["text/", "json", "xml", "yaml"]
-                .iter()
-                .any(|kind| media_type.contains(kind))
-        };
+        let is_text = |media_type: &String| regex!("text/|json|xml|yaml").is_match(media_type);
         let head = decode_base64(base64.get(..16).unwrap_or_default());
-        let looks_binary = BINARY_SIGNATURES
-            .iter()
-            .any(|signature| head.starts_with(signature));
-        if looks_binary && !media_types.iter().any(is_text) {
+        let opens_it = |signature: &&[u8]| head.starts_with(signature);
+        if BINARY_SIGNATURES.iter().any(opens_it) && !media_types.iter().any(is_text) {
             return Ok(None);
         }
         let bytes = decode_base64(base64);
@@ -112,10 +107,8 @@ fn charset(media_type: &str) -> Result<Option<&'static Encoding>, ScrubError> {
         Encoding::for_label(unquoted.as_bytes())
     });
     let first = named.next();
-    let is_plain = media_type
-        .bytes()
-        .all(|byte| matches!(byte, b' '..=b'~') && !b"\"\\".contains(&byte));
-    if !is_plain && named.any(|other| Some(other) != first) {
+    let is_plain = |byte: u8| matches!(byte, b' '..=b'~') && !b"\"\\".contains(&byte);
+    if !media_type.bytes().all(is_plain) && named.any(|other| Some(other) != first) {
         return Err(ScrubError::UnclearCharset);
     }
     Ok(first)

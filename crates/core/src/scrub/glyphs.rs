@@ -164,10 +164,8 @@ fn reads_as(letter: char) -> [u8; 3] {
         return reads;
     }
     let [first, second, third] = likeness(letter);
-    entry.store(
-        u32::from_le_bytes([first, second, third, IS_KNOWN]),
-        Ordering::Relaxed,
-    );
+    let packed = u32::from_le_bytes([first, second, third, IS_KNOWN]);
+    entry.store(packed, Ordering::Relaxed);
     [first, second, third]
 }
 
@@ -191,20 +189,16 @@ fn likeness(letter: char) -> [u8; 3] {
 }
 
 fn look_alike(letter: char) -> [u8; 3] {
-    if let Some((_, byte)) = MORE_LETTERS
-        .iter()
-        .find(|(letters, _)| letters.contains(letter))
-    {
+    let mut listed = MORE_LETTERS.iter();
+    if let Some((_, byte)) = listed.find(|(letters, _)| letters.contains(letter)) {
         return [*byte, 0, 0];
     }
     let unmarked = |letter: &char| !is_combining_mark(*letter);
     let mut plain: String = letter.nfkd().filter(unmarked).collect();
     if !plain.is_ascii() {
         // The confusables table spells `m` as `rn`.
-        plain = unicode_security::skeleton(&plain)
-            .filter(unmarked)
-            .collect::<String>()
-            .replace("rn", "m");
+        let skeleton = unicode_security::skeleton(&plain).filter(unmarked);
+        plain = String::from_iter(skeleton).replace("rn", "m");
     }
     plain.make_ascii_lowercase();
     match *plain.as_bytes() {

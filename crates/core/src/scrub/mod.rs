@@ -182,9 +182,7 @@ fn remove(text: &mut Cow<'_, str>, cuts: &[Range<usize>]) -> Result<usize, Scrub
     if !cuts.is_empty() {
         let mut bytes = std::mem::take(text).into_owned().into_bytes();
         json::cut(&mut bytes, cuts)?;
-        *text = String::from_utf8(bytes)
-            .map_err(|_| ScrubError::BadSpan)?
-            .into();
+        *text = Cow::Owned(String::from_utf8(bytes).map_err(|_| ScrubError::BadSpan)?);
     }
     Ok(cuts.len())
 }

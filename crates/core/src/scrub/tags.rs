@@ -96,11 +96,8 @@ impl<F: FnMut(Tag)> Scanner<'_, F> {
     fn next_glyph(&mut self) -> Option<Glyph> {
         self.interrupted
             .take_if(|names| !names.is_reading() && !names.waits_for_seams);
-        let is_resuming = self
-            .interrupted
-            .as_ref()
-            .is_some_and(Interrupted::is_reading);
-        if self.names.is_empty() && !is_resuming {
+        let interrupted = self.interrupted.as_ref();
+        if self.names.is_empty() && !interrupted.is_some_and(Interrupted::is_reading) {
             let candidate = self.candidates.next_from(self.glyphs.position())?;
             self.glyphs = self.glyphs.at(candidate);
         }
@@ -178,10 +175,8 @@ impl<F: FnMut(Tag)> Scanner<'_, F> {
             names.waits_for_seams |= is_seam;
             names.has_begun |= spelling.has_begun();
             names.directive = directive.or(names.directive.take());
-            let is_new = names
-                .brackets
-                .last()
-                .is_none_or(|last| last.start < spelling.start);
+            let last = names.brackets.last();
+            let is_new = last.is_none_or(|last| last.start < spelling.start);
             if is_new && names.brackets.len() < MAX_BRACKETS {
                 let bracket = self.glyphs.at(spelling.start).next();
                 names.brackets.extend(bracket.map(|bracket| bracket.span));
@@ -196,10 +191,9 @@ impl<F: FnMut(Tag)> Scanner<'_, F> {
         };
         names.resumed.read(glyph);
         let completed = names.resumed.completed();
-        names
-            .directive
-            .take_if(|directive| directive.ends_at(glyph.first()));
-        if names.directive.is_some() || glyph.first() == SEAM_READ {
+        let byte = glyph.first();
+        names.directive.take_if(|directive| directive.ends_at(byte));
+        if names.directive.is_some() || byte == SEAM_READ {
             names.resumed.merge(&names.parked);
         }
         let (name, likeness) = match completed {
@@ -230,13 +224,10 @@ impl<F: FnMut(Tag)> Scanner<'_, F> {
     fn take(&mut self, tag: Tag) {
         if tag.is_reserved {
             self.glyphs = self.glyphs.at(tag.span.end);
-            while self
-                .names
-                .pop_if(|name| name.start >= tag.span.start)
-                .is_some()
-            {}
+            let is_in_tag = |name: &mut Spelling| name.start >= tag.span.start;
+            while self.names.pop_if(is_in_tag).is_some() {}
             self.interrupted
-                .take_if(|names| names.parked.start >= tag.span.start);
+                .take_if(|names| is_in_tag(&mut names.parked));
         }
         (self.found)(tag);
     }

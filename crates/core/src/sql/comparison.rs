@@ -45,10 +45,8 @@ impl<'a> Comparison<'a> {
         let left = term(tokens)?;
         let (sign, rest) = tokens[left.len()..].split_first()?;
         let right = term(rest).filter(|_| sign.is_any(&["=", "<=>"]))?;
-        let is_whole = rest
-            .get(right.len())
-            .is_none_or(|next| next.is_any(&CLOSERS));
-        if !is_whole {
+        let next = rest.get(right.len());
+        if next.is_some_and(|next| !next.is_any(&CLOSERS)) {
             return None;
         }
         let number_in = |term: &[Token<'_>]| term.iter().filter_map(Token::number).min();
@@ -64,6 +62,10 @@ impl<'a> Comparison<'a> {
             given: &sql[span_of(without_cast(given))],
             stored: &sql[span_of(stored)],
         })
+    }
+
+    pub fn holds(&self, token: &Token<'_>) -> bool {
+        self.span.contains(&token.span.start)
     }
 
     /// The comparison stays, since it is what uses an index. The terms must then also be the same
@@ -133,15 +135,9 @@ pub fn has_loose_key(sql: &str, tokens: &[Token<'_>]) -> bool {
     let exact: Vec<_> = all(sql, tokens).filter(|found| found.number == 1).collect();
     tokens.iter().enumerate().any(|(at, token)| {
         // `$1 IS NULL` and `SELECT $1 AS account_id` compare it with nothing.
-        let is_alone = tokens
-            .get(at + 1)
-            .is_some_and(|next| next.is_any(&["is", "as"]))
-            && tokens[..at]
-                .last()
-                .is_some_and(|before| before.is_any(&OPENERS));
-        let is_exact = exact
-            .iter()
-            .any(|found| found.span.contains(&token.span.start));
-        token.number() == Some(1) && !is_exact && !is_alone
+        let (before, next) = (tokens[..at].last(), tokens.get(at + 1));
+        let is_alone = before.is_some_and(|before| before.is_any(&OPENERS))
+            && next.is_some_and(|next| next.is_any(&["is", "as"]));
+        token.number() == Some(1) && !is_alone && !exact.iter().any(|found| found.holds(token))
     })
 }

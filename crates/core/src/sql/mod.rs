@@ -76,10 +76,8 @@ impl Query {
         let is_about_caller =
             |found: &Comparison<'_>| found.number == 1 || found.number > positional;
         let comparisons = comparison::all(&numbered, &tokens).filter(is_about_caller);
-        let exact = edited(
-            &numbered,
-            comparisons.map(|found| found.made_exact(dialect)),
-        );
+        let edits = comparisons.map(|found| found.made_exact(dialect));
+        let exact = edited(&numbered, edits);
         Ok(Self {
             dialect,
             numbered,
@@ -104,11 +102,8 @@ impl Query {
         values: &'a Values,
     ) -> Vec<Option<&'a str>> {
         let by_number = (0..self.positional).map(|index| *positional.get(index)?);
-        let by_name = self
-            .values
-            .iter()
-            .map(|name| values.get(name).map(CallerKey::expose));
-        by_number.chain(by_name).collect()
+        let by_name = |name| values.get(name).map(CallerKey::expose);
+        by_number.chain(self.values.iter().map(by_name)).collect()
     }
 
     /// Refuses a query in which MySQL could take one person's key for another's.

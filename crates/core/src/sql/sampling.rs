@@ -48,10 +48,7 @@ impl Query {
         }
         edits.push(tokens[from].replaced(columns + "FROM"));
         for [before, token] in tokens.array_windows() {
-            if comparisons
-                .iter()
-                .any(|found| found.span.contains(&token.span.start))
-            {
+            if comparisons.iter().any(|found| found.holds(token)) {
                 continue;
             }
             if token.is(";") {
@@ -62,10 +59,8 @@ impl Query {
             }
         }
         let mut listing = edited(sql, edits);
-        if !outermost
-            .iter()
-            .any(|at| tokens[*at].is_any(&["limit", "fetch"]))
-        {
+        let is_limit = |at: &usize| tokens[*at].is_any(&["limit", "fetch"]);
+        if !outermost.iter().any(is_limit) {
             listing += &format!("\nLIMIT {MAX_SAMPLES}");
         }
         Some(Sampling {
@@ -100,8 +95,6 @@ fn levels<'t, 'a>(tokens: &'t [Token<'a>]) -> (Vec<usize>, Vec<&'t [Token<'a>]>)
     let is_subquery =
         |at: &usize| tokens[at - 1].is("(") && tokens[*at].is_any(&["select", "with"]);
     let starts = (1..tokens.len()).filter(is_subquery);
-    (
-        outermost,
-        starts.map(|at| &tokens[at..end(at - 1)]).collect(),
-    )
+    let subqueries = starts.map(|at| &tokens[at..end(at - 1)]);
+    (outermost, subqueries.collect())
 }
