@@ -37,10 +37,10 @@ impl Account {
         match self.facts.get(column::INTERACTIONS)? {
             // This is what an outer join gives for an account with none.
             Value::Null => Some(0),
-            count => count
-                .number()
-                .filter(|count| *count >= 0.0)
-                .map(|count| count as u64),
+            count => {
+                let count = count.number()?;
+                (count >= 0.0).then_some(count as u64)
+            }
         }
     }
 }
@@ -49,7 +49,6 @@ impl Account {
 pub fn creation_time(stored: &Value, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
     // A local time that is stored with no zone may be hours ahead.
     let latest = now + TimeDelta::days(1);
-    stored
-        .time()
-        .filter(|time| time.year() > 1970 && *time <= latest)
+    let time = stored.time()?;
+    (time.year() > 1970 && time <= latest).then_some(time)
 }

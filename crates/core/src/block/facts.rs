@@ -48,10 +48,8 @@ pub struct Facts(pub Vec<(String, Value)>);
 
 impl Facts {
     pub fn get(&self, column: &str) -> Option<&Value> {
-        self.0
-            .iter()
-            .find(|(name, _)| name.eq_ignore_ascii_case(column))
-            .map(|(_, value)| value)
+        let mut facts = self.0.iter();
+        facts.find_map(|(name, value)| name.eq_ignore_ascii_case(column).then_some(value))
     }
 
     pub fn first(&self) -> Option<&Value> {

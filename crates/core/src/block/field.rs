@@ -1,10 +1,11 @@
 //! The lines that an operator adds to the block. Each kind of field has a closed set of values, and
 //! a line is built from that set, never from the stored text.
 
-use std::fmt;
 use std::sync::Arc;
 
 use chrono::{DateTime, Datelike, Utc};
+use derive_more::Display;
+use regex::regex;
 
 use super::column::ColumnType;
 use super::label::{Label, Meaning};
@@ -12,18 +13,14 @@ use super::{Value, locale};
 use crate::markup;
 
 /// The name of an operator's field, and of the column that it is read from.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Display, PartialEq, Eq)]
 pub struct FieldName(Arc<str>);
 
 impl FieldName {
     const MAX_LENGTH: usize = 32;
 
     pub fn new(text: &str) -> Result<Self, String> {
-        let is_allowed = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_');
-        let is_plain = text.starts_with(|first: char| first.is_ascii_lowercase())
-            && text.bytes().all(is_allowed)
-            && text.len() <= Self::MAX_LENGTH;
-        if !is_plain {
+        if !regex!("^[a-z][a-z0-9_]*$").is_match(text) || text.len() > Self::MAX_LENGTH {
             return Err(format!(
                 "must be up to {} lower-case letters, digits and underscores, starting with a letter; \
                  a column's name is matched without case, and `AS` in the query renames it",
@@ -111,9 +108,8 @@ impl FieldKind {
             }
             Self::Buckets(buckets) => {
                 let number = stored.number()?;
-                let bucket = buckets
-                    .iter()
-                    .rfind(|bucket| number >= bucket.least.into())?;
+                let is_reached = |bucket: &&Bucket| number >= bucket.least.into();
+                let bucket = buckets.iter().rfind(is_reached)?;
                 Some(FieldValue::Label(bucket.label.clone()))
             }
             Self::Language => locale::language(&stored.text()?).map(FieldValue::Language),
@@ -125,7 +121,8 @@ impl FieldKind {
 }
 
 /// One line of the block, such as `plan: pro`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Display)]
+#[display("{name}: {value}")]
 pub struct FieldLine {
     name: FieldName,
     value: FieldValue,
@@ -137,7 +134,7 @@ impl FieldLine {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Display)]
 enum FieldValue {
     Label(Label),
     Language(String),
@@ -146,21 +143,9 @@ enum FieldValue {
     Month(Month),
 }
 
-impl fmt::Display for FieldLine {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let value: &dyn fmt::Display = match &self.value {
-            FieldValue::Label(label) => label,
-            FieldValue::Language(language) => language,
-            FieldValue::TimeZone(name) => name,
-            FieldValue::Flag(flag) => flag,
-            FieldValue::Month(month) => month,
-        };
-        write!(f, "{}: {value}", self.name.as_str())
-    }
-}
-
 /// A month in UTC: as fine as a time in the block gets.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Display)]
+#[display("{year:04}-{month:02}")]
 pub struct Month {
     year: i32,
     month: u32,
@@ -180,11 +165,5 @@ impl From<DateTime<Utc>> for Month {
             year: time.year(),
             month: time.month(),
         }
-    }
-}
-
-impl fmt::Display for Month {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:04}-{:02}", self.year, self.month)
     }
 }

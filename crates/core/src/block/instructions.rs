@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use itertools::Itertools;
+
 use super::BlockRules;
 use super::field::{Field, FieldKind};
 use super::label::Label;
@@ -149,7 +151,7 @@ fn write_field(f: &mut fmt::Formatter<'_>, field: &Field) -> fmt::Result {
         FieldKind::Flag => "`true` or `false`".to_owned(),
         FieldKind::Month => "a month".to_owned(),
     };
-    write!(f, "- `{}` ({values})", field.name.as_str())?;
+    write!(f, "- `{}` ({values})", field.name)?;
     match &field.meaning {
         Some(meaning) => writeln!(f, ": {meaning}"),
         None => writeln!(f),
@@ -157,10 +159,7 @@ fn write_field(f: &mut fmt::Formatter<'_>, field: &Field) -> fmt::Result {
 }
 
 fn listed<'a>(labels: impl IntoIterator<Item = &'a Label>) -> String {
-    let quoted: Vec<_> = labels
-        .into_iter()
-        .map(|label| format!("`{label}`"))
-        .collect();
+    let mut quoted = labels.into_iter().map(|label| format!("`{label}`"));
     quoted.join(", ")
 }
 

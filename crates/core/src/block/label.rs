@@ -1,8 +1,8 @@
 //! The operator's own words in the block and the instructions, checked so that they cannot break either.
 
-use std::fmt;
 use std::sync::Arc;
 
+use derive_more::Display;
 use unicode_normalization::char::is_combining_mark;
 
 use crate::scrub::Scrubber;
@@ -11,7 +11,7 @@ use crate::scrub::Scrubber;
 ///
 /// It has no `:`, `=`, bracket, quote or slash, so it cannot pass for a field, a tag or a gateway
 /// directive, and needs no escaping in a metric or a log line.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Display, PartialEq, Eq)]
 pub struct Label(Arc<str>);
 
 impl Label {
@@ -50,14 +50,8 @@ impl Label {
     }
 }
 
-impl fmt::Display for Label {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
 /// What the agent's instructions say of a tier or a field: one line, with no reserved tag.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Display)]
 pub struct Meaning(String);
 
 impl Meaning {
@@ -77,11 +71,5 @@ impl Meaning {
 
     pub(super) fn built_in(text: &'static str) -> Self {
         Self(text.into())
-    }
-}
-
-impl fmt::Display for Meaning {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }

@@ -38,6 +38,20 @@ pub fn folded(text: &str) -> String {
     folded
 }
 
+/// `phoneNumber` becomes `phone_number`.
+pub fn snake_case(name: &str) -> String {
+    let mut snake = String::new();
+    let mut follows_lower_case = false;
+    for letter in name.chars() {
+        if follows_lower_case && letter.is_uppercase() {
+            snake.push('_');
+        }
+        snake.extend(letter.to_lowercase());
+        follows_lower_case = letter.is_lowercase();
+    }
+    snake
+}
+
 /// Thai, Chinese, Japanese and their neighbours put no spaces around a word.
 pub fn is_unspaced(letter: char) -> bool {
     matches!(letter, '\u{e00}'..='\u{17ff}' | '\u{2e80}'..='\u{d7ff}')

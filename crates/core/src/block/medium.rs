@@ -1,6 +1,6 @@
 //! Where a user reads the reply.
 
-use std::fmt;
+use regex::regex;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Medium {
@@ -53,20 +53,13 @@ impl Medium {
     ];
 
     const fn listed(name: &'static str) -> (&'static str, Self) {
-        let mut padded = [0; ChannelName::MAX_LENGTH];
-        padded
-            .split_at_mut(name.len())
-            .0
-            .copy_from_slice(name.as_bytes());
-        (name, Self::Channel(ChannelName(padded)))
+        (name, Self::Channel(ChannelName::padded(name)))
     }
 
     /// One of [`Self::ALL`].
     pub fn named(name: &str) -> Option<Self> {
-        let found = Self::ALL
-            .iter()
-            .find(|(known, _)| known.eq_ignore_ascii_case(name.trim()));
-        found.map(|(_, medium)| *medium)
+        let is_named = |(known, _): &&(&str, Self)| known.eq_ignore_ascii_case(name.trim());
+        Self::ALL.iter().find(is_named).map(|(_, medium)| *medium)
     }
 
     /// The medium of any channel, if `name` has the form of a channel's name.
@@ -90,7 +83,8 @@ impl Medium {
 
 /// A letter, and then letters, digits, `-` and `_`, in lower case. It is held inline, padded with
 /// zeros, so that a medium stays `Copy`.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, derive_more::Debug, PartialEq, Eq)]
+#[debug("{:?}", self.as_str())]
 pub struct ChannelName([u8; Self::MAX_LENGTH]);
 
 impl ChannelName {
@@ -98,27 +92,20 @@ impl ChannelName {
 
     fn new(name: &str) -> Option<Self> {
         let name = name.trim().to_ascii_lowercase();
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
-        let starts_with_letter = name.starts_with(|first: char| first.is_ascii_alphabetic());
-        if !starts_with_letter || !name.bytes().all(is_plain) {
-            return None;
-        }
+        let is_plain = regex!("^[a-z][a-z0-9_-]*$").is_match(&name);
+        (is_plain && name.len() <= Self::MAX_LENGTH).then(|| Self::padded(&name))
+    }
+
+    const fn padded(name: &str) -> Self {
         let mut bytes = [0; Self::MAX_LENGTH];
-        bytes
-            .get_mut(..name.len())?
-            .copy_from_slice(name.as_bytes());
-        Some(Self(bytes))
+        let (start, _) = bytes.split_at_mut(name.len());
+        start.copy_from_slice(name.as_bytes());
+        Self(bytes)
     }
 
     fn as_str(&self) -> &str {
         let padded = str::from_utf8(&self.0).unwrap_or_default();
         padded.trim_end_matches('\0')
-    }
-}
-
-impl fmt::Debug for ChannelName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.as_str().fmt(f)
     }
 }
 

@@ -21,6 +21,7 @@ mod time;
 
 pub use account_id::AccountId;
 pub use facts::{Facts, Value};
+pub use letters::snake_case;
 pub use medium::Medium;
 pub use profile::{Block, Profile};
 pub use rules::{BlockRules, Derived};

@@ -1,5 +1,7 @@
 //! Judges, from a sample, whether a column's values are opaque ids or may name people.
 
+use regex::regex;
+
 use super::{AccountId, Value};
 
 /// Whether over a third of `sample` could be logins, email addresses or phone numbers. A few names,
@@ -37,16 +39,9 @@ fn is_opaque(id: &str, prefix: &str) -> bool {
         return !is_phone_number(id);
     }
     // Before these stands the provider, as in `auth0|…` and Keycloak's `f:COMPONENT:username`.
-    let own = id
-        .strip_prefix(prefix)
-        .unwrap_or(id)
-        .rsplit([':', '|'])
-        .next()
-        .unwrap_or_default();
-    let is_hex = own.len() >= 16
-        && own
-            .bytes()
-            .all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+    let rest = id.strip_prefix(prefix).unwrap_or(id);
+    let own = rest.rsplit([':', '|']).next().unwrap_or_default();
+    let is_hex = regex!("^[0-9a-fA-F-]{16,}$").is_match(own);
     let letters = own.bytes().filter(u8::is_ascii_alphabetic).count();
     let is_serial = letters <= 2 && own.bytes().any(|byte| byte.is_ascii_digit());
     is_hex || is_serial || changes_of_class(own) >= 3

@@ -26,18 +26,12 @@ pub struct Provenance<'a> {
 impl fmt::Display for Provenance<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let stamp = |time: DateTime<Utc>| time.to_rfc3339_opts(SecondsFormat::Secs, true);
-        let Self {
-            source,
-            injected_at,
-            volatile,
-            last_modified,
-        } = *self;
-        write!(f, r#"<!-- {PROVENANCE} source="{source}""#)?;
-        if let Some(time) = injected_at {
+        write!(f, r#"<!-- {PROVENANCE} source="{}""#, self.source)?;
+        if let Some(time) = self.injected_at {
             write!(f, r#" injected_at="{}""#, stamp(time))?;
         }
-        write!(f, r#" volatile="{volatile}""#)?;
-        if let Some(time) = last_modified {
+        write!(f, r#" volatile="{}""#, self.volatile)?;
+        if let Some(time) = self.last_modified {
             write!(f, r#" last_modified="{}""#, stamp(time))?;
         }
         write!(f, " -->")
@@ -52,13 +46,9 @@ impl Text {
     /// For what the operator or the proxy wrote.
     pub fn trusted(text: &str, scrubber: &Scrubber) -> Self {
         // No gateway method takes a NUL, and line ends must not make a file look changed.
-        let text = text
-            .trim_start_matches('\u{feff}')
-            .replace("\r\n", "\n")
-            .replace('\0', "");
-        let scrubbed = scrubber
-            .text(&text)
-            .map_or(CUT.into(), |scrubbed| scrubbed.text);
+        let text = text.trim_start_matches('\u{feff}');
+        let text = text.replace("\r\n", "\n").replace('\0', "");
+        let scrubbed = scrubber.text(&text).map_or(CUT.into(), |clean| clean.text);
         Self(scrubbed.trim().to_owned())
     }
 
@@ -86,11 +76,8 @@ impl Text {
         if self.length() <= budget {
             return self;
         }
-        let kept: String = self
-            .0
-            .chars()
-            .take(budget.saturating_sub(CUT.len() + 1))
-            .collect();
+        let room = budget.saturating_sub(CUT.len() + 1);
+        let kept: String = self.0.chars().take(room).collect();
         // The cut may leave a reserved name out of a longer one.
         Self::trusted(&format!("{kept}\n{CUT}"), &Scrubber::default())
     }

@@ -1,23 +1,17 @@
 //! Sorts an account into a trust tier.
 
 use std::collections::HashSet;
-use std::fmt;
 
 use super::label::{Label, Meaning};
 
 /// A wallet address. It can be compared, without case, but never read or printed.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, derive_more::Debug, PartialEq, Eq, Hash)]
+#[debug("Wallet(redacted)")]
 pub struct Wallet(String);
 
 impl Wallet {
     pub fn new(address: &str) -> Self {
         Self(address.trim().to_ascii_lowercase())
-    }
-}
-
-impl fmt::Debug for Wallet {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Wallet(redacted)")
     }
 }
 

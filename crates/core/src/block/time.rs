@@ -87,11 +87,8 @@ fn from_text(text: &str) -> Option<DateTime<Utc>> {
 
 /// Go and Java write the zone's name after its offset, and Rails writes only `UTC`.
 fn offset_seconds(zone: &str) -> Option<i32> {
-    let offset = zone
-        .trim_start()
-        .trim_start_matches("GMT")
-        .split([' ', '['])
-        .next()?;
+    let zone = zone.trim_start().trim_start_matches("GMT");
+    let offset = zone.split([' ', '[']).next()?;
     let mut parsed = Parsed::new();
     parse(&mut parsed, offset, StrftimeItems::new("%#z")).ok()?;
     parsed.offset()

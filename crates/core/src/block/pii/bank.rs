@@ -1,22 +1,19 @@
 //! Finds card numbers and IBANs. Both carry check digits, which tell them from other numbers.
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Regex, regex};
 
 use super::cue::{self, Cue};
-use crate::{cost, fixed};
+use crate::cost;
 
 pub fn find_card(plain: &str, from: usize) -> Option<Range<usize>> {
     // As the card networks group them: in fours, or as four, six and the rest.
-    static CARD: LazyLock<Regex> = LazyLock::new(|| {
-        fixed(Regex::new(
-            r"(?x-u) \b (?: [2-6]\d{3} (?:[\x20.-]?\d{4}){3} (?:[\x20-]\d{3}\b)?
-                          | 3\d{3} [\x20.-]? \d{6} [\x20.-]? \d{4,5} ) \b",
-        ))
-    });
-    find_checked(&CARD, plain, from, |start, written| {
+    let card = regex!(
+        r"(?x-u) \b (?: [2-6]\d{3} (?:[\x20.-]?\d{4}){3} (?:[\x20-]\d{3}\b)?
+                          | 3\d{3} [\x20.-]? \d{6} [\x20.-]? \d{4,5} ) \b"
+    );
+    find_checked(card, plain, from, |start, written| {
         let is_ungrouped = written.bytes().all(|byte| byte.is_ascii_digit());
         let is_fraction = matches!(plain.as_bytes()[..start], [.., b'0'..=b'9', b'.']);
         let is_id = || is_ungrouped && cue::before(&plain[..start]) == Some(Cue::Impersonal);
@@ -25,12 +22,9 @@ pub fn find_card(plain: &str, from: usize) -> Option<Range<usize>> {
 }
 
 pub fn find_iban(plain: &str, from: usize) -> Option<Range<usize>> {
-    static IBAN: LazyLock<Regex> = LazyLock::new(|| {
-        fixed(Regex::new(
-            r"(?xi-u) \b [a-z]{2}\d{2} (?:\x20?[a-z\d]{4}){2,7} (?:\x20?[a-z\d]{1,3})? \b",
-        ))
-    });
-    find_checked(&IBAN, plain, from, |_, written| is_iban(written))
+    let iban =
+        regex!(r"(?xi-u) \b [a-z]{2}\d{2} (?:\x20?[a-z\d]{4}){2,7} (?:\x20?[a-z\d]{1,3})? \b");
+    find_checked(iban, plain, from, |_, written| is_iban(written))
 }
 
 /// The first match that `is_valid`, by itself or without the words that it took in at its end.
@@ -70,12 +64,8 @@ fn is_iban(written: &str) -> bool {
     const FEWEST_CHARACTERS: usize = 15;
     const FEWEST_DIGITS: usize = 10;
     let (head, account) = written.split_at(4);
-    let values = || {
-        account
-            .chars()
-            .chain(head.chars())
-            .filter_map(|letter| letter.to_digit(36))
-    };
+    let rotated = || account.chars().chain(head.chars());
+    let values = || rotated().filter_map(|letter| letter.to_digit(36));
     let remainder = values().fold(0, |remainder, value| {
         let shift = if value < 10 { 10 } else { 100 };
         (remainder * shift + value) % 97

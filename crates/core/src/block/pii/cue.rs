@@ -1,5 +1,6 @@
 //! What the name in front of a value says it is, as in `"phone_number": …`, `org_id=…` or `ZIP …`.
 
+use crate::block::snake_case;
 use crate::cost;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,7 +70,7 @@ fn is_somebodys_number(clause: &str) -> bool {
 
 /// Of the words in a name such as `contactEmail`, the last that is a cue decides.
 fn of_name(name: &str) -> Option<Cue> {
-    let spaced = lower_case_words(name);
+    let spaced = snake_case(name);
     let words = || spaced.split(['_', '-']);
     let is_id = || words().any(|word| is_among(ID_WORDS, word));
     let cue = words().rev().find_map(of_word);
@@ -87,20 +88,6 @@ fn of_word(word: &str) -> Option<Cue> {
     } else {
         is_among(IMPERSONAL_WORDS, word).then_some(Cue::Impersonal)
     }
-}
-
-/// `phoneNumber` becomes `phone_number`.
-fn lower_case_words(name: &str) -> String {
-    let mut spaced = String::new();
-    let mut follows_lower_case = false;
-    for letter in name.chars() {
-        if follows_lower_case && letter.is_uppercase() {
-            spaced.push('_');
-        }
-        spaced.extend(letter.to_lowercase());
-        follows_lower_case = letter.is_lowercase();
-    }
-    spaced
 }
 
 fn is_among(words: &str, word: &str) -> bool {

@@ -3,13 +3,12 @@
 //! The public suffix list tells `pat@example.com` from `logo@2x.png`.
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::regex;
 
 use super::cue::{self, Cue};
 use super::word_length;
-use crate::{cost, fixed};
+use crate::cost;
 
 /// Endings that are no public suffix, but that mail in a company or a test has.
 const PRIVATE_ENDINGS: [&str; 9] = [
@@ -37,10 +36,9 @@ const PROVIDERS: [&str; 8] = [
 const MAX_LABELS: usize = 8;
 
 pub fn find(plain: &str, from: usize) -> Option<Range<usize>> {
-    static AT: LazyLock<Regex> =
-        LazyLock::new(|| fixed(Regex::new(r"(?i-u) @ |@| ?[(\[{] ?(?:at|@) ?[)\]}] ?| at ")));
+    let at_signs = regex!(r"(?i-u) @ |@| ?[(\[{] ?(?:at|@) ?[)\]}] ?| at ");
     let text = &plain[from..];
-    let found = AT.find_iter(text).find_map(|at| {
+    let found = at_signs.find_iter(text).find_map(|at| {
         let start = at.start() - local_length(&text[..at.start()]);
         let local = &text[start..at.start()];
         let cue = || cue::before(&plain[..from + start]);
@@ -91,11 +89,7 @@ fn is_provider(label: &str) -> bool {
 }
 
 fn labels(text: &str) -> Vec<Range<usize>> {
-    static DOT: LazyLock<Regex> = LazyLock::new(|| {
-        fixed(Regex::new(
-            r"(?i-u)^(?:\.| ?[(\[{] ?(?:dot|\.) ?[)\]}] ?| dot )",
-        ))
-    });
+    let dots = regex!(r"(?i-u)^(?:\.| ?[(\[{] ?(?:dot|\.) ?[)\]}] ?| dot )");
     let mut labels = Vec::new();
     let mut start = 0;
     while labels.len() < MAX_LABELS {
@@ -105,7 +99,7 @@ fn labels(text: &str) -> Vec<Range<usize>> {
             break;
         }
         labels.push(start..end);
-        match DOT.find(&text[end..]) {
+        match dots.find(&text[end..]) {
             Some(dot) => start = end + dot.len(),
             None => break,
         }

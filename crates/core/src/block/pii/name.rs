@@ -1,6 +1,5 @@
 //! Finds the name of the account's owner, which is the only name that the proxy can know.
 
-use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -29,14 +28,9 @@ const DIGRAPHS: [(char, &str); 5] = [
 ];
 
 /// It can mask itself in a text, and cannot be read or printed.
-#[derive(Clone, Default)]
+#[derive(Clone, derive_more::Debug, Default)]
+#[debug("Name(redacted)")]
 pub struct Name(Option<Arc<str>>);
-
-impl fmt::Debug for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Name(redacted)")
-    }
-}
 
 impl Name {
     pub fn new(stored: &str) -> Self {
@@ -53,12 +47,8 @@ impl Name {
             return text.to_owned();
         };
         let parts = NameParts::of(stored);
-        super::mask_each(
-            text,
-            super::plain::of(text),
-            |plain, from| parts.find(plain, from),
-            "(name)",
-        )
+        let find = |plain: &str, from| parts.find(plain, from);
+        super::mask_each(text, super::plain::of(text), find, "(name)")
     }
 }
 
@@ -81,11 +71,9 @@ impl NameParts {
         let (unspaced, spaced): (Vec<_>, Vec<_>) =
             words.partition(|word| word.contains(is_unspaced));
         let joined = unspaced[..unspaced.len() / spellings.len()].concat();
-        let whole = unspaced
-            .into_iter()
-            .map(str::to_owned)
-            .chain([joined.clone()]);
-        let mut unspaced: Vec<_> = whole.chain(pairs(&joined)).collect();
+        let mut unspaced: Vec<_> = unspaced.into_iter().map(str::to_owned).collect();
+        unspaced.push(joined.clone());
+        unspaced.extend(pairs(&joined));
         unspaced.retain(|part| part.chars().count() > 1);
         unspaced.sort_by_key(|part| std::cmp::Reverse(part.len()));
         let spaced = spaced.into_iter().map(folded).filter(|word| word.len() > 1);

@@ -2,14 +2,13 @@
 //! follow a word such as "phone".
 
 use std::ops::{Range, RangeInclusive};
-use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::regex;
 
 use super::cue::{self, Cue};
 use super::numbering;
 use super::quantity::{is_range, is_unix_time};
-use crate::{cost, fixed};
+use crate::cost;
 
 /// From a local number to the longest international one, with `00` in front.
 const DIGITS: RangeInclusive<usize> = 7..=17;
@@ -21,14 +20,12 @@ const FEWEST_UNGROUPED: usize = 10;
 /// `plain` has had its [quantities](super::quantity) blanked.
 pub fn find(plain: &str, from: usize) -> Option<Range<usize>> {
     // Groups of digits, with what people put between them.
-    static GROUPS: LazyLock<Regex> = LazyLock::new(|| {
-        fixed(Regex::new(
-            r"(?x-u) (?:\(?\+\x20?)? \(? \d+
-              (?: (?: \)[\x20.-]? | [\x20.-]?\( | \x20?[-/]\x20? | [\x20.] ) \d{1,15} ){0,7}",
-        ))
-    });
+    let digit_groups = regex!(
+        r"(?x-u) (?:\(?\+\x20?)? \(? \d+
+              (?: (?: \)[\x20.-]? | [\x20.-]?\( | \x20?[-/]\x20? | [\x20.] ) \d{1,15} ){0,7}"
+    );
     let mut searched = from;
-    while let Some(groups) = GROUPS.find_at(plain, searched) {
+    while let Some(groups) = digit_groups.find_at(plain, searched) {
         cost::count(groups.end() - searched);
         let ends = possible_ends(plain, groups.range());
         let spans = ends.iter().rev().map(|end| groups.start()..*end);
@@ -185,12 +182,6 @@ impl<'a> Candidate<'a> {
 }
 
 fn extension_length(after: &str) -> usize {
-    let Some(extension) = after.strip_prefix(['x', 'X']) else {
-        return 0;
-    };
-    let digits = extension.bytes().take(5).take_while(u8::is_ascii_digit);
-    match digits.count() {
-        0 => 0,
-        count => 1 + count,
-    }
+    let extension = regex!("^[xX][0-9]{1,5}").find(after);
+    extension.map_or(0, |extension| extension.len())
 }

@@ -1,13 +1,12 @@
 //! Finds wallets: addresses in hex, base58, bech32 or base32, and names such as `example.eth`.
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::regex;
 
 use super::cue::{self, Cue};
 use super::word_length;
-use crate::{cost, fixed};
+use crate::cost;
 
 /// A Solana address has at least this many characters, and most ids of records have fewer.
 const SHORTEST_BASE58: usize = 32;
@@ -16,16 +15,14 @@ const SHORTEST_IN_ONE_CASE: usize = 38;
 const MAX_LABELS: usize = 4;
 
 pub fn find(plain: &str, from: usize) -> Option<Range<usize>> {
-    static CANDIDATE: LazyLock<Regex> = LazyLock::new(|| {
-        fixed(Regex::new(
-            r"(?x-u)
+    let candidates = regex!(
+        r"(?x-u)
               \b[EU]Q[\w-]{46}            # TON's addresses may hold `-` and `_`
             | [0-9A-Za-z]{25,}
-            | \.(?i:eth|sol)\b",
-        ))
-    });
+            | \.(?i:eth|sol)\b"
+    );
     let text = &plain[from..];
-    let found = CANDIDATE.find_iter(text).find_map(|candidate| {
+    let found = candidates.find_iter(text).find_map(|candidate| {
         if candidate.as_str().starts_with('.') {
             return name(text, candidate.range());
         }
@@ -68,7 +65,7 @@ fn goes_on_as_code(after: &str) -> bool {
 fn is_address(run: &str, cue: impl FnOnce() -> Option<Cue>) -> bool {
     cost::count(run.len());
     let has = |class: fn(&u8) -> bool| run.as_bytes().iter().any(class);
-    if holds_hex_wallet(run) {
+    if regex!("0[xX][0-9a-fA-F]{40}").is_match(run) {
         return true;
     }
     let cue = cue();
@@ -91,20 +88,15 @@ fn is_address(run: &str, cue: impl FnOnce() -> Option<Cue>) -> bool {
 
 /// Tells `convertUtf8ToBase64String` from random letters, which seldom stay in one case for long.
 fn share_in_words(run: &str) -> f64 {
-    static WORD: LazyLock<Regex> = LazyLock::new(|| fixed(Regex::new("[A-Z]?[a-z]+")));
     let is_vowel = |letter: &char| "aeiouyAEIOUY".contains(*letter);
     let can_be_said = |word: &&str| {
         let vowels = word.chars().filter(is_vowel).count();
         word.len() >= 3 && 6 * vowels >= word.len()
     };
-    let words = WORD.find_iter(run).map(|word| word.as_str());
+    let word = regex!("[A-Z]?[a-z]+");
+    let words = word.find_iter(run).map(|word| word.as_str());
     let in_words: usize = words.filter(can_be_said).map(str::len).sum();
     in_words as f64 / run.len() as f64
-}
-
-fn holds_hex_wallet(run: &str) -> bool {
-    static HEX: LazyLock<Regex> = LazyLock::new(|| fixed(Regex::new("0[xX][0-9a-fA-F]{40}")));
-    HEX.is_match(run)
 }
 
 pub fn is_hex_wallet(text: &str) -> bool {

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
+use itertools::Itertools;
+
 use crate::block::letters::{folded, is_unspaced};
 
 /// What may stand between words, in folded form. None can open a tag, or make an address.
@@ -84,10 +86,8 @@ impl Vocabulary {
     /// Whether the clause can be cut into entries, not all of them links.
     pub(super) fn admits(&self, clause: &str) -> bool {
         let clause = folded(clause);
-        if !clause
-            .chars()
-            .all(|letter| letter.is_alphanumeric() || SIGNS.contains(letter))
-        {
+        let is_allowed = |letter: char| letter.is_alphanumeric() || SIGNS.contains(letter);
+        if !clause.chars().all(is_allowed) {
             return false;
         }
         let text = key(&clause);
@@ -119,10 +119,8 @@ impl Vocabulary {
             for &section in self.entries.get(stem).into_iter().flatten() {
                 let section = &self.sections[section];
                 let rest = &text[stem.len()..];
-                let afters = section
-                    .endings
-                    .iter()
-                    .filter_map(|ending| rest.strip_prefix(ending));
+                let endings = section.endings.iter();
+                let afters = endings.filter_map(|ending| rest.strip_prefix(ending));
                 let whole_words = afters.filter(|after| is_between_words(after));
                 found.extend(whole_words.map(|after| (text.len() - after.len(), section)));
             }
@@ -152,12 +150,9 @@ fn key(folded: &str) -> String {
         .filter(|word| !word.is_empty());
     let is_small_number =
         |word: &str| word.len() <= 3 && word.bytes().all(|byte| byte.is_ascii_digit());
-    let words = words.map(|word| {
-        if is_small_number(word) {
-            SMALL_NUMBER
-        } else {
-            word
-        }
+    let mut words = words.map(|word| match is_small_number(word) {
+        true => SMALL_NUMBER,
+        false => word,
     });
-    words.collect::<Vec<_>>().join(" ")
+    words.join(" ")
 }
