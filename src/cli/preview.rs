@@ -162,7 +162,7 @@ fn explanation(rules: &BlockRules, derived: &Derived) -> Vec<String> {
     if let Some(reason) = derived.style_left_out {
         lines.push(format!(
             "The style, or a clause of it, is left out: {}.",
-            reason.name()
+            <&str>::from(reason)
         ));
     }
     for name in &derived.outside_kind {

@@ -54,152 +54,67 @@ pub struct Metrics {
     pub safe_read_at: Gauge,
 }
 
-fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
-    registry.register(name, help, metric.clone());
-    metric
+/// Makes metrics, and registers each as it is made.
+struct Registrar(Registry);
+
+impl Registrar {
+    fn add<M: Metric + Clone + Default>(&mut self, name: &str, help: &str) -> M {
+        let metric = M::default();
+        self.0.register(name, help, metric.clone());
+        metric
+    }
+
+    /// From 100 µs to 3.3 s.
+    fn seconds(&mut self, name: &str, help: &str) -> Histogram {
+        let histogram = Histogram::new(exponential_buckets(0.0001, 2.0, 16));
+        self.0.register(name, help, histogram.clone());
+        histogram
+    }
 }
 
 impl Default for Metrics {
     fn default() -> Self {
         let mut registry = Registry::with_prefix("context_proxy");
-        let all = &mut registry;
-        // From 100 µs to 3.3 s.
-        let seconds = || Histogram::new(exponential_buckets(0.0001, 2.0, 16));
-        register(
-            all,
-            "log_lines_lost",
-            "Log lines that could not be written",
-            LOG.lost_lines.clone(),
-        );
-        register(
-            all,
-            "audit_lines_lost",
-            "Those of them that audited a broker call",
-            LOG.lost_audit_lines.clone(),
-        );
+        let help = "Log lines that could not be written";
+        registry.register("log_lines_lost", help, LOG.lost_lines.clone());
+        let help = "Those of them that audited a broker call";
+        registry.register("audit_lines_lost", help, LOG.lost_audit_lines.clone());
+        let mut all = Registrar(registry);
         let metrics = Self {
-            sockets_ended: register(
-                all,
-                "sockets_ended",
-                "WebSockets that ended, by side and reason",
-                Family::default(),
-            ),
-            input_tokens: register(
-                all,
-                "input_tokens",
-                "Tokens that models read, by tier and model",
-                Family::default(),
-            ),
-            output_tokens: register(
-                all,
+            sockets_ended: all.add("sockets_ended", "WebSockets that ended, by side and reason"),
+            input_tokens: all.add("input_tokens", "Tokens that models read, by tier and model"),
+            output_tokens: all.add(
                 "output_tokens",
                 "Tokens that models wrote, by tier and model",
-                Family::default(),
             ),
-            cost: register(
-                all,
-                "cost_dollars",
-                "The gateway's estimate of what those cost",
-                Family::default(),
-            ),
-            buffered_bytes: register(
-                all,
-                "buffered_bytes",
-                "Large messages held in memory",
-                Gauge::default(),
-            ),
-            runs: register(
-                all,
-                "runs",
-                "Users' turns, by outcome and tier",
-                Family::default(),
-            ),
-            refusals: register(
-                all,
-                "refusals",
-                "Requests that were not forwarded, by cause",
-                Family::default(),
-            ),
-            styles_left_out: register(
-                all,
-                "styles_left_out",
-                "Styles kept out of a block, by reason",
-                Family::default(),
-            ),
-            fields_left_out: register(
-                all,
+            cost: all.add("cost_dollars", "The gateway's estimate of what those cost"),
+            buffered_bytes: all.add("buffered_bytes", "Large messages held in memory"),
+            runs: all.add("runs", "Users' turns, by outcome and tier"),
+            refusals: all.add("refusals", "Requests that were not forwarded, by cause"),
+            styles_left_out: all.add("styles_left_out", "Styles kept out of a block, by reason"),
+            fields_left_out: all.add(
                 "fields_left_out",
                 "Stored values that were outside their field's kind, by field",
-                Family::default(),
             ),
-            segments: register(
-                all,
-                "segments",
-                "Segments offered to runs, by name and outcome",
-                Family::default(),
-            ),
-            broker_calls: register(
-                all,
+            segments: all.add("segments", "Segments offered to runs, by name and outcome"),
+            broker_calls: all.add(
                 "broker_calls",
                 "Calls to the broker, by operation and status",
-                Family::default(),
             ),
-            reloads: register(
-                all,
-                "reloads",
-                "Reloads of the configuration, by outcome",
-                Family::default(),
-            ),
-            forgeries: register(
-                all,
-                "forgeries_removed",
-                "Reserved tags taken out of requests",
-                Counter::default(),
-            ),
-            lookup_failures: register(
-                all,
-                "lookup_failures",
-                "Look-ups that failed, refused or not",
-                Counter::default(),
-            ),
-            lookup_seconds: register(
-                all,
-                "lookup_seconds",
-                "Time to look an account up",
-                seconds(),
-            ),
-            added_seconds: register(
-                all,
+            reloads: all.add("reloads", "Reloads of the configuration, by outcome"),
+            forgeries: all.add("forgeries_removed", "Reserved tags taken out of requests"),
+            lookup_failures: all.add("lookup_failures", "Look-ups that failed, refused or not"),
+            lookup_seconds: all.seconds("lookup_seconds", "Time to look an account up"),
+            added_seconds: all.seconds(
                 "added_seconds",
                 "Time from a turn's arrival to its forwarding",
-                seconds(),
             ),
-            open_sockets: register(
-                all,
-                "open_sockets",
-                "WebSockets being relayed",
-                Gauge::default(),
-            ),
-            safe_failures: register(
-                all,
-                "safe_read_failures",
-                "Failed reads of the Safe's owners",
-                Counter::default(),
-            ),
-            safe_owners: register(
-                all,
-                "safe_owners",
-                "Owners in the last good read of the Safe",
-                Gauge::default(),
-            ),
-            safe_read_at: register(
-                all,
-                "safe_read_timestamp_seconds",
-                "When that read was",
-                Gauge::default(),
-            ),
+            open_sockets: all.add("open_sockets", "WebSockets being relayed"),
+            safe_failures: all.add("safe_read_failures", "Failed reads of the Safe's owners"),
+            safe_owners: all.add("safe_owners", "Owners in the last good read of the Safe"),
+            safe_read_at: all.add("safe_read_timestamp_seconds", "When that read was"),
             usage_series: Counter::default(),
-            registry,
+            registry: all.0,
         };
         // Prometheus sees no increase in a series that first appears at 1, and alerts rest on these.
         for outcome in ["ok", "failed"] {
@@ -221,9 +136,8 @@ impl Default for Metrics {
 
 impl Metrics {
     pub fn count_run(&self, outcome: &str, tier: &str) {
-        self.runs
-            .get_or_create(&[("outcome", outcome.into()), ("tier", tier.into())])
-            .inc();
+        let labels = [("outcome", outcome.into()), ("tier", tier.into())];
+        self.runs.get_or_create(&labels).inc();
     }
 
     /// `tier` is `none` for a run with no block.
@@ -247,42 +161,36 @@ impl Metrics {
     }
 
     pub fn count_refusal(&self, refusal: &Refusal) {
-        self.refusals
-            .get_or_create(&[("cause", refusal.cause())])
-            .inc();
+        let labels = [("cause", refusal.cause())];
+        self.refusals.get_or_create(&labels).inc();
     }
 
     pub fn count_style_left_out(&self, reason: LeftOut) {
-        self.styles_left_out
-            .get_or_create(&[("reason", reason.name())])
-            .inc();
+        let labels = [("reason", reason.into())];
+        self.styles_left_out.get_or_create(&labels).inc();
     }
 
     pub fn count_field_left_out(&self, field: &str) {
-        self.fields_left_out
-            .get_or_create(&[("field", field.into())])
-            .inc();
+        let labels = [("field", field.into())];
+        self.fields_left_out.get_or_create(&labels).inc();
     }
 
     pub fn count_segment(&self, name: &str, outcome: &str) {
-        self.segments
-            .get_or_create(&[("name", name.into()), ("outcome", outcome.into())])
-            .inc();
+        let labels = [("name", name.into()), ("outcome", outcome.into())];
+        self.segments.get_or_create(&labels).inc();
     }
 
     pub fn count_broker_call(&self, operation: &str, status: u16) {
-        self.broker_calls
-            .get_or_create(&[
-                ("operation", operation.into()),
-                ("status", status.to_string()),
-            ])
-            .inc();
+        let labels = [
+            ("operation", operation.into()),
+            ("status", status.to_string()),
+        ];
+        self.broker_calls.get_or_create(&labels).inc();
     }
 
     pub fn count_socket_ending(&self, side: &'static str, reason: &'static str) {
-        self.sockets_ended
-            .get_or_create(&[("side", side), ("reason", reason)])
-            .inc();
+        let labels = [("side", side), ("reason", reason)];
+        self.sockets_ended.get_or_create(&labels).inc();
     }
 
     pub fn count_reload(&self, outcome: &'static str) {

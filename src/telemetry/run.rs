@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
 use proxy_core::block::label::Label;
+use proxy_core::block::style::LeftOut;
 use proxy_core::block::{AccountId, Derived, Profile};
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::run::owner::sha256_hex;
@@ -13,7 +15,8 @@ use tokio::time::Instant;
 
 use super::{Telemetry, UsageCounts};
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Treatment {
     Enriched,
     Anonymous,
@@ -23,19 +26,6 @@ pub enum Treatment {
     /// `enrich = false`.
     Passed,
     Refused,
-}
-
-impl Treatment {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Enriched => "enriched",
-            Self::Anonymous => "anonymous",
-            Self::Skipped => "skipped",
-            Self::Ticketed => "ticketed",
-            Self::Passed => "passed",
-            Self::Refused => "refused",
-        }
-    }
 }
 
 pub struct RunReport {
@@ -84,11 +74,8 @@ impl RunReport {
 
     pub fn note_run(&mut self, run: &Run) {
         self.account = run.account().cloned().or(self.account.take());
-        self.conversation = run
-            .origin
-            .conversation
-            .as_ref()
-            .map(SessionKey::fingerprint);
+        let conversation = run.origin.conversation.as_ref();
+        self.conversation = conversation.map(SessionKey::fingerprint);
         self.tier = run.profile.as_ref().map(|profile| profile.tier.clone());
         self.lines = run.profile.as_ref().map(line_names);
         self.outcome = match (run.account(), &run.profile) {
@@ -99,14 +86,10 @@ impl RunReport {
     }
 
     pub fn note_left_out(&mut self, derived: &Derived) {
-        let style = derived
-            .style_left_out
-            .map(|reason| (markup::COMMUNICATION_STYLE.into(), reason.name()));
-        let fields = derived
-            .outside_kind
-            .iter()
-            .map(|name| (name.clone(), "unreadable"));
-        self.left_out = style.into_iter().chain(fields).collect();
+        let style = |reason: LeftOut| (markup::COMMUNICATION_STYLE.into(), reason.into());
+        let field = |name: &String| (name.clone(), "unreadable");
+        self.left_out = Vec::from_iter(derived.style_left_out.map(style));
+        self.left_out.extend(derived.outside_kind.iter().map(field));
     }
 
     /// For the line that says how the gateway answered.
@@ -132,17 +115,14 @@ impl RunReport {
         idempotency_key: Option<&str>,
     ) -> String {
         if let Some(key) = idempotency_key {
-            let whose = (
-                &self.account,
-                conversation.map(SessionKey::fingerprint),
-                key,
-            );
+            let conversation = conversation.map(SessionKey::fingerprint);
+            let whose = (&self.account, conversation, key);
             self.id = sha256_hex(&format!("{whose:?}"))[..16].to_owned();
         }
         self.id.clone()
     }
 
-    /// What it is given is left to the plugin's line, so that a run is counted in its tier once.
+    /// The plugin's line will report the tier and the block, so that the run is counted only once.
     pub fn note_ticket(&mut self) {
         self.outcome = Treatment::Ticketed;
         self.tier = None;
@@ -162,18 +142,17 @@ impl RunReport {
     }
 
     fn write(&self, telemetry: &Telemetry, added: Duration) {
-        telemetry.metrics.count_run(
-            self.outcome.name(),
-            self.tier.as_ref().map_or("none", Label::as_str),
-        );
+        let outcome: &str = self.outcome.into();
+        let tier = self.tier.as_ref().map(Label::as_str);
+        telemetry.metrics.count_run(outcome, tier.unwrap_or("none"));
         telemetry.metrics.added_seconds.observe(added.as_secs_f64());
         tracing::info!(
             run = self.id,
             account = self.account.as_ref().map(AccountId::as_str),
-            tier = self.tier.as_ref().map(Label::as_str),
+            tier,
             conversation = self.conversation,
             method = self.method,
-            outcome = self.outcome.name(),
+            outcome,
             lines = self.lines,
             left_out = listed(&self.left_out),
             segments = listed(&self.segments),
@@ -199,15 +178,13 @@ fn line_names(profile: &Profile) -> String {
     };
     let built_in = markup::FIELDS.into_iter().filter(is_given);
     let own = profile.fields.iter().map(|line| line.name().as_str());
-    Vec::from_iter(built_in.chain(own)).join(",")
+    built_in.chain(own).join(",")
 }
 
 /// As in `tickets:sent,rules:unchanged`.
 fn listed(outcomes: &[(String, &str)]) -> Option<String> {
-    let pairs = outcomes
-        .iter()
-        .map(|(name, outcome)| format!("{name}:{outcome}"));
-    (!outcomes.is_empty()).then(|| Vec::from_iter(pairs).join(","))
+    let pair = |(name, outcome): &(String, &str)| format!("{name}:{outcome}");
+    (!outcomes.is_empty()).then(|| outcomes.iter().map(pair).join(","))
 }
 
 /// A run that has gone to the gateway. It is logged when it is dropped, with the last that was heard.
@@ -252,19 +229,14 @@ impl Telemetry {
     ) {
         self.metrics
             .count_usage(tier.unwrap_or("none"), model, usage);
-        let UsageCounts {
-            input_tokens,
-            output_tokens,
-            cost,
-        } = usage;
         tracing::info!(
             run,
             account,
             tier,
             model,
-            input_tokens,
-            output_tokens,
-            cost,
+            input_tokens = usage.input_tokens,
+            output_tokens = usage.output_tokens,
+            cost = usage.cost,
             "usage"
         );
     }

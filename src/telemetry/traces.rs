@@ -74,36 +74,27 @@ impl Traces {
     }
 
     pub fn record(&self, run: &RunReport, lasted: Duration) {
-        let carrier: HashMap<_, _> = run
-            .traceparent
-            .iter()
-            .map(|value| ("traceparent".to_owned(), value.clone()))
-            .collect();
+        let header = |value| ("traceparent".to_owned(), value);
+        let carrier = HashMap::<_, _>::from_iter(run.traceparent.clone().map(header));
+        let parent = TraceContextPropagator::new().extract(&carrier);
+        let account = run.account.as_ref().map(|account| account.as_str());
         let attributes = [
             ("context_proxy.method", Some(run.method)),
-            ("context_proxy.outcome", Some(run.outcome.name())),
+            ("context_proxy.outcome", Some(run.outcome.into())),
             ("context_proxy.cause", run.cause),
             ("context_proxy.tier", run.tier.as_ref().map(Label::as_str)),
-            (
-                "context_proxy.account",
-                run.account.as_ref().map(|account| account.as_str()),
-            ),
+            ("context_proxy.account", account),
             ("context_proxy.run_id", run.run_id.as_deref()),
         ];
         let attributes = attributes
             .into_iter()
             .filter_map(|(key, value)| Some(KeyValue::new(key, value?.to_owned())));
-        let builder = self
-            .tracer
-            .span_builder("context-proxy run")
-            .with_kind(SpanKind::Server);
-        let builder = builder
+        let builder = self.tracer.span_builder("context-proxy run");
+        let mut span = builder
+            .with_kind(SpanKind::Server)
             .with_start_time(SystemTime::now() - lasted)
-            .with_attributes(attributes);
-        let mut span = builder.start_with_context(
-            &self.tracer,
-            &TraceContextPropagator::new().extract(&carrier),
-        );
+            .with_attributes(attributes)
+            .start_with_context(&self.tracer, &parent);
         if run.outcome == Treatment::Refused {
             span.set_status(Status::error(run.cause.unwrap_or_default()));
         }
@@ -112,9 +103,8 @@ impl Traces {
 
     pub async fn flush(&self) {
         let provider = self.provider.clone();
-        tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(Duration::from_secs(3)))
-            .await
-            .ok();
+        let shut_down = move || provider.shutdown_with_timeout(Duration::from_secs(3));
+        tokio::task::spawn_blocking(shut_down).await.ok();
     }
 }
 
@@ -122,10 +112,9 @@ impl Traces {
 fn is_turned_off(variable: impl Fn(&str) -> String) -> bool {
     let exporters = variable("OTEL_TRACES_EXPORTER");
     let is_otlp = |name: &str| name.trim().eq_ignore_ascii_case("otlp");
-    variable("OTEL_SDK_DISABLED")
-        .trim()
-        .eq_ignore_ascii_case("true")
-        || !(exporters.is_empty() || exporters.split(',').any(is_otlp))
+    let uses_otlp = exporters.is_empty() || exporters.split(',').any(is_otlp);
+    let disabled = variable("OTEL_SDK_DISABLED");
+    disabled.trim().eq_ignore_ascii_case("true") || !uses_otlp
 }
 
 fn traces_endpoint(collector: &Url) -> Url {
@@ -146,13 +135,9 @@ impl HttpClient for OnRuntime {
     async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
         let (head, body) = request.into_parts();
         let url = Url::parse(&head.uri.to_string())?;
-        let request = web::request(head.method, &url)
-            .headers(head.headers)
-            .body(body);
-        let response = self
-            .0
-            .spawn(web::send(request, Duration::from_secs(10)))
-            .await?;
+        let request = web::request(head.method, &url).headers(head.headers);
+        let sending = web::send(request.body(body), Duration::from_secs(10));
+        let response = self.0.spawn(sending).await?;
         match &response {
             Ok(response) if response.status().is_success() => {}
             Ok(response) => hints::log(EXPORT_FAILED, Some(response.status().to_string())),

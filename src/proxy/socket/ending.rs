@@ -6,7 +6,8 @@ use proxy_core::websocket::Violation;
 
 use crate::telemetry::Metrics;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Peer {
     Client,
     Gateway,
@@ -19,7 +20,9 @@ pub struct Ending {
     pub reason: Reason,
 }
 
-#[derive(Debug, thiserror::Error)]
+/// In a metric or a log line, each is named in snake case.
+#[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Reason {
     #[error("it sent a close frame, which was answered")]
     Closed,
@@ -28,6 +31,7 @@ pub enum Reason {
     #[error("it dropped the connection")]
     Dropped,
     #[error("{0}")]
+    #[strum(serialize = "io_error")]
     Io(io::Error),
     #[error("it took no data for too long (limits.stall)")]
     Stalled,
@@ -44,26 +48,9 @@ pub enum Reason {
 impl From<io::Error> for Reason {
     fn from(error: io::Error) -> Self {
         // This is how the kernel reports its user timeout, which `limits.stall` sets.
-        if error.kind() == io::ErrorKind::TimedOut {
-            Self::Stalled
-        } else {
-            Self::Io(error)
-        }
-    }
-}
-
-impl Reason {
-    pub fn label(&self) -> &'static str {
-        match self {
-            Self::Closed => "closed",
-            Self::Drained => "drained",
-            Self::Dropped => "dropped",
-            Self::Io(_) => "io_error",
-            Self::Stalled => "stalled",
-            Self::Violation(_) => "violation",
-            Self::SlowHandshake => "slow_handshake",
-            Self::SlowMessage => "slow_message",
-            Self::CloseUnanswered => "close_unanswered",
+        match error.kind() {
+            io::ErrorKind::TimedOut => Self::Stalled,
+            _ => Self::Io(error),
         }
     }
 }
@@ -77,13 +64,6 @@ impl Peer {
         match self {
             Self::Client => Self::Gateway,
             Self::Gateway => Self::Client,
-        }
-    }
-
-    fn label(self) -> &'static str {
-        match self {
-            Self::Client => "client",
-            Self::Gateway => "gateway",
         }
     }
 }
@@ -107,8 +87,8 @@ impl Ending {
     }
 
     pub fn report(&self, connection: u64, metrics: &Metrics) {
-        let side = self.peer.label();
-        let reason = self.reason.label();
+        let side: &str = self.peer.into();
+        let reason: &str = (&self.reason).into();
         metrics.count_socket_ending(side, reason);
         let error = tracing::field::display(&self.reason);
         match (self.peer, &self.reason) {

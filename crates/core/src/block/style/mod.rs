@@ -29,21 +29,12 @@ impl Style {
 }
 
 /// Why a style, or a clause of it, is not shown.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum LeftOut {
     TooLong,
     Markup,
     UnlistedWord,
-}
-
-impl LeftOut {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::TooLong => "too_long",
-            Self::Markup => "markup",
-            Self::UnlistedWord => "unlisted_word",
-        }
-    }
 }
 
 #[derive(Debug, Default)]
