@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use chrono::Utc;
 use clap::Args;
+use itertools::Itertools;
 use proxy_core::block::tier::{Condition, Standing};
 use proxy_core::block::{AccountId, BlockRules, Derived, Medium};
 use proxy_core::hide;
@@ -53,10 +54,8 @@ impl Options {
     fn values(&self, config: &Config) -> anyhow::Result<Values> {
         let mut values = Values::new();
         for (name, value) in &self.values {
-            ensure!(
-                config.values.contains(name),
-                "caller.values does not name `{name}`"
-            );
+            let is_declared = config.values.contains(name);
+            ensure!(is_declared, "caller.values does not name `{name}`");
             values.insert(name.clone(), CallerKey::new(value));
         }
         Ok(values)
@@ -67,10 +66,7 @@ impl Options {
             return self.account.clone().context("name an account");
         };
         let claim = Claim::new(ClaimSource::Channel(source.clone()), key);
-        let resolver = sources
-            .resolver
-            .as_ref()
-            .filter(|resolver| resolver.covers(&claim.source));
+        let resolver = sources.resolver_for(&claim.source);
         let resolver =
             resolver.with_context(|| format!("no caller.resolve has the source `{source}`"))?;
         let found = resolver.account(&claim, values).await?;
@@ -138,10 +134,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     say(&masked.map_or(Ok(context), String::from_utf8)?)?;
     if options.explain {
         let derived = enricher.derive(&account, Utc::now());
-        say(&format!(
-            "\n{}",
-            explanation(&config.block, &derived).join("\n")
-        ))?;
+        let lines = explanation(&config.block, &derived).join("\n");
+        say(&format!("\n{lines}"))?;
     }
     Ok(())
 }
@@ -155,14 +149,14 @@ fn explanation(rules: &BlockRules, derived: &Derived) -> Vec<String> {
     let widths = tiers.iter().map(|tier| tier.name.as_str().chars().count());
     let width = widths.max().unwrap_or(0);
     for tier in tiers {
-        let needs = tier.conditions.iter().map(|each| needed(each, standing));
-        let needs = needs.collect::<Vec<_>>().join(" and ");
+        let conditions = tier.conditions.iter();
+        let needs = conditions.map(|each| needed(each, standing)).join(" and ");
         lines.push(format!("  {:width$}  needs {needs}", tier.name.as_str()));
     }
     if let Some(reason) = derived.style_left_out {
+        let reason: &str = reason.into();
         lines.push(format!(
-            "The style, or a clause of it, is left out: {}.",
-            <&str>::from(reason)
+            "The style, or a clause of it, is left out: {reason}."
         ));
     }
     for name in &derived.outside_kind {
@@ -171,11 +165,8 @@ fn explanation(rules: &BlockRules, derived: &Derived) -> Vec<String> {
         ));
     }
     for name in rules.fields.iter().map(|field| &field.name) {
-        let is_shown = derived
-            .profile
-            .fields
-            .iter()
-            .any(|line| line.name() == name);
+        let mut shown = derived.profile.fields.iter();
+        let is_shown = shown.any(|line| line.name() == name);
         let name = name.as_str();
         if !is_shown && !derived.outside_kind.iter().any(|other| other == name) {
             lines.push(format!("The value of {name} is null, so it has no line."));
@@ -201,11 +192,8 @@ fn figures(standing: &Standing, count_limit: u32) -> String {
 }
 
 fn needed(condition: &Condition, standing: &Standing) -> String {
-    let not = if standing.meets(condition) {
-        ""
-    } else {
-        " not"
-    };
+    let is_met = standing.meets(condition);
+    let not = if is_met { "" } else { " not" };
     match condition {
         Condition::Founder => format!("a founder's wallet, which the owner has{not}"),
         Condition::Flag(column) => format!("{column} to be true, which it is{not}"),

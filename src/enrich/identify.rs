@@ -15,7 +15,6 @@ use uuid::Uuid;
 use super::Enricher;
 use crate::config::Fallback;
 use crate::sources::jwt::{JwtError, Verified};
-use crate::sources::resolve::Resolver;
 use crate::telemetry::RunReport;
 
 /// Far above any email address or subject.
@@ -67,9 +66,8 @@ impl Enricher {
         fallbacks: Fallbacks,
         report: &mut RunReport,
     ) -> Result<Run, Refusal> {
-        let identity = self
-            .identify(&caller, &mut origin.values, fallbacks, report)
-            .await?;
+        let values = &mut origin.values;
+        let identity = self.identify(&caller, values, fallbacks, report).await?;
         Ok(Run::new(identity.profile, origin))
     }
 
@@ -141,19 +139,14 @@ impl Enricher {
 
     /// Whether an OpenAI request's `user` is a key to resolve, and so may identify a person.
     pub fn resolves_openai_user(&self) -> bool {
-        self.config.requests.caller.openai_user
-            && self.resolver_for(&ClaimSource::OpenaiUser).is_some()
+        let resolver = self.sources.resolver_for(&ClaimSource::OpenaiUser);
+        self.config.requests.caller.openai_user && resolver.is_some()
     }
 
     async fn look_up(&self, caller: &Caller, values: &mut Values, report: &mut RunReport) -> Found {
+        let is_too_long = |value: &CallerKey| value.expose().len() > MAX_VALUE_LENGTH;
         let claims = match self.verified_claims(caller, values).await {
-            Ok(_)
-                if values
-                    .values()
-                    .any(|value| value.expose().len() > MAX_VALUE_LENGTH) =>
-            {
-                Err(Refusal::ValueTooLong)
-            }
+            Ok(_) if values.values().any(is_too_long) => Err(Refusal::ValueTooLong),
             claims => claims,
         };
         let id = match (caller, &claims) {
@@ -247,10 +240,8 @@ impl Enricher {
         values: &Values,
         report: &mut RunReport,
     ) -> Result<AccountId, Refusal> {
-        if claims
-            .windows(2)
-            .any(|pair| pair[0].source == pair[1].source)
-        {
+        let mut pairs = claims.array_windows();
+        if pairs.any(|[one, next]| one.source == next.source) {
             return Err(Refusal::ConflictingAccounts);
         }
         let (first, others) = claims.split_first().ok_or(Refusal::UnknownAccount)?;
@@ -279,7 +270,7 @@ impl Enricher {
         if !(1..=MAX_KEY_LENGTH).contains(&claim.key.expose().len()) {
             return Err(Refusal::MalformedAccount);
         }
-        let Some(resolver) = self.resolver_for(&claim.source) else {
+        let Some(resolver) = self.sources.resolver_for(&claim.source) else {
             let is_sender = matches!(claim.source, ClaimSource::Channel(_));
             return Ok((!is_sender).then(|| claim.key.expose().to_owned()));
         };
@@ -292,11 +283,6 @@ impl Enricher {
         }
     }
 
-    fn resolver_for(&self, source: &ClaimSource) -> Option<&Resolver> {
-        let resolver = self.sources.resolver.as_ref();
-        resolver.filter(|resolver| resolver.covers(source))
-    }
-
     /// Whether the id came from a session key alone, and may once have had capitals.
     fn may_have_lost_its_case(&self, caller: &Caller) -> bool {
         let Caller::Claimed(claims) = caller else {
@@ -305,7 +291,7 @@ impl Enricher {
         claims.iter().all(|claim| {
             let key = claim.key.expose();
             claim.source == ClaimSource::SessionKey
-                && self.resolver_for(&claim.source).is_none()
+                && self.sources.resolver_for(&claim.source).is_none()
                 && key.bytes().any(|byte| byte.is_ascii_lowercase())
                 && !key.bytes().any(|byte| byte.is_ascii_uppercase())
                 && Uuid::try_parse(key).is_err()

@@ -58,10 +58,8 @@ impl AppRequest {
         values: &Values,
     ) -> Result<Self, AppError> {
         let value = |name| values.get(name).map_or("", CallerKey::expose);
-        let values = source
-            .values
-            .iter()
-            .map(|name| (name.as_str(), value(name)));
+        let names = source.values.iter();
+        let values = names.map(|name| (name.as_str(), value(name)));
         let mut url = source.template.expose().clone();
         for (name, value) in placeholders.iter().copied().chain(values) {
             // However they are encoded, these two would lead to another path.
@@ -82,10 +80,8 @@ impl AppRequest {
         let account = account.as_str();
         let mut request = Self::new(source, &[("account", account)], values)?;
         if !source.template.expose().contains("{account}") {
-            request
-                .url
-                .query_pairs_mut()
-                .append_pair("account", account);
+            let mut query = request.url.query_pairs_mut();
+            query.append_pair("account", account);
         }
         Ok(request)
     }
@@ -107,11 +103,8 @@ impl App {
                 queue.unwrap_or(DEFAULT_QUEUE),
             )
         };
-        Self(
-            urls.iter()
-                .map(|url| (url.server.clone(), shares(&url.server)))
-                .collect(),
-        )
+        let entry = |url: &&AppUrl| (url.server.clone(), shares(&url.server));
+        Self(urls.iter().map(entry).collect())
     }
 
     /// The response with the first `max_bytes` of its body.
@@ -137,17 +130,14 @@ impl App {
     /// The members of the JSON object that the app answers with. The timeout starts now.
     pub async fn facts(&self, source: &AppUrl, mut request: AppRequest) -> Result<Facts, AppError> {
         // A cache on the way must not answer for the app.
-        request
-            .headers
-            .append(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+        let no_cache = HeaderValue::from_static("no-cache");
+        request.headers.append(CACHE_CONTROL, no_cache);
         let access = Access {
             share: Share::Accounts,
             deadline: Instant::now() + source.timeout,
         };
-        let (head, body) = self
-            .get(request, access, MAX_ANSWER_BYTES)
-            .await?
-            .into_parts();
+        let response = self.get(request, access, MAX_ANSWER_BYTES).await?;
+        let (head, body) = response.into_parts();
         if !head.status.is_success() {
             return Err(AppError::Status(head.status));
         }

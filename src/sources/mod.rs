@@ -20,6 +20,7 @@ use database::Database;
 pub use finding::{Depth, Finding, Verdict};
 use jwt::JwtVerifier;
 use proxy_core::block::pii;
+use proxy_core::run::caller::ClaimSource;
 use resolve::Resolver;
 use segments::Segments;
 
@@ -28,7 +29,7 @@ use crate::config::Config;
 pub struct Sources {
     pub accounts: Accounts,
     pub jwt: Option<JwtVerifier>,
-    pub resolver: Option<Resolver>,
+    resolver: Option<Resolver>,
     pub segments: Segments,
     database: Option<Arc<Database>>,
 }
@@ -43,28 +44,28 @@ impl Sources {
         let database = config.database.clone().map(Database::new);
         let database = database.transpose()?.map(Arc::new);
         let app = Arc::new(App::new(&config.app_urls()));
-        let resolver = config
-            .resolve
-            .clone()
-            .map(|settings| Resolver::new(settings, &database, &app));
+        let resolver = |settings| Resolver::new(settings, &database, &app);
+        let previous_jwt = previous.and_then(|previous| previous.jwt.as_ref());
         Ok(Self {
             accounts: Accounts::new(config, &database, &app)?,
-            jwt: JwtVerifier::configured(
-                config,
-                previous.and_then(|previous| previous.jwt.as_ref()),
-            )?,
-            resolver: resolver.transpose()?,
+            jwt: JwtVerifier::configured(config, previous_jwt)?,
+            resolver: config.resolve.clone().map(resolver).transpose()?,
             segments: Segments::new(config, database.clone(), app)?,
             database,
         })
     }
 
+    /// The resolver, if `caller.resolve` covers keys from `source`.
+    pub fn resolver_for(&self, source: &ClaimSource) -> Option<&Resolver> {
+        let resolver = self.resolver.as_ref();
+        resolver.filter(|resolver| resolver.settings.covers(source))
+    }
+
     /// Tries each source, and names the fix for each fault.
     pub async fn check(&self, config: &Config, depth: Depth) -> Vec<Finding> {
         let warnings = self.database.iter().flat_map(|database| &database.warnings);
-        let mut findings: Vec<Finding> = warnings
-            .map(|warning| Verdict::Warning(warning.clone()).about("configuration"))
-            .collect();
+        let finding = |warning: &String| Verdict::Warning(warning.clone()).about("configuration");
+        let mut findings: Vec<Finding> = warnings.map(finding).collect();
         findings.extend(self.accounts.check(config, depth).await);
         if let Some(verifier) = &self.jwt {
             findings.extend(verifier.check().await);

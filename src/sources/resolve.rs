@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use proxy_core::block::{AccountId, Value, column};
-use proxy_core::run::caller::{Claim, ClaimSource, Values};
+use proxy_core::run::caller::{Claim, Values};
 use proxy_core::sql::{Query, Sample};
 
 use super::accounts::Accounts;
 use super::app::{self, App, AppError, AppRequest};
-use super::database::{Database, DatabaseError, RowLimit};
+use super::database::{Database, DatabaseError};
 use super::{Depth, Finding, Verdict};
 use crate::config::{AppUrl, ResolveBy, ResolveSettings};
 
@@ -31,7 +31,7 @@ pub enum ResolveError {
 }
 
 pub struct Resolver {
-    settings: ResolveSettings,
+    pub(super) settings: ResolveSettings,
     source: KeySource,
 }
 
@@ -55,10 +55,6 @@ impl Resolver {
         Ok(Self { settings, source })
     }
 
-    pub fn covers(&self, source: &ClaimSource) -> bool {
-        self.settings.covers(source)
-    }
-
     /// `None` is a key that the app does not know. Nothing is remembered.
     pub async fn account(
         &self,
@@ -78,11 +74,9 @@ impl Resolver {
         let found = match &self.source {
             KeySource::Query(database, query) => {
                 let parameters = query.parameters(&[Some(key), Some(source)], values);
-                let rows =
-                    database.query(query.sql(), &parameters, RowLimit::FEW, database.access());
-                match rows.await?.list.as_slice() {
+                match database.inquiry().few(query.sql(), &parameters).await?[..] {
                     [] => None,
-                    [row] => row.first().cloned(),
+                    [ref row] => row.first().cloned(),
                     _ => return Err(ResolveError::Ambiguous),
                 }
             }
@@ -90,11 +84,8 @@ impl Resolver {
                 let asking = async {
                     let request =
                         AppRequest::new(url, &[("source", source), ("key", key)], values)?;
-                    let id = app
-                        .facts(url, request)
-                        .await?
-                        .get(column::ACCOUNT_ID)
-                        .cloned();
+                    let facts = app.facts(url, request).await?;
+                    let id = facts.get(column::ACCOUNT_ID).cloned();
                     id.ok_or(AppError::Shape("it has no `account_id`".into()))
                 };
                 app::found(asking.await)?
@@ -113,17 +104,16 @@ impl Resolver {
             }
             (KeySource::Url(..), Depth::Quick) => Vec::new(),
             (KeySource::Url(..), Depth::Thorough) => {
+                let no_values = Values::new();
                 let found = self
-                    .find("context-proxy-check", "session_key", &Values::new())
+                    .find("context-proxy-check", "session_key", &no_values)
                     .await;
                 let passed = "it answers for a made-up key; `preview --sender` tries a real one";
                 vec![Verdict::of(found.map_err(Into::into), passed)]
             }
         };
-        verdicts
-            .into_iter()
-            .map(|verdict| verdict.about(SUBJECT))
-            .collect()
+        let finding = |verdict: Verdict| verdict.about(SUBJECT);
+        verdicts.into_iter().map(finding).collect()
     }
 
     async fn check_query(
@@ -135,18 +125,13 @@ impl Resolver {
     ) -> Vec<Verdict> {
         let no_values = Values::new();
         let running = async {
-            database.describe(query, database.access()).await?;
+            database.inquiry().describe(query).await?;
             let nulls = query.parameters(&[], &no_values);
-            database
-                .query(query.sql(), &nulls, RowLimit::FEW, database.access())
-                .await
+            database.inquiry().few(query.sql(), &nulls).await
         };
         if let Err(error) = running.await {
-            return vec![
-                database
-                    .verdict(&error, query, "caller.resolve.query")
-                    .await,
-            ];
+            let setting = "caller.resolve.query";
+            return vec![database.verdict(&error, query, setting).await];
         }
         if depth == Depth::Quick {
             return Vec::new();
@@ -171,10 +156,8 @@ impl Resolver {
             }
         }
         let mut verdicts = vec![Verdict::of(found, "a real key finds its account")];
-        let parameters = query.parameters(
-            &[sample.key.as_deref(), sample.second.as_deref()],
-            &sample.values,
-        );
+        let positional = [sample.key.as_deref(), sample.second.as_deref()];
+        let parameters = query.parameters(&positional, &sample.values);
         if let Verdict::Failed(scan) = database.check_indexes(query, &parameters).await {
             verdicts.push(Verdict::Warning(scan));
         }

@@ -50,12 +50,11 @@ impl ApiAccounts {
             Ok(None) => Verdict::Passed(
                 "the app's API answers 404 for a made-up account; `preview` tries a real one",
             ),
-            Err(
-                error
-                @ AppError::Status(StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY),
-            ) => Verdict::Warning(format!(
-                "{error} for a made-up account; only 404 means that an account is unknown"
-            )),
+            Err(error @ AppError::Status(status)) if matches!(status.as_u16(), 400 | 422) => {
+                Verdict::Warning(format!(
+                    "{error} for a made-up account; only 404 means that an account is unknown"
+                ))
+            }
             Err(error @ AppError::Status(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)) => {
                 Verdict::Failed(format!("{error}; check accounts.headers"))
             }

@@ -34,9 +34,7 @@ impl LookupError {
     }
 }
 
-pub struct Accounts(AccountSource);
-
-enum AccountSource {
+pub enum Accounts {
     Sql(SqlAccounts),
     Api(Box<ApiAccounts>),
 }
@@ -48,18 +46,13 @@ impl Accounts {
         app: &Arc<App>,
     ) -> anyhow::Result<Self> {
         let rules = config.block.clone();
-        Ok(Self(match config.accounts.clone() {
-            Some(url) => {
-                let app = app.clone();
-                AccountSource::Api(ApiAccounts { app, url, rules }.into())
-            }
-            None => {
-                let database = database
-                    .clone()
-                    .context("either [database] or [accounts] is required")?;
-                AccountSource::Sql(SqlAccounts::new(database, rules))
-            }
-        }))
+        if let Some(url) = config.accounts.clone() {
+            let app = app.clone();
+            return Ok(Self::Api(ApiAccounts { app, url, rules }.into()));
+        }
+        let database = database.clone();
+        let database = database.context("either [database] or [accounts] is required")?;
+        Ok(Self::Sql(SqlAccounts::new(database, rules)))
     }
 
     /// `None` is an unknown account. The timeout starts now.
@@ -68,17 +61,17 @@ impl Accounts {
         id: &AccountId,
         values: &Values,
     ) -> Result<Option<Account>, LookupError> {
-        match &self.0 {
-            AccountSource::Sql(source) => Ok(source.find(id, values).await?),
-            AccountSource::Api(source) => Ok(Box::pin(source.find(id, values)).await?),
+        match self {
+            Self::Sql(source) => Ok(source.find(id, values).await?),
+            Self::Api(source) => Ok(Box::pin(source.find(id, values)).await?),
         }
     }
 
     pub async fn check(&self, config: &Config, depth: Depth) -> Vec<Finding> {
-        match (&self.0, depth) {
-            (AccountSource::Sql(source), _) => source.check(config, depth).await,
-            (AccountSource::Api(_), Depth::Quick) => Vec::new(),
-            (AccountSource::Api(source), Depth::Thorough) => vec![source.check().await],
+        match (self, depth) {
+            (Self::Sql(source), _) => source.check(config, depth).await,
+            (Self::Api(_), Depth::Quick) => Vec::new(),
+            (Self::Api(source), Depth::Thorough) => vec![source.check().await],
         }
     }
 }

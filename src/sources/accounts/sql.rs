@@ -13,7 +13,7 @@ use tokio::time::timeout_at;
 use super::LookupError;
 use super::built_in::{self, OPTIONAL_COLUMNS};
 use crate::sources::database::catalog::row_security::Tables;
-use crate::sources::database::{Access, Database, DatabaseError, RefusalReason, RowLimit};
+use crate::sources::database::{Database, DatabaseError, DatabaseResult, Inquiry, RefusalReason};
 use crate::sources::finding::made_up_account;
 
 pub(super) const NO_STYLE: &str = "users.communication_style is absent or not granted, so blocks have no style; style.sql and role.sql in deploy/postgres mend that";
@@ -58,23 +58,21 @@ impl SqlAccounts {
         &self,
         claimed: &AccountId,
         values: &Values,
-    ) -> Result<Option<Account>, DatabaseError> {
-        let access = self.database.access();
+    ) -> DatabaseResult<Option<Account>> {
+        let inquiry = self.database.inquiry();
         let id = self.database.settings.stored_form(claimed);
         let id = Some(id.as_str());
-        let mut plan = self.plan(access).await?;
-        let mut found = self.select(&plan.query, id, values, access).await;
+        let mut plan = self.plan(inquiry).await?;
+        let mut found = self.select(&plan.query, id, values, inquiry).await;
         if found.as_ref().is_err_and(DatabaseError::is_about_schema) {
             self.plan.store(None);
-            plan = self.plan(access).await?;
-            found = self.select(&plan.query, id, values, access).await;
+            plan = self.plan(inquiry).await?;
+            found = self.select(&plan.query, id, values, inquiry).await;
         }
         let row = found?;
-        if row
-            .as_ref()
-            .is_none_or(|row| self.could_be_partly_hidden(row))
-        {
-            Box::pin(plan.tables.ensure_visible(&self.database, access)).await?;
+        let could_be_hidden = |row| self.could_be_partly_hidden(row);
+        if row.as_ref().is_none_or(could_be_hidden) {
+            Box::pin(plan.tables.ensure_visible(inquiry)).await?;
         }
         let account = row.map(|row| Account::new(row, &self.rules.tiers));
         account.transpose().map_err(DatabaseError::Shape)
@@ -101,14 +99,10 @@ impl SqlAccounts {
         query: &Query,
         id: Option<&str>,
         values: &Values,
-        access: Access,
-    ) -> Result<Option<Facts>, DatabaseError> {
+        inquiry: Inquiry<'_>,
+    ) -> DatabaseResult<Option<Facts>> {
         let parameters = query.parameters(&[id, Some(&self.count_limit)], values);
-        let mut rows = self
-            .database
-            .query(query.sql(), &parameters, RowLimit::FEW, access)
-            .await?
-            .list;
+        let mut rows = inquiry.few(query.sql(), &parameters).await?;
         if rows.len() > 1 {
             return Err(DatabaseError::Shape(
                 "it returned more than one row for an account; if users belong to several organisations, choose one with caller.values".into(),
@@ -117,16 +111,16 @@ impl SqlAccounts {
         Ok(rows.pop())
     }
 
-    pub(super) async fn plan(&self, access: Access) -> Result<Arc<AccountQuery>, DatabaseError> {
+    pub(super) async fn plan(&self, inquiry: Inquiry<'_>) -> DatabaseResult<Arc<AccountQuery>> {
         if let Some(plan) = self.plan.load_full() {
             return Ok(plan);
         }
-        let locked = timeout_at(access.deadline, self.planning.lock()).await;
+        let locked = timeout_at(inquiry.access.deadline, self.planning.lock()).await;
         let _planning = locked.map_err(|_| DatabaseError::TimedOut)?;
         if let Some(plan) = self.plan.load_full() {
             return Ok(plan);
         }
-        let plan = Arc::new(Box::pin(self.make_plan(access)).await?);
+        let plan = Arc::new(Box::pin(self.make_plan(inquiry)).await?);
         if self.lacks_style(&plan) {
             tracing::warn!("{NO_STYLE}");
         }
@@ -134,15 +128,15 @@ impl SqlAccounts {
         Ok(plan)
     }
 
-    async fn make_plan(&self, access: Access) -> Result<AccountQuery, DatabaseError> {
+    async fn make_plan(&self, inquiry: Inquiry<'_>) -> DatabaseResult<AccountQuery> {
         let query = match &self.database.settings.query {
             Some(query) => query.clone(),
-            None => self.fullest_built_in(access).await?,
+            None => self.fullest_built_in(inquiry).await?,
         };
-        let columns = self.database.describe(&query, access).await?;
+        let columns = inquiry.describe(&query).await?;
         self.check_columns(&columns)?;
-        self.try_out(&query, access).await?;
-        let tables = Tables::of(query.sql(), &self.database, access).await?;
+        self.try_out(&query, inquiry).await?;
+        let tables = Tables::of(query.sql(), inquiry).await?;
         Ok(AccountQuery {
             query,
             columns,
@@ -152,14 +146,14 @@ impl SqlAccounts {
 
     /// Postgres checks privileges only when a statement runs, and with a null it drops some subqueries
     /// first. An operator's query may fail for a made-up id, so only the built-in one is given any.
-    async fn try_out(&self, query: &Query, access: Access) -> Result<(), DatabaseError> {
+    async fn try_out(&self, query: &Query, inquiry: Inquiry<'_>) -> DatabaseResult<()> {
         let uuid = made_up_account();
         let ids: &[_] = match self.is_built_in() {
             true => &[Some(uuid.as_str()), Some("0")],
             false => &[None],
         };
         for id in ids {
-            self.select(query, *id, &Values::new(), access).await?;
+            self.select(query, *id, &Values::new(), inquiry).await?;
         }
         Ok(())
     }
@@ -168,10 +162,10 @@ impl SqlAccounts {
         built_in::query(self.database.dialect(), columns, &self.count_limit)
     }
 
-    async fn fullest_built_in(&self, access: Access) -> Result<Query, DatabaseError> {
+    async fn fullest_built_in(&self, inquiry: Inquiry<'_>) -> DatabaseResult<Query> {
         for columns in OPTIONAL_COLUMNS {
             let query = self.built_in(columns);
-            match self.try_out(&query, access).await {
+            match self.try_out(&query, inquiry).await {
                 Ok(()) => return Ok(query),
                 Err(error) if error.reason() == Some(RefusalReason::Privilege) => {}
                 Err(error) if error.is_about_schema() => {}
@@ -185,7 +179,7 @@ impl SqlAccounts {
         self.is_built_in() && plan.columns.get(column::STYLE).is_none()
     }
 
-    fn check_columns(&self, described: &Facts) -> Result<(), DatabaseError> {
+    fn check_columns(&self, described: &Facts) -> DatabaseResult<()> {
         let mut faults = Vec::new();
         for wanted in self.rules.columns() {
             let name = wanted.name;
@@ -193,10 +187,8 @@ impl SqlAccounts {
                 None if wanted.required => faults.push(format!("it has no column `{name}`")),
                 // The built-in query is read as leniently as SQLite is.
                 Some(sample) if !wanted.column_type.admits(sample) && !self.is_built_in() => {
-                    faults.push(format!(
-                        "`{name}` must be {}",
-                        wanted.column_type.expected()
-                    ));
+                    let expected = wanted.column_type.expected();
+                    faults.push(format!("`{name}` must be {expected}"));
                 }
                 _ => {}
             }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use proxy_core::block::{AccountId, Value, column, opacity};
 use proxy_core::run::caller::Values;
 use proxy_core::sql::Sample;
@@ -42,24 +43,16 @@ impl SqlAccounts {
         let (no_values, first) = (Values::new(), samples.first());
         let id = first.and_then(id_of).unwrap_or_else(made_up_account);
         let values = first.map_or(&no_values, |first| &first.values);
-        let parameters = plan
-            .query
-            .parameters(&[Some(id.as_str()), Some(&self.count_limit)], values);
-        findings.push(
-            self.database
-                .check_indexes(&plan.query, &parameters)
-                .await
-                .about("index"),
-        );
+        let positional = [Some(id.as_str()), Some(&self.count_limit)];
+        let parameters = plan.query.parameters(&positional, values);
+        let indexed = self.database.check_indexes(&plan.query, &parameters).await;
+        findings.push(indexed.about("index"));
         findings
     }
 
     async fn visible_plan(&self) -> Result<Arc<AccountQuery>, DatabaseError> {
-        let database = &self.database;
-        let plan = self.plan(database.access()).await?;
-        plan.tables
-            .ensure_visible(database, database.access())
-            .await?;
+        let plan = self.plan(self.database.inquiry()).await?;
+        plan.tables.ensure_visible(self.database.inquiry()).await?;
         Ok(plan)
     }
 
@@ -70,31 +63,22 @@ impl SqlAccounts {
     }
 
     async fn try_real_account(&self, samples: &[Sample]) -> Verdict {
-        let ids = samples
-            .iter()
-            .filter_map(|sample| sample.row.get(column::ACCOUNT_ID).cloned());
-        let ids: Vec<Value> = ids.collect();
+        let stored_id = |sample: &Sample| sample.row.get(column::ACCOUNT_ID).cloned();
+        let ids: Vec<Value> = samples.iter().filter_map(stored_id).collect();
         if !self.is_built_in() && opacity::may_name_people(&ids) {
             return Verdict::Failed(NAMES_PEOPLE.into());
         }
         // An account that is listed twice is the likeliest to give two rows.
-        let accounts = samples
-            .iter()
-            .filter_map(|sample| Some((id_of(sample)?, sample)));
-        let rows_of = |id: &AccountId| {
-            samples
-                .iter()
-                .filter(|other| id_of(other).as_ref() == Some(id))
-                .count()
-        };
-        let Some((id, sample)) = accounts.max_by_key(|(id, _)| rows_of(id)) else {
+        let rows_of = samples.iter().filter_map(id_of).counts();
+        let account = |sample| Some((id_of(sample)?, sample));
+        let accounts = samples.iter().filter_map(account);
+        let Some((id, sample)) = accounts.max_by_key(|(id, _)| rows_of[id]) else {
             return Verdict::Failed(NOT_TEXT.into());
         };
         let key = sample.key.as_deref().and_then(AccountId::new);
         let finds = async |id: &AccountId| {
-            self.find(id, &sample.values)
-                .await
-                .map(|found| found.is_some())
+            let found = self.find(id, &sample.values).await;
+            found.map(|found| found.is_some())
         };
         match (finds(&id).await, key) {
             (Err(error), _) => self.failed(&error).await,
@@ -133,10 +117,7 @@ impl SqlAccounts {
                 "there are founders (trust.founders, trust.safe), but the query has no `wallet` column to match them with".into(),
             );
         }
-        let restricted = plan
-            .tables
-            .restricted(&self.database, self.database.access())
-            .await;
+        let restricted = plan.tables.restricted(self.database.inquiry()).await;
         for table in restricted.unwrap_or_default() {
             warnings.push(format!(
                 "a row-level security policy may hide some rows of {table}"
@@ -148,14 +129,12 @@ impl SqlAccounts {
 
 fn id_of(sample: &Sample) -> Option<AccountId> {
     // A query may give `$1` itself as the id.
-    let id = sample
-        .row
-        .get(column::ACCOUNT_ID)
-        .filter(|id| **id != Value::Null);
+    let id = sample.row.get(column::ACCOUNT_ID);
+    let id = id.filter(|id| **id != Value::Null);
     AccountId::new(&id.map_or(sample.key.clone(), Value::text)?)
 }
 
-/// Of a UUID that is written as 32 digits.
+/// The form with dashes, for a UUID that is written as 32 digits.
 fn usual_form(id: &AccountId) -> Option<AccountId> {
     let uuid = uuid::Uuid::try_parse(id.as_str()).ok();
     AccountId::new(&uuid.filter(|_| id.as_str().len() == 32)?.to_string())

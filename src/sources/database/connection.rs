@@ -1,13 +1,13 @@
 //! One connection to whichever database the URL names.
 
-use sqlx::Connection as _;
+use sqlx::{Connection as _, MySqlConnection, SqliteConnection};
 use tokio::time::Instant;
 
 use super::DatabaseError;
 use super::job::{Job, Rows};
-use super::mysql::{MysqlConnector, MysqlSession};
+use super::mysql::{self, MysqlConnector};
 use super::postgres::{PostgresConnector, PostgresSession};
-use super::sqlite::{FileId, SqliteConnector, SqliteSession};
+use super::sqlite::{self, FileId, SqliteConnector};
 use crate::config::DatabaseSettings;
 use proxy_core::sql::Dialect;
 
@@ -45,8 +45,8 @@ impl Connector {
 
 pub enum Connection {
     Postgres(PostgresSession),
-    Mysql(MysqlSession),
-    Sqlite(SqliteSession),
+    Mysql(MySqlConnection),
+    Sqlite(SqliteConnection),
 }
 
 impl Connection {
@@ -54,11 +54,11 @@ impl Connection {
     pub async fn run(&mut self, job: &Job, deadline: Instant) -> Result<Rows, DatabaseError> {
         let result = match self {
             Self::Postgres(session) => session.run(job).await,
-            Self::Mysql(session) => Box::pin(session.run(job)).await,
-            Self::Sqlite(session) => Box::pin(session.run(job, deadline)).await,
+            Self::Mysql(connection) => Box::pin(mysql::run(connection, job)).await,
+            Self::Sqlite(connection) => Box::pin(sqlite::run(connection, job, deadline)).await,
         };
         match job {
-            Job::Query { parameters, .. } => result.map_err(|error| error.without(parameters)),
+            Job::Query(query) => result.map_err(|error| error.without(&query.parameters)),
             Job::Describe(_) | Job::Script(_) => result,
         }
     }
@@ -66,8 +66,8 @@ impl Connection {
     pub async fn ping(&mut self) -> sqlx::Result<()> {
         match self {
             Self::Postgres(session) => session.connection.ping().await,
-            Self::Mysql(session) => session.connection.ping().await,
-            Self::Sqlite(session) => session.connection.ping().await,
+            Self::Mysql(connection) => connection.ping().await,
+            Self::Sqlite(connection) => connection.ping().await,
         }
     }
 
@@ -75,8 +75,8 @@ impl Connection {
     pub async fn close(self) -> sqlx::Result<()> {
         match self {
             Self::Postgres(session) => session.connection.close().await,
-            Self::Mysql(session) => session.connection.close().await,
-            Self::Sqlite(session) => session.connection.close().await,
+            Self::Mysql(connection) => connection.close().await,
+            Self::Sqlite(connection) => connection.close().await,
         }
     }
 }

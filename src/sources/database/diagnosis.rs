@@ -3,7 +3,7 @@
 use proxy_core::sql::{Query, Sample};
 
 use super::catalog::{grants, indexes};
-use super::{Database, DatabaseError, RefusalReason, RowLimit};
+use super::{Database, DatabaseError, RefusalReason};
 use crate::sources::Verdict;
 
 impl Database {
@@ -26,33 +26,26 @@ impl Database {
         let sampling = query.sampling();
         let sampling =
             sampling.ok_or_else(|| untried("the outermost SELECT has no `column = $1`"))?;
-        let listed = self
-            .query(&sampling.sql, &[], RowLimit::FEW, self.access())
-            .await;
+        let listed = self.inquiry().few(&sampling.sql, &[]).await;
         let rows = listed
             .map_err(|error| untried(&format!("none could be listed: {}", error.summary())))?;
-        if !rows.list.is_empty() {
-            return Ok(rows.list.into_iter().map(|row| query.sample(row)).collect());
+        if !rows.is_empty() {
+            return Ok(rows.into_iter().map(|row| query.sample(row)).collect());
         }
-        let table = sampling
-            .first_table
-            .ok_or_else(|| untried("none was found"))?;
+        let Some(table) = sampling.first_table else {
+            return Err(untried("none was found"));
+        };
         let any_row = format!("SELECT 1 FROM {table} LIMIT 1");
-        Err(
-            match self
-                .query(&any_row, &[], RowLimit::FEW, self.access())
-                .await
-            {
-                Ok(rows) if !rows.list.is_empty() => Verdict::Failed(format!(
-                    "{table} has rows, but the query can find none of them; check its joins and conditions"
-                )),
-                _ => untried(&format!("{table} is empty")),
-            },
-        )
+        Err(match self.inquiry().few(&any_row, &[]).await {
+            Ok(rows) if !rows.is_empty() => Verdict::Failed(format!(
+                "{table} has rows, but the query can find none of them; check its joins and conditions"
+            )),
+            _ => untried(&format!("{table} is empty")),
+        })
     }
 
     pub async fn check_indexes(&self, query: &Query, parameters: &[Option<&str>]) -> Verdict {
-        match indexes::full_scans(query.sql(), parameters, self, self.access()).await {
+        match indexes::full_scans(query.sql(), parameters, self.inquiry()).await {
             Ok(scanned) if scanned.is_empty() => Verdict::Passed("the query needs no full scan"),
             Ok(scanned) => Verdict::Failed(format!(
                 "every look-up would read all of {}; index the column that it is searched by, \
@@ -65,14 +58,9 @@ impl Database {
 
     /// `error` followed by its fix.
     pub async fn explain_failure(&self, error: &DatabaseError, sql: &str, setting: &str) -> String {
-        let access = self.access();
-        let grants = grants::missing(sql, error, self, access)
-            .await
-            .unwrap_or_default();
-        let grants: String = grants
-            .iter()
-            .map(|grant| format!("\n        {grant}"))
-            .collect();
+        let grants = grants::missing(sql, error, self.inquiry()).await;
+        let grants = grants.iter().flatten();
+        let grants: String = grants.map(|grant| format!("\n        {grant}")).collect();
         let fix = match error {
             DatabaseError::Hidden(_) | DatabaseError::Overloaded => return format!("{error}{grants}"),
             DatabaseError::Unreachable(why) if why.contains("CaUsedAsEndEntity") => {

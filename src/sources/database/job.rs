@@ -2,22 +2,37 @@
 
 use futures_util::{Stream, TryStreamExt};
 use proxy_core::block::{Facts, Value};
-use sqlx::SqlStr;
+use sqlx::{Column, Row, SqlStr};
 
 use super::DatabaseError;
 
 pub enum Job {
     /// Parameters beyond the query's last are ignored. A value that is not of the type that the
     /// query compares it with matches no row.
-    Query {
-        sql: SqlStr,
-        parameters: Vec<Option<String>>,
-        limit: RowLimit,
-    },
+    Query(BoundQuery),
     /// Runs nothing, and gives one made-up row with the query's columns and, where known, their types.
     Describe(SqlStr),
     /// Several statements with no parameters, in one transaction.
     Script(SqlStr),
+}
+
+impl Job {
+    /// Whether the connection can be used again after this `result`.
+    pub fn spares_connection(&self, result: &Result<Rows, DatabaseError>) -> bool {
+        match result {
+            // The rows that were not wanted would have to be read first.
+            Ok(rows) => !rows.is_cut,
+            Err(DatabaseError::Unreachable(_)) => false,
+            // A script that stops halfway may leave a prepared statement behind.
+            Err(_) => !matches!(self, Self::Script(_)),
+        }
+    }
+}
+
+pub struct BoundQuery {
+    pub sql: SqlStr,
+    pub parameters: Vec<Option<String>>,
+    pub limit: RowLimit,
 }
 
 /// How much of a result is read.
@@ -44,10 +59,10 @@ impl RowLimit {
         ..Self::ALL
     };
 
-    pub(super) async fn read<R>(
+    pub(super) async fn read<R: Row>(
         self,
         mut found: impl Stream<Item = sqlx::Result<R>> + Unpin,
-        decode: fn(&R) -> sqlx::Result<Facts>,
+        value: fn(&R, usize) -> sqlx::Result<Value>,
     ) -> Result<Rows, DatabaseError> {
         let mut rows = Rows::default();
         let mut bytes = 0;
@@ -57,7 +72,10 @@ impl RowLimit {
                 break;
             }
             let undecodable = |_| DatabaseError::Shape("a column could not be decoded".into());
-            let mut row = decode(&row).map_err(undecodable)?;
+            let columns = row.columns().iter();
+            let facts = columns
+                .map(|column| Ok((column.name().to_owned(), value(&row, column.ordinal())?)));
+            let mut row = Facts(facts.collect::<sqlx::Result<_>>().map_err(undecodable)?);
             (self.trim)(&mut row);
             if let Some(Value::Text(text)) = row.first() {
                 bytes += text.len();
@@ -77,9 +95,10 @@ pub struct Rows {
 
 impl Rows {
     /// The answer to [`Job::Describe`].
-    pub(super) fn described(columns: Vec<(String, Value)>) -> Self {
+    pub(super) fn described<C: Column>(columns: &[C], sample: fn(&C) -> Value) -> Self {
+        let fact = |column: &C| (column.name().to_owned(), sample(column));
         Self {
-            list: vec![Facts(columns)],
+            list: vec![Facts(columns.iter().map(fact).collect())],
             is_cut: false,
         }
     }

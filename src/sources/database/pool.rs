@@ -132,14 +132,7 @@ impl Pool {
         deadline: Instant,
     ) -> Result<Rows, DatabaseError> {
         let result = pooled.connection.run(job, deadline).await;
-        let is_reusable = match &result {
-            // The rows that were not wanted would have to be read first.
-            Ok(rows) => !rows.is_cut,
-            Err(DatabaseError::Unreachable(_)) => false,
-            // A script that stops halfway may leave a prepared statement behind.
-            Err(_) => !matches!(job, Job::Script(_)),
-        };
-        if is_reusable {
+        if job.spares_connection(&result) {
             pooled.used = Instant::now();
             pooled.heard = pooled.used;
             self.put_back(pooled);
@@ -166,9 +159,8 @@ impl Pool {
             && let Some(mut pooled) = self.take_unheard_since(started)
         {
             if self.has_expired(&pooled, started) {
-                timeout(self.longest_round_trip(), pooled.connection.close())
-                    .await
-                    .ok();
+                let closing = pooled.connection.close();
+                timeout(self.longest_round_trip(), closing).await.ok();
             } else if self.answers(&mut pooled).await {
                 self.put_back(pooled);
             } else {

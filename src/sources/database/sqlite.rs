@@ -4,9 +4,9 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use anyhow::anyhow;
-use proxy_core::block::{Facts, Value};
+use proxy_core::block::Value;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteRow};
-use sqlx::{Column, ConnectOptions, Executor, Row, Statement, TypeInfo, ValueRef};
+use sqlx::{ConnectOptions, Executor, Row, Statement, TypeInfo, ValueRef};
 use tokio::time::Instant;
 
 use super::DatabaseError;
@@ -54,63 +54,47 @@ impl SqliteConnector {
         }))
     }
 
-    pub async fn connect(&self) -> Result<SqliteSession, DatabaseError> {
-        let connection = self.options.connect().await?;
-        Ok(SqliteSession { connection })
+    pub async fn connect(&self) -> sqlx::Result<SqliteConnection> {
+        self.options.connect().await
     }
 }
 
-pub struct SqliteSession {
-    pub connection: SqliteConnection,
-}
-
-impl SqliteSession {
-    pub async fn run(&mut self, job: &Job, deadline: Instant) -> Result<Rows, DatabaseError> {
-        const STEPS_BETWEEN_CHECKS: i32 = 10_000;
-        let connection = &mut self.connection;
-        let deadline = deadline.into_std();
-        let may_go_on = move || std::time::Instant::now() < deadline;
-        connection
-            .lock_handle()
-            .await?
-            .set_progress_handler(STEPS_BETWEEN_CHECKS, may_go_on);
-        match job {
-            Job::Query {
-                sql,
-                parameters,
-                limit,
-            } => {
-                let mut query = sqlx::query(sql.clone());
-                for value in parameters {
-                    query = query.bind(value);
-                }
-                limit.read(query.fetch(connection), facts).await
+pub async fn run(
+    connection: &mut SqliteConnection,
+    job: &Job,
+    deadline: Instant,
+) -> Result<Rows, DatabaseError> {
+    const STEPS_BETWEEN_CHECKS: i32 = 10_000;
+    let deadline = deadline.into_std();
+    let may_go_on = move || std::time::Instant::now() < deadline;
+    connection
+        .lock_handle()
+        .await?
+        .set_progress_handler(STEPS_BETWEEN_CHECKS, may_go_on);
+    match job {
+        Job::Query(bound) => {
+            let mut query = sqlx::query(bound.sql.clone());
+            for value in &bound.parameters {
+                query = query.bind(value);
             }
-            Job::Describe(sql) => {
-                let statement = connection.prepare(sql.clone()).await?;
-                let columns = statement.columns().iter();
-                let samples = columns.map(|column| (column.name().to_owned(), Value::Null));
-                Ok(Rows::described(samples.collect()))
-            }
-            Job::Script(sql) => {
-                RowLimit::ALL
-                    .read(connection.fetch(sql.clone()), facts)
-                    .await
-            }
+            bound.limit.read(query.fetch(connection), value).await
+        }
+        Job::Describe(sql) => {
+            let statement = connection.prepare(sql.clone()).await?;
+            Ok(Rows::described(statement.columns(), |_| Value::Null))
+        }
+        Job::Script(sql) => {
+            let found = connection.fetch(sql.clone());
+            RowLimit::ALL.read(found, value).await
         }
     }
 }
 
-fn facts(row: &SqliteRow) -> sqlx::Result<Facts> {
-    let values = row.columns().iter().map(|column| {
-        let value =
-            value(row, column.ordinal()).unwrap_or_else(|_| Value::Other("unreadable".into()));
-        (column.name().to_owned(), value)
-    });
-    Ok(Facts(values.collect()))
+fn value(row: &SqliteRow, at: usize) -> sqlx::Result<Value> {
+    decode(row, at).or_else(|_| Ok(Value::Other("unreadable".into())))
 }
 
-fn value(row: &SqliteRow, at: usize) -> sqlx::Result<Value> {
+fn decode(row: &SqliteRow, at: usize) -> sqlx::Result<Value> {
     let value = row.try_get_raw(at)?;
     Ok(match value.type_info().name() {
         _ if value.is_null() => Value::Null,

@@ -161,11 +161,8 @@ async fn fetch(url: &Url) -> anyhow::Result<Arc<[VerifyingKey]>> {
     let document: Document = serde_json::from_slice(&response.body().bytes)
         .ok()
         .context("the answer is not a JWKS, which is a JSON object with a list of `keys`")?;
-    let keys = document.keys.into_iter();
-    Ok(keys
-        .filter_map(|key| serde_json::from_value(key).ok())
-        .filter_map(VerifyingKey::published)
-        .collect())
+    let key = |key| VerifyingKey::published(serde_json::from_value(key).ok()?);
+    Ok(document.keys.into_iter().filter_map(key).collect())
 }
 
 fn log_failure(read: anyhow::Result<()>) {

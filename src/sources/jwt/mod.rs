@@ -179,20 +179,16 @@ fn read_claims(claims: &Value, settings: &JwtSettings) -> Result<Verified, JwtEr
             Some(Value::Array(items)) => items.as_slice(),
             other => other.map(slice::from_ref).unwrap_or_default(),
         };
-        held.iter()
-            .filter_map(text)
-            .any(|held| allowed.contains(&held))
+        let mut held = held.iter().filter_map(text);
+        held.any(|held| allowed.contains(&held))
     };
     if !settings.required.iter().all(is_met) {
         return Err(JwtError::Invalid(
             "a claim is not what caller.jwt.require asks for",
         ));
     }
-    let key = settings
-        .claim
-        .find(claims)
-        .filter(|key| !key.is_boolean())
-        .and_then(text);
+    let key = settings.claim.find(claims);
+    let key = key.filter(|key| !key.is_boolean()).and_then(text);
     let value = |(name, claim): &(String, ClaimName)| {
         Some((name.clone(), CallerKey::new(&text(claim.find(claims)?)?)))
     };

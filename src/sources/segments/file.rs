@@ -23,10 +23,8 @@ impl Segments {
         path: &Path,
         deadline: Instant,
     ) -> anyhow::Result<Content> {
-        let thread = self
-            .file_threads
-            .get(&segment.name)
-            .context("the segment is not configured")?;
+        let thread = self.file_threads.get(&segment.name);
+        let thread = thread.context("the segment is not configured")?;
         let (owned_path, max_chars, scrubber) =
             (path.to_owned(), segment.max_chars, self.scrubber.clone());
         let reading = thread.run(move || read(&owned_path, max_chars, &scrubber));

@@ -133,10 +133,8 @@ impl Segments {
             verdicts.extend(self.unused_columns(segment).await.map(Verdict::Warning));
         }
         let subject = format!("segment {}", segment.name);
-        verdicts
-            .into_iter()
-            .map(|verdict| verdict.about(&subject))
-            .collect()
+        let finding = |verdict: Verdict| verdict.about(&subject);
+        verdicts.into_iter().map(finding).collect()
     }
 
     /// Finds what would fail for every account.
@@ -189,9 +187,8 @@ impl Segments {
         let (scrubber, name) = (self.scrubber.clone(), name.clone());
         let size = text.len();
         let mask = move || {
-            Text::masked(&text, &scrubber)
-                .without_name(&name)
-                .within(max_chars)
+            let masked = Text::masked(&text, &scrubber);
+            masked.without_name(&name).within(max_chars)
         };
         workers::REQUESTS.run(size, mask).await
     }

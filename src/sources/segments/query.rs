@@ -1,5 +1,6 @@
 //! A segment from a query: its first column, a row a line.
 
+use itertools::Itertools;
 use proxy_core::block::pii::Name;
 use proxy_core::block::{Facts, Value};
 use proxy_core::sql::Query;
@@ -7,7 +8,7 @@ use proxy_core::sql::Query;
 use super::{Content, Segments, bytes_for};
 use crate::config::{Segment, Source};
 use crate::sources::database::catalog::row_security::Tables;
-use crate::sources::database::{Access, Database, DatabaseError, RowLimit};
+use crate::sources::database::{Access, DatabaseError, Inquiry, RowLimit, Rows};
 use crate::sources::shares::Share;
 
 const MAX_ROWS: usize = 1000;
@@ -27,35 +28,24 @@ impl Segments {
             bytes: bytes_for(segment.max_chars),
             trim: keep_text_and_time,
         };
-        let rows = self
-            .database()?
-            .query(sql, parameters, limit, access)
-            .await?;
-        rows.list.iter().try_for_each(check_text)?;
-        let lines: Vec<_> = rows
-            .list
-            .iter()
-            .filter_map(|row| row.first()?.text())
-            .collect();
-        let times = rows
-            .list
-            .iter()
-            .filter_map(|row| row.get(LAST_MODIFIED)?.time());
+        let database = self.database()?;
+        let inquiry = Inquiry { database, access };
+        let Rows { list, is_cut } = inquiry.query(sql, parameters, limit).await?;
+        list.iter().try_for_each(check_text)?;
+        let lines = list.iter().filter_map(|row| row.first()?.text()).join("\n");
+        let times = list.iter().filter_map(|row| row.get(LAST_MODIFIED)?.time());
         Ok(Content {
             last_modified: times.max(),
-            text: self
-                .masked(lines.join("\n"), rows.is_cut, name, segment.max_chars)
-                .await,
+            text: self.masked(lines, is_cut, name, segment.max_chars).await,
         })
     }
 
     pub(super) async fn inspect_query(&self, query: &Query) -> anyhow::Result<()> {
         let database = self.database()?;
-        check_text(&database.describe(query, inspection(database)).await?)?;
-        let tables = Tables::of(query.sql(), database, inspection(database)).await?;
-        Ok(tables
-            .ensure_visible(database, inspection(database))
-            .await?)
+        let inquiry = || database.inquiry_for(Share::Segments);
+        check_text(&inquiry().describe(query).await?)?;
+        let tables = Tables::of(query.sql(), inquiry()).await?;
+        Ok(tables.ensure_visible(inquiry()).await?)
     }
 
     /// The warning for a query with columns that nothing reads.
@@ -63,24 +53,14 @@ impl Segments {
         let Source::Query { query, .. } = &segment.source else {
             return None;
         };
-        let database = self.database.as_ref()?;
-        let columns = database.describe(query, inspection(database)).await.ok()?;
+        let inquiry = self.database.as_ref()?.inquiry_for(Share::Segments);
+        let columns = inquiry.describe(query).await.ok()?;
         let names = columns.0.iter().skip(1).map(|(name, _)| name);
         let unused = names.filter(|name| !name.eq_ignore_ascii_case(LAST_MODIFIED));
-        let unused: Vec<_> = unused.map(|name| format!("`{name}`")).collect();
+        let unused = unused.map(|name| format!("`{name}`")).join(", ");
         (!unused.is_empty()).then(|| {
-            format!(
-                "nothing uses {}, since only the query's first column is the text; join what the agent should see into that",
-                unused.join(", ")
-            )
-        })
-    }
-}
-
-fn inspection(database: &Database) -> Access {
-    Access {
-        share: Share::Segments,
-        ..database.access()
+    format!("nothing uses {unused}, since only the query's first column is the text; join what the agent should see into that")
+})
     }
 }
 

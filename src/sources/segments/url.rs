@@ -36,13 +36,10 @@ impl Segments {
     ) -> anyhow::Result<Content> {
         let key = (segment.name.clone(), request.url.clone());
         let known = self.pages.get(&key);
-        request
-            .headers
-            .extend(known.as_ref().map(|page| page.condition.clone()));
-        let response = self
-            .app
-            .get(request, access, bytes_for(segment.max_chars))
-            .await?;
+        let condition = known.as_ref().map(|page| page.condition.clone());
+        request.headers.extend(condition);
+        let max_bytes = bytes_for(segment.max_chars);
+        let response = self.app.get(request, access, max_bytes).await?;
         let status = response.status();
         if let (StatusCode::NOT_MODIFIED, Some(page)) = (status, known) {
             return Ok(page.content);
@@ -103,11 +100,8 @@ impl Default for Pages {
 
 impl Pages {
     fn get(&self, key: &PageKey) -> Option<Page> {
-        self.recent
-            .lock()
-            .get(key)
-            .filter(|page| page.expires > Instant::now())
-            .cloned()
+        let page = self.recent.lock().get(key).cloned();
+        page.filter(|page| page.expires > Instant::now())
     }
 
     fn put(self: &Arc<Self>, key: PageKey, page: Page) {

@@ -1,34 +1,26 @@
 //! Asks the planner which tables a query can only read from end to end.
 
-use std::sync::LazyLock;
+use proxy_core::block::Facts;
+use regex::regex;
 
-use proxy_core::fixed;
-use regex::Regex;
-
-use super::{ask, text};
-use crate::sources::database::{Access, Database, DatabaseError};
+use super::text;
+use crate::sources::database::{DatabaseResult, Inquiry};
 use proxy_core::sql::Dialect;
 
 pub async fn full_scans(
     sql: &str,
     parameters: &[Option<&str>],
-    database: &Database,
-    access: Access,
-) -> Result<Vec<String>, DatabaseError> {
-    match database.dialect() {
-        Dialect::Postgres => in_postgres(sql, parameters.len(), database, access).await,
-        Dialect::Mysql => in_mysql(sql, parameters, database, access).await,
-        Dialect::Sqlite => in_sqlite(sql, database, access).await,
+    inquiry: Inquiry<'_>,
+) -> DatabaseResult<Vec<String>> {
+    match inquiry.database.dialect() {
+        Dialect::Postgres => in_postgres(sql, parameters.len(), inquiry).await,
+        Dialect::Mysql => in_mysql(sql, parameters, inquiry).await,
+        Dialect::Sqlite => in_sqlite(sql, inquiry).await,
     }
 }
 
-async fn explain(
-    script: &str,
-    column: &str,
-    database: &Database,
-    access: Access,
-) -> Result<Vec<String>, DatabaseError> {
-    let steps = database.script(script, access).await?;
+async fn explain(script: &str, column: &str, inquiry: Inquiry<'_>) -> DatabaseResult<Vec<String>> {
+    let steps = inquiry.script(script).await?;
     Ok(steps.iter().map(|step| text(step, column)).collect())
 }
 
@@ -36,51 +28,32 @@ async fn explain(
 async fn in_mysql(
     sql: &str,
     parameters: &[Option<&str>],
-    database: &Database,
-    access: Access,
-) -> Result<Vec<String>, DatabaseError> {
+    inquiry: Inquiry<'_>,
+) -> DatabaseResult<Vec<String>> {
     // By default MySQL 9 prints a tree, which has none of these columns.
     let explain = format!("EXPLAIN FORMAT=TRADITIONAL {sql}");
-    let steps = ask(database, &explain, parameters, access).await?;
-    let reads_all = steps
-        .iter()
-        .filter(|step| matches!(&*text(step, "type"), "ALL" | "index"));
-    let must = reads_all.filter(|step| text(step, "possible_keys").is_empty());
+    let steps = inquiry.all(&explain, parameters).await?;
+    let must_read_all = |step: &&Facts| {
+        matches!(&*text(step, "type"), "ALL" | "index") && text(step, "possible_keys").is_empty()
+    };
+    let scans = steps.iter().filter(must_read_all);
+    let tables = scans.map(|step| text(step, "table"));
     // A subquery's own result is written as <derived2>.
-    Ok(must
-        .map(|step| text(step, "table"))
-        .filter(|table| !table.starts_with('<'))
-        .collect())
+    Ok(tables.filter(|table| !table.starts_with('<')).collect())
 }
 
-fn table_after(marker: &str, step: &str) -> Option<String> {
-    step.split_once(marker)?
-        .1
-        .split(' ')
-        .next()
-        .map(str::to_owned)
+/// The word after `marker`, in each step that has it.
+fn tables_after(marker: &str, steps: &[String]) -> Vec<String> {
+    let table = |step: &String| Some(step.split_once(marker)?.1.split(' ').next()?.to_owned());
+    steps.iter().filter_map(table).collect()
 }
 
-async fn in_sqlite(
-    sql: &str,
-    database: &Database,
-    access: Access,
-) -> Result<Vec<String>, DatabaseError> {
-    let steps = explain(
-        &format!("EXPLAIN QUERY PLAN {sql}"),
-        "detail",
-        database,
-        access,
-    )
-    .await?;
+async fn in_sqlite(sql: &str, inquiry: Inquiry<'_>) -> DatabaseResult<Vec<String>> {
+    let steps = explain(&format!("EXPLAIN QUERY PLAN {sql}"), "detail", inquiry).await?;
+    let mut scanned = tables_after("SCAN ", &steps);
     // SQLite also "scans" its own subqueries.
-    let is_table =
-        |name: &String| name != "CONSTANT" && !steps.contains(&format!("CO-ROUTINE {name}"));
-    Ok(steps
-        .iter()
-        .filter_map(|step| table_after("SCAN ", step))
-        .filter(is_table)
-        .collect())
+    scanned.retain(|name| name != "CONSTANT" && !steps.contains(&format!("CO-ROUTINE {name}")));
+    Ok(scanned)
 }
 
 /// Told to avoid table scans, Postgres will read the whole of any index instead. So an index counts
@@ -88,14 +61,11 @@ async fn in_sqlite(
 async fn in_postgres(
     sql: &str,
     parameters: usize,
-    database: &Database,
-    access: Access,
-) -> Result<Vec<String>, DatabaseError> {
-    static INDEX_SCAN: LazyLock<Regex> = LazyLock::new(|| {
-        fixed(Regex::new(
-            r#"(?:Scan(?: Backward)? using|Bitmap Index Scan on) ("[^"]+"|\S+).*(?:\n\s*Index Cond: (.*))?"#,
-        ))
-    });
+    inquiry: Inquiry<'_>,
+) -> DatabaseResult<Vec<String>> {
+    let index_scan = regex!(
+        r#"(?:Scan(?: Backward)? using|Bitmap Index Scan on) ("[^"]+"|\S+).*(?:\n\s*Index Cond: (.*))?"#
+    );
     const FIRST_COLUMN: &str = "
         SELECT indrelid::regclass::text AS owner, attname::text
         FROM pg_index JOIN pg_class ON pg_class.oid = indexrelid
@@ -107,19 +77,15 @@ async fn in_postgres(
          PREPARE context_proxy_plan AS {sql}\n; EXPLAIN EXECUTE context_proxy_plan({arguments});
          DEALLOCATE context_proxy_plan"
     );
-    let steps = explain(&script, "QUERY PLAN", database, access).await?;
-    let mut scanned: Vec<_> = steps
-        .iter()
-        .filter_map(|step| table_after("Seq Scan on ", step))
-        .collect();
-    for scan in INDEX_SCAN.captures_iter(&steps.join("\n")) {
-        let indexes = ask(database, FIRST_COLUMN, &[Some(&scan[1])], access).await?;
+    let steps = explain(&script, "QUERY PLAN", inquiry).await?;
+    let mut scanned = tables_after("Seq Scan on ", &steps);
+    for scan in index_scan.captures_iter(&steps.join("\n")) {
+        let indexes = inquiry.all(FIRST_COLUMN, &[Some(&scan[1])]).await?;
         let text = |column| indexes.first()?.get(column)?.text();
         let condition = scan.get(2).map_or("", |condition| condition.as_str());
         let is_searched_by = |column: &String| {
-            ["", "\""]
-                .iter()
-                .any(|quote| condition.contains(&format!("({quote}{column}{quote}")))
+            condition.contains(&format!("({column}"))
+                || condition.contains(&format!("(\"{column}\""))
         };
         if text("attname").is_some_and(|first| !is_searched_by(&first)) {
             scanned.extend(text("owner"));

@@ -8,20 +8,6 @@ pub mod table;
 
 use proxy_core::block::{Facts, Value};
 
-use super::{Access, Database, DatabaseError, RowLimit};
-
-async fn ask(
-    database: &Database,
-    sql: &str,
-    parameters: &[Option<&str>],
-    access: Access,
-) -> Result<Vec<Facts>, DatabaseError> {
-    Ok(database
-        .query(sql, parameters, RowLimit::ALL, access)
-        .await?
-        .list)
-}
-
 fn text(row: &Facts, column: &str) -> String {
     row.get(column).and_then(Value::text).unwrap_or_default()
 }

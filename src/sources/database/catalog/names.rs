@@ -24,9 +24,8 @@ impl QueryNames {
             LazyLock::new(|| fixed(Regex::new(&format!(r"{NAME}|[,()]"))));
         static ITEM: LazyLock<Regex> = LazyLock::new(|| {
             let skipped = r"--[^\n]*|(?s:/\*.*?\*/)|'[^']*'";
-            fixed(Regex::new(&format!(
-                r"{skipped}|({NAME}(?:\.{NAME})*|[,()])"
-            )))
+            let item = format!(r"{skipped}|({NAME}(?:\.{NAME})*|[,()])");
+            fixed(Regex::new(&item))
         });
         let unquoted = |part: &str| match part
             .strip_prefix('"')
@@ -37,9 +36,8 @@ impl QueryNames {
         };
         let items = ITEM.captures_iter(sql).filter_map(|item| item.get(1));
         let parts = |item: &str| {
-            PART.find_iter(item)
-                .map(|part| unquoted(part.as_str()))
-                .collect()
+            let parts = PART.find_iter(item);
+            parts.map(|part| unquoted(part.as_str())).collect()
         };
         Self(items.map(|item| parts(item.as_str())).collect())
     }
@@ -71,10 +69,9 @@ impl QueryNames {
                 && matches!(before, "from" | "join" | ",")
                 && let [qualifiers @ .., name] = parts
             {
-                let alias_at = if self.word(at + 1) == Some("as") {
-                    at + 2
-                } else {
-                    at + 1
+                let alias_at = match self.word(at + 1) {
+                    Some("as") => at + 2,
+                    _ => at + 1,
                 };
                 tables.push(TableUse {
                     schema: qualifiers.last().cloned(),

@@ -2,8 +2,7 @@
 
 use proxy_core::block::Facts;
 
-use super::ask;
-use crate::sources::database::{Access, Database, DatabaseError};
+use crate::sources::database::{DatabaseError, DatabaseResult, Inquiry};
 use proxy_core::sql::Dialect;
 
 /// Tables under row-level security with no policy that plainly shows their reader every row, and
@@ -39,8 +38,8 @@ fn names(rows: &[Facts]) -> Vec<String> {
 
 impl Tables {
     /// Preparing a query locks what it reads, so the server can say without the SQL being parsed here.
-    pub async fn of(sql: &str, database: &Database, access: Access) -> Result<Self, DatabaseError> {
-        if database.dialect() != Dialect::Postgres {
+    pub async fn of(sql: &str, inquiry: Inquiry<'_>) -> DatabaseResult<Self> {
+        if inquiry.database.dialect() != Dialect::Postgres {
             return Ok(Self(String::new()));
         }
         let script = format!(
@@ -50,35 +49,23 @@ impl Tables {
                AND has_any_column_privilege(relation, 'SELECT') ORDER BY 1;
              DEALLOCATE context_proxy_tables"
         );
-        Ok(Self(
-            names(&database.script(&script, access).await?).join("\n"),
-        ))
+        Ok(Self(names(&inquiry.script(&script).await?).join("\n")))
     }
 
     /// Those of which a policy may hide some rows, or all.
-    pub async fn restricted(
-        &self,
-        database: &Database,
-        access: Access,
-    ) -> Result<Vec<String>, DatabaseError> {
+    pub async fn restricted(&self, inquiry: Inquiry<'_>) -> DatabaseResult<Vec<String>> {
         if self.0.is_empty() {
             return Ok(Vec::new());
         }
-        Ok(names(
-            &ask(database, RESTRICTED, &[Some(&self.0)], access).await?,
-        ))
+        Ok(names(&inquiry.all(RESTRICTED, &[Some(&self.0)]).await?))
     }
 
     /// A policy with a condition may still be right, so a table counts as hidden only if no row shows.
-    pub async fn ensure_visible(
-        &self,
-        database: &Database,
-        access: Access,
-    ) -> Result<(), DatabaseError> {
+    pub async fn ensure_visible(&self, inquiry: Inquiry<'_>) -> DatabaseResult<()> {
         let mut hidden = Vec::new();
-        for table in self.restricted(database, access).await? {
+        for table in self.restricted(inquiry).await? {
             let any_row = format!("SELECT 1 FROM {table} LIMIT 1");
-            if ask(database, &any_row, &[], access).await?.is_empty() {
+            if inquiry.all(&any_row, &[]).await?.is_empty() {
                 hidden.push(table);
             }
         }

@@ -1,8 +1,9 @@
 //! Reads a table's columns and a sample of their values, for `init`.
 
+use itertools::Itertools;
 use proxy_core::block::{Facts, Value};
 
-use super::{ask, flag, text};
+use super::{flag, text};
 use crate::sources::database::{Database, DatabaseError};
 use proxy_core::sql::Dialect;
 
@@ -134,7 +135,7 @@ pub async fn describe(name: &str, database: &Database) -> Result<Option<AppTable
         Dialect::Mysql => IN_MYSQL,
         Dialect::Sqlite => IN_SQLITE,
     };
-    let rows = ask(database, sql, &[Some(name)], database.access()).await?;
+    let rows = database.inquiry().all(sql, &[Some(name)]).await?;
     let Some(first) = rows.first() else {
         return Ok(None);
     };
@@ -156,16 +157,10 @@ async fn add_sample(table: &mut AppTable, database: &Database) -> Result<(), Dat
     if columns.is_empty() {
         return Ok(());
     }
-    let names: Vec<_> = columns
-        .iter()
-        .map(|column| column.quoted.as_str())
-        .collect();
-    let sql = format!(
-        "SELECT {} FROM {} LIMIT {MAX_SAMPLED_ROWS}",
-        names.join(", "),
-        table.name
-    );
-    for Facts(row) in ask(database, &sql, &[], database.access()).await? {
+    let names = columns.iter().map(|column| &column.quoted).join(", ");
+    let source = &table.name;
+    let sql = format!("SELECT {names} FROM {source} LIMIT {MAX_SAMPLED_ROWS}");
+    for Facts(row) in database.inquiry().all(&sql, &[]).await? {
         for (column, (_, value)) in columns.iter_mut().zip(row) {
             if value == Value::Other("BLOB".into()) && database.dialect() == Dialect::Sqlite {
                 column.kind = ColumnKind::Bytes;
@@ -208,6 +203,6 @@ pub async fn list(database: &Database) -> Result<Vec<String>, DatabaseError> {
         Dialect::Mysql => "SELECT table_name AS name FROM information_schema.tables WHERE table_schema = database() ORDER BY 1",
         Dialect::Sqlite => "SELECT name FROM sqlite_schema WHERE type IN ('table', 'view') ORDER BY 1",
     };
-    let rows = ask(database, sql, &[], database.access()).await?;
+    let rows = database.inquiry().all(sql, &[]).await?;
     Ok(rows.iter().map(|row| text(row, "name")).collect())
 }

@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use proxy_core::block::Value;
 use proxy_core::sql::with_marks;
 use sqlx::mysql::{MySqlConnectOptions, MySqlConnection};
-use sqlx::{AssertSqlSafe, Column, ConnectOptions, Executor, Row, SqlSafeStr, SqlStr, Statement};
+use sqlx::{AssertSqlSafe, ConnectOptions, Executor, Row, SqlSafeStr, SqlStr, Statement};
 
 use super::DatabaseError;
 use super::job::{Job, RowLimit, Rows};
@@ -28,7 +28,7 @@ impl MysqlConnector {
         })
     }
 
-    pub async fn connect(&self) -> Result<MysqlSession, DatabaseError> {
+    pub async fn connect(&self) -> Result<MySqlConnection, DatabaseError> {
         let mut connection = self.options.connect().await?;
         let version = connection.fetch_one("SELECT VERSION()").await?;
         let time_limit = if version.try_get_unchecked::<&str, _>(0)?.contains("MariaDB") {
@@ -39,65 +39,46 @@ impl MysqlConnector {
         // Without autocommit, every look-up would see the data as the first one did.
         let limits = format!("SET SESSION {time_limit}, autocommit = 1");
         connection.execute(AssertSqlSafe(limits)).await?;
-        connection
-            .execute("SET SESSION TRANSACTION READ ONLY")
-            .await?;
-        Ok(MysqlSession { connection })
+        let read_only = "SET SESSION TRANSACTION READ ONLY";
+        connection.execute(read_only).await?;
+        Ok(connection)
     }
 }
 
-pub struct MysqlSession {
-    pub connection: MySqlConnection,
+pub async fn run(connection: &mut MySqlConnection, job: &Job) -> Result<Rows, DatabaseError> {
+    match job {
+        Job::Query(bound) => query(connection, &bound.sql, &bound.parameters, bound.limit).await,
+        Job::Describe(sql) => {
+            let sql = AssertSqlSafe(with_marks(sql.as_str()).0).into_sql_str();
+            let statement = connection.prepare(sql).await?;
+            // The types that a statement declares before it runs are not to be relied on.
+            Ok(Rows::described(statement.columns(), |_| Value::Null))
+        }
+        Job::Script(sql) => query(connection, sql, &[], RowLimit::ALL).await,
+    }
 }
 
-impl MysqlSession {
-    pub async fn run(&mut self, job: &Job) -> Result<Rows, DatabaseError> {
-        match job {
-            Job::Query {
-                sql,
-                parameters,
-                limit,
-            } => self.query(sql, parameters, *limit).await,
-            Job::Describe(sql) => self.describe(sql).await,
-            Job::Script(sql) => self.query(sql, &[], RowLimit::ALL).await,
-        }
+async fn query(
+    connection: &mut MySqlConnection,
+    sql: &SqlStr,
+    parameters: &[Option<String>],
+    limit: RowLimit,
+) -> Result<Rows, DatabaseError> {
+    let (sql, marks) = with_marks(sql.as_str());
+    let mut query = sqlx::query(AssertSqlSafe(sql));
+    for mark in marks {
+        let value = parameters.get(mark.number - 1).and_then(Option::as_deref);
+        query = match value {
+            Some(count) if mark.is_row_count => match count.parse::<u64>() {
+                Ok(count) => query.bind(count),
+                Err(_) => return Ok(Rows::default()),
+            },
+            _ => query.bind(value),
+        };
     }
-
-    async fn query(
-        &mut self,
-        sql: &SqlStr,
-        parameters: &[Option<String>],
-        limit: RowLimit,
-    ) -> Result<Rows, DatabaseError> {
-        let (sql, marks) = with_marks(sql.as_str());
-        let mut query = sqlx::query(AssertSqlSafe(sql));
-        for mark in marks {
-            let value = parameters.get(mark.number - 1).and_then(Option::as_deref);
-            query = match value {
-                Some(count) if mark.is_row_count => match count.parse::<u64>() {
-                    Ok(count) => query.bind(count),
-                    Err(_) => return Ok(Rows::default()),
-                },
-                _ => query.bind(value),
-            };
-        }
-        let found = query.fetch(&mut self.connection);
-        let found =
-            found.take_while(|row| std::future::ready(!row.as_ref().is_err_and(is_no_uuid)));
-        limit.read(found, values::facts).await
-    }
-
-    /// The types that a statement declares before it runs are not to be relied on.
-    async fn describe(&mut self, sql: &SqlStr) -> Result<Rows, DatabaseError> {
-        let (sql, _) = with_marks(sql.as_str());
-        let statement = self
-            .connection
-            .prepare(AssertSqlSafe(sql).into_sql_str())
-            .await?;
-        let columns = statement.columns().iter();
-        let samples = columns.map(|column| (column.name().to_owned(), Value::Null));
-        Ok(Rows::described(samples.collect()))
-    }
+    let found = query.fetch(connection);
+    let found = found.take_while(|row| std::future::ready(!row.as_ref().is_err_and(is_no_uuid)));
+    limit.read(found, values::value).await
 }
 
 /// `UUID_TO_BIN` fails on a key that is no UUID, where a comparison would only miss.

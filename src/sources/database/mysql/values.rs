@@ -1,18 +1,11 @@
 //! MySQL's column types.
 
 use chrono::{DateTime, NaiveDate, Utc};
-use proxy_core::block::{Facts, Value};
+use proxy_core::block::Value;
 use sqlx::mysql::MySqlRow;
 use sqlx::{Column, Row, TypeInfo, ValueRef};
 
-pub fn facts(row: &MySqlRow) -> sqlx::Result<Facts> {
-    let columns = row.columns().iter();
-    let values =
-        columns.map(|column| Ok((column.name().to_owned(), value(row, column.ordinal())?)));
-    values.collect::<Result<_, _>>().map(Facts)
-}
-
-fn value(row: &MySqlRow, at: usize) -> sqlx::Result<Value> {
+pub fn value(row: &MySqlRow, at: usize) -> sqlx::Result<Value> {
     if row.try_get_raw(at)?.is_null() {
         return Ok(Value::Null);
     }

@@ -10,12 +10,12 @@ mod values;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::StreamExt;
-use sqlx::postgres::{PgConnectOptions, PgConnection, PgDatabaseError};
+use sqlx::postgres::{PgColumn, PgConnectOptions, PgConnection, PgDatabaseError};
 use sqlx::{AssertSqlSafe, Column, ConnectOptions, Executor, Row, SqlSafeStr, SqlStr, Statement};
 use values::Argument;
 
 use super::DatabaseError;
-use super::job::{Job, RowLimit, Rows};
+use super::job::{BoundQuery, Job, RowLimit, Rows};
 use crate::config::DatabaseSettings;
 
 pub struct PostgresConnector {
@@ -87,10 +87,8 @@ impl PostgresConnector {
         }
         // This stops a query as soon as its connection closes. Servers before version 14, and those
         // on Windows, lack it; the timeout still holds there.
-        connection
-            .execute("SET client_connection_check_interval = 200")
-            .await
-            .ok();
+        let stop_with_client = "SET client_connection_check_interval = 200";
+        connection.execute(stop_with_client).await.ok();
         Ok(Some(connection))
     }
 }
@@ -109,14 +107,9 @@ impl PostgresSession {
         // different servers, and this client would run another's statement.
         self.control(begin).await?;
         let result = Box::pin(self.perform(job)).await;
-        // These connections are closed in mid-transaction, and then the pooler closes its server's.
-        let will_close = match &result {
-            Ok(rows) => rows.is_cut,
-            Err(error) => {
-                matches!(error, DatabaseError::Unreachable(_)) || matches!(job, Job::Script(_))
-            }
-        };
-        if !will_close {
+        // A connection that cannot be used again is closed in mid-transaction, and the pooler then
+        // closes its own to the server.
+        if job.spares_connection(&result) {
             self.control("ROLLBACK".into_sql_str()).await?;
         }
         result
@@ -132,31 +125,21 @@ impl PostgresSession {
 
     async fn perform(&mut self, job: &Job) -> Result<Rows, DatabaseError> {
         match job {
-            Job::Query {
-                sql,
-                parameters,
-                limit,
-            } => self.query(sql, parameters, *limit).await,
+            Job::Query(bound) => self.query(bound).await,
             Job::Describe(sql) => self.describe(sql).await,
             Job::Script(sql) => {
-                RowLimit::ALL
-                    .read(self.connection.fetch(sql.clone()), values::facts)
-                    .await
+                let found = self.connection.fetch(sql.clone());
+                RowLimit::ALL.read(found, values::value).await
             }
         }
     }
 
-    async fn query(
-        &mut self,
-        sql: &SqlStr,
-        parameters: &[Option<String>],
-        limit: RowLimit,
-    ) -> Result<Rows, DatabaseError> {
+    async fn query(&mut self, bound: &BoundQuery) -> Result<Rows, DatabaseError> {
         // After its first use on a direct connection, this is found in sqlx's cache.
-        let statement = self.connection.prepare(sql.clone()).await?;
+        let statement = self.connection.prepare(bound.sql.clone()).await?;
         let types = statement.parameters().and_then(|types| types.left());
-        let mut query = sqlx::query(sql.clone());
-        for (kind, value) in types.unwrap_or_default().iter().zip(parameters) {
+        let mut query = sqlx::query(bound.sql.clone());
+        for (kind, value) in types.unwrap_or_default().iter().zip(&bound.parameters) {
             match Argument::new(kind, value.as_deref())? {
                 Some(argument) => query = query.bind(argument),
                 None => return Ok(Rows::default()),
@@ -165,21 +148,17 @@ impl PostgresSession {
         let found = query.fetch(&mut self.connection);
         let found =
             found.take_while(|row| std::future::ready(!row.as_ref().is_err_and(is_not_in_enum)));
-        limit.read(found, values::facts).await
+        bound.limit.read(found, values::value).await
     }
 
     async fn describe(&mut self, sql: &SqlStr) -> Result<Rows, DatabaseError> {
         let statement = self.connection.prepare(sql.clone()).await?;
         let types = statement.parameters().and_then(|types| types.left());
-        let types = types.unwrap_or_default();
-        let columns = statement.columns().iter();
-        let samples =
-            columns.map(|column| (column.name().to_owned(), values::sample(column.type_info())));
-        let rows = Rows::described(samples.collect());
-        for kind in types {
+        for kind in types.unwrap_or_default() {
             Argument::new(kind, None)?;
         }
-        Ok(rows)
+        let sample = |column: &PgColumn| values::sample(column.type_info());
+        Ok(Rows::described(statement.columns(), sample))
     }
 }
 

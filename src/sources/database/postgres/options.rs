@@ -1,6 +1,6 @@
 //! Reads a Postgres URL as libpq, Prisma and the hosting services write it.
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, bail, ensure};
 use sqlx::ConnectOptions;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 
@@ -36,29 +36,17 @@ pub fn read(settings: &DatabaseSettings, warnings: &mut Vec<String>) -> anyhow::
             }
             ("schema", _) => search_path = Some(format!("\"{}\"", value.replace('"', "\"\""))),
             ("pgbouncer", _) => {
-                let flag = match value.as_str() {
-                    "1" => Ok(true),
-                    "0" => Ok(false),
-                    word => word.to_ascii_lowercase().parse(),
+                names_pooler = match &*value.to_ascii_lowercase() {
+                    "1" | "true" => true,
+                    "0" | "false" => false,
+                    _ => bail!("database.url: `pgbouncer` must be true or false"),
                 };
-                names_pooler = flag
-                    .ok()
-                    .context("database.url: `pgbouncer` must be true or false")?;
             }
             ("channel_binding", "require") => requires_binding = true,
-            (
-                "host"
-                | "hostaddr"
-                | "port"
-                | "dbname"
-                | "user"
-                | "password"
-                | "application_name"
-                | "options"
-                | "sslmode"
-                | "statement-cache-capacity",
-                _,
-            ) => for_driver(value),
+            ("host" | "hostaddr" | "port" | "dbname" | "user" | "password", _)
+            | ("application_name" | "options" | "sslmode" | "statement-cache-capacity", _) => {
+                for_driver(value)
+            }
             _ if name.starts_with("options[") => for_driver(value),
             _ => warnings.push(url::unused(name, TLS_PARAMETERS)?),
         }

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use chrono::DateTime;
-use proxy_core::block::{Facts, Value};
+use proxy_core::block::Value;
 use sqlx::encode::IsNull;
 use sqlx::error::BoxDynError;
 use sqlx::postgres::{PgArgumentBuffer, PgRow, PgTypeInfo, PgTypeKind};
@@ -29,9 +29,9 @@ impl Argument {
             "INT2" => |text| Some(integer::<i16>(text)?.to_be_bytes().into()),
             "TEXT" => |text| (!text.contains('\0')).then(|| text.into()),
             other => {
-                return Err(DatabaseError::Shape(format!(
-                    "a parameter is of type {other}; write it as $n::text::{other}"
-                )));
+                let fault =
+                    format!("a parameter is of type {other}; write it as $n::text::{other}");
+                return Err(DatabaseError::Shape(fault));
             }
         };
         let bytes = value.and_then(encode);
@@ -43,9 +43,8 @@ impl Argument {
 
 /// `012` and `+12` are other keys than `12`.
 fn integer<T: FromStr + ToString>(text: &str) -> Option<T> {
-    text.parse()
-        .ok()
-        .filter(|number: &T| number.to_string() == text)
+    let number: T = text.parse().ok()?;
+    (number.to_string() == text).then_some(number)
 }
 
 impl Type<Postgres> for Argument {
@@ -96,14 +95,7 @@ pub fn sample(kind: &PgTypeInfo) -> Value {
     }
 }
 
-pub fn facts(row: &PgRow) -> sqlx::Result<Facts> {
-    let columns = row.columns().iter();
-    let values =
-        columns.map(|column| Ok((column.name().to_owned(), value(row, column.ordinal())?)));
-    values.collect::<Result<_, _>>().map(Facts)
-}
-
-fn value(row: &PgRow, at: usize) -> sqlx::Result<Value> {
+pub fn value(row: &PgRow, at: usize) -> sqlx::Result<Value> {
     const MICROS_A_DAY: i64 = 86_400_000_000;
     if row.try_get_raw(at)?.is_null() {
         return Ok(Value::Null);
@@ -149,9 +141,8 @@ fn decimal(bytes: &[u8]) -> Option<String> {
         _ => return None,
     };
     let digit = |power: i32| {
-        let word = usize::try_from(first_power - power)
-            .ok()
-            .and_then(|at| digits.get(at));
+        let at = usize::try_from(first_power - power).ok();
+        let word = at.and_then(|at| digits.get(at));
         word.map_or(0, |word| u16::from_be_bytes(*word))
     };
     let mut text = format!("{sign}{}", digit(first_power.max(0)));
