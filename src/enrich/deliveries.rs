@@ -32,7 +32,7 @@ pub struct Delivery {
 pub struct Choice<'a> {
     pub segments: Vec<Offer<'a>>,
     /// Each segment's name, and what became of it.
-    pub outcomes: Vec<(&'a str, &'static str)>,
+    pub outcomes: Vec<(String, &'static str)>,
     pub delivery: Option<Delivery>,
 }
 
@@ -104,21 +104,22 @@ impl Deliveries {
             let text = digest(&content.text);
             let held = copies.get(&slot);
             let same = held.filter(|copy| copy.is_confirmed && [whole, text].contains(&copy.text));
+            let mut note = |outcome| choice.outcomes.push((segment.name.clone(), outcome));
             if content.text.is_empty() {
                 if held.is_none() || same.is_some() {
-                    choice.outcomes.push((&segment.name, "empty"));
+                    note("empty");
                     continue;
                 }
                 content.text = Text::withdrawn();
-                choice.outcomes.push((&segment.name, "withdrawn"));
+                note("withdrawn");
             } else if same.is_some_and(|copy| copy.is_fresh(segment, now)) {
-                choice.outcomes.push((&segment.name, "unchanged"));
+                note("unchanged");
                 continue;
             } else if content.text != Text::unavailable() {
                 budget = budget.saturating_sub(content.text.length());
-                choice.outcomes.push((&segment.name, "sent"));
+                note("sent");
             } else {
-                choice.outcomes.push((&segment.name, "failed"));
+                note("failed");
             }
             let copy = Sent {
                 text,
@@ -163,12 +164,8 @@ impl Deliveries {
 
     fn update(&self, conversation: u64, change: impl Fn(u64, &mut Sent)) {
         let mut ledger = self.0.lock();
-        for (slot, copy) in ledger
-            .conversations
-            .peek_mut(&conversation)
-            .into_iter()
-            .flatten()
-        {
+        let copies = ledger.conversations.peek_mut(&conversation);
+        for (slot, copy) in copies.into_iter().flatten() {
             change(*slot, copy);
         }
     }

@@ -39,11 +39,8 @@ impl Order {
 
 impl Position {
     pub async fn wait_until_first(&mut self) {
-        let number = self.number;
-        self.runs
-            .wait_for(|runs| runs.first() == Some(&number))
-            .await
-            .ok();
+        let is_first = |runs: &BTreeSet<u64>| runs.first() == Some(&self.number);
+        self.runs.wait_for(is_first).await.ok();
     }
 }
 

@@ -71,61 +71,44 @@ impl Enricher {
         let Some(key) = origin.conversation.as_ref().filter(|_| is_ordered) else {
             return Queues::default();
         };
-        let join = |purpose: &str| {
-            self.memory
-                .order
-                .join(digest((key.name(), caller, purpose)))
-        };
+        let order = &self.memory.order;
+        let join = |purpose: &str| order.join(digest((key.name(), caller, purpose)));
+        let reading = self.pushed(origin).map(|segment| join(&segment.name));
         Queues {
-            reading: self
-                .pushed(origin)
-                .map(|segment| join(&segment.name))
-                .collect(),
+            reading: reading.collect(),
             forwarding: Some(join("")),
         }
     }
 
     pub async fn render(&self, run: &Run, placement: Placement<'_>) -> Result<Rendered, Refusal> {
         let run_key = |key: Option<&str>| key.map(|key| RunKey::new(run, key));
-        let text = match (placement, self.block(run, Utc::now())) {
-            (
-                Placement::Ticket {
-                    idempotency_key,
-                    secret,
-                },
-                _,
-            ) => {
-                let expires = self.ticket_expiry(run_key(idempotency_key), Utc::now());
-                ticket::sign(run, expires, secret)
-            }
-            (_, None) => String::new(),
-            (Placement::Alone, Some(block)) => block.to_string(),
-            (
-                Placement::Message {
-                    repeats_block: false,
-                    ..
-                },
-                Some(block),
-            ) if self.gives_only_blocks() => block.to_string(),
-            (
-                Placement::Message {
-                    idempotency_key,
-                    repeats_block,
-                    queues,
-                },
-                Some(block),
-            ) => {
-                let key = run_key(idempotency_key);
-                return Box::pin(self.message(run, block, key, repeats_block, queues)).await;
-            }
-            (Placement::SystemPrompt, Some(block)) => {
-                return Box::pin(self.system_prompt(run, block)).await;
-            }
-        };
-        Ok(Rendered {
+        let plain = |text| Rendered {
             text,
             ..Rendered::default()
-        })
+        };
+        if let Placement::Ticket {
+            idempotency_key,
+            secret,
+        } = placement
+        {
+            let expires = self.ticket_expiry(run_key(idempotency_key), Utc::now());
+            return Ok(plain(ticket::sign(run, expires, secret)));
+        }
+        let Some(block) = self.block(run, Utc::now()) else {
+            return Ok(Rendered::default());
+        };
+        match placement {
+            Placement::Message {
+                idempotency_key,
+                repeats_block,
+                queues,
+            } if repeats_block || !self.gives_only_blocks() => {
+                let key = run_key(idempotency_key);
+                Box::pin(self.message(run, block, key, repeats_block, queues)).await
+            }
+            Placement::SystemPrompt => Box::pin(self.system_prompt(run, block)).await,
+            _ => Ok(plain(block.to_string())),
+        }
     }
 
     fn block(&self, run: &Run, now: DateTime<Utc>) -> Option<Block> {
@@ -197,7 +180,7 @@ impl Enricher {
             let choice = self.choose(&run.origin, offers, now);
             Attempt {
                 segments: wrapped(&choice, Some(now)),
-                outcomes: outcomes(&choice),
+                outcomes: choice.outcomes,
                 delivery: choice.delivery,
                 ..Attempt::empty(now)
             }
@@ -242,7 +225,7 @@ impl Enricher {
         parts.extend(wrapped(&choice, None));
         Ok(Rendered {
             text: parts.join("\n\n"),
-            segments: outcomes(&choice),
+            segments: choice.outcomes,
             ..Rendered::default()
         })
     }
@@ -253,19 +236,15 @@ impl Enricher {
         offers: Vec<Offer<'a>>,
         now: DateTime<Utc>,
     ) -> Choice<'a> {
-        let (conversation, budget) = (
-            origin.conversation.as_ref(),
-            self.config.limits.segment_chars,
-        );
+        let conversation = origin.conversation.as_ref();
+        let budget = self.config.limits.segment_chars;
         let deliveries = &self.memory.deliveries;
         let choice = deliveries.choose(conversation, &origin.agent, offers, budget, now);
         // A failure was counted where it happened.
-        for (name, outcome) in choice
-            .outcomes
-            .iter()
-            .filter(|(_, outcome)| !["failed", "empty"].contains(outcome))
-        {
-            self.telemetry.metrics.count_segment(name, outcome);
+        for (name, outcome) in &choice.outcomes {
+            if !["failed", "empty"].contains(outcome) {
+                self.telemetry.metrics.count_segment(name, outcome);
+            }
         }
         choice
     }
@@ -284,9 +263,8 @@ impl Enricher {
         let reads = self.pushed(&run.origin).map(|segment| {
             let position = positions.next();
             async move {
-                let content = self
-                    .read_segment(segment, Subject::of(run), &[], position)
-                    .await;
+                let subject = Subject::of(run);
+                let content = self.read_segment(segment, subject, &[], position).await;
                 if content.is_none() && segment.required {
                     return Err(Refusal::SegmentFailed(segment.name.clone()));
                 }
@@ -315,29 +293,18 @@ impl Enricher {
                 let waited = timeout_at(deadline, position.wait_until_first()).await;
                 anyhow::ensure!(waited.is_ok(), "an earlier run was still reading it");
             }
-            self.sources
-                .segments
-                .read(segment, subject, arguments, deadline)
-                .await
+            let segments = &self.sources.segments;
+            segments.read(segment, subject, arguments, deadline).await
         };
         let content = reading.await;
         if let Err(error) = &content {
-            self.telemetry
-                .metrics
-                .count_segment(&segment.name, "failed");
+            let metrics = &self.telemetry.metrics;
+            metrics.count_segment(&segment.name, "failed");
             let error = format!("{error:#}");
             tracing::warn!(segment = segment.name, error, "a segment could not be read");
         }
         content.ok()
     }
-}
-
-fn outcomes(choice: &Choice<'_>) -> Vec<(String, &'static str)> {
-    choice
-        .outcomes
-        .iter()
-        .map(|(name, outcome)| (name.to_string(), *outcome))
-        .collect()
 }
 
 fn wrapped(choice: &Choice<'_>, injected_at: Option<DateTime<Utc>>) -> Vec<String> {

@@ -31,7 +31,7 @@ impl RunKey {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Attempt {
     pub made_at: DateTime<Utc>,
     /// Only where a retry starts no run. Any other gets a fresh one.
@@ -54,11 +54,7 @@ impl Attempt {
     pub fn empty(made_at: DateTime<Utc>) -> Self {
         Self {
             made_at,
-            block: None,
-            segments: Vec::new(),
-            outcomes: Vec::new(),
-            delivery: None,
-            token: None,
+            ..Self::default()
         }
     }
 

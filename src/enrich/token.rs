@@ -31,10 +31,8 @@ impl Enricher {
         };
         let token = grant.sign(settings.signing_secret());
         let mut text = format!("token: {token}\nBearer: {base}{}", open_routes(&grant));
-        for (label, id) in [
-            ("reply_to", origin.reply_to.as_deref()),
-            ("channel", channel),
-        ] {
+        let reply_to = origin.reply_to.as_deref();
+        for (label, id) in [("reply_to", reply_to), ("channel", channel)] {
             text.extend(id.map(|id| format!("\n{label}: {id}")));
         }
         let segment = Text::trusted(&text, &self.config.requests.scrubber).wrapped(&Provenance {
@@ -57,8 +55,6 @@ fn open_routes(grant: &Grant) -> String {
         (grant.scopes.contains(&Scope::Segments), " /v1/segments"),
         (has_discord, " /discord/api/v10"),
     ];
-    routes
-        .into_iter()
-        .filter_map(|(is_open, route)| is_open.then_some(route))
-        .collect()
+    let open = routes.into_iter().filter(|(is_open, _)| *is_open);
+    open.map(|(_, route)| route).collect()
 }

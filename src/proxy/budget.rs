@@ -63,11 +63,8 @@ impl Holdings {
     /// its whole share may once it has the share to itself, so that it does not wait for ever.
     fn allows(&self, size: usize, more: usize, lane: Lane) -> bool {
         let fits = |held: usize, share: usize| {
-            let kept_back = if size > HUGE {
-                share / ORDINARY_SHARE
-            } else {
-                0
-            };
+            let is_huge = size > HUGE;
+            let kept_back = if is_huge { share / ORDINARY_SHARE } else { 0 };
             let held_by_others = held - (size - more);
             held_by_others == 0 || held.saturating_add(more) <= share - kept_back
         };

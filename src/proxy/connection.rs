@@ -85,11 +85,8 @@ async fn serve(proxy: Arc<Proxy>, tcp: TcpStream, client: ClientConnection) {
         _ = &mut connection => return,
         () = drained => connection.as_mut().graceful_shutdown(),
     }
-    proxy
-        .shutdown
-        .out_of_time
-        .run_until_cancelled(connection)
-        .await;
+    let out_of_time = &proxy.shutdown.out_of_time;
+    out_of_time.run_until_cancelled(connection).await;
 }
 
 async fn answer(
@@ -107,11 +104,7 @@ async fn answer(
     };
     let cause = handled.as_ref().err().map(Refusal::cause);
     let response = handled.unwrap_or_else(|refusal| response::refuse(&proxy, &refusal));
-    tracing::debug!(
-        connection,
-        status = response.status().as_u16(),
-        cause,
-        "it was answered"
-    );
+    let status = response.status().as_u16();
+    tracing::debug!(connection, status, cause, "it was answered");
     Ok(response)
 }

@@ -32,10 +32,8 @@ impl<'a> Upload<'a> {
         let mut leading_space = 0;
         while leading_space <= SMALL && self.read_more().await? {
             let unseen = &self.buffer.bytes[leading_space..];
-            let valid = unseen
-                .utf8_chunks()
-                .next()
-                .map_or("", |chunk| chunk.valid());
+            let first_chunk = unseen.utf8_chunks().next();
+            let valid = first_chunk.map_or("", |chunk| chunk.valid());
             let text = valid.trim_start_matches(json::is_space);
             leading_space += valid.len() - text.len();
             // Fewer than four bytes may be the start of one more space.

@@ -36,11 +36,10 @@ impl Listener {
     /// Any listener lets a later one share its port. Only one that `replaces` asks to.
     pub fn bind(setting: &str, address: SocketAddr, replaces: bool) -> anyhow::Result<Self> {
         let listen = || {
-            let socket = if address.is_ipv4() {
-                TcpSocket::new_v4()
-            } else {
-                TcpSocket::new_v6()
-            }?;
+            let socket = match address {
+                SocketAddr::V4(_) => TcpSocket::new_v4()?,
+                SocketAddr::V6(_) => TcpSocket::new_v6()?,
+            };
             socket.set_reuseaddr(true)?;
             // While the port is still to be chosen, this could choose one that is in use.
             socket.set_reuseport(replaces && address.port() != 0)?;
@@ -86,9 +85,8 @@ impl Listener {
             return;
         };
         while let Ok((tcp, peer)) = socket.accept() {
-            if let Ok(tcp) = tcp
-                .set_nonblocking(true)
-                .and_then(|()| TcpStream::from_std(tcp))
+            if tcp.set_nonblocking(true).is_ok()
+                && let Ok(tcp) = TcpStream::from_std(tcp)
             {
                 accepted(tcp, peer);
             }

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 use crate::admin::{self, Readiness};
 use crate::broker::{self, Broker};
-use crate::config::{Config, SafeSettings};
+use crate::config::{BrokerSettings, Config, PluginSettings, SafeSettings};
 use crate::enrich::Enricher;
 use crate::plugin::{self, PluginApi};
 use crate::proxy::{self, Proxy, Shutdown};
@@ -59,21 +59,16 @@ impl Server {
         let mut enricher = Enricher::new(config.clone(), telemetry.clone())?;
         reload::inspect(&config, &enricher, None).await?;
 
-        let broker_listener = config
-            .broker
-            .as_ref()
-            .map(|broker| Listener::bind("broker.listen", broker.listen, replaces))
-            .transpose()?;
+        let bind = |setting, address| Listener::bind(setting, address, replaces);
+        let bind_broker = |broker: &BrokerSettings| bind("broker.listen", broker.listen);
+        let broker_listener = config.broker.as_ref().map(bind_broker).transpose()?;
         let broker_address = broker_listener.as_ref().map(|listener| listener.address);
         enricher.broker_address = broker_address;
         let safe_owners = enricher.memory.safe_owners.clone();
         let state = State::new(config.clone(), enricher)?.into_live();
         let shutdown = Shutdown::default();
-        let proxy = Arc::new(Proxy::new(
-            state.clone(),
-            telemetry.clone(),
-            shutdown.clone(),
-        ));
+        let proxy = Proxy::new(state.clone(), telemetry.clone(), shutdown.clone());
+        let proxy = Arc::new(proxy);
         let broker = Arc::new(Broker::new(state.clone(), telemetry.clone()));
         let plugin = Arc::new(PluginApi {
             state: state.clone(),
@@ -81,13 +76,10 @@ impl Server {
             telemetry: telemetry.clone(),
         });
 
-        let plugin_listener = config
-            .plugin
-            .as_ref()
-            .map(|plugin| Listener::bind("plugin.listen", plugin.listen, replaces))
-            .transpose()?;
-        let clients = Listener::bind("listen", config.listen, replaces)?;
-        let admin_listener = Listener::bind("admin.listen", config.admin_listen, replaces)?;
+        let bind_plugin = |plugin: &PluginSettings| bind("plugin.listen", plugin.listen);
+        let plugin_listener = config.plugin.as_ref().map(bind_plugin).transpose()?;
+        let clients = bind("listen", config.listen)?;
+        let admin_listener = bind("admin.listen", config.admin_listen)?;
         let address = clients.address;
         tracing::info!(
             listen = %address,
@@ -100,13 +92,11 @@ impl Server {
 
         // These serve on through a drain: probes must see it, and runs in flight use the others.
         let header_timeout = config.limits.handshake;
-        let admin_routes = admin::router(
-            telemetry.clone(),
-            Readiness {
-                started: safe_owners.first_read.clone(),
-                draining: shutdown.draining.clone(),
-            },
-        );
+        let readiness = Readiness {
+            started: safe_owners.first_read.clone(),
+            draining: shutdown.draining.clone(),
+        };
+        let admin_routes = admin::router(telemetry.clone(), readiness);
         tokio::spawn(admin_listener.serve(admin_routes, header_timeout));
         if let Some(listener) = broker_listener {
             tokio::spawn(listener.serve(broker::router(broker.clone()), header_timeout));
@@ -116,13 +106,10 @@ impl Server {
         }
         let (safe, safe_settings) = watch::channel(config.safe.clone());
         tokio::spawn(safe_owners.keep_fresh(safe_settings, telemetry.clone()));
-        let accepting = tokio::spawn(clients.accept_until(
-            shutdown.draining.clone().cancelled_owned(),
-            {
-                let proxy = proxy.clone();
-                move |tcp, peer| proxy::accept(&proxy, tcp, peer.ip())
-            },
-        ));
+        let drain_begins = shutdown.draining.clone().cancelled_owned();
+        let serving = proxy.clone();
+        let accept = move |tcp, peer: SocketAddr| proxy::accept(&serving, tcp, peer.ip());
+        let accepting = tokio::spawn(clients.accept_until(drain_begins, accept));
 
         let parts = Reloadable {
             state,
@@ -148,13 +135,9 @@ impl Server {
                 () = either(&mut self.stop) => break,
             }
         }
-        let Shutdown {
-            connections,
-            draining,
-            out_of_time,
-        } = self.shutdown;
+        let connections = &self.shutdown.connections;
         tracing::info!(connections = connections.len(), "draining");
-        draining.cancel();
+        self.shutdown.draining.cancel();
         self.accepting.await.ok();
         connections.close();
         tokio::select! {
@@ -166,7 +149,7 @@ impl Server {
                 connections = connections.len(),
                 "the drain is over; closing what is still open"
             );
-            out_of_time.cancel();
+            self.shutdown.out_of_time.cancel();
             timeout(Duration::from_secs(1), connections.wait())
                 .await
                 .ok();

@@ -22,16 +22,12 @@ pub(super) async fn inspect(
     for warning in config.warnings() {
         tracing::warn!("{warning}");
     }
-    if let Some(Err(error)) = config
-        .tls
-        .as_ref()
-        .map(|settings| tls::ensure_in_date(&settings.cert))
+    if let Some(settings) = &config.tls
+        && let Err(error) = tls::ensure_in_date(&settings.cert)
     {
         ensure!(working.is_none(), "tls.cert: {error:#}");
-        tracing::error!(
-            error = format!("{error:#}"),
-            "clients will refuse the certificate"
-        );
+        let error = format!("{error:#}");
+        tracing::error!(error, "clients will refuse the certificate");
     }
     for Finding { subject, verdict } in findings(config, enricher).await {
         match verdict {
@@ -59,10 +55,8 @@ async fn findings(config: &Config, enricher: &Enricher) -> Vec<Finding> {
 
 async fn fails_already(working: &State, subject: &str) -> bool {
     let fails = |finding: &Finding| finding.subject == subject && finding.verdict.is_failure();
-    findings(&working.config, &working.enricher)
-        .await
-        .iter()
-        .any(fails)
+    let findings = findings(&working.config, &working.enricher).await;
+    findings.iter().any(fails)
 }
 
 impl Reloadable {
@@ -74,10 +68,8 @@ impl Reloadable {
             }
             Err(error) => {
                 self.telemetry.metrics.count_reload("failed");
-                tracing::error!(
-                    error = format!("{error:#}"),
-                    "the reload failed, and nothing has changed"
-                );
+                let error = format!("{error:#}");
+                tracing::error!(error, "the reload failed, and nothing has changed");
             }
         }
     }
@@ -114,24 +106,18 @@ fn keep_until_restart(new: &mut Config, old: &Config) -> Vec<&'static str> {
     ) -> Option<&'static str> {
         (std::mem::replace(new, old.clone()) != *old).then_some(name)
     }
-    let broker = match (&mut new.broker, &old.broker) {
-        (Some(new), Some(old)) => keep("broker.listen", &mut new.listen, &old.listen),
-        (added @ Some(_), None) => added.take().map(|_| "broker"),
-        (None, _) => None,
-    };
-    let plugin = match (&mut new.plugin, &old.plugin) {
-        (Some(new), Some(old)) => keep("plugin.listen", &mut new.listen, &old.listen),
-        (added @ Some(_), None) => added.take().map(|_| "plugin"),
-        (None, _) => None,
-    };
-    let others = [
+    let kept = [
         keep("listen", &mut new.listen, &old.listen),
         keep("admin.listen", &mut new.admin_listen, &old.admin_listen),
         keep("telemetry", &mut new.telemetry, &old.telemetry),
+        match (&mut new.broker, &old.broker) {
+            (Some(new), Some(old)) => keep("broker.listen", &mut new.listen, &old.listen),
+            (added, _) => added.take().map(|_| "broker"),
+        },
+        match (&mut new.plugin, &old.plugin) {
+            (Some(new), Some(old)) => keep("plugin.listen", &mut new.listen, &old.listen),
+            (added, _) => added.take().map(|_| "plugin"),
+        },
     ];
-    others
-        .into_iter()
-        .chain([broker, plugin])
-        .flatten()
-        .collect()
+    kept.into_iter().flatten().collect()
 }

@@ -150,31 +150,24 @@ impl Outbox {
 
     /// Puts it in place of the bytes that have been written. Returns `false` if there is none.
     fn frame_next_piece(&mut self) -> bool {
-        let Some(Unframed {
-            messages,
-            framed,
-            mask,
-        }) = self.unframed.as_deref_mut()
-        else {
+        let Some(rest) = self.unframed.as_deref_mut() else {
             return false;
         };
-        let Some(Unsent {
-            opcode, payload, ..
-        }) = messages.front()
-        else {
+        let Some(next) = rest.messages.front() else {
             return false;
         };
+        let size = next.payload.len();
         self.bytes.clear();
         self.written = 0;
-        if *framed == 0 {
-            *mask = websocket::write_header(&mut self.bytes, self.role, *opcode, payload.len());
+        if rest.framed == 0 {
+            rest.mask = websocket::write_header(&mut self.bytes, self.role, next.opcode, size);
         }
-        let end = payload.len().min(*framed + PIECE);
-        websocket::write_payload(&mut self.bytes, &payload[*framed..end], *mask);
-        *framed = end;
-        if end == payload.len() {
-            *framed = 0;
-            messages.pop_front();
+        let end = size.min(rest.framed + PIECE);
+        websocket::write_payload(&mut self.bytes, &next.payload[rest.framed..end], rest.mask);
+        rest.framed = end;
+        if end == size {
+            rest.framed = 0;
+            rest.messages.pop_front();
             self.unframed.take_if(|rest| rest.messages.is_empty());
         }
         true

@@ -155,10 +155,8 @@ impl<S: Transport> Side<S> {
             Poll::Ready(match (result, buffer.filled().len()) {
                 (Err(error), _) => Err(error.into()),
                 // After a failed write, that failure is why there is no more to read.
-                (Ok(()), 0) => Err(self
-                    .write_error
-                    .take()
-                    .map_or(Reason::Dropped, Reason::from)),
+                (Ok(()), 0) if let Some(error) = self.write_error.take() => Err(error.into()),
+                (Ok(()), 0) => Err(Reason::Dropped),
                 (Ok(()), count) => Ok(count),
             })
         })
@@ -220,22 +218,18 @@ impl Inbox {
                 reservation
             })
         });
-        match awaited.poll_unpin(cx) {
-            Poll::Ready(reservation) => {
-                room.awaited = None;
-                room.held = Some(reservation);
-                room.deadline
-                    .get_or_insert_with(|| Box::pin(sleep(limits.upload)));
-                self.reader.make_room(MAX_READ_BYTES);
-                Poll::Ready(Ok(()))
-            }
-            Poll::Pending => {
-                if self.is_overdue(cx) {
-                    return Poll::Ready(Err(Reason::SlowMessage));
-                }
-                Poll::Pending
-            }
-        }
+        let Poll::Ready(reservation) = awaited.poll_unpin(cx) else {
+            return match self.is_overdue(cx) {
+                true => Poll::Ready(Err(Reason::SlowMessage)),
+                false => Poll::Pending,
+            };
+        };
+        room.awaited = None;
+        room.held = Some(reservation);
+        room.deadline
+            .get_or_insert_with(|| Box::pin(sleep(limits.upload)));
+        self.reader.make_room(MAX_READ_BYTES);
+        Poll::Ready(Ok(()))
     }
 
     fn is_overdue(&mut self, cx: &mut Context<'_>) -> bool {
