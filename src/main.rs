@@ -26,6 +26,7 @@ mod stream;
 mod telemetry;
 mod text;
 mod tls;
+mod value;
 mod web;
 mod workers;
 

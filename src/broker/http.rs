@@ -20,7 +20,7 @@ use super::answer::{BrokerAnswer, Denied};
 use super::mcp;
 use super::service::{Broker, Proof, token};
 use super::tools::{BrokerCall, TOOLS, Tool, placeholder};
-use crate::body::{self, Prefix};
+use crate::body;
 
 const MAX_BODY_BYTES: usize = 64 * 1024;
 const NOT_ALLOWED: &str = "not allowed; there are GET /v1/me, GET /v1/segments and GET /v1/segments/NAME, and under \
@@ -37,12 +37,8 @@ pub fn router(broker: Arc<Broker>) -> Router {
 async fn answer(State(broker): State<Arc<Broker>>, request: Request) -> Response {
     let (head, body) = request.into_parts();
     let body = read_body(&broker, body).await;
-    perform(
-        &broker,
-        &head.headers,
-        body.and_then(|body| call(&head, &body)),
-    )
-    .await
+    let call = body.and_then(|body| call(&head, &body));
+    perform(&broker, &head.headers, call).await
 }
 
 async fn tools(State(broker): State<Arc<Broker>>, request: Request) -> Response {
@@ -55,9 +51,8 @@ async fn tools(State(broker): State<Arc<Broker>>, request: Request) -> Response 
 
 /// A tool's arguments stand in the path, and then in a GET's query or any other request's body.
 fn call(head: &Parts, body: &[u8]) -> Result<BrokerCall, Denied> {
-    let routed = TOOLS
-        .iter()
-        .find_map(|tool| Some((tool, path_arguments(tool, head)?)));
+    let route = |tool| Some((tool, path_arguments(tool, head)?));
+    let routed = TOOLS.iter().find_map(route);
     let (tool, mut arguments) = routed.ok_or(Denied::forbidden(NOT_ALLOWED))?;
     let query = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
     let query: Vec<_> = query
@@ -95,10 +90,7 @@ fn path_arguments(tool: &Tool, head: &Parts) -> Option<Vec<(String, Value)>> {
 async fn read_body(broker: &Broker, body: Body) -> Result<Bytes, Denied> {
     let deadline = broker.config().limits.handshake;
     match timeout(deadline, body::read(body, MAX_BODY_BYTES)).await {
-        Ok(Ok(Prefix {
-            bytes,
-            is_cut: false,
-        })) => Ok(bytes),
+        Ok(Ok(body)) if !body.is_cut => Ok(body.bytes),
         _ => Err(Denied::new(
             StatusCode::PAYLOAD_TOO_LARGE,
             "the body is over 64 KiB or incomplete",

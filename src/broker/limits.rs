@@ -21,12 +21,8 @@ impl CallLimits {
     pub fn admit(&self, key: String, per_minute: NonZeroU32) -> Result<(), Denied> {
         let mut current = self.0.lock();
         current.take_if(|(rate, _)| *rate != per_minute);
-        let fresh = || {
-            (
-                per_minute,
-                RateLimiter::keyed(Quota::per_minute(per_minute)),
-            )
-        };
+        let quota = Quota::per_minute(per_minute);
+        let fresh = || (per_minute, RateLimiter::keyed(quota));
         let (_, limiter) = current.get_or_insert_with(fresh);
         if (limiter.len() + 1).is_multiple_of(SWEEP_EVERY) {
             limiter.retain_recent();

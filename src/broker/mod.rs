@@ -6,8 +6,6 @@ mod discord;
 mod http;
 mod limits;
 mod mcp;
-mod operation;
-mod permitted;
 mod pull;
 mod service;
 pub mod tools;

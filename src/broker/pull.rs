@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::answer::{BrokerAnswer, Denied};
-use super::permitted::Permitted;
+use super::service::Permitted;
 use crate::config::{Deliver, Segment, Source};
 use crate::enrich::{Fallbacks, Placement};
 use crate::sources::segments::Subject;
@@ -35,16 +35,9 @@ async fn identify(access: &Permitted<'_>) -> Result<Option<Run>, Denied> {
         },
     };
     let mut report = RunReport::new("broker", Instant::now());
-    match access
-        .state
-        .enricher
-        .run(claims, Fallbacks::REJECT, &mut report)
-        .await
-    {
-        Err(Refusal::LookupFailed(summary)) => Err(Denied::new(
-            StatusCode::SERVICE_UNAVAILABLE,
-            format!("{summary}; try again"),
-        )),
+    let enricher = &access.state.enricher;
+    match enricher.run(claims, Fallbacks::REJECT, &mut report).await {
+        Err(Refusal::LookupFailed(summary)) => Err(unavailable(&summary)),
         found => Ok(found.ok()),
     }
 }
@@ -77,10 +70,9 @@ pub(super) async fn segment(
     };
     let arguments: Vec<_> = declared.iter().map(value).collect();
     if arguments.iter().flatten().count() != given.len() {
-        return Err(Denied::forbidden(format!(
-            "this segment takes only these parameters, once each: [{}]",
-            declared.join(", ")
-        )));
+        let declared = declared.join(", ");
+        let reason = format!("this segment takes only these parameters, once each: [{declared}]");
+        return Err(Denied::forbidden(reason));
     }
     require_values(access, segment.uses_values())?;
     let (account, run) = match segment.source {
@@ -88,28 +80,25 @@ pub(super) async fn segment(
         _ => (Some(account(access)?), identify(access).await?),
     };
     let values = &values(access);
-    let name = &run
-        .and_then(|run| run.profile)
-        .map(|profile| profile.name)
-        .unwrap_or_default();
+    let profile = run.and_then(|run| run.profile);
+    let name = &profile.map(|profile| profile.name).unwrap_or_default();
     let subject = account.map(|account| Subject {
         account,
         values,
         name,
     });
-    let reading = access
-        .state
-        .enricher
-        .read_segment(segment, subject, &arguments, None);
-    match reading.await {
-        Some(content) => Ok(BrokerAnswer::Text(
-            content.wrapped(segment, Some(Utc::now())),
-        )),
-        None => Err(Denied::new(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "the segment's source could not be read; try again",
-        )),
-    }
+    let enricher = &access.state.enricher;
+    let content = enricher
+        .read_segment(segment, subject, &arguments, None)
+        .await;
+    let content = content.ok_or_else(|| unavailable("the segment's source could not be read"))?;
+    let text = content.wrapped(segment, Some(Utc::now()));
+    Ok(BrokerAnswer::Text(text))
+}
+
+fn unavailable(cause: &str) -> Denied {
+    let reason = format!("{cause}; try again");
+    Denied::new(StatusCode::SERVICE_UNAVAILABLE, reason)
 }
 
 fn account<'a>(access: &Permitted<'a>) -> Result<&'a AccountId, Denied> {
@@ -127,18 +116,15 @@ fn require_values(access: &Permitted<'_>, are_needed: bool) -> Result<(), Denied
 }
 
 fn values(access: &Permitted<'_>) -> Values {
-    access
-        .origin
-        .map(|origin| origin.values.clone())
-        .unwrap_or_default()
+    let values = access.origin.map(|origin| origin.values.clone());
+    values.unwrap_or_default()
 }
 
 fn offered<'a>(access: &Permitted<'a>) -> impl Iterator<Item = &'a Segment> {
     let (grant, settings) = (access.grant, access.settings);
     let is_agent = move |name: &AgentId| {
-        settings
-            .all_secrets()
-            .any(|secret| grant.agent == Some(fingerprint(secret, name)))
+        let mut secrets = settings.all_secrets();
+        secrets.any(|secret| grant.agent == Some(fingerprint(secret, name)))
     };
     let is_group = access.origin.is_some_and(|origin| origin.is_group);
     let segments = access.state.config.segments.iter();

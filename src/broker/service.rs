@@ -13,12 +13,10 @@ use serde_json::Value;
 use super::answer::{BrokerAnswer, Denied};
 use super::discord::{self, DiscordLimits};
 use super::limits::CallLimits;
-use super::operation::Operation;
-use super::permitted::Permitted;
 use super::pull;
-use super::tools::{BrokerCall, ToolResult};
+use super::tools::{BrokerCall, Operation, ToolResult};
 use crate::config::{BrokerSettings, Config};
-use crate::state::LiveState;
+use crate::state::{LiveState, State};
 use crate::telemetry::{AUDIT, Telemetry};
 
 pub struct Broker {
@@ -41,6 +39,15 @@ pub(super) struct Grantee {
     origin: Option<Origin>,
     /// Calls with the same key share `broker.calls_per_minute`.
     rate_key: String,
+}
+
+/// What an operation acts with, once its caller has been let in.
+pub(super) struct Permitted<'a> {
+    pub state: &'a State,
+    pub settings: &'a BrokerSettings,
+    pub grant: &'a Grant,
+    /// Where the run takes place, for the plugin's tools. A token carries only a part of this.
+    pub origin: Option<&'a Origin>,
 }
 
 impl Broker {
@@ -103,15 +110,12 @@ impl Broker {
         let state = self.state.load_full();
         let settings = state.config.broker.as_ref();
         let settings = settings.ok_or(Denied::forbidden("the broker has been turned off"))?;
-        let Grantee {
-            grant,
-            origin,
-            rate_key,
-        } = credential.verify(settings)?;
+        let grantee = credential.verify(settings)?;
+        let grant = &grantee.grant;
         audit.account = grant.account.clone();
         audit.serial = Some(grant.serial);
         self.call_limits
-            .admit(rate_key, settings.calls_per_minute)?;
+            .admit(grantee.rate_key, settings.calls_per_minute)?;
         let BrokerCall { tool, operation } = call?;
         let scope = tool.scope;
         if !grant.scopes.contains(&scope) {
@@ -122,8 +126,8 @@ impl Broker {
         let access = Permitted {
             state: &state,
             settings,
-            grant: &grant,
-            origin: origin.as_ref(),
+            grant,
+            origin: grantee.origin.as_ref(),
         };
         match operation {
             Operation::Me => pull::me(&access).await,
@@ -150,19 +154,15 @@ impl Proof {
         let unauthorized = |reason: &str| Denied::new(StatusCode::UNAUTHORIZED, reason);
         let token = match self {
             Self::Grant(holder) => return Ok(*holder),
-            Self::Token(None) => {
-                return Err(unauthorized("send the token from the broker segment"));
-            }
-            Self::Token(Some(token)) => token,
+            Self::Token(token) => token,
         };
-        match Grant::verify(&token, settings.all_secrets(), Utc::now()) {
-            Ok(grant) => Ok(Grantee {
-                grant,
-                origin: None,
-                rate_key: token,
-            }),
-            Err(invalid) => Err(unauthorized(&invalid.to_string())),
-        }
+        let token = token.ok_or_else(|| unauthorized("send the token from the broker segment"))?;
+        let verified = Grant::verify(&token, settings.all_secrets(), Utc::now());
+        Ok(Grantee {
+            grant: verified.map_err(|invalid| unauthorized(&invalid.to_string()))?,
+            origin: None,
+            rate_key: token,
+        })
     }
 }
 
@@ -180,7 +180,10 @@ impl Audit {
         Self {
             via,
             operation: call.map_or("unknown", |call| call.tool.name),
-            channel: call.and_then(|call| call.operation.channel()),
+            channel: call.and_then(|call| match call.operation {
+                Operation::Discord { channel, .. } => Some(channel),
+                _ => None,
+            }),
             account: None,
             serial: None,
         }

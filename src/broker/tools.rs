@@ -6,7 +6,23 @@ use serde_json::{Map, Value, json};
 
 use super::answer::{BrokerAnswer, Denied};
 use super::discord::Action;
-use super::operation::{Operation, Parameters};
+
+/// Names and values, from a URL's query or a tool's arguments.
+type Parameters = Vec<(String, String)>;
+
+/// Everything that can be asked of the broker. What is not listed here cannot happen.
+pub(super) enum Operation {
+    Me,
+    ListSegments,
+    GetSegment {
+        name: String,
+        parameters: Parameters,
+    },
+    Discord {
+        channel: u64,
+        action: Action,
+    },
+}
 
 pub struct Tool {
     pub name: &'static str,
@@ -225,21 +241,15 @@ impl Arguments {
                 value => parameters.push((name, value)),
             }
         }
-        parameters
-            .into_iter()
-            .filter(|(_, value)| !value.is_null())
-            .map(|(name, value)| (name, into_text(value)))
-            .collect()
+        parameters.retain(|(_, value)| !value.is_null());
+        let as_text = |(name, value)| (name, into_text(value));
+        parameters.into_iter().map(as_text).collect()
     }
 
     fn finish(self, operation: Operation) -> Result<Operation, Denied> {
-        if self.into_parameters().is_empty() {
-            Ok(operation)
-        } else {
-            Err(Denied::forbidden(
-                "this takes no query and no further argument",
-            ))
-        }
+        let is_complete = self.into_parameters().is_empty();
+        let too_many = || Denied::forbidden("this takes no query and no further argument");
+        is_complete.then_some(operation).ok_or_else(too_many)
     }
 }
 

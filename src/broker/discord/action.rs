@@ -2,6 +2,7 @@
 
 use proxy_core::markup::TOKEN_PREFIX;
 use proxy_core::run::token::snowflake;
+use regex::regex;
 use serde_json::{Value, json};
 
 use crate::broker::answer::Denied;
@@ -30,14 +31,26 @@ impl Action {
     }
 
     pub fn history(query: &[(String, String)]) -> Result<Self, Denied> {
-        history_query(query).map(Self::History)
+        const NAMES: [&str; 4] = ["limit", "before", "after", "around"];
+        const USAGE: &str =
+            "history takes `limit` from 1 to 100, and one of `before`, `after` and `around`";
+        let mut checked = Vec::new();
+        for (name, value) in query {
+            let known = NAMES.into_iter().find(|known| known == name);
+            let name = known.ok_or_else(|| Denied::forbidden(USAGE))?;
+            let mut earlier = checked.iter();
+            let is_repeat = earlier.any(|(earlier, _)| (*earlier == "limit") == (name == "limit"));
+            if is_repeat || (name == "limit" && !(1..=100).contains(&id(value)?)) {
+                return Err(Denied::forbidden(USAGE));
+            }
+            checked.push((name, id(value)?));
+        }
+        Ok(Self::History(checked))
     }
 
     pub fn send(channel: u64, body: &Value) -> Result<Self, Denied> {
         let reference = reference(&body["message_reference"], channel)?;
-        let is_forward = reference
-            .as_ref()
-            .is_some_and(|reference| reference["type"] == FORWARD);
+        let is_forward = body["message_reference"]["type"] == FORWARD;
         let content = if is_forward && body["content"].is_null() {
             String::new()
         } else {
@@ -67,55 +80,29 @@ fn id(text: &str) -> Result<u64, Denied> {
 }
 
 fn id_in(value: &Value) -> Result<u64, Denied> {
-    value
-        .as_u64()
-        .map_or_else(|| id(value.as_str().unwrap_or_default()), Ok)
+    let in_text = || id(value.as_str().unwrap_or_default());
+    value.as_u64().map_or_else(in_text, Ok)
 }
 
 fn only(body: &Value, allowed: &[&str]) -> Result<(), Denied> {
     let is_allowed = body.as_object().map_or(body.is_null(), |fields| {
         fields.keys().all(|field| allowed.contains(&&**field))
     });
-    is_allowed.then_some(()).ok_or(Denied::forbidden(format!(
-        "only these fields are allowed here: [{}]",
-        allowed.join(", ")
-    )))
+    let allowed = allowed.join(", ");
+    let reason = format!("only these fields are allowed here: [{allowed}]");
+    is_allowed.then_some(()).ok_or(Denied::forbidden(reason))
 }
 
 fn text(body: &Value, field: &str, longest: usize) -> Result<String, Denied> {
-    let text = body[field]
-        .as_str()
-        .filter(|text| (1..=longest).contains(&text.chars().count()));
-    let text = text.ok_or(Denied::forbidden(format!(
-        "`{field}` must be text of 1 to {longest} characters"
-    )))?;
+    let text = body[field].as_str().unwrap_or_default();
+    if !(1..=longest).contains(&text.chars().count()) {
+        let reason = format!("`{field}` must be text of 1 to {longest} characters");
+        return Err(Denied::forbidden(reason));
+    }
     if text.contains(TOKEN_PREFIX) {
         return Err(Denied::forbidden("a broker token must not be posted"));
     }
     Ok(text.to_owned())
-}
-
-fn history_query(query: &[(String, String)]) -> Result<Vec<(&'static str, u64)>, Denied> {
-    let wrong = || {
-        Denied::forbidden(
-            "history takes `limit` from 1 to 100, and one of `before`, `after` and `around`",
-        )
-    };
-    let mut checked = Vec::new();
-    for (name, value) in query {
-        let name = ["limit", "before", "after", "around"]
-            .into_iter()
-            .find(|known| known == name)
-            .ok_or_else(wrong)?;
-        let is_repeat = checked
-            .iter()
-            .any(|(earlier, _)| (*earlier == "limit") == (name == "limit"));
-        if is_repeat || (name == "limit" && !(1..=100).contains(&id(value)?)) {
-            return Err(wrong());
-        }
-        checked.push((name, id(value)?));
-    }
-    Ok(checked)
 }
 
 fn reference(given: &Value, channel: u64) -> Result<Option<Value>, Denied> {
@@ -148,19 +135,11 @@ fn reference(given: &Value, channel: u64) -> Result<Option<Value>, Denied> {
 /// A Unicode emoji, or a custom one as `name:id`.
 fn emoji(text: &str) -> Result<String, Denied> {
     let is_valid = match text.split_once(':') {
-        Some((name, id)) => {
-            name.bytes()
-                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-                && snowflake(id).is_some()
-        }
-        None => {
-            !text.is_ascii()
-                && text
-                    .chars()
-                    .all(|letter| !letter.is_ascii() || "#*0123456789".contains(letter))
-        }
+        Some((name, id)) => regex!("^[A-Za-z0-9_]*$").is_match(name) && snowflake(id).is_some(),
+        None => !text.is_ascii() && regex!("^[[:^ascii:]#*0-9]*$").is_match(text),
     };
-    (is_valid && text.len() <= 64)
-        .then(|| text.to_owned())
-        .ok_or(Denied::forbidden("that is not an emoji or `name:id`"))
+    match is_valid && text.len() <= 64 {
+        true => Ok(text.to_owned()),
+        false => Err(Denied::forbidden("that is not an emoji or `name:id`")),
+    }
 }

@@ -40,10 +40,8 @@ impl ChannelClient<'_> {
     pub fn request(&self, method: Method, path: &[&str], query: &[(&str, u64)]) -> RequestBuilder {
         let mut url = self.settings.url.clone();
         if let Ok(mut steps) = url.path_segments_mut() {
-            steps
-                .pop_if_empty()
-                .extend(["channels", &self.channel.to_string()])
-                .extend(path);
+            let channel = ["channels", &self.channel.to_string()];
+            steps.pop_if_empty().extend(channel).extend(path);
         }
         for (name, value) in query {
             url.query_pairs_mut().append_pair(name, &value.to_string());

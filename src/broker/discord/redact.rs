@@ -1,18 +1,17 @@
 //! Rebuilds Discord's messages from a short list of safe fields, with people under pseudonyms.
 
 use std::collections::HashMap;
-use std::sync::LazyLock;
 
 use proxy_core::block::pii::is_unspaced;
 use proxy_core::block::segment::Text;
-use proxy_core::fixed;
 use proxy_core::run::token::{pseudonym, snowflake};
 use proxy_core::scrub::Scrubber;
-use regex::{Captures, Match, Regex};
+use regex::{Captures, Match, Regex, regex};
 use serde_json::{Value, json};
 
 use super::action::FORWARD;
 use super::text;
+use crate::value::{items, members};
 
 /// Never taken for a name, or anyone could change what others said by calling themselves "Not".
 #[rustfmt::skip]
@@ -75,12 +74,12 @@ impl<'a> Redactor<'a> {
 
     fn own_fields(&self, found: &Value) -> Value {
         let time = |time: &Value| {
-            time.as_str()
-                .filter(|time| chrono::DateTime::parse_from_rfc3339(time).is_ok())
-                .map(str::to_owned)
+            let time = time.as_str()?;
+            let is_valid = chrono::DateTime::parse_from_rfc3339(time).is_ok();
+            is_valid.then(|| time.to_owned())
         };
         let author = found["author"]["id"].as_str().unwrap_or_default();
-        let attachments = found["attachments"].as_array().into_iter().flatten().map(|file| {
+        let attachments = items(&found["attachments"]).map(|file| {
             json!({"size": file["size"].as_u64(), "content_type": file["content_type"].as_str().map(|kind| self.text(kind))})
         });
         json!({
@@ -104,13 +103,12 @@ impl<'a> Redactor<'a> {
     }
 
     fn text(&self, content: &str) -> String {
-        static MARKUP: LazyLock<Regex> = LazyLock::new(|| {
-            let pattern = r"(?i)<@!?(?<user>[0-9]+)>|(?:https?://|\b)(?:(?:cdn|media|images-ext-[0-9])\.discordapp\.(?:com|net)|(?:\w+\.)?discord(?:app)?\.com/users)/\S*";
-            fixed(Regex::new(pattern))
-        });
+        let markup = regex!(
+            r"(?i)<@!?(?<user>[0-9]+)>|(?:https?://|\b)(?:(?:cdn|media|images-ext-[0-9])\.discordapp\.(?:com|net)|(?:\w+\.)?discord(?:app)?\.com/users)/\S*"
+        );
         let masked = Text::masked(content, self.scrubber).into_string();
         // NULs, which `Text` has none of, fence what is written here off from the names' pattern.
-        let marked = MARKUP.replace_all(&masked, |found: &Captures<'_>| match found.name("user") {
+        let marked = markup.replace_all(&masked, |found: &Captures<'_>| match found.name("user") {
             Some(user) if self.is_allowed_bot(user.as_str()) => format!("\0{}\0", &found[0]),
             Some(user) => format!("\0@{}\0", pseudonym(self.secret, user.as_str())),
             None => "\0(link)\0".into(),
@@ -119,12 +117,10 @@ impl<'a> Redactor<'a> {
             return "(withheld)".into();
         };
         let renamed = any_of_them.replace_all(&marked, |found: &Captures<'_>| {
+            let is_kept =
+                found.name("kept").is_some() || is_inside_a_word(&marked, found.get_match());
             match self.people.get(&found[0].to_lowercase()) {
-                _ if found.name("kept").is_some()
-                    || is_inside_a_word(&marked, found.get_match()) =>
-                {
-                    found[0].to_owned()
-                }
+                _ if is_kept => found[0].to_owned(),
                 Some(id) => pseudonym(self.secret, id),
                 None => "(name)".into(),
             }
@@ -156,10 +152,8 @@ fn collect_people(value: &Value, people: &mut HashMap<String, String>) {
         && (is_relayed || user["bot"] != true)
     {
         let shown = [user["global_name"].as_str(), is_relayed.then_some(username)];
-        let words = shown
-            .into_iter()
-            .flatten()
-            .flat_map(|name| name.split(|letter: char| !letter.is_alphanumeric()));
+        let shown = shown.into_iter().flatten();
+        let words = shown.flat_map(|name| name.split(|letter: char| !letter.is_alphanumeric()));
         let names = words.chain([username, id]).filter_map(maskable);
         people.extend(names.map(|name| (name, id.to_owned())));
     }
@@ -167,12 +161,8 @@ fn collect_people(value: &Value, people: &mut HashMap<String, String>) {
     for name in text::embed_authors(value).filter_map(maskable) {
         people.entry(name.clone()).or_insert(name);
     }
-    match value {
-        Value::Array(items) => items.iter().for_each(|item| collect_people(item, people)),
-        Value::Object(fields) => fields
-            .values()
-            .for_each(|field| collect_people(field, people)),
-        _ => {}
+    for inner in items(value).chain(members(value).map(|(_, member)| member)) {
+        collect_people(inner, people);
     }
 }
 

@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::value::items;
+
 /// Not yet masked. A forward's text follows whatever its sender added.
 pub fn of(message: &Value) -> String {
     let mut lines = own_lines(message);
@@ -44,10 +46,6 @@ fn add_components<'a>(parent: &'a Value, parts: &mut Vec<&'a Value>) {
         parts.push(&component["content"]);
         add_components(component, parts);
     }
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 fn filled(text: &Value) -> Option<&str> {

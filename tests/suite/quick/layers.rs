@@ -19,7 +19,7 @@ const LAYERS: &[&[&str]] = &[
     &["web"],
     &["tls"],
     &["config"],
-    &["body", "digest", "stream", "text", "workers"],
+    &["body", "digest", "stream", "text", "value", "workers"],
 ];
 
 fn sources(path: &Path) -> Vec<PathBuf> {
