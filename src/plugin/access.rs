@@ -78,19 +78,16 @@ pub struct ToolVerdict {
 }
 
 impl ToolVerdict {
-    fn with(parameters: Value) -> Self {
+    fn new(parameters: Value, answer_from: Option<Vec<String>>) -> Self {
         Self {
             parameters: Some(parameters),
-            answer_from: None,
+            answer_from,
         }
     }
 
-    fn answered_from(self, sources: Vec<String>) -> Self {
-        let answer_from = Some(sources);
-        Self {
-            answer_from,
-            ..self
-        }
+    /// Lets the call run as the model made it, if it `is_allowed`.
+    fn unchanged_if(is_allowed: bool, refusal: &'static str) -> Result<Self, &'static str> {
+        is_allowed.then(Self::default).ok_or(refusal)
     }
 }
 
@@ -142,53 +139,48 @@ impl<'a> Permissions<'a> {
             // A client's tool may take the name of another plugin's, which an exact id still reaches.
             "tool_call" if call.is_for_a_namesake(clients_own) => Err(OFF),
             _ if call.is_code || CODE_TOOLS.contains(&name) => {
-                clients_own.is_empty().then(ToolVerdict::default).ok_or(OFF)
+                ToolVerdict::unchanged_if(clients_own.is_empty(), OFF)
             }
             "read" | "ls" | "write" | "edit" => {
                 let is_writing = ["write", "edit"].contains(&name);
                 let path = files::confine(&call.path, memory, is_writing, self.is_granted(name))?;
-                Ok(ToolVerdict::with(json!({"path": path})))
+                Ok(ToolVerdict::new(json!({"path": path}), None))
             }
             "memory_get" => {
                 let path =
                     files::in_memory(&call.path, memory)?.ok_or("that is not a memory file")?;
-                let verdict = ToolVerdict::with(
-                    json!({"path": format!("memory/{nothing}.md"), "corpus": "memory"}),
-                );
-                Ok(verdict.answered_from(vec![path]))
+                let decoy = json!({"path": format!("memory/{nothing}.md"), "corpus": "memory"});
+                Ok(ToolVerdict::new(decoy, Some(vec![path])))
             }
             "memory_search" => {
                 // The wiki is searched without a call to an embedding model.
-                let verdict = ToolVerdict::with(json!({"query": nothing, "corpus": "wiki"}));
-                Ok(verdict.answered_from(memory.map(str::to_owned).into_iter().collect()))
+                let decoy = json!({"query": nothing, "corpus": "wiki"});
+                Ok(ToolVerdict::new(decoy, Some(Vec::from_iter(self.memory()))))
             }
             "sessions_list" => {
-                let verdict = ToolVerdict::with(json!({"search": nothing, "label": nothing}));
-                Ok(verdict.answered_from(call.conversations.clone()))
+                let decoy = json!({"search": nothing, "label": nothing});
+                Ok(ToolVerdict::new(decoy, Some(call.conversations.clone())))
             }
             "sessions_search" => {
                 let sources = match call.text("sessionKey") {
                     Some(_) => vec![self.own_conversation(call)?],
                     None => call.conversations.clone(),
                 };
-                let verdict =
-                    ToolVerdict::with(json!({"query": nothing, "sessionKey": call.session}));
-                Ok(verdict.answered_from(sources))
+                let decoy = json!({"query": nothing, "sessionKey": call.session});
+                Ok(ToolVerdict::new(decoy, Some(sources)))
             }
             "sessions_history" | "sessions_send" | "session_status" => {
                 if call.text("sessionId").or(call.text("label")).is_some() {
                     return Err("name the conversation by its sessionKey alone");
                 }
-                Ok(ToolVerdict::with(
-                    json!({"sessionKey": self.own_conversation(call)?}),
-                ))
+                let key = self.own_conversation(call)?;
+                Ok(ToolVerdict::new(json!({"sessionKey": key}), None))
             }
             _ if self.is_granted(name) => Ok(ToolVerdict::default()),
             "sessions_spawn" => {
                 let is_plain = call.has_only(SPAWN_PARAMETERS, &["subagent"]);
-                is_plain
-                    .then(ToolVerdict::default)
-                    .ok_or("a sub-agent takes only a task and a model's settings here")
+                let refusal = "a sub-agent takes only a task and a model's settings here";
+                ToolVerdict::unchanged_if(is_plain, refusal)
             }
             "message" => {
                 let is_reply = matches!(call.text("action"), Some("send" | "react"));
@@ -196,15 +188,14 @@ impl<'a> Permissions<'a> {
                     text.to_lowercase().contains("media:") || text.contains("![")
                 });
                 let is_plain = is_reply && !attaches && call.has_only(MESSAGE_PARAMETERS, &[]);
-                is_plain
-                    .then(ToolVerdict::default)
-                    .ok_or("only text can be sent, and only to this chat; leave the target out")
+                let refusal = "only text can be sent, and only to this chat; leave the target out";
+                ToolVerdict::unchanged_if(is_plain, refusal)
             }
             _ => {
                 let is_safe = SAFE_TOOLS.contains(&name) || CATALOGUE_TOOLS.contains(&name);
                 let is_ours = tools::offered(self.config).contains(&call.name);
                 let is_open = is_safe || is_ours || clients_own.contains(&call.name);
-                is_open.then(ToolVerdict::default).ok_or(OFF)
+                ToolVerdict::unchanged_if(is_open, OFF)
             }
         }
     }

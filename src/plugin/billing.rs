@@ -1,14 +1,12 @@
 //! Who pays for a call to a model: its headers, what it used, and a budget that is spent.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
 use hyper::header::HeaderValue;
 use proxy_core::block::AccountId;
-use proxy_core::fixed;
 use proxy_core::run::caller::Caller;
 use proxy_core::run::{Origin, ticket};
-use regex::Regex;
+use regex::regex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
@@ -18,13 +16,6 @@ use crate::config::PluginSettings;
 use crate::enrich::Fallbacks;
 use crate::state::State;
 use crate::telemetry::{RunReport, Telemetry, UsageCounts};
-
-/// A 402, or LiteLLM's words for a budget, which come with a 400 or a 429.
-static OVER_BUDGET: LazyLock<Regex> = LazyLock::new(|| {
-    fixed(Regex::new(
-        r"(?im)^(?:HTTP )?402\b|budget[ _](?:has been )?exceeded|exceeded ?budget|over budget",
-    ))
-});
 
 /// Its headers may be personal, so it has no `Debug`.
 #[derive(Default, Deserialize, Serialize)]
@@ -109,11 +100,7 @@ pub struct UsageReport {
 impl UsageReport {
     pub fn write(self, telemetry: &Telemetry) {
         let payer = self.payer.unwrap_or_default();
-        let (run, account, tier) = (
-            payer.run.as_deref(),
-            payer.account.as_deref(),
-            payer.tier.as_deref(),
-        );
+        let [run, account, tier] = [&payer.run, &payer.account, &payer.tier].map(Option::as_deref);
         telemetry.report_usage(run, account, tier, &self.model, self.usage);
     }
 }
@@ -130,7 +117,11 @@ impl ModelFailure {
     /// What the user reads in its place. Any other failure is left to the gateway, which tries again.
     pub fn reply(self, settings: &PluginSettings) -> Option<String> {
         let billing = settings.billing.as_ref()?;
-        OVER_BUDGET.is_match(&self.error).then(|| {
+        // A 402, or LiteLLM's words for a budget, which come with a 400 or a 429.
+        let over_budget = regex!(
+            r"(?im)^(?:HTTP )?402\b|budget[ _](?:has been )?exceeded|exceeded ?budget|over budget"
+        );
+        over_budget.is_match(&self.error).then(|| {
             let Payer { run, account, .. } = self.payer;
             tracing::info!(run, account, "over budget");
             billing.over_budget.clone()

@@ -1,12 +1,9 @@
 //! Refuses a channel's message that would be read with, or as, somebody else's.
 
-use std::sync::LazyLock;
-
-use proxy_core::fixed;
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::run::SessionKey;
 use proxy_core::run::caller::Caller;
-use regex::Regex;
+use regex::regex;
 use serde::Deserialize;
 
 pub const SHARED_CONVERSATION: &str = "this chat would share its conversation with other people; the operator must \
@@ -15,15 +12,6 @@ const STEERING: &str = "the agent is answering someone else; send this again in 
     the operator must set messages.queue.mode to \"followup\" in openclaw.json, which `context-proxy check --fix` does";
 const SIDE_QUESTION: &str =
     "side questions are off on this channel; send it as an ordinary message";
-
-/// A mention may come first.
-static SIDE_COMMAND: LazyLock<Regex> = LazyLock::new(|| {
-    fixed(Regex::new(
-        r"(?i)^\s*(?:\S+\s+){0,2}/(?:btw|side)(?:[\s:@]|$)",
-    ))
-});
-static STEERING_COMMAND: LazyLock<Regex> =
-    LazyLock::new(|| fixed(Regex::new(r"(?i)/(?:steer|tell|queue)\b")));
 
 /// A message that the gateway has not yet given to a run.
 #[derive(Deserialize)]
@@ -40,12 +28,13 @@ pub struct ChannelMessage {
 impl ChannelMessage {
     pub fn admit(&self) -> Result<(), Refusal> {
         ensure_own_conversation(&self.session, &self.sender)?;
-        // The gateway answers it outside any run, where no hook can guard it.
-        if SIDE_COMMAND.is_match(&self.text) {
+        // The gateway answers a side question outside any run, where no hook can guard it.
+        // A mention may come before the command.
+        if regex!(r"(?i)^\s*(?:\S+\s+){0,2}/(?:btw|side)(?:[\s:@]|$)").is_match(&self.text) {
             return Err(Refusal::Unguarded(SIDE_QUESTION));
         }
         let is_queued = ["followup", "collect", "interrupt"].contains(&&*self.queue_mode);
-        let may_steer = !is_queued || STEERING_COMMAND.is_match(&self.text);
+        let may_steer = !is_queued || regex!(r"(?i)/(?:steer|tell|queue)\b").is_match(&self.text);
         match may_steer && self.is_contested && is_group(&self.session, true) {
             true => Err(Refusal::Unguarded(STEERING)),
             false => Ok(()),

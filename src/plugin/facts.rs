@@ -201,8 +201,6 @@ impl RunFacts {
     fn discord_channel(&self) -> Option<String> {
         let chat = self.chat.as_deref()?.trim_start_matches("channel:");
         let is_channel = self.channel() == Some("discord") && self.sender.as_deref() != Some(chat);
-        snowflake(chat)
-            .filter(|_| is_channel)
-            .map(|id| id.to_string())
+        is_channel.then_some(snowflake(chat)?.to_string())
     }
 }

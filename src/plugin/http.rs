@@ -117,9 +117,8 @@ fn settings(config: &Config) -> Result<&PluginSettings, Rejection> {
 async fn describe_settings(State(api): Api) -> ApiResult<Value> {
     let config = api.state.load().config.clone();
     let (tools, bills) = (tools::offered(&config), settings(&config)?.bills());
-    Ok(Json(
-        json!({"tools": tools, "bills": bills, "cleaning": cleaning(&config)?}),
-    ))
+    let described = json!({"tools": tools, "bills": bills, "cleaning": cleaning(&config)?});
+    Ok(Json(described))
 }
 
 async fn admit_message(State(api): Api, message: Asked<ChannelMessage>) -> ApiResult<()> {
@@ -155,12 +154,8 @@ async fn judge_tool_use(State(api): Api, call: Asked<ToolUse>) -> ApiResult<Tool
     let (Json(call), config) = (call?, api.state.load().config.clone());
     let settings = settings(&config)?;
     let claims = call.owner.claims("", settings.secret.expose());
-    let access = Permissions::new(
-        &config,
-        settings,
-        caller_account(&claims.caller),
-        &claims.origin,
-    );
+    let account = caller_account(&claims.caller);
+    let access = Permissions::new(&config, settings, account, &claims.origin);
     let forbidden = |reason| Rejection::new(StatusCode::FORBIDDEN, reason);
     access.judge(&call).map(Json).map_err(forbidden)
 }

@@ -87,15 +87,13 @@ fn manifest() -> Value {
 
 /// `js/generated.d.ts` describes these.
 fn generated() -> String {
+    let ticket = format!(r"{TICKET_OPENING}[\w-]+{TICKET_CLOSING}");
     let exports = [
         ("version", json!(VERSION)),
         ("defaultUrl", json!(default_url())),
         ("provenanceName", json!(PROVENANCE)),
         ("blockPattern", json!(format!(r"<{BLOCK}>\s+{USER_ID}: "))),
-        (
-            "ticketPattern",
-            json!(format!(r"{TICKET_OPENING}[\w-]+{TICKET_CLOSING}")),
-        ),
+        ("ticketPattern", json!(ticket)),
         ("systemTriggers", json!(SYSTEM_TRIGGERS)),
         ("relaySource", json!(RELAY)),
         ("noChannel", json!(NO_CHANNEL)),
@@ -103,8 +101,5 @@ fn generated() -> String {
         ("tools", TOOLS.iter().map(tools::definition).collect()),
     ];
     let exports = exports.map(|(name, value)| format!("\nexport const {name} = {value:#};\n"));
-    format!(
-        "// Written by `context-proxy plugin`.\n{}",
-        exports.concat()
-    )
+    "// Written by `context-proxy plugin`.\n".to_owned() + &exports.concat()
 }

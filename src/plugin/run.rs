@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::run::caller::Caller;
-use proxy_core::run::{Claims, Origin, Run, SessionKey, ticket};
+use proxy_core::run::{Claims, SessionKey, ticket};
 use serde::Serialize;
 use tokio::time::Instant;
 
@@ -47,13 +47,12 @@ pub async fn start(
 }
 
 async fn answer(
-    State {
-        config, enricher, ..
-    }: &State,
+    state: &State,
     settings: &PluginSettings,
     facts: &RunFacts,
     report: &mut RunReport,
 ) -> Result<RunAnswer, Refusal> {
+    let (config, enricher) = (&state.config, &state.enricher);
     let Some(mut claims) = claims(config, settings, facts)? else {
         return Ok(RunAnswer::default());
     };
@@ -72,19 +71,10 @@ async fn answer(
     let rendered = enricher.render(&run, Placement::SystemPrompt).await?;
     report.segments = rendered.segments;
 
-    let reply_to = run
-        .origin
-        .reply_to
-        .as_ref()
-        .filter(|_| config.broker.is_some());
     // The runs that inherit from this one reply to nothing.
-    let heir = Run::new(
-        run.profile.clone(),
-        Origin {
-            reply_to: None,
-            ..run.origin.clone()
-        },
-    );
+    let mut heir = run.clone();
+    let reply_to = heir.origin.reply_to.take();
+    let reply_to = reply_to.filter(|_| config.broker.is_some());
     let inherited = facts.inherited();
     record.owner = Some(RunHandle {
         summary: ticket::summary(&heir, settings.secret.expose()),

@@ -3,11 +3,9 @@
 //! Each value has a pseudonym of its own, so a name in a group's history matches the one in a header.
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
 
-use proxy_core::fixed;
 use proxy_core::run::owner::sha256_hex;
-use regex::{Captures, Regex};
+use regex::{Captures, regex};
 use serde_json::Value;
 
 use crate::config::PluginSettings;
@@ -39,24 +37,6 @@ const ADDRESSES: [&str; 7] = [
 /// How the gateway labels its own messages in a history.
 const NOT_PEOPLE: [&str; 3] = ["OpenClaw", "User", "unknown sender"];
 
-static SESSION_KEY: LazyLock<Regex> = LazyLock::new(|| {
-    fixed(Regex::new(
-        r"(agent:[\w-]+:(?:[\w-]+:){0,2}(?:direct|dm|slash|group|channel):)([\w+@.:!#=-]*\w)",
-    ))
-});
-/// The label is the gateway's, or is followed by a line of JSON.
-static HEADER: LazyLock<Regex> =
-    LazyLock::new(|| fixed(Regex::new(r"(⟦openclaw:ctx⟧\n```json\n)(.+)")));
-static FENCED_JSON: LazyLock<Regex> =
-    LazyLock::new(|| fixed(Regex::new(r"(?s)(```json\n)(.+?\n)```")));
-static HISTORY: LazyLock<Regex> =
-    LazyLock::new(|| fixed(Regex::new(r"⟦openclaw:ctx⟧(?:\n[^`\n].*)+")));
-static HISTORY_LINE: LazyLock<Regex> = LazyLock::new(|| {
-    fixed(Regex::new(
-        r"(\n(?:#\S+ )?(?:\d{4}-\S+ \S+ \S+ )?(?:\[reply target\] )?(?:->#\S+ )?)(.+?): ",
-    ))
-});
-
 pub struct Pseudonyms {
     /// `None` where senders are shown.
     secret: Option<String>,
@@ -64,20 +44,24 @@ pub struct Pseudonyms {
 
 impl Pseudonyms {
     pub fn new(settings: &PluginSettings) -> Self {
-        let secret = settings
-            .hides_senders
-            .then(|| settings.secret.expose().clone());
-        Self { secret }
+        let secret = settings.secret.expose();
+        Self {
+            secret: settings.hides_senders.then(|| secret.clone()),
+        }
     }
 
     pub fn in_keys<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        SESSION_KEY.replace_all(text, |key: &Captures| {
+        let session_key = regex!(
+            r"(agent:[\w-]+:(?:[\w-]+:){0,2}(?:direct|dm|slash|group|channel):)([\w+@.:!#=-]*\w)"
+        );
+        session_key.replace_all(text, |key: &Captures| {
             format!("{}{}", &key[1], self.of(&key[2]))
         })
     }
 
     pub fn in_headers<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        HEADER.replace_all(text, |header: &Captures| {
+        // The gateway writes a header as its own label, and then one line of fenced JSON.
+        regex!(r"(⟦openclaw:ctx⟧\n```json\n)(.+)").replace_all(text, |header: &Captures| {
             format!("{}{}", &header[1], self.in_result(&header[2]))
         })
     }
@@ -87,8 +71,11 @@ impl Pseudonyms {
             true => line[0].to_owned(),
             false => format!("{}{}: ", &line[1], self.of(&line[2])),
         };
-        HISTORY.replace_all(text, |history: &Captures| {
-            HISTORY_LINE.replace_all(&history[0], line).into_owned()
+        let speaker = regex!(
+            r"(\n(?:#\S+ )?(?:\d{4}-\S+ \S+ \S+ )?(?:\[reply target\] )?(?:->#\S+ )?)(.+?): "
+        );
+        regex!(r"⟦openclaw:ctx⟧(?:\n[^`\n].*)+").replace_all(text, |history: &Captures| {
+            speaker.replace_all(&history[0], line).into_owned()
         })
     }
 
@@ -108,18 +95,18 @@ impl Pseudonyms {
                 let fenced = |json: &Captures| {
                     format!("{}{}\n```", &json[1], self.in_result(&json[2]).trim_end())
                 };
-                FENCED_JSON.replace_all(text, fenced).into_owned()
+                let fenced_json = regex!(r"(?s)(```json\n)(.+?\n)```");
+                fenced_json.replace_all(text, fenced).into_owned()
             }
         }
     }
 
     /// `name` is that of the member which holds the value.
     fn in_value(&self, value: &mut Value, name: &str, is_inside_personal: bool) {
+        let is_prefix = |start: &&str| name.starts_with(start);
         let is_personal = is_inside_personal
             || PERSONAL.contains(&name)
-            || PERSONAL_PREFIXES
-                .iter()
-                .any(|start| name.starts_with(start));
+            || PERSONAL_PREFIXES.iter().any(is_prefix);
         match value {
             Value::Object(members) => {
                 for (key, member) in members {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use proxy_core::fixed;
 use proxy_core::markup::{TICKET_CLOSING, TICKET_OPENING};
 use proxy_core::scrub::{ScrubError, Scrubber};
-use regex::Regex;
+use regex::{Regex, regex};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -16,14 +16,9 @@ const RUNTIME_CONTEXT: &str = "<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>";
 
 /// With the space before it, however short the gateway has cut it.
 static TICKET: LazyLock<Regex> = LazyLock::new(|| {
-    fixed(Regex::new(&format!(
-        r" ?{TICKET_OPENING}[\w-]*(?:{TICKET_CLOSING})?"
-    )))
+    let pattern = format!(r" ?{TICKET_OPENING}[\w-]*(?:{TICKET_CLOSING})?");
+    fixed(Regex::new(&pattern))
 });
-static QUOTATION: LazyLock<Regex> = LazyLock::new(|| fixed(Regex::new(r#"(?m)^".*"$"#)));
-/// A line of a history, or of JSON about several messages.
-static MESSAGE: LazyLock<Regex> =
-    LazyLock::new(|| fixed(Regex::new(r#"(?m)^(?:#\S|\d{4}-|\[?\{").*$"#)));
 
 #[derive(Deserialize)]
 pub struct TextToClean {
@@ -44,9 +39,10 @@ impl Cleaner {
         if names_people && self.pseudonyms.are_used() {
             text = self.pseudonyms.in_result(&text);
         }
+        let quoted_line = regex!(r#"(?m)^".*"$"#);
         let whole = |text: &str| self.scrub(text);
         let cleaned = match text.starts_with(RUNTIME_CONTEXT) {
-            true => in_pieces(&text, &QUOTATION, |line| self.quotation(line), whole),
+            true => in_pieces(&text, quoted_line, |line| self.quotation(line), whole),
             false => self.hiding_senders(&text, whole),
         };
         cleaned.unwrap_or_else(|error| format!("(context-proxy left this out: {error})"))
@@ -61,7 +57,9 @@ impl Cleaner {
             Ok(_) => Ok(self.scrubber.json(line)?.text.into_owned()),
             Err(_) => self.scrub(line),
         };
-        let by_message = |text: &str| in_pieces(text, &MESSAGE, message, |rest| self.scrub(rest));
+        // A line of a history, or of JSON about several messages.
+        let one_line = regex!(r#"(?m)^(?:#\S|\d{4}-|\[?\{").*$"#);
+        let by_message = |text: &str| in_pieces(text, one_line, message, |rest| self.scrub(rest));
         Ok(Value::from(self.hiding_senders(&quoted, by_message)?).to_string())
     }
 
