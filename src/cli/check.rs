@@ -60,17 +60,14 @@ impl Report {
 
 pub async fn run(config: Config, gateway_token: Option<&str>, fix: bool) -> anyhow::Result<()> {
     let mut report = Report::default();
-    report.note("configuration", "valid", Ok(()));
+    report.pass("configuration", "valid");
     for warning in config.warnings() {
         report.warn("configuration", warning);
     }
     if let Some(settings) = &config.tls {
         let checked = tls::server(settings).and_then(|_| tls::ensure_in_date(&settings.cert));
-        report.note(
-            "certificates",
-            "they load, match their key and are in date",
-            checked,
-        );
+        let passed = "they load, match their key and are in date";
+        report.note("certificates", passed, checked);
     }
     let sources = Sources::new(&config, None);
     match &sources {
@@ -92,11 +89,8 @@ pub async fn run(config: Config, gateway_token: Option<&str>, fix: bool) -> anyh
             ),
         }
     }
-    ensure!(
-        report.failures == 0,
-        "{} of the checks failed",
-        report.failures
-    );
+    let failures = report.failures;
+    ensure!(failures == 0, "{failures} of the checks failed");
     Ok(())
 }
 
@@ -112,10 +106,8 @@ async fn reach_gateway(config: &Config) -> anyhow::Result<Gateway> {
             },
         }
     };
-    let answered = tokio::time::timeout(timeout, asking)
-        .await
-        .context("no answer in time")
-        .and_then(|answer| answer);
+    let answered = tokio::time::timeout(timeout, asking).await;
+    let answered = answered.context("no answer in time").flatten();
     let status = answered.context(hints::GATEWAY_DOWN)?;
     ensure!(
         !matches!(status.as_u16(), 502 | 504),
@@ -133,10 +125,8 @@ async fn check_backend(
 ) {
     plugin::check(report, client, config, fix).await;
     if let Err(error) = stored::check(report, client, config, sources.as_ref(), fix).await {
-        report.warn(
-            "conversations",
-            &format!("they were not all checked: {error:#}"),
-        );
+        let warning = format!("they were not all checked: {error:#}");
+        report.warn("conversations", &warning);
     }
 }
 

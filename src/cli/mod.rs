@@ -146,11 +146,8 @@ fn choice<T: Copy + Send + Sync + 'static>(
     choices: &'static [(&'static str, T)],
 ) -> impl TypedValueParser<Value = T> {
     let chosen = |name: String| {
-        choices
-            .iter()
-            .find(|choice| choice.0 == name)
-            .map(|choice| choice.1)
-            .ok_or("not a choice")
+        let found = choices.iter().find(|(known, _)| *known == name);
+        found.map(|(_, choice)| *choice).ok_or("not a choice")
     };
     PossibleValuesParser::new(choices.iter().map(|(name, _)| name)).try_map(chosen)
 }
@@ -189,10 +186,8 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Serve { file, replace } => {
             let config = Config::load(&file.config)?;
             telemetry::start_logging(&config.telemetry);
-            Server::start(config, replace)
-                .await?
-                .run(&file.config)
-                .await;
+            let server = Server::start(config, replace).await?;
+            server.run(&file.config).await;
             Ok(())
         }
         Command::Demo { serve } => demo::run(serve).await,
@@ -217,10 +212,8 @@ async fn run(command: Command) -> anyhow::Result<()> {
 
 fn mint(options: TokenOptions) -> anyhow::Result<String> {
     let config = Config::load(&options.file.config)?;
-    let broker = config
-        .broker
-        .as_ref()
-        .context("the configuration has no [broker] section")?;
+    let broker = config.broker.as_ref();
+    let broker = broker.context("the configuration has no [broker] section")?;
     let ttl = options.ttl.unwrap_or(broker.token_ttl);
     ensure!(ttl.as_secs() > 0, "--ttl must be a second or more");
     let scopes = if options.scopes.is_empty() {
@@ -231,6 +224,7 @@ fn mint(options: TokenOptions) -> anyhow::Result<String> {
     if options.channels.is_empty() && scopes.iter().any(|scope| scope.is_discord()) {
         eprintln!("context-proxy: with no --channel, this token opens no Discord channel");
     }
+    let secret = broker.signing_secret();
     let grant = Grant {
         serial: rand::random(),
         expires: Utc::now() + ttl,
@@ -238,11 +232,11 @@ fn mint(options: TokenOptions) -> anyhow::Result<String> {
         medium: options.medium,
         agent: options
             .agent
-            .map(|agent| token::fingerprint(broker.signing_secret(), &agent)),
+            .map(|agent| token::fingerprint(secret, &agent)),
         account: options.account.map(|account| config.stored_form(&account)),
         channels: options.channels,
     };
-    Ok(grant.sign(broker.signing_secret()))
+    Ok(grant.sign(secret))
 }
 
 /// Prints a line. A reader that has left, as `head` does, is no error.

@@ -19,9 +19,8 @@ pub async fn check(
 ) -> Option<Value> {
     let mut snapshot = report.note(SUBJECT, "they can be read", read(client).await)?;
     let settings = snapshot["config"].take();
-    let lookup = client
-        .call_for_value("config.schema.lookup", json!({"path": "tools"}))
-        .await;
+    let path = json!({"path": "tools"});
+    let lookup = client.call_for_value("config.schema.lookup", path).await;
     let setup = Setup {
         settings: &settings,
         is_older: lookup.is_err_and(|error| format!("{error:#}").contains("unknown method")),

@@ -22,18 +22,15 @@ pub async fn check(report: &mut Report, client: &mut GatewayClient, config: &Con
         if status.is_ok() {
             let fix =
                 "the gateway runs it, and it will refuse every run; add [plugin] to proxy.toml";
-            report.note::<()>(SUBJECT, "", Err(anyhow::anyhow!(fix)));
+            report.fail(SUBJECT, fix);
         }
         return;
     };
     let Some(status) = report.note(SUBJECT, "the gateway has loaded it", status) else {
         return;
     };
-    report.note(
-        SUBJECT,
-        "it has the proxy's version and secret",
-        agrees(&status),
-    );
+    let agreed = agrees(&status);
+    report.note(SUBJECT, "it has the proxy's version and secret", agreed);
     let hooks = (status["isReady"] == true).then_some(()).context(
         "the gateway drops its hooks, so every turn is refused; set \
          plugins.entries.context-proxy.hooks.allowConversationAccess to true in openclaw.json",
@@ -60,16 +57,10 @@ async fn status(
     settings: Option<&PluginSettings>,
 ) -> anyhow::Result<Value> {
     let digest = settings.map(|settings| Sha256::digest(settings.secret.expose()));
-    let hex: String = digest
-        .iter()
-        .flatten()
-        .map(|byte| format!("{byte:02x}"))
-        .collect();
-    let method = format!("{ID}.status");
-    let status = client
-        .call_for_value(&method, json!({"secretSha256": hex}))
-        .await;
-    let status = match status {
+    let bytes = digest.iter().flatten();
+    let hex: String = bytes.map(|byte| format!("{byte:02x}")).collect();
+    let (method, params) = (format!("{ID}.status"), json!({"secretSha256": hex}));
+    let status = match client.call_for_value(&method, params).await {
         Err(error) if error.is::<GatewayError>() => Value::Null,
         status => status?,
     };

@@ -11,6 +11,7 @@ pub use models::unbilled_providers;
 use serde_json::{Value, json};
 
 use crate::config::PluginSettings;
+use crate::value::{items, members};
 
 const PLUGIN_ENTRY: &str = "/plugins/entries/context-proxy";
 const DM_SCOPES: [&str; 2] = ["per-channel-peer", "per-account-channel-peer"];
@@ -103,10 +104,8 @@ impl Setup<'_> {
             }
         }
         for (index, binding) in items(self.at("/bindings")).enumerate() {
-            let (dms, groups) = (
-                &binding["session"]["dmScope"],
-                &binding["session"]["groupScope"],
-            );
+            let dms = &binding["session"]["dmScope"];
+            let groups = &binding["session"]["groupScope"];
             if !(dms.is_null() || is_one_of(dms, &DM_SCOPES)) || groups == "main" {
                 faults.push(format!(
                     "bindings[{index}].session puts several people in one conversation; remove it"
@@ -153,11 +152,8 @@ impl Setup<'_> {
     /// An archived conversation leaves its owner's list, and refuses their next turn.
     fn maintenance_changes(&self) -> Vec<Change> {
         let default = if self.is_older { "warn" } else { "enforce" };
-        let is_enforced = self
-            .at("/session/maintenance/mode")
-            .as_str()
-            .unwrap_or(default)
-            == "enforce";
+        let mode = self.at("/session/maintenance/mode").as_str();
+        let is_enforced = mode.unwrap_or(default) == "enforce";
         let reasons = [
             "the gateway locks users out of their conversations by age or by number",
             "the gateway's own clearing of old conversations",
@@ -201,11 +197,8 @@ impl Setup<'_> {
         }
         let flush = "/agents/defaults/compaction/memoryFlush/enabled";
         if self.at(flush) != false && !self.has_plugin {
-            changes.push(Change::new(
-                flush,
-                false,
-                [written, "notes before a compaction"],
-            ));
+            let reasons = [written, "notes before a compaction"];
+            changes.push(Change::new(flush, false, reasons));
         }
         let learning = "/skills/workshop/autonomous/mode";
         if is_newer && !is_one_of(self.at(learning), &["off", "propose"]) {
@@ -234,7 +227,7 @@ impl Setup<'_> {
         changes.collect()
     }
 
-    /// It leaves the plugin without the proxy's address and secret too.
+    /// `openclaw plugins install` also leaves the plugin without the proxy's address and secret.
     pub fn connection_changes(&self, plugin: &PluginSettings) -> Vec<Change> {
         let (entry, port) = (self.at(PLUGIN_ENTRY), plugin.listen.port());
         let is_elsewhere = ![0, PluginSettings::DEFAULT_PORT].contains(&port);
@@ -246,11 +239,8 @@ impl Setup<'_> {
         let changes = wanted.into_iter().filter_map(|(name, value)| {
             let value = value.filter(|_| entry.is_object() && entry["config"][name].is_null())?;
             let reasons = ["the plugin cannot call the proxy", "nothing"];
-            Some(Change::new(
-                &format!("{PLUGIN_ENTRY}/config/{name}"),
-                value,
-                reasons,
-            ))
+            let pointer = format!("{PLUGIN_ENTRY}/config/{name}");
+            Some(Change::new(&pointer, value, reasons))
         });
         changes.collect()
     }
@@ -264,15 +254,6 @@ impl Setup<'_> {
 fn agents(settings: &Value) -> impl Iterator<Item = &Value> {
     let entries = members(&settings["agents"]["entries"]).map(|(_, agent)| agent);
     entries.chain(items(&settings["agents"]["list"]))
-}
-
-fn members(object: &Value) -> impl Iterator<Item = (&str, &Value)> {
-    let members = object.as_object().into_iter().flatten();
-    members.map(|(key, value)| (key.as_str(), value))
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 fn is_one_of(value: &Value, choices: &[&str]) -> bool {

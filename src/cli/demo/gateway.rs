@@ -25,13 +25,8 @@ async fn converse(tcp: TcpStream) -> anyhow::Result<()> {
                 json!({"status": "ok", "result": {"payloads": [{"text": request["params"]["message"]}]}})
             }
         };
-        socket
-            .send(
-                json!({"type": "res", "id": request["id"], "ok": true, "payload": payload})
-                    .to_string()
-                    .into(),
-            )
-            .await?;
+        let answer = json!({"type": "res", "id": request["id"], "ok": true, "payload": payload});
+        socket.send(answer.to_string().into()).await?;
     }
     Ok(())
 }

@@ -1,8 +1,10 @@
 //! Chooses the column whose value the agent sees as the user's id. No message quotes a value.
 
 use anyhow::{Context, bail, ensure};
+use itertools::Itertools;
 use proxy_core::block::{Value, opacity};
 use proxy_core::sql::Dialect;
+use regex::regex;
 
 use crate::sources::database::catalog::table::{AppColumn, AppTable, ColumnKind};
 
@@ -16,36 +18,23 @@ pub struct Key<'a> {
 impl<'a> Key<'a> {
     /// The `chosen` column, or else an opaque primary key, or else a column called `id`.
     pub fn new(table: &'a AppTable, chosen: Option<&str>) -> anyhow::Result<Self> {
-        let parts: Vec<_> = table
-            .columns
-            .iter()
-            .filter(|column| column.is_primary_key)
-            .collect();
+        let columns = || table.columns.iter();
+        let parts: Vec<_> = columns().filter(|column| column.is_primary_key).collect();
         let primary = parts.first().copied().filter(|_| parts.len() == 1);
-        let named = |name: &str| {
-            table
-                .columns
-                .iter()
-                .find(|column| column.name.eq_ignore_ascii_case(name))
-        };
-        let parts = names(&parts);
+        let opaque_primary = primary.filter(|primary| is_opaque(primary));
+        let named = |name: &str| columns().find(|column| column.name.eq_ignore_ascii_case(name));
+        let (parts, table_name) = (names(&parts), &table.name);
         let column = match chosen {
             Some(name) => {
-                named(name).with_context(|| format!("{} has no column {name}", table.name))?
+                named(name).with_context(|| format!("{table_name} has no column {name}"))?
             }
-            None => match primary
-                .filter(|primary| is_opaque(primary))
-                .or(named("id"))
-                .or(primary)
-            {
+            None => match opaque_primary.or(named("id")).or(primary) {
                 Some(column) => column,
                 None if parts.is_empty() => bail!(
-                    "{} has neither a primary key nor a column `id`; name the column that tells users apart with --key",
-                    table.name
+                    "{table_name} has neither a primary key nor a column `id`; name the column that tells users apart with --key"
                 ),
                 None => bail!(
-                    "each of {parts} is only part of the primary key of {}; name a column that tells users apart by itself with --key",
-                    table.name
+                    "each of {parts} is only part of the primary key of {table_name}; name a column that tells users apart by itself with --key"
                 ),
             },
         };
@@ -61,10 +50,8 @@ impl<'a> Key<'a> {
             )
         });
         if column.is_primary_key && primary.is_none() && !column.is_unique {
-            let partial = format!(
-                "`{}` is only part of the primary key ({parts})",
-                column.name
-            );
+            let name = &column.name;
+            let partial = format!("`{name}` is only part of the primary key ({parts})");
             ensure!(
                 is_distinct(column),
                 "{partial}, and several users share one; name a column that tells users apart by itself with --key"
@@ -104,11 +91,8 @@ impl<'a> Key<'a> {
         const DIGITS: &str = "replace($1, '-', '')";
         let has_capitals =
             |value: &Value| value.text().is_some_and(|text| text != text.to_lowercase());
-        let case = if self.column.filled().any(has_capitals) {
-            "upper"
-        } else {
-            "lower"
-        };
+        let is_upper = self.column.filled().any(has_capitals);
+        let case = if is_upper { "upper" } else { "lower" };
         let given = match (&self.column.kind, dialect) {
             (ColumnKind::Bytes, Dialect::Postgres) => "uuid_send($1)".into(),
             (ColumnKind::Bytes, _) => format!("unhex({DIGITS})"),
@@ -121,13 +105,9 @@ impl<'a> Key<'a> {
     }
 
     fn has_32_digits(&self) -> bool {
-        let is_digits =
-            |text: String| text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let sample = &self.column.sample;
-        !sample.is_empty()
-            && sample
-                .iter()
-                .all(|value| value.text().is_some_and(is_digits))
+        let is_digits = |text: String| regex!("^[0-9a-fA-F]{32}$").is_match(&text);
+        let has_them = |value: &Value| value.text().is_some_and(is_digits);
+        !self.column.sample.is_empty() && self.column.sample.iter().all(has_them)
     }
 }
 
@@ -147,10 +127,7 @@ fn is_distinct(column: &AppColumn) -> bool {
 }
 
 fn names(columns: &[&AppColumn]) -> String {
-    let names: Vec<_> = columns
-        .iter()
-        .map(|column| format!("`{}`", column.name))
-        .collect();
+    let mut names = columns.iter().map(|column| format!("`{}`", column.name));
     names.join(", ")
 }
 

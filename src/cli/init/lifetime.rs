@@ -31,10 +31,8 @@ pub fn created_at(table: &AppTable, now: DateTime<Utc>) -> Option<&AppColumn> {
             _ => false,
         })
     };
-    let times = table.columns.iter().filter(holds_times);
-    let times: Vec<_> = times
-        .filter(|column| !is_named(column, &OTHER_TIMES))
-        .collect();
+    let mut times: Vec<_> = table.columns.iter().filter(holds_times).collect();
+    times.retain(|column| !is_named(column, &OTHER_TIMES));
     // Devise has a `remember_created_at` beside `created_at`.
     let named = times.iter().filter(|column| is_named(column, &CREATED));
     let named = named.min_by_key(|column| column.name.len());
@@ -43,29 +41,21 @@ pub fn created_at(table: &AppTable, now: DateTime<Utc>) -> Option<&AppColumn> {
 
 /// The one that every row has, and that no other precedes. A date with no time of day may be a birthday.
 fn earliest<'a>(columns: &[&'a AppColumn], now: DateTime<Utc>) -> Option<&'a AppColumn> {
-    let times = |column: &AppColumn| {
+    let with_times = |column: &'a AppColumn| {
         let is_time = column.kind == ColumnKind::Time
             || column.mostly(|value| value.number().is_none()) == Some(true);
         let times = column.sample.iter().map(|value| creation_time(value, now));
         let times: Vec<_> = times.collect::<Option<_>>().filter(|_| is_time)?;
-        times
-            .iter()
-            .any(|time| time.time() != NaiveTime::MIN)
-            .then_some(times)
+        let has_time_of_day = times.iter().any(|time| time.time() != NaiveTime::MIN);
+        has_time_of_day.then_some((column, times))
     };
-    let filled: Vec<_> = columns
-        .iter()
-        .filter_map(|column| Some((*column, times(column)?)))
-        .collect();
+    let filled: Vec<_> = columns.iter().copied().filter_map(with_times).collect();
     let is_first = |own: &[DateTime<Utc>]| {
-        filled
-            .iter()
-            .all(|(_, other)| own.iter().zip(other).all(|(own, other)| own <= other))
+        let mut pairs = filled.iter().flat_map(|(_, other)| own.iter().zip(other));
+        pairs.all(|(own, other)| own <= other)
     };
-    filled
-        .iter()
-        .find(|(_, own)| is_first(own))
-        .map(|(column, _)| *column)
+    let (first, _) = filled.iter().find(|(_, own)| is_first(own))?;
+    Some(first)
 }
 
 /// For a column that marks rows as deleted, the condition that the others meet.

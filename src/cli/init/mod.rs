@@ -94,14 +94,10 @@ pub async fn run(options: InitOptions) -> anyhow::Result<()> {
 
 /// A file that would find nobody is not written.
 async fn try_real_user(config: &Config) -> anyhow::Result<()> {
-    let findings = Sources::new(config, None)?
-        .check(config, Depth::Thorough)
-        .await;
-    for finding in findings
-        .into_iter()
-        .filter(|finding| finding.subject == "account")
-    {
+    let sources = Sources::new(config, None)?;
+    for finding in sources.check(config, Depth::Thorough).await {
         match finding.verdict {
+            _ if finding.subject != "account" => {}
             Verdict::Passed(_) => say("The query finds a real user.")?,
             Verdict::Warning(warning) => eprintln!("context-proxy: account: {warning}"),
             Verdict::Failed(failure) | Verdict::Invalid(failure) => {
@@ -113,17 +109,14 @@ async fn try_real_user(config: &Config) -> anyhow::Result<()> {
 }
 
 async fn find_table(name: &str, database: &Database) -> anyhow::Result<AppTable> {
-    if let Some(table) = table::describe(name, database)
-        .await
-        .context("cannot read the table and a sample of its rows")?
-    {
+    let described = table::describe(name, database).await;
+    if let Some(table) = described.context("cannot read the table and a sample of its rows")? {
         return Ok(table);
     }
-    match table::list(database).await?.as_slice() {
-        [] => bail!("there is no table {name}, nor any other that this URL's user can see"),
-        names => bail!(
-            "there is no table {name}; the tables are {}",
-            names.join(", ")
-        ),
+    let names = table::list(database).await?;
+    if names.is_empty() {
+        bail!("there is no table {name}, nor any other that this URL's user can see");
     }
+    let names = names.join(", ");
+    bail!("there is no table {name}; the tables are {names}")
 }

@@ -1,9 +1,10 @@
 //! Chooses which of a table's columns the first query reads.
 
 use chrono::Utc;
+use itertools::Itertools;
 use proxy_core::block::field::{FieldKind, FieldName};
 use proxy_core::block::label::Label;
-use proxy_core::block::{Value, column};
+use proxy_core::block::{Value, column, snake_case};
 use proxy_core::sql::Dialect;
 
 use super::key::Key;
@@ -35,55 +36,41 @@ pub enum ProposedKind<'a> {
 
 impl<'a> Proposal<'a> {
     pub fn new(table: &'a AppTable, key: Key<'a>, dialect: Dialect) -> Self {
-        let mut fields: Vec<ProposedField<'a>> = Vec::new();
-        for field in table.columns.iter().filter_map(field) {
-            if fields.iter().all(|earlier| earlier.name != field.name) {
-                fields.push(field);
-            }
-        }
+        let fields = table.columns.iter().filter_map(field);
         Self {
             dialect,
             table,
             key,
             created_at: lifetime::created_at(table, Utc::now()),
-            fields,
+            fields: fields.unique_by(|field| field.name.clone()).collect(),
         }
     }
 
     /// Each column that the queries read.
     pub fn columns(&self) -> impl Iterator<Item = &AppColumn> {
         let fields = self.fields.iter().map(|field| field.column);
-        let marks = self
-            .table
-            .columns
-            .iter()
-            .filter(|column| lifetime::not_deleted(column).is_some());
+        let all = self.table.columns.iter();
+        let marks = all.filter(|column| lifetime::not_deleted(column).is_some());
         let keys = [self.key.column].into_iter().chain(self.key.resolved);
         keys.chain(self.created_at).chain(fields).chain(marks)
     }
 
     pub fn query(&self) -> String {
         let mut selected = vec![format!("{} AS account_id", self.key.selected(self.dialect))];
-        selected.extend(
-            self.created_at
-                .map(|column| format!("{} AS created_at", column.quoted)),
-        );
+        if let Some(column) = self.created_at {
+            selected.push(format!("{} AS created_at", column.quoted));
+        }
         // An alias is quoted, since it may be a reserved word.
-        let quote = if self.dialect == Dialect::Mysql {
-            '`'
-        } else {
-            '"'
-        };
+        let is_mysql = self.dialect == Dialect::Mysql;
+        let quote = if is_mysql { '`' } else { '"' };
         for ProposedField { name, column, .. } in &self.fields {
             selected.push(match column.name == *name {
                 true => column.quoted.clone(),
                 false => format!("{} AS {quote}{name}{quote}", column.quoted),
             });
         }
-        self.select(
-            &selected.join(",\n       "),
-            self.key.condition(self.dialect),
-        )
+        let by_key = self.key.condition(self.dialect);
+        self.select(&selected.join(",\n       "), by_key)
     }
 
     /// For `caller.resolve`, where the app's own key may name the person.
@@ -95,18 +82,15 @@ impl<'a> Proposal<'a> {
     fn select(&self, columns: &str, by_key: String) -> String {
         let mut conditions = vec![by_key];
         conditions.extend(self.table.columns.iter().filter_map(lifetime::not_deleted));
-        format!(
-            "SELECT {columns}\nFROM {} WHERE {}\n",
-            self.table.name,
-            conditions.join(" AND ")
-        )
+        let (table, conditions) = (&self.table.name, conditions.join(" AND "));
+        format!("SELECT {columns}\nFROM {table} WHERE {conditions}\n")
     }
 }
 
 /// `None` for a column that no closed kind fits as it is.
 fn field(column: &AppColumn) -> Option<ProposedField<'_>> {
     use column::{ACCOUNT_ID, CREATED_AT, INTERACTIONS, STYLE};
-    let name = snake_case(&column.name);
+    let name = snake_case(&column.name).replace([' ', '-'], "_");
     let has_another_meaning = [ACCOUNT_ID, CREATED_AT, INTERACTIONS, STYLE, "owner"]
         .contains(&&*name)
         || lifetime::not_deleted(column).is_some();
@@ -133,9 +117,8 @@ fn field(column: &AppColumn) -> Option<ProposedField<'_>> {
 fn holds(column: &AppColumn, kind: &FieldKind, names: &[&str]) -> bool {
     let is_named = names.iter().any(|name| column.plain_name().contains(name));
     let has_parts = |value: &Value| {
-        value
-            .text()
-            .is_some_and(|text| text.contains(['/', '-', '_']) && text != text.to_lowercase())
+        let text = value.text().unwrap_or_default();
+        text.contains(['/', '-', '_']) && text != text.to_lowercase()
     };
     let fits = |value: &Value| kind.takes(value) && (is_named || has_parts(value));
     column.mostly(fits).unwrap_or(is_named)
@@ -150,18 +133,4 @@ fn usable(labels: &[String]) -> Option<Vec<&str>> {
         }
     }
     (!words.is_empty()).then_some(words)
-}
-
-/// `isStaff` becomes `is_staff`.
-fn snake_case(name: &str) -> String {
-    let mut snake = String::new();
-    let mut previous = '_';
-    for letter in name.chars() {
-        if letter.is_uppercase() && previous.is_lowercase() {
-            snake.push('_');
-        }
-        snake.extend(letter.to_lowercase());
-        previous = letter;
-    }
-    snake.replace([' ', '-'], "_")
 }

@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
+use itertools::Itertools;
+use proxy_core::sql::Dialect;
+
 use super::proposal::{Proposal, ProposedField, ProposedKind};
 use crate::sources::database::catalog::grants;
-use proxy_core::sql::Dialect;
 
 const ROLE: &str = "context_proxy";
 
@@ -39,11 +41,6 @@ const FIELDS: &str = "
 pub fn settings(proposal: &Proposal<'_>, gateway: &str) -> String {
     let gateway = string(gateway);
     let query = string(&proposal.query());
-    let tiers = if proposal.created_at.is_some() {
-        TIERS_BY_AGE
-    } else {
-        ONE_TIER
-    };
     let mut text = format!(
         r#"# context-proxy. Every setting is in docs/configuration.md; `context-proxy check` tests this file.
 
@@ -64,7 +61,7 @@ header = "x-litellm-end-user-id"        # the app sends the user's id in this he
     if let Some(query) = proposal.resolving_query() {
         text += &format!("{RESOLVE}query = {}\n", string(&query));
     }
-    text += tiers;
+    text += proposal.created_at.map_or(ONE_TIER, |_| TIERS_BY_AGE);
     if !proposal.fields.is_empty() {
         text += FIELDS;
         text.extend(proposal.fields.iter().map(commented_field));
@@ -81,8 +78,8 @@ fn commented_field(field: &ProposedField<'_>) -> String {
     let kind = match &field.kind {
         ProposedKind::Named(kind) => format!("kind = {}", string(kind)),
         ProposedKind::OneOf(words) => {
-            let words: Vec<_> = words.iter().map(|word| string(word)).collect();
-            format!("one_of = [{}]", words.join(", "))
+            let words = words.iter().map(|word| string(word)).join(", ");
+            format!("one_of = [{words}]")
         }
     };
     format!("\n# [[fields]]\n# name = \"{}\"\n# {kind}\n", field.name)
@@ -97,11 +94,9 @@ pub fn next_steps(proposal: &Proposal<'_>, path: &Path, about_plugin: Option<Str
         text += "Set DATABASE_URL to the database's URL, and run:\n";
     } else {
         text += "This role can read what the query reads, and nothing else. Create it as an administrator:\n\n";
-        text.extend(
-            statements
-                .iter()
-                .map(|statement| format!("    {statement}\n")),
-        );
+        for statement in statements {
+            text += &format!("    {statement}\n");
+        }
         text += "\nThen set DATABASE_URL to that role's URL, and run:\n";
     }
     text + "\n    context-proxy check --config " + &shell_word(&path.to_string_lossy())
@@ -109,24 +104,16 @@ pub fn next_steps(proposal: &Proposal<'_>, path: &Path, about_plugin: Option<Str
 
 fn role(proposal: &Proposal<'_>) -> Vec<String> {
     let table = proposal.table;
-    let columns: Vec<_> = proposal
-        .columns()
-        .map(|column| column.quoted.as_str())
-        .collect();
-    let grant = format!(
-        "GRANT SELECT ({}) ON {} TO {ROLE};",
-        columns.join(", "),
-        table.qualified_name
-    );
+    let name = &table.qualified_name;
+    let columns = proposal.columns().map(|column| &column.quoted).join(", ");
+    let grant = format!("GRANT SELECT ({columns}) ON {name} TO {ROLE};");
     // A password that is made up here cannot be one that somebody forgot to change.
     let password = format!("{:032x}", rand::random::<u128>());
     match proposal.dialect {
         Dialect::Postgres => {
             let create = format!("CREATE ROLE {ROLE} LOGIN PASSWORD '{password}';");
             let usage = format!("GRANT USAGE ON SCHEMA {} TO {ROLE};", table.schema);
-            let policy = table
-                .has_row_security
-                .then(|| grants::policy(&table.qualified_name, ROLE));
+            let policy = table.has_row_security.then(|| grants::policy(name, ROLE));
             [create, usage, grant].into_iter().chain(policy).collect()
         }
         Dialect::Mysql => vec![

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Change, Setup, agents, is_one_of, items, members};
+use super::{Change, Setup, agents, is_one_of};
+use crate::value::{items, members};
 
 /// The only runner that has all of the plugin's hooks, and no shell of its own.
 const BUILT_IN: &str = "openclaw";

@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::{Change, Setup, agents, is_one_of, items};
+use super::{Change, Setup, agents, is_one_of};
+use crate::value::items;
 
 /// Tools that the gateway's settings treat alike.
 struct Family {
