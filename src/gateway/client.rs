@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use tokio_tungstenite::WebSocketStream;
 
 use super::Gateway;
-use super::pages::{Ask, Keep, Rows};
+use super::pages::{Ask, Keep, Listed};
 use crate::stream::Stream;
 use crate::telemetry::hints;
 
@@ -107,7 +107,7 @@ impl GatewayClient {
         if self.is_newer() {
             filters["archived"] = "all".into();
         }
-        let mut rows = Rows::default();
+        let mut rows = Listed::default();
         let keep = |row: Node<'_>| {
             let members = row.pick(["key", "sessionId", "spawnedBy", "archiveReason"]);
             let [key, session_id, parent, archived_for] =

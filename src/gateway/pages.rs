@@ -40,14 +40,14 @@ pub trait Ask: Send {
 pub type Keep<T> = Arc<dyn Fn(Node<'_>) -> Option<T> + Send + Sync>;
 
 /// What was kept of one or more lists, with each row once.
-pub struct Rows<T> {
+pub struct Listed<T> {
     pub kept: Vec<T>,
     /// The last page that was read, without its rows.
     pub envelope: String,
     places: HashMap<String, usize>,
 }
 
-impl<T> Default for Rows<T> {
+impl<T> Default for Listed<T> {
     fn default() -> Self {
         Self {
             kept: Vec::new(),
@@ -57,7 +57,7 @@ impl<T> Default for Rows<T> {
     }
 }
 
-impl<T: Send + 'static> Rows<T> {
+impl<T: Send + 'static> Listed<T> {
     /// Adds every row of `sessions.list` that `filters` selects.
     ///
     /// The list is in order of last use, so a row that is used while it is being read moves to a
@@ -256,7 +256,7 @@ mod tests {
                     clock: 0,
                     meanwhile,
                 },
-                Rows::default(),
+                Listed::default(),
             );
             let keep: Keep<_> = Arc::new(|row| row.get("key")?.number());
             rows.add_sessions(&mut gateway, json!({}), &keep)

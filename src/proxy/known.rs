@@ -72,7 +72,7 @@ impl Known {
         entered.is_ok()
     }
 
-    /// The conversation is being deleted, so anyone may have its key next.
+    /// Lets anyone enter the conversation next.
     pub fn vacate(&self, key: &SessionKey) {
         if let Some((_, until)) = self.conversations.lock().get_mut(&digest(key.canonical())) {
             *until = Instant::now();

@@ -19,12 +19,11 @@ use super::budget::Lane;
 use super::client::Client;
 use super::confine::agents;
 use super::confine::lists::Question;
-use super::confine::request::{Confined, confine, depends_on_caller};
+use super::confine::request::{Confined, check_ledger, confine, depends_on_caller};
 use super::outbound::Recipient;
 use super::reading::{Format, Received, read};
 use super::role::Role;
 use super::settlement::Settlement;
-use super::upstream;
 use crate::config::{OutboundHeaders, PluginSettings};
 use crate::enrich::{Placement, Position, Queues};
 use crate::gateway::pages::Ask;
@@ -207,9 +206,9 @@ impl Pipeline<'_> {
         let plugin = turn.and_then(|turn| self.plugin_for(turn));
         let idempotency_key = turn.and_then(|turn| turn.idempotency_key.as_deref());
         let placement = if let Some(plugin) = plugin {
-            Box::pin(upstream::ensure_plugin_is_ready(state)).await?;
-            report.note_ticket();
             let secret = plugin.secret.expose();
+            Box::pin(check_ledger(self.client, confined.role, run, secret)).await?;
+            report.note_ticket();
             Placement::Ticket {
                 idempotency_key,
                 secret,

@@ -8,10 +8,11 @@ use hyper::header::{
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode, Uri};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use proxy_core::protocol::caller;
-use proxy_core::protocol::openai;
+use proxy_core::block::AccountId;
 use proxy_core::protocol::refusal::Refusal;
-use proxy_core::run::AgentId;
+use proxy_core::protocol::{caller, openai};
+use proxy_core::run::owner::sha256_hex;
+use proxy_core::run::{AgentId, SessionKey};
 use tokio::time::timeout;
 
 use super::headers;
@@ -120,18 +121,26 @@ pub async fn agents(state: &State, turn: &Parts) -> Result<Vec<AgentId>, Refusal
 }
 
 /// A ticket is worth nothing unless the plugin will ask for its block. Nothing is remembered, since
-/// the gateway can drop a plugin while it runs.
-pub async fn ensure_plugin_is_ready(state: &State) -> Result<(), Refusal> {
-    let asking = async {
-        let request = Request::get("/context-proxy/ready").body(full(""))?;
-        state.gateway.send(request).await
-    };
+/// the gateway can drop a plugin while it runs. The same request learns whose the ledger says `key` is.
+pub async fn ask_plugin(
+    state: &State,
+    key: Option<&SessionKey>,
+    secret: &str,
+) -> Result<Option<AccountId>, Refusal> {
+    let mut request = Request::get("/context-proxy/ready");
+    if let Some(key) = key.map(SessionKey::canonical) {
+        let key = utf8_percent_encode(&key, NON_ALPHANUMERIC).to_string();
+        let proof = sha256_hex(&format!("{key} {secret}"));
+        request = request.header("x-context-proxy-conversation", format!("{key} {proof}"));
+    }
+    let asking = async { state.gateway.send(request.body(full(""))?).await };
     let response = timeout(state.config.limits.handshake, asking).await;
     let response = response.map_err(|error| gateway_failed(error.to_string()))?;
     let response = response.map_err(|error| gateway_failed(format!("{error:#}")))?;
     // The Control UI answers 200 on any path.
-    match response.headers().contains_key("x-context-proxy-ready") {
-        true => Ok(()),
-        false => Err(Refusal::PluginMissing),
+    if !response.headers().contains_key("x-context-proxy-ready") {
+        return Err(Refusal::PluginMissing);
     }
+    let holder = response.headers().get("x-context-proxy-holder");
+    Ok(holder.and_then(|id| AccountId::new(id.to_str().ok()?)))
 }

@@ -35,7 +35,7 @@ export default {
     registerProvenance(api);
     registerTexts(api, proxy);
     const providers = registerBilling(api, proxy, ledger);
-    registerStatus(api, proxy, providers);
+    registerStatus(api, proxy, ledger, providers);
   },
 };
 
@@ -43,9 +43,10 @@ export default {
  * Tells the proxy, and `context-proxy check`, whether the plugin guards anything.
  * @param {OpenClawPluginApi} api
  * @param {ProxyClient} proxy
+ * @param {Ledger} ledger
  * @param {string[]} providers Those whose calls can carry billing headers.
  */
-function registerStatus(api, proxy, providers) {
+function registerStatus(api, proxy, ledger, providers) {
   // The gateway chose from these which hooks to keep, and loads the plugin anew when they change.
   const hooks = api.config.plugins?.entries?.[api.id]?.hooks ?? {};
   const isReady = hooks.allowConversationAccess === true && hooks.allowPromptInjection !== false;
@@ -53,7 +54,12 @@ function registerStatus(api, proxy, providers) {
   api.registerHttpRoute({
     path: "/context-proxy/ready",
     auth: "plugin",
-    handler(_request, response) {
+    handler(request, response) {
+      // Anyone can reach this route, so only who proves to have the secret is told whose a conversation is.
+      const [key = "", proof] = String(request.headers["x-context-proxy-conversation"]).split(" ");
+      const isProven = proof === sha256(`${key} ${proxy.secret}`).slice(0, 32);
+      const holder = isProven && ledger.get(decodeURIComponent(key)).record?.holder;
+      if (holder) response.setHeader("x-context-proxy-holder", holder);
       response.writeHead(isReady ? 204 : 503, isReady ? { "x-context-proxy-ready": "true" } : {}).end();
     },
   });
@@ -61,9 +67,14 @@ function registerStatus(api, proxy, providers) {
   api.registerGatewayMethod(
     "context-proxy.status",
     ({ params, respond }) => {
-      const hasSecret = params.secretSha256 === createHash("sha256").update(proxy.secret).digest("hex");
+      const hasSecret = params.secretSha256 === sha256(proxy.secret);
       respond(true, { version, url: proxy.url, hasSecret, isReady, providers });
     },
     { scope: "operator.read" },
   );
+}
+
+/** @param {string} text */
+function sha256(text) {
+  return createHash("sha256").update(text).digest("hex");
 }

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 
 use super::ask::AskError;
 use super::keys::Keys;
-use crate::gateway::pages::{Ask, Keep, Rows};
+use crate::gateway::pages::{Ask, Keep, Listed};
 use crate::proxy::scope::audience;
 
 /// The most that one of the gateway's searches takes, and gives.
@@ -33,15 +33,15 @@ pub struct OwnRows<'a> {
 }
 
 impl OwnRows<'_> {
-    pub async fn tasks(&self, filters: Value) -> Result<Rows<String>, AskError> {
-        let (mut rows, mut client) = (Rows::default(), self.keys.client);
+    pub async fn tasks(&self, filters: Value) -> Result<Listed<String>, AskError> {
+        let (mut rows, mut client) = (Listed::default(), self.keys.client);
         let keep = self.keep(|audience, row| audience.sees_task(row));
         rows.add_tasks(&mut client, filters, &keep).await?;
         Ok(rows)
     }
 
     /// Asks with the gateway's `search` for each piece of text that one of the owner's keys has.
-    pub async fn sessions(&self, params: &Value) -> Result<Rows<String>, AskError> {
+    pub async fn sessions(&self, params: &Value) -> Result<Listed<String>, AskError> {
         self.find_untagged().await?;
         let (view, mut client) = (&self.keys.view, self.keys.client);
         // The proxy applies the first of these itself, and the others would tell of other people.
@@ -50,7 +50,7 @@ impl OwnRows<'_> {
         let mut filters = lists::without(filters, &["ownerFirst", "includePeople"]);
         let keep = self.keep(|audience, row| audience.sees_with_children(row));
         let mut needles = client.ownership().needles(&view.owner);
-        let (mut rows, mut asked) = (Rows::default(), HashSet::new());
+        let (mut rows, mut asked) = (Listed::default(), HashSet::new());
         while !needles.is_empty() {
             for needle in needles {
                 filters["search"] = needle.as_str().into();
@@ -155,7 +155,7 @@ impl OwnRows<'_> {
             let ownership = &config.conversations.ownership;
             ownership.is_undecided(&key).then_some(key)
         });
-        let mut rows = Rows::default();
+        let mut rows = Listed::default();
         rows.add_sessions(&mut client, json!({"archived": "all"}), &keep)
             .await?;
         rows.kept.sort_by_cached_key(SessionKey::canonical);

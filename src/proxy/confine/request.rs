@@ -10,16 +10,17 @@ use proxy_core::protocol::headers::BILLING_HEADER;
 use proxy_core::protocol::reference::Referent;
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::protocol::request::Request;
-use proxy_core::run::SessionKey;
 use proxy_core::run::caller::{Caller, Claim, ClaimSource};
 use proxy_core::run::owner::Owner;
 use proxy_core::run::ownership::Whose;
+use proxy_core::run::{Run, SessionKey};
 
 use super::agents;
 use super::keys::Keys;
 use crate::enrich::Identity;
 use crate::proxy::client::Client;
 use crate::proxy::role::Role;
+use crate::proxy::upstream;
 
 pub struct Confined {
     pub role: Role,
@@ -202,6 +203,26 @@ fn check_entry(
         true => Ok(()),
         false => Err(Refusal::IdempotencyKeyInUse),
     }
+}
+
+/// Refuses a turn that the plugin is not there for, or would refuse itself. By then the gateway would
+/// have stored the message where the conversation's holder can read it.
+pub async fn check_ledger(
+    client: Client<'_>,
+    role: Role,
+    run: &Run,
+    secret: &str,
+) -> Result<(), Refusal> {
+    let may_mix = role == Role::Backend && run.account().is_some() && !run.origin.is_group;
+    let key = run.origin.conversation.as_ref().filter(|_| may_mix);
+    let holder = upstream::ask_plugin(client.state, key, secret).await?;
+    let settings = &client.state.config.conversations;
+    let other = holder.filter(|id| run.account() != Some(id) && !settings.is_operator(id));
+    let Some(key) = other.and(key) else {
+        return Ok(());
+    };
+    client.proxy.known.vacate(key);
+    Err(Refusal::SessionKeyInUse)
 }
 
 /// The header may hold the account's id, or the key that leads to it.

@@ -41,7 +41,7 @@ pub struct Verified {
     pub values: Values,
 }
 
-enum KeySource {
+enum SigningKeys {
     Secret(VerifyingKey),
     Published {
         jwks: Arc<Jwks>,
@@ -51,7 +51,7 @@ enum KeySource {
 
 pub struct JwtVerifier {
     settings: Arc<JwtSettings>,
-    keys: KeySource,
+    keys: SigningKeys,
 }
 
 impl JwtVerifier {
@@ -62,15 +62,15 @@ impl JwtVerifier {
         };
         signatures::install();
         let keys = match &settings.keys {
-            JwtKeys::Secret(secret) => KeySource::Secret(VerifyingKey::secret(secret.expose())?),
+            JwtKeys::Secret(secret) => SigningKeys::Secret(VerifyingKey::secret(secret.expose())?),
             JwtKeys::Jwks { url, refresh } => {
                 let jwks = match previous.map(|previous| &previous.keys) {
-                    Some(KeySource::Published { jwks, .. }) if jwks.url == *url => jwks.clone(),
+                    Some(SigningKeys::Published { jwks, .. }) if jwks.url == *url => jwks.clone(),
                     _ => Jwks::new(url.clone()),
                 };
                 let task = tokio::spawn(jwks.clone().refresh_every(*refresh));
                 let _refreshing = AbortOnDropHandle::new(task);
-                KeySource::Published { jwks, _refreshing }
+                SigningKeys::Published { jwks, _refreshing }
             }
         };
         let settings = Arc::new(settings.clone());
@@ -79,7 +79,7 @@ impl JwtVerifier {
 
     /// Reads the JWKS, if there is one, and fails if no token could be verified afterwards.
     pub async fn check(&self) -> Option<Finding> {
-        let KeySource::Published { jwks, .. } = &self.keys else {
+        let SigningKeys::Published { jwks, .. } = &self.keys else {
             return None;
         };
         let read = jwks.refresh().await;
@@ -103,10 +103,10 @@ impl JwtVerifier {
     pub async fn verify(&self, token: &str) -> Result<Verified, JwtError> {
         let header = jsonwebtoken::decode_header(token).map_err(|_| unreadable(token))?;
         let jwks = match &self.keys {
-            KeySource::Secret(key) => {
+            SigningKeys::Secret(key) => {
                 return verify_with(token, &header, slice::from_ref(key), &self.settings);
             }
-            KeySource::Published { jwks, .. } => jwks,
+            SigningKeys::Published { jwks, .. } => jwks,
         };
         // A public key takes up to milliseconds, for which no other socket should wait.
         let verify_on_worker = |snapshot: &Snapshot| {

@@ -217,7 +217,15 @@ async fn differences(gateway: &Gateway, proxy: &Proxy) -> Vec<String> {
             .for_each(|(step, frame)| leaves(step, &frame, &blank, found));
     }
     assert!(direct.len() > 100);
-    let is_same = |path: &String| direct.get(path) == proxied.get(path);
+    // The older gateway's own title starts with a time, or is an id. The proxy's is the user's words.
+    let is_mended = |path: &String| {
+        gateway.protocol == 3
+            && path.ends_with(".derivedTitle")
+            && proxied
+                .get(path)
+                .is_some_and(|title| title == "\"hello there <b>…\"")
+    };
+    let is_same = |path: &String| direct.get(path) == proxied.get(path) || is_mended(path);
     let differing = direct
         .keys()
         .chain(proxied.keys())

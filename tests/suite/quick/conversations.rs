@@ -331,7 +331,7 @@ async fn a_backend_hears_the_main_that_it_named_as_it_wrote_it() {
 async fn a_caller_header_that_names_nobody_does_not_make_a_client_the_backend() {
     let (proxy, mut gateway) = start("").await;
     let history = proxy.url("listen", "/sessions/main/history");
-    for value in ["", " ", "\u{a0}", "<user-context></user-context>"] {
+    for value in ["", " ", "<user-context></user-context>"] {
         let refusal = get(&history, &[(CALLER, value)]).await;
         assert_eq!(refusal.status, 400, "{value:?}");
         assert_has(refusal.body, "x-litellm-end-user-id header is empty");

@@ -1,12 +1,9 @@
 //! Collects what a request says about who sent it. The enricher turns that into an account.
 
-use std::sync::LazyLock;
-
-use regex::bytes::Regex;
+use regex::bytes::regex;
 
 use super::headers::{self, Headers, OUTBOUND_HEADERS};
 use super::refusal::Refusal;
-use crate::fixed;
 use crate::json::{Edit, Node};
 use crate::run::SessionKey;
 use crate::run::caller::{Caller, CallerKey, Claim, ClaimSource, Values};
@@ -154,8 +151,8 @@ fn without_bearer(value: &str) -> &str {
 /// caller's token there too, and not always the same one as in the header.
 pub fn without_tokens(cookies: &[u8]) -> Vec<u8> {
     // A JWT starts with two JSON objects in base64, and so each of them with these letters.
-    static TOKEN: LazyLock<Regex> = LazyLock::new(|| fixed(Regex::new(r"(?-u)eyJ[\w=-]*\.eyJ")));
+    let token = regex!(r"(?-u)eyJ[\w=-]*\.eyJ");
     let each = cookies.split(|byte| *byte == b';');
-    let kept: Vec<_> = each.filter(|cookie| !TOKEN.is_match(cookie)).collect();
+    let kept: Vec<_> = each.filter(|cookie| !token.is_match(cookie)).collect();
     kept.join(&b';').trim_ascii_start().to_vec()
 }

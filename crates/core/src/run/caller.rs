@@ -1,12 +1,12 @@
 //! What a request says about who sent it.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use crate::block::AccountId;
 
 /// What names a caller: an account's id, an email address, a token. It cannot be printed.
-#[derive(Clone, PartialEq, Hash)]
+#[derive(Clone, derive_more::Debug, PartialEq, Hash)]
+#[debug("(redacted)")]
 pub struct CallerKey(String);
 
 impl CallerKey {
@@ -16,12 +16,6 @@ impl CallerKey {
 
     pub fn expose(&self) -> &str {
         &self.0
-    }
-}
-
-impl fmt::Debug for CallerKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("(redacted)")
     }
 }
 

@@ -149,7 +149,7 @@ async fn with_no_block_before_them_a_users_words_are_still_no_command() {
 
 #[tokio::test]
 async fn the_ledger_lists_and_guards_an_untagged_conversation_for_a_proxy_that_never_saw_it() {
-    let running = begin("").await;
+    let mut running = begin("").await;
     let (key, secret, intruder) = (format!("agent:main:{}", unique()), unique(), unique());
     let turn = |account, words| {
         let mut params = agent(account, words);
@@ -159,18 +159,24 @@ async fn the_ledger_lists_and_guards_an_untagged_conversation_for_a_proxy_that_n
     let mut backend = GATEWAY.connect(running.proxy.port()).await;
     converse(&mut backend, "agent", turn(NEW, &secret)).await;
 
-    // It makes tickets with the same secret. The plugin goes on calling the first.
-    running.proxy.folder.configure(&format!(
-        "database.url = '{}'\n{}",
-        running.database.url("context_proxy"),
-        settings(0, "")
-    ));
+    drop(backend);
+    running.proxy.signal(rustix::process::Signal::TERM);
+    running.proxy.exit().await;
     let proxy = running.proxy.folder.serve().await;
     let mut backend = GATEWAY.connect(proxy.port()).await;
-    let refused = converse(&mut backend, "agent", turn(ACTIVE, &intruder)).await;
+    let mut intruding = turn(ACTIVE, &intruder);
+    intruding["idempotencyKey"] = unique().into();
+    let refused = backend.call("chat.send", intruding).await;
     assert_has(refused, "in use for another account");
     assert!(MODEL.all_with(&intruder).is_empty());
+    let guess = [("x-context-proxy-conversation", &*format!("{key} guess"))];
+    let ready = get(&proxy.url("listen", "/context-proxy/ready"), &guess).await;
+    assert_eq!(ready.status, 204);
+    assert!(!ready.headers.contains_key("x-context-proxy-holder"));
     let mut owner = as_user(&GATEWAY, &proxy, NEW).await;
+    let kept = owner.call("chat.history", json!({"sessionKey": key})).await;
+    assert_has(&kept, &secret);
+    assert_lacks(&kept, &intruder);
     assert_has(owner.call("sessions.list", json!({})).await, &key);
     assert_has(
         converse(&mut backend, "agent", turn(NEW, "again")).await,

@@ -8,7 +8,7 @@ pub(super) mod tables;
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Regex, regex};
 use tables::Releases::{self, Both, Newer, Older};
 
 use super::hello::Hello;
@@ -100,9 +100,8 @@ impl Commands {
     }
 
     fn read_agent(&self, start: &MessageStart<'_>) -> CommandKind {
-        static RESET: LazyLock<Regex> =
-            LazyLock::new(|| fixed(Regex::new(r"(?-u)^/(new|reset)(\s|$)")));
-        let Some(line) = CommandLine::of(start).filter(|line| RESET.is_match(&line.text)) else {
+        let reset = regex!(r"(?-u)^/(new|reset)(\s|$)");
+        let Some(line) = CommandLine::of(start).filter(|line| reset.is_match(&line.text)) else {
             return CommandKind::Ordinary;
         };
         // To this method the `soft` of `/reset soft` is the user's text.
@@ -266,13 +265,12 @@ fn read_plugins(line: &CommandLine, hello: &Hello) -> Option<CommandKind> {
 }
 
 fn read_older_extras(line: &CommandLine) -> Option<CommandKind> {
-    // Not `!!! help` or `![an image](…)`, which are better off with the model.
-    static SHELL: LazyLock<Regex> = LazyLock::new(|| fixed(Regex::new(r"^![ \t:]*[a-z0-9./~]")));
     static PLUGINS: LazyLock<Regex> = LazyLock::new(|| {
         let row = any_of(&[tables::OLDER_PLUGINS.to_owned()]);
         fixed(Regex::new(&format!("^{row}$")))
     });
-    if SHELL.is_match(&line.text) {
+    // Not `!!! help` or `![an image](…)`, which are better off with the model.
+    if regex!(r"^![ \t:]*[a-z0-9./~]").is_match(&line.text) {
         let mark_at = line.indent;
         return Some(CommandKind::Shell { mark_at });
     }
@@ -351,13 +349,7 @@ fn first_word(message: &str) -> &str {
 pub(super) fn would_drop_the_block(message: Node<'_>) -> bool {
     const MARKER: &str = "[Current message - respond to this]";
     // In JSON only an escape of printable ASCII could spell the marker in another way.
-    static SIGN: LazyLock<Regex> = LazyLock::new(|| {
-        fixed(Regex::new(&format!(
-            r"{}|\\u00[2-7]",
-            regex::escape(MARKER)
-        )))
-    });
-    if !SIGN.is_match(message.raw()) {
+    if !regex!(r"\[Current message - |\\u00[2-7]").is_match(message.raw()) {
         return false;
     }
     let text = message.text().unwrap_or_default();
@@ -367,8 +359,7 @@ pub(super) fn would_drop_the_block(message: Node<'_>) -> bool {
 
 /// What a one-line command may leave of its text: an older gateway deletes what is in square brackets.
 pub(super) fn without_brackets(message: &str) -> Cow<'_, str> {
-    static BRACKETS: LazyLock<Regex> = LazyLock::new(|| fixed(Regex::new(r"\[[^\]]+\]\s*")));
-    BRACKETS.replace_all(message, "")
+    regex!(r"\[[^\]]+\]\s*").replace_all(message, "")
 }
 
 fn is_stop_phrase(trimmed: &str, release: Releases) -> bool {

@@ -3,13 +3,10 @@
 //! A user's request always reaches the gateway with a tagged key or `user`, and with no response's id,
 //! so that nothing in it can lead into another's conversation.
 
-use std::sync::LazyLock;
-
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use regex::bytes::Regex;
+use regex::bytes::regex;
 
-use crate::fixed;
 use crate::json::{self, Edit};
 use crate::protocol::headers::{self, Headers, SESSION_HEADER};
 use crate::protocol::members::Members;
@@ -144,9 +141,9 @@ impl Naming {
 /// Gives a response's id the name of its conversation. The gateway's own record of that would serve
 /// anybody who had the id, while a name leads each account to a conversation of its own.
 pub fn with_conversation(response: &[u8], suffix: &str) -> Vec<u8> {
-    static ID: LazyLock<Regex> =
-        LazyLock::new(|| fixed(Regex::new(r#"(id": ?"resp_[0-9a-f-]{36})""#)));
-    ID.replace_all(response, format!("${{1}}_{suffix}\"").as_bytes())
+    let id = regex!(r#"(id": ?"resp_[0-9a-f-]{36})""#);
+    let with_suffix = format!("${{1}}_{suffix}\"");
+    id.replace_all(response, with_suffix.as_bytes())
         .into_owned()
 }
 
