@@ -119,20 +119,18 @@ pub async fn accounts(options: GatewayOptions) -> anyhow::Result<()> {
         // A block has the id with its capitals, which a key without a tag has lost.
         let stored = match tagged.is_some() || parsed.is_reserved() {
             true => Stored::default(),
-            false => store.history(&key).await?,
+            false => history(&mut store.client, &key).await?,
         };
         let ownership = &store.config.conversations.ownership;
         let in_key = ownership
             .account_by_pattern(&parsed)
             .and_then(|id| AccountId::new(&id));
-        let named = stored
-            .accounts
-            .iter()
-            .cloned()
-            .chain(in_key)
-            .map(Owner::Account);
+        let named = stored.accounts.iter().cloned().chain(in_key);
         let is_owner = |owner: &Owner| ownership.whose(&parsed, owner, Some(&stored)) == Whose::Own;
-        let owner = tagged.into_iter().chain(named).find(is_owner);
+        let owner = tagged
+            .into_iter()
+            .chain(named.map(Owner::Account))
+            .find(is_owner);
         accounts.extend(owner.and_then(|owner| Some(owner.account()?.as_str().to_owned())));
     }
     accounts.iter().try_for_each(|id| say(id))
@@ -141,10 +139,8 @@ pub async fn accounts(options: GatewayOptions) -> anyhow::Result<()> {
 impl Store {
     async fn open(options: &GatewayOptions) -> anyhow::Result<Self> {
         let config = Config::load(&options.file.config)?;
-        let token = options
-            .token
-            .get()
-            .context("give the gateway's token with --gateway-token")?;
+        let token = options.token.get();
+        let token = token.context("give the gateway's token with --gateway-token")?;
         let opened = Gateway::new(&config)?.client().await;
         let mut client = opened.context(hints::GATEWAY_DOWN)?;
         client.connect(token).await?;
@@ -165,16 +161,12 @@ impl Store {
                 is_recorded: recorded.contains(key),
                 ..Stored::default()
             };
-            let whose = |config: &Config, stored: &Stored| {
-                config
-                    .conversations
-                    .ownership
-                    .whose(&parsed, &owner, Some(stored))
-            };
-            if !matches!(whose(&self.config, &stored), Whose::Own | Whose::Foreign) {
-                stored = self.history(key).await?;
+            let ownership = &self.config.conversations.ownership;
+            let whose = |stored: &Stored| ownership.whose(&parsed, &owner, Some(stored));
+            if !matches!(whose(&stored), Whose::Own | Whose::Foreign) {
+                stored = history(&mut self.client, key).await?;
             }
-            if whose(&self.config, &stored) == Whose::Own {
+            if whose(&stored) == Whose::Own {
                 found.own.push(key.clone());
             } else if stored.accounts.contains(&account) {
                 found.mixed.push(key.clone());
@@ -206,11 +198,6 @@ impl Store {
         Ok(rows.iter().filter(is_child).cloned().collect())
     }
 
-    async fn history(&mut self, key: &str) -> anyhow::Result<Stored> {
-        let stored = pages::stored(&mut self.client, key).await;
-        stored.with_context(|| format!("cannot read {key}"))
-    }
-
     /// Returns the files that the gateway moved it to.
     async fn delete(&mut self, key: &str, is_confirmed: bool) -> anyhow::Result<Vec<String>> {
         if !is_confirmed {
@@ -236,6 +223,11 @@ impl Store {
         let answer = answer.context("the gateway's plugin did not answer; run `check`")?;
         Ok(strings(&answer, list))
     }
+}
+
+async fn history(client: &mut GatewayClient, key: &str) -> anyhow::Result<Stored> {
+    let stored = pages::stored(client, key).await;
+    stored.with_context(|| format!("cannot read {key}"))
 }
 
 fn strings(answer: &str, name: &str) -> Vec<String> {

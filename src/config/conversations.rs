@@ -53,10 +53,8 @@ pub fn user_methods(table: &mut Table<'_>, commands: &ExtraCommands) -> Vec<Stri
         &commands.with_arguments,
         &commands.with_text,
     ];
-    let first_words = commands
-        .into_iter()
-        .flatten()
-        .filter_map(|words| words.split_whitespace().next());
+    let commands = commands.into_iter().flatten();
+    let first_words = commands.filter_map(|words| words.split_whitespace().next());
     methods.extend(first_words.map(str::to_lowercase));
     methods
 }

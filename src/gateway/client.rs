@@ -135,11 +135,8 @@ impl GatewayClient {
     async fn receive(&mut self, member: &str, wanted: &str) -> anyhow::Result<String> {
         let receiving = async {
             loop {
-                let message = self
-                    .socket
-                    .next()
-                    .await
-                    .context("the gateway closed the socket")??;
+                let message = self.socket.next().await;
+                let message = message.context("the gateway closed the socket")??;
                 let text = message.to_text().unwrap_or_default();
                 if json::skim(text)
                     .get(member)

@@ -142,7 +142,7 @@ impl<T: Send + 'static> Listed<T> {
         Ok(oldest)
     }
 
-    fn insert(&mut self, id: &str, row: T) {
+    pub fn insert(&mut self, id: &str, row: T) {
         let place = *self.places.entry(id.to_owned()).or_insert(self.kept.len());
         match self.kept.get_mut(place) {
             Some(earlier) => *earlier = row,
@@ -150,11 +150,10 @@ impl<T: Send + 'static> Listed<T> {
         }
     }
 
-    fn number(&self, name: &str) -> usize {
-        json::skim(&self.envelope)
-            .get(name)
-            .and_then(Node::number)
-            .unwrap_or(0)
+    /// A member of the last page.
+    pub fn number(&self, name: &str) -> usize {
+        let member = json::skim(&self.envelope).get(name);
+        member.and_then(Node::number).unwrap_or(0)
     }
 }
 

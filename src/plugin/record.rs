@@ -81,10 +81,8 @@ impl Record {
 
     /// One that is mixed already has no holder, and is the user's who wrote in it last.
     fn is_another_users(&self, run: &Run, settings: &ConversationSettings) -> bool {
-        let latest = self
-            .owner
-            .as_ref()
-            .and_then(|latest| latest.summary.split(',').next());
+        let latest = self.owner.as_ref();
+        let latest = latest.and_then(|run| run.summary.split(',').next());
         let other = self.holder.as_deref().or(latest).and_then(AccountId::new);
         other.is_some_and(|other| run.account() != Some(&other) && !settings.is_operator(&other))
     }

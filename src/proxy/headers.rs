@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use hyper::HeaderMap;
 use hyper::header::{self, HeaderName, HeaderValue};
 use ipnet::IpNet;
+use itertools::Itertools;
 use proxy_core::protocol::caller::CallerRules;
 use proxy_core::protocol::headers::{Headers, IDEMPOTENCY_HEADER, SESSION_HEADER};
 use proxy_core::protocol::refusal::Refusal;
@@ -32,16 +33,13 @@ pub fn is_forwarding(name: &HeaderName) -> bool {
 
 /// The comma-separated words of every header with this name, in lower case.
 pub fn words(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = String> {
-    let values = headers
-        .get_all(name)
-        .into_iter()
-        .map(|value| String::from_utf8_lossy(value.as_bytes()));
-    let lists: Vec<String> = values.map(|list| list.to_ascii_lowercase()).collect();
-    lists.into_iter().flat_map(|list| {
-        list.split(',')
-            .map(|word| word.trim().to_owned())
-            .collect::<Vec<_>>()
-    })
+    let values = headers.get_all(name).into_iter();
+    let mut lists = values.map(|value| String::from_utf8_lossy(value.as_bytes()));
+    let list = lists.join(",").to_ascii_lowercase();
+    let words = list
+        .split_terminator(',')
+        .map(|word| word.trim().to_owned());
+    Vec::from_iter(words).into_iter()
 }
 
 /// Those that are `kept` stay even if `Connection` names them.
@@ -67,12 +65,8 @@ pub fn attribute(headers: &mut HeaderMap, peer: IpAddr, local_peers: &[IpNet]) {
     if local_peers.iter().any(|network| network.contains(&peer)) {
         return;
     }
-    let claimed: Vec<HeaderName> = headers
-        .keys()
-        .filter(|name| is_forwarding(name))
-        .cloned()
-        .collect();
-    for name in claimed {
+    let claimed = headers.keys().filter(|name| is_forwarding(name));
+    for name in Vec::from_iter(claimed.cloned()) {
         headers.remove(name);
     }
     headers.extend(
@@ -106,10 +100,7 @@ pub fn for_turns(headers: &HeaderMap, caller: &CallerRules) -> Headers {
     let is_wanted = |name: &HeaderName| {
         ["traceparent", IDEMPOTENCY_HEADER].contains(&name.as_str())
             || caller.header_names().any(|wanted| name == wanted)
-            || caller
-                .forwarded
-                .iter()
-                .any(|wanted| name == wanted.as_str())
+            || caller.forwarded.contains(&name.to_string())
             || (name.as_str().starts_with("x-") && !is_forwarding(name))
     };
     let wanted = headers.iter().filter(|(name, _)| is_wanted(name));
@@ -130,11 +121,8 @@ fn latin1(value: &HeaderValue) -> String {
 }
 
 fn from_latin1(text: &str) -> Option<HeaderValue> {
-    let bytes: Option<Vec<u8>> = text
-        .chars()
-        .map(|letter| u8::try_from(letter).ok())
-        .collect();
-    HeaderValue::from_bytes(&bytes?).ok()
+    let bytes: Vec<u8> = text.chars().map(u8::try_from).try_collect().ok()?;
+    HeaderValue::from_bytes(&bytes).ok()
 }
 
 /// Sets each header, or removes one that has no value.
@@ -153,11 +141,8 @@ pub fn change(
 
 /// An app that fills a caller's header in with nothing must not thereby make its user the backend.
 pub fn refuse_empty_caller(headers: &HeaderMap, rules: &CallerRules) -> Result<(), Refusal> {
-    let present = rules
-        .headers
-        .iter()
-        .find(|name| headers.contains_key(*name));
-    match present {
+    let is_present = |name: &&String| headers.contains_key(*name);
+    match rules.headers.iter().find(is_present) {
         Some(name) if rules.read(&for_turns(headers, rules), None, None) == Caller::Unnamed => {
             Err(Refusal::EmptyCaller(name.clone()))
         }

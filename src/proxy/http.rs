@@ -85,17 +85,13 @@ fn prepare(
     proxy: &Proxy,
     state: &State,
 ) -> Result<String, Refusal> {
-    let target = head
-        .uri
-        .path_and_query()
-        .cloned()
-        .filter(|_| head.method != Method::CONNECT);
+    let target = head.uri.path_and_query().cloned();
+    let target = target.filter(|_| head.method != Method::CONNECT);
     let target = target.ok_or(Refusal::NoPath)?;
     let path = openai::resolve_path(target.as_str()).ok_or(Refusal::InvalidPath)?;
     let scrubber = &state.config.requests.scrubber;
-    if scrubber
-        .holds_tag(&percent_decode_str(&target.as_str().replace('+', " ")).decode_utf8_lossy())
-    {
+    let spaced = target.as_str().replace('+', " ");
+    if scrubber.holds_tag(&percent_decode_str(&spaced).decode_utf8_lossy()) {
         return Err(Refusal::TagInUrl);
     }
     let is_coded = |name| {
@@ -142,9 +138,7 @@ impl Exchange<'_> {
         };
         if let Some(target) = probed.filter(|_| self.admission() == Admission::Pending) {
             let verdict = upstream::probe(self.state, &self.head, &target).await?;
-            self.proxy
-                .credentials
-                .note(self.credential, verdict.status());
+            self.note_credential(&verdict);
             if self.admission() == Admission::Pending {
                 return Ok(verdict);
             }
@@ -202,22 +196,22 @@ impl Exchange<'_> {
         self.editor.view = forward.view.or(self.editor.view.take());
         let response = upstream::send_whole(state, head, payload).await?;
         if self.endpoint.is_some() {
-            self.proxy
-                .credentials
-                .note(self.credential, response.status());
+            self.note_credential(&response);
         }
         let outcome = Outcome {
             status: response.status().as_str().into(),
             ..Outcome::default()
         };
         let mut settlement = forward.settlement;
-        settlement.end(
-            &state.enricher.memory,
-            response.status().is_success(),
-            outcome,
-        );
+        let has_succeeded = response.status().is_success();
+        settlement.end(&state.enricher.memory, has_succeeded, outcome);
         self.editor.ending = settlement.ending.map(Mutex::new);
         Ok(response)
+    }
+
+    fn note_credential(&self, response: &Response<Incoming>) {
+        let credentials = &self.proxy.credentials;
+        credentials.note(self.credential, response.status());
     }
 
     fn admission(&self) -> Admission {

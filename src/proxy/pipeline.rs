@@ -24,7 +24,7 @@ use super::outbound::Recipient;
 use super::reading::{Format, Received, read};
 use super::role::Role;
 use super::settlement::Settlement;
-use crate::config::{OutboundHeaders, PluginSettings};
+use crate::config::{OutboundHeaders, PluginSettings, Segment};
 use crate::enrich::{Placement, Position, Queues};
 use crate::gateway::pages::Ask;
 use crate::telemetry::RunReport;
@@ -176,11 +176,9 @@ impl Pipeline<'_> {
     async fn origin(&self, request: &Request, turn: &Turn) -> Result<Origin, Refusal> {
         let config = &self.client.state.config;
         // The gateway is asked for its default only where a segment in this very message depends on it.
-        let mut segments = config
-            .segments
-            .iter()
-            .filter(|_| self.plugin_for(turn).is_none());
-        let agent_matters = segments.any(|segment| !segment.agents.is_empty());
+        let for_some_agents = |segment: &Segment| !segment.agents.is_empty();
+        let agent_matters =
+            self.plugin_for(turn).is_none() && config.segments.iter().any(for_some_agents);
         let agent = match &request.agent {
             Some(agent) => agent.clone(),
             None if agent_matters => agents::default_agent(self.client).await?,

@@ -177,11 +177,8 @@ impl Download {
                 return Ok::<_, Error>(None);
             }
             let editor = download.editor.clone();
-            let hidden = download
-                .lane
-                .workers()
-                .run(lines.len(), move || editor.lines(lines))
-                .await;
+            let workers = download.lane.workers();
+            let hidden = workers.run(lines.len(), move || editor.lines(lines)).await;
             Ok(Some((Frame::data(hidden.into()), download)))
         });
         StreamBody::new(lines).boxed_unsync()

@@ -99,12 +99,8 @@ impl SocketScope {
         let shown = state.views.iter().find(|shown| shown.owner == view.owner);
         let view = shown.cloned().unwrap_or(view);
         let others = state.views.iter().filter(|shown| shown.owner != view.owner);
-        state.views = [&view]
-            .into_iter()
-            .chain(others)
-            .take(MAX_VIEWS)
-            .cloned()
-            .collect();
+        let latest_first = [&view].into_iter().chain(others);
+        state.views = latest_first.take(MAX_VIEWS).cloned().collect();
         if matches!(caller, Caller::Claimed(_)) && view.owner.account().is_some() {
             state.known = Some((caller.clone(), view.clone()));
         }
@@ -163,19 +159,12 @@ impl SocketScope {
 
     /// Whether it answers a question, even one that nobody waits for any more. No client may see it.
     pub fn is_answered_by(&self, answer: &Answer<'_>) -> bool {
-        !self.is_unused()
-            && answer
-                .id
-                .text()
-                .is_some_and(|id| id.starts_with(&self.state().id_prefix()))
+        let id = answer.id.text().filter(|_| !self.is_unused());
+        id.is_some_and(|id| id.starts_with(&self.state().id_prefix()))
     }
 
     pub fn take_answer(&self, frame: Held) {
-        let id = json::skim(&frame)
-            .get("id")
-            .and_then(|id| id.text())
-            .unwrap_or_default()
-            .into_owned();
+        let id = json::skim(&frame).text_of("id").unwrap_or_default();
         let mut state = self.state();
         if let Some(at) = state.unanswered.iter().position(|(asked, _)| *asked == id) {
             state.unanswered.swap_remove(at).1.send(frame).ok();
@@ -201,16 +190,13 @@ pub fn audience<'a>(
     socket: &'a Socket,
     config: &'a Config,
 ) -> Audience<'a> {
+    let settings = &config.conversations;
     let default_agent = std::slice::from_ref(&socket.hello.agent_for_users);
     Audience {
         views,
-        ownership: &config.conversations.ownership,
+        ownership: &settings.ownership,
         allowed: &config.requests.user_methods,
-        agents: config
-            .conversations
-            .agents
-            .as_deref()
-            .unwrap_or(default_agent),
+        agents: settings.agents.as_deref().unwrap_or(default_agent),
         agent: socket.hello.default_agent.as_ref(),
     }
 }

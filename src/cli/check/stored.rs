@@ -40,13 +40,10 @@ pub async fn check(
     }
 
     let ownership = &config.conversations.ownership;
-    let keys = rows
-        .iter()
-        .rev()
-        .filter_map(|row| SessionKey::parse(&row.key));
+    let keys = rows.iter().filter_map(|row| SessionKey::parse(&row.key));
     let is_undecided = |key: &SessionKey| ownership.is_undecided(key) && !key.is_sub_agent();
     let mut count = 0;
-    for key in keys.filter(is_undecided).take(MAX_READ) {
+    for key in keys.rev().filter(is_undecided).take(MAX_READ) {
         if !ownership.allows_claims
             && !starts_with_account(&key, sources).await
             && pages::stored(client, &key.to_string())

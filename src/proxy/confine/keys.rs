@@ -162,10 +162,8 @@ impl<'a> Keys<'a> {
     async fn whose_child(&self, key: &SessionKey) -> Result<Whose, Refusal> {
         let mut ancestor = key.clone();
         for _ in 0..MAX_SPAWN_DEPTH {
-            let list = self
-                .client
-                .call("sessions.list", json!({"search": ancestor.name()}))
-                .await?;
+            let filters = json!({"search": ancestor.name()});
+            let list = self.client.call("sessions.list", filters).await?;
             let is_its = |row: &Node<'_>| {
                 self.key_in(*row, "key")
                     .is_some_and(|key| key.is_same(&ancestor))
@@ -196,7 +194,7 @@ impl<'a> Keys<'a> {
     }
 
     pub fn key_in(&self, holder: Node<'_>, name: &str) -> Option<SessionKey> {
-        let key = SessionKey::parse(&holder.get(name)?.text()?)?;
+        let key = SessionKey::parse(&holder.text_of(name)?)?;
         Some(key.or_agent(self.default_agent().cloned()))
     }
 

@@ -118,13 +118,9 @@ impl Lists<'_> {
     }
 
     async fn subscribe(&self, params: Value) -> Result<String, AskError> {
-        let subscribed = self
-            .client
-            .call("sessions.subscribe", json!({}))
-            .await?
-            .text;
+        let subscribed = self.client.call("sessions.subscribe", json!({})).await?;
         if params == json!({}) {
-            return Ok(subscribed);
+            return Ok(subscribed.text);
         }
         let list = self.sessions(params).await?;
         Ok(format!(r#"{{"subscribed":true,"list":{list}}}"#))
@@ -154,20 +150,15 @@ impl Lists<'_> {
             params = without(params, &["scope"]);
             if params["sessionKeys"].is_null() {
                 let mut filters = scope.unwrap_or(json!({}));
-                let default_agent = own
-                    .keys
-                    .default_agent()
-                    .map_or(AgentId::MAIN, AgentId::as_str);
+                let default_agent = own.keys.default_agent().cloned().unwrap_or_default();
                 let agent = params["agentId"].as_str().or(filters["agentId"].as_str());
-                filters["agentId"] = agent.unwrap_or(default_agent).into();
+                filters["agentId"] = agent.unwrap_or(default_agent.as_str()).into();
                 params["agentId"] = filters["agentId"].clone();
                 let rows = own.sessions(&filters).await?.kept;
                 if rows.is_empty() {
                     return Ok(r#"{"results":[]}"#.into());
                 }
-                let keys = rows
-                    .iter()
-                    .filter_map(|row| json::skim(row).get("key")?.text());
+                let keys = rows.iter().filter_map(|row| json::skim(row).text_of("key"));
                 params["sessionKeys"] = keys.take(MAX_SEARCHED_KEYS).collect();
             }
         }
@@ -203,10 +194,7 @@ impl Lists<'_> {
         link["allowMissing"] = true.into();
         let resolution = self.resolve(link).await?;
         let mut members = format!(r#""resolution":{resolution}"#);
-        if let Some(key) = json::skim(&resolution)
-            .get("key")
-            .and_then(|key| key.text())
-        {
+        if let Some(key) = json::skim(&resolution).text_of("key") {
             let mut params = without(params, &["shortId", "slugHint"]);
             params["sessionKey"] = key.into();
             for (name, value) in

@@ -40,31 +40,70 @@ impl OwnRows<'_> {
         Ok(rows)
     }
 
-    /// Asks with the gateway's `search` for each piece of text that one of the owner's keys has.
+    /// Those whose keys name the owner are found by the list's `search`, and the others one by one.
     pub async fn sessions(&self, params: &Value) -> Result<Listed<String>, AskError> {
         self.find_untagged().await?;
-        let (view, mut client) = (&self.keys.view, self.keys.client);
+        let view = &self.keys.view;
         // The proxy applies the first of these itself, and the others would tell of other people.
         let applied = ["limit", "offset", "search", "label", "sortBy"];
         let filters = lists::without(params.clone(), &applied);
-        let mut filters = lists::without(filters, &["ownerFirst", "includePeople"]);
-        let keep = self.keep(|audience, row| audience.sees_with_children(row));
-        let mut needles = client.ownership().needles(&view.owner);
-        let (mut rows, mut asked) = (Listed::default(), HashSet::new());
-        while !needles.is_empty() {
-            for needle in needles {
-                filters["search"] = needle.as_str().into();
-                rows.add_sessions(&mut client, filters.clone(), &keep)
-                    .await?;
-                asked.insert(needle);
+        let filters = lists::without(filters, &["ownerFirst", "includePeople"]);
+        let mut rows = Listed::default();
+        for needle in self.keys.client.ownership().needles(&view.owner) {
+            self.add_matches(&mut rows, &filters, needle).await?;
+        }
+        // Each row may tell of more sub-agents.
+        let mut added = HashSet::new();
+        loop {
+            let mut keys = view.keys_with(Fact::is_own);
+            keys.retain(|key| added.insert(key.to_string()));
+            if keys.is_empty() {
+                break;
             }
-            // Those rows may have told of more sub-agents.
-            let known = view.keys_with(Fact::is_own);
-            needles = known.iter().map(SessionKey::to_string).collect();
-            needles.retain(|needle| !asked.contains(needle));
+            for key in keys {
+                self.add_one(&mut rows, &filters, &key).await?;
+            }
         }
         lists::select(&mut rows.kept, params, view);
         Ok(rows)
+    }
+
+    async fn add_matches(
+        &self,
+        rows: &mut Listed<String>,
+        filters: &Value,
+        needle: String,
+    ) -> Result<(), AskError> {
+        let (mut filters, mut client) = (filters.clone(), self.keys.client);
+        filters["search"] = needle.into();
+        let keep = self.keep(|audience, row| audience.sees_with_children(row));
+        rows.add_sessions(&mut client, filters, &keep).await
+    }
+
+    /// A list goes through everyone's keys to find one, so the row is fetched by its key if that will do.
+    async fn add_one(
+        &self,
+        rows: &mut Listed<String>,
+        filters: &Value,
+        key: &SessionKey,
+    ) -> Result<(), AskError> {
+        let mut question = json!({"key": key.to_string()});
+        for name in ["includeDerivedTitles", "includeLastMessage"] {
+            question[name] = (filters[name] == true).into();
+        }
+        let answer = self.keys.client.find("sessions.describe", question).await?;
+        let row = json::skim(&answer).get("session");
+        match row.map(|row| (row, lists::admits(filters, row, rows.number("ts")))) {
+            Some((row, _)) if !row.is_object() => self.keys.view.forget(key),
+            Some((row, Some(is_in))) => {
+                let kept = self.keep(|audience, row| audience.sees_with_children(row))(row);
+                if let Some((key, kept)) = row.get("key").zip(kept).filter(|_| is_in) {
+                    rows.insert(key.raw(), kept);
+                }
+            }
+            _ => self.add_matches(rows, filters, key.to_string()).await?,
+        }
+        Ok(())
     }
 
     fn keep(&self, is_seen: fn(&Audience<'_>, Node<'_>) -> bool) -> Keep<String> {
@@ -151,7 +190,7 @@ impl OwnRows<'_> {
         }
         let config = client.state.config.clone();
         let keep: Keep<_> = Arc::new(move |row| {
-            let key = SessionKey::parse(&row.get("key")?.text()?)?;
+            let key = SessionKey::parse(&row.text_of("key")?)?;
             let ownership = &config.conversations.ownership;
             ownership.is_undecided(&key).then_some(key)
         });

@@ -28,15 +28,13 @@ impl Mender<'_> {
                 continue;
             };
             // A whole task has its prompt, from which hiding makes the title again.
-            let whole = self
-                .0
-                .find("tasks.get", json!({"taskId": id.text()}))
-                .await?;
+            let question = json!({"taskId": id.text()});
+            let whole = self.0.find("tasks.get", question).await?;
             let hidden = reply::for_client(whole.as_bytes(), true).unwrap_or_default();
             let hidden = String::from_utf8_lossy(&hidden);
             let words = json::skim(&hidden)
                 .get("task")
-                .and_then(|task| task.get("title")?.text());
+                .and_then(|task| task.text_of("title"));
             edits.extend(words.map(|words| TASK_TITLE.edit(title, &words)));
         }
         spliced(&page, edits)
@@ -129,7 +127,7 @@ impl Mender<'_> {
     }
 
     async fn users_words(&self, row: Node<'_>) -> Result<Vec<String>, AskError> {
-        let key = row.get("key").and_then(Node::text).unwrap_or_default();
+        let key = row.text_of("key").unwrap_or_default();
         match pages::history(&mut self.0.clone(), &key, summaries::add_users_words).await {
             // One row that cannot be read does not cost the client its list.
             Err(AskError::Gateway(_)) => Ok(Vec::new()),

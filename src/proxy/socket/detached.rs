@@ -49,11 +49,8 @@ impl Detached {
     /// requests is identified.
     pub async fn identify(&self) {
         let (rules, headers) = (&self.state.config.requests.caller, &self.socket.headers);
-        let caller = rules.read(headers, None, None);
-        self.client()
-            .view(&caller, rules.values(headers))
-            .await
-            .ok();
+        let (caller, values) = (rules.read(headers, None, None), rules.values(headers));
+        self.client().view(&caller, values).await.ok();
     }
 
     /// The frame that answers the request whose id is written `raw_id`.

@@ -260,10 +260,8 @@ impl Requests {
                     }
                     Ok(Next::Answer(question)) => {
                         let answer = detached.answer(question, call.raw_id.clone());
-                        self.queue
-                            .get_or_insert_default()
-                            .answers
-                            .push(answer.boxed());
+                        let queue = self.queue.get_or_insert_default();
+                        queue.answers.push(answer.boxed());
                         None
                     }
                     Err(refusal) => {

@@ -55,10 +55,8 @@ impl Trials {
         proxy: &Proxy,
         config: &Config,
     ) -> Option<(Vec<u8>, Option<Reservation>)> {
-        let at = self
-            .0
-            .iter()
-            .position(|trial| trial.id == id_of(answer.id))?;
+        let is_answered = |trial: &Trial| trial.id == id_of(answer.id);
+        let at = self.0.iter().position(is_answered)?;
         let trial = self.0.remove(at);
         self.0.shrink_to_fit();
         if answer.ok {

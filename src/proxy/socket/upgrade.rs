@@ -35,26 +35,20 @@ pub async fn upgrade(
     mut head: Parts,
     resolved_path: &str,
 ) -> Result<Response<Body>, Refusal> {
-    let client = head
-        .extensions
-        .remove::<OnUpgrade>()
-        .ok_or(Refusal::UpgradeOverHttp10)?;
+    let client = head.extensions.remove::<OnUpgrade>();
+    let client = client.ok_or(Refusal::UpgradeOverHttp10)?;
     let path = path_kind(state, &head, resolved_path);
 
     // An extension could compress frames past the scrubber.
-    head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
-    head.headers.remove(CONTENT_LENGTH);
-    head.headers
-        .insert(CONNECTION, HeaderValue::from_static("Upgrade"));
-    head.headers
-        .insert(UPGRADE, HeaderValue::from_static("websocket"));
-    let answered = timeout(
-        state.config.limits.handshake,
-        upstream::send(state, head, full("")),
-    )
-    .await;
-    let mut response = answered
-        .map_err(|_| upstream::gateway_failed("no answer to an upgrade in time".into()))??;
+    let headers = &mut head.headers;
+    headers.remove(SEC_WEBSOCKET_EXTENSIONS);
+    headers.remove(CONTENT_LENGTH);
+    headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+    headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+    let sending = upstream::send(state, head, full(""));
+    let answered = timeout(state.config.limits.handshake, sending).await;
+    let too_late = |_| upstream::gateway_failed("no answer to an upgrade in time".into());
+    let mut response = answered.map_err(too_late)??;
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {
         let responder = Responder {
             budget: &proxy.budget,
@@ -79,10 +73,8 @@ pub async fn upgrade(
         let client = side(client.await.ok()?, Peer::Client)?;
         let gateway = side(gateway.await.ok()?, Peer::Gateway)?;
         // A task of its own, so that nothing of the handshake stays allocated with the socket.
-        shared
-            .shutdown
-            .connections
-            .spawn(Relay::new(shared.clone(), connection, client, gateway, path).run());
+        let relay = Relay::new(shared.clone(), connection, client, gateway, path);
+        shared.shutdown.connections.spawn(relay.run());
         Some(())
     });
     Ok(response.map(|_| full("")))

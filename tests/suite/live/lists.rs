@@ -30,6 +30,21 @@ async fn untagged_conversations_are_listed_unopened_however_many_tagged_turns_th
         say(&mut user, "agent", "main", "hi").await;
     }
     listed(&["agent:main:main", &own]).await;
+
+    // The gateway's filters and order hold across both kinds of key.
+    user.call("sessions.patch", json!({"key": own, "pinned": true}))
+        .await;
+    for (filters, expected) in [
+        (
+            json!({"activeMinutes": 60, "agentId": "main"}),
+            &[&*own, "agent:main:main"][..],
+        ),
+        (json!({"offset": 1, "limit": 1}), &["agent:main:main"]),
+        (json!({"pinned": true}), &[&own]),
+        (json!({"archived": true}), &[]),
+    ] {
+        assert_eq!(keys(&user.call("sessions.list", filters).await), expected);
+    }
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ mod edit;
 mod ends;
 mod string;
 
-use std::borrow::Borrow;
+use std::borrow::{Borrow, Cow};
 use std::iter;
 use std::ops::Range;
 
@@ -118,6 +118,11 @@ impl<'a> Node<'a> {
     pub fn get(self, key: &str) -> Option<Node<'a>> {
         let [value] = self.pick([key]);
         value
+    }
+
+    /// The text of the string in the member `key`.
+    pub fn text_of(self, key: &str) -> Option<Cow<'a, str>> {
+        self.get(key)?.text()
     }
 
     /// The values of the array in the member `key`.

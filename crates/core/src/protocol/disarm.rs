@@ -43,10 +43,8 @@ impl Joiners {
         if !has_block {
             self.always.append(&mut self.without_block);
         }
-        Ok(self
-            .always
-            .into_iter()
-            .map(|at| Edit::insert(at, WORD_JOINER)))
+        let places = self.always.into_iter();
+        Ok(places.map(|at| Edit::insert(at, WORD_JOINER)))
     }
 }
 

@@ -44,7 +44,7 @@ impl Hello {
         let [protocol, auth, policy, server, snapshot] =
             payload.pick(["protocol", "auth", "policy", "server", "snapshot"]);
         let role = auth.and_then(|auth| auth.get("role"));
-        let boot_id = server.and_then(|server| server.get("bootId")?.text());
+        let boot_id = server.and_then(|server| server.text_of("bootId"));
         let find = |path: &[&str]| path.iter().try_fold(snapshot?, |node, key| node.get(key));
         let default_agent = find(&["sessionDefaults", "defaultAgentId"]).and_then(Node::text);
         let default_agent = default_agent.and_then(|name| AgentId::parse(&name));
@@ -69,11 +69,8 @@ impl Hello {
     }
 
     pub fn is_main(&self, key: &SessionKey) -> bool {
-        key.is_main()
-            || self
-                .main_key
-                .as_deref()
-                .is_some_and(|name| key.name() == name)
+        let other_name = self.main_key.as_deref();
+        key.is_main() || other_name.is_some_and(|name| key.name() == name)
     }
 
     pub fn is_newer(&self) -> bool {

@@ -50,14 +50,8 @@ const ENDPOINTS: [Endpoint; 2] = [
 
 /// A request target's path as the gateway resolves it: the WHATWG way, with `\` and `%2e%2e`.
 pub fn resolve_path(target: &str) -> Option<String> {
-    Some(
-        Url::parse("http://gateway")
-            .ok()?
-            .join(target)
-            .ok()?
-            .path()
-            .to_owned(),
-    )
+    let url = Url::parse("http://gateway").ok()?.join(target).ok()?;
+    Some(url.path().to_owned())
 }
 
 impl Endpoint {
@@ -246,7 +240,7 @@ fn classify(
 /// Only what OpenAI takes for a name, which the gateway cannot read as a pattern or a group.
 fn tool_names(tools: Option<Node<'_>>) -> Vec<String> {
     let name = |tool: Node<'_>| {
-        let name = tool.get("function").unwrap_or(tool).get("name")?.text()?;
+        let name = tool.get("function").unwrap_or(tool).text_of("name")?;
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
         (name.len() <= 64 && name.bytes().all(is_plain)).then(|| name.into_owned())
     };
@@ -268,6 +262,6 @@ pub fn agent_in_model(model: &str) -> Option<AgentId> {
 pub fn agents(models: &str) -> Vec<AgentId> {
     let models = json::skim(models).items_of("data");
     models
-        .filter_map(|model| agent_in_model(&model.get("id")?.text()?))
+        .filter_map(|model| agent_in_model(&model.text_of("id")?))
         .collect()
 }

@@ -45,7 +45,7 @@ impl GatewayError {
     /// From a frame or an HTTP body that has an `error`.
     pub fn of(answer: Node<'_>) -> Self {
         let error = answer.get("error").unwrap_or(json::skim("{}"));
-        let message = error.get("message").and_then(Node::text);
+        let message = error.text_of("message");
         Self {
             message: message.unwrap_or("it gave no reason".into()).into_owned(),
             json: error.raw().to_owned(),
@@ -171,11 +171,11 @@ pub fn read<'a>(payload: &'a [u8], interest: &Interest) -> Option<Reply<'a>> {
 
 impl Answer<'_> {
     pub fn run(&self) -> Option<Cow<'_, str>> {
-        self.payload.get("runId")?.text()
+        self.payload.text_of("runId")
     }
 
     pub fn status(&self) -> Option<Cow<'_, str>> {
-        self.payload.get("status")?.text()
+        self.payload.text_of("status")
     }
 
     pub fn outcome(&self) -> Outcome {
@@ -191,7 +191,7 @@ impl Answer<'_> {
     }
 
     pub fn rejects_outbound_headers(&self) -> bool {
-        let message = self.error.get("message").and_then(Node::text);
+        let message = self.error.text_of("message");
         message.is_some_and(|message| message.contains("unexpected property 'outboundHeaders'"))
     }
 }

@@ -175,7 +175,7 @@ impl Request {
 
     /// The conversation that the request is about.
     pub fn subject(&self) -> Option<&Reference> {
-        subject(&self.references)
+        last(&self.references, Referent::Subject)
     }
 
     /// The same, where the client chose it.
@@ -185,11 +185,7 @@ impl Request {
 
     /// The id of the run that it starts.
     pub fn run_id(&self) -> Option<&str> {
-        let run = self
-            .references
-            .iter()
-            .rfind(|run| run.names == Referent::NewRun);
-        run.map(|run| run.text.as_str())
+        last(&self.references, Referent::NewRun).map(|run| run.text.as_str())
     }
 
     /// Where its `turn` takes place, in the conversation that the client wrote.
@@ -264,14 +260,13 @@ impl Request {
     }
 }
 
-fn subject(references: &[Reference]) -> Option<&Reference> {
-    references
-        .iter()
-        .rfind(|reference| reference.names == Referent::Subject)
+fn last(references: &[Reference], names: Referent) -> Option<&Reference> {
+    references.iter().rfind(|found| found.names == names)
 }
 
 pub(super) fn written_key(references: &[Reference]) -> Option<SessionKey> {
-    subject(references)
-        .filter(|subject| subject.chosen_by == ChosenBy::Client)?
+    let subject = last(references, Referent::Subject)?;
+    subject
         .key()
+        .filter(|_| subject.chosen_by == ChosenBy::Client)
 }

@@ -38,16 +38,8 @@ impl<'a> TurnRequest<'a> {
         let message = match self.message()? {
             Some(message) if self.has_attachments() || !self.is_blank(message) => message,
             None if self.has_attachments() => {
-                let turn = Some(self.turn(Slot::as_first_member(self.holder.object, "message"))?);
-                let steers = self.asks_to_steer();
-                return Ok((
-                    Effect {
-                        turn,
-                        steers,
-                        ..Effect::default()
-                    },
-                    None,
-                ));
+                let slot = Slot::as_first_member(self.holder.object, "message");
+                return Ok((self.with_turn(Some(slot))?, None));
             }
             // The gateway starts no run for this, and a block would make it start one.
             _ => return Ok(Default::default()),
@@ -68,10 +60,9 @@ impl<'a> TurnRequest<'a> {
             return Ok(None);
         }
         let allowed = commands::allowed_length(start, &self.rules.user_methods);
-        let meaning = if allowed > 0 {
-            as_typed
-        } else {
-            CommandKind::Ordinary
+        let meaning = match allowed {
+            0 => CommandKind::Ordinary,
+            _ => as_typed,
         };
         let mut joiners = Joiners::default();
         joiners.add(message, allowed);
@@ -100,32 +91,28 @@ impl<'a> TurnRequest<'a> {
     ) -> Result<Effect, Refusal> {
         let is_command = meaning != CommandKind::Ordinary;
         let slot = self.slot(message, start, meaning, is_disarmed)?;
-        let mut turn = slot.map(|slot| self.turn(slot)).transpose()?;
-        if let Some(turn) = &mut turn {
+        let mut effect = self.with_turn(slot)?;
+        if let Some(turn) = &mut effect.turn {
             turn.is_side_question = is_command && commands::is_aside(&start.text);
             turn.is_aside |=
                 turn.is_side_question || matches!(meaning, CommandKind::WithIgnoredLines { .. });
             turn.title = Some(TASK_TITLE.of(&start.text));
+        } else if let CommandKind::Shell { mark_at } = meaning {
+            effect.edit = Some(as_bash_command(message, mark_at));
         }
-        let edit = match meaning {
-            CommandKind::Shell { mark_at } if turn.is_none() => {
-                Some(as_bash_command(message, mark_at))
-            }
-            _ => None,
-        };
-        Ok(Effect {
-            turn,
-            restarts: is_command && commands::restarts(&start.text),
-            steers: self.asks_to_steer() || commands::steers(&start.text),
-            edit,
-            ..Effect::default()
-        })
+        effect.restarts = is_command && commands::restarts(&start.text);
+        effect.steers |= commands::steers(&start.text);
+        Ok(effect)
     }
 
-    fn asks_to_steer(&self) -> bool {
-        self.params
-            .get("queueMode")
-            .is_some_and(|mode| mode.is("steer"))
+    /// What the parameters do, apart from the message.
+    fn with_turn(&self, slot: Option<Slot>) -> Result<Effect, Refusal> {
+        let mode = self.params.get("queueMode");
+        Ok(Effect {
+            turn: slot.map(|slot| self.turn(slot)).transpose()?,
+            steers: mode.is_some_and(|mode| mode.is("steer")),
+            ..Effect::default()
+        })
     }
 
     fn has_attachments(&self) -> bool {
@@ -137,12 +124,8 @@ impl<'a> TurnRequest<'a> {
     /// The first of the row's members that has any text, or else the last that is there.
     fn message(&self) -> Result<Option<Node<'a>>, Refusal> {
         let mut message = None;
-        for member in self
-            .method
-            .text
-            .iter()
-            .filter_map(|name| self.holder.get(name))
-        {
+        let names = self.method.text.iter();
+        for member in names.filter_map(|name| self.holder.get(name)) {
             if !text::is_string(member) {
                 return Err(Refusal::MessageNotText);
             }
@@ -209,11 +192,8 @@ impl<'a> TurnRequest<'a> {
             return Ok(Some(slot));
         }
         let text = message.text().unwrap_or_default();
-        if self
-            .rules
-            .scrubber
-            .holds_tag(&commands::without_brackets(&text))
-        {
+        let kept = commands::without_brackets(&text);
+        if self.rules.scrubber.holds_tag(&kept) {
             return Err(Refusal::TagInCommand);
         }
         let slot = slot.on_one_line(message, &text, offset);

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::view::View;
 use crate::json::{self, Node, array};
+use crate::run::AgentId;
 
 /// The newer gateway's page of tasks, where the client asks for no size.
 const TASKS_IN_A_PAGE: usize = 100;
@@ -28,10 +29,7 @@ const SEARCHED: [&str; 7] = [
 pub fn select(rows: &mut Vec<String>, params: &Value, view: &View) {
     let mark = view.label_mark();
     let text = |row: &str, name| {
-        let text = json::skim(row)
-            .get(name)
-            .and_then(Node::text)
-            .unwrap_or_default();
+        let text = json::skim(row).text_of(name).unwrap_or_default();
         text.replacen(&view.tag, "", 1).replace(&mark, "")
     };
     if let Some(label) = params["label"].as_str() {
@@ -64,6 +62,31 @@ pub fn select(rows: &mut Vec<String>, params: &Value, view: &View) {
     });
 }
 
+/// Whether a list with these `filters`, made at the time `now`, has a `row` that was fetched by its
+/// key. `None` if only a list can say, or has all that there is to say of it.
+pub fn admits(filters: &Value, row: Node<'_>, now: usize) -> Option<bool> {
+    let [agent, parent, archived, updated, status] =
+        row.pick(["agentId", "spawnedBy", "archived", "updatedAt", "status"]);
+    let is_archived = archived.is_some_and(Node::is_true);
+    let mut is_in = filters["archived"] == "all" || (filters["archived"] == true) == is_archived;
+    for (name, value) in filters.as_object()? {
+        is_in &= match name.as_str() {
+            "agentId" => AgentId::parse(&agent?.text()?) == AgentId::parse(value.as_str()?),
+            "activeMinutes" => {
+                now.saturating_sub(updated?.number()?) / 60_000 < value.as_u64()? as usize
+            }
+            "excludeSubagents" => *value != true || parent.is_none(),
+            "archived" | "configuredAgentsOnly" | "excludeCron" | "excludeSystem" => true,
+            _ if name.starts_with("include") => true,
+            _ => return None,
+        };
+    }
+    // Only a list tells of the runs that are under way.
+    status
+        .is_none_or(|status| !status.is("running"))
+        .then_some(is_in)
+}
+
 /// The page that `params` asks for. Of the gateway's own `list` it keeps what tells of nobody.
 pub fn sessions(rows: &[String], params: &Value, list: Node<'_>) -> String {
     let number = |name: &str| params[name].as_u64().map(|number| number as usize);
@@ -92,10 +115,8 @@ pub fn sessions(rows: &[String], params: &Value, list: Node<'_>) -> String {
 
 /// The cursor is the number of rows before the page.
 pub fn tasks(rows: &[String], params: &Value) -> String {
-    let offset = params["cursor"]
-        .as_str()
-        .and_then(|cursor| cursor.parse().ok())
-        .unwrap_or(0);
+    let cursor = params["cursor"].as_str().unwrap_or_default();
+    let offset = cursor.parse().unwrap_or(0);
     let limit = params["limit"]
         .as_u64()
         .map_or(TASKS_IN_A_PAGE, |limit| limit as usize);
@@ -126,9 +147,6 @@ pub fn without(mut params: Value, names: &[&str]) -> Value {
 }
 
 fn page(rows: &[String], offset: usize, limit: usize) -> Vec<&str> {
-    rows.iter()
-        .skip(offset)
-        .take(limit)
-        .map(String::as_str)
-        .collect()
+    let page = rows.iter().skip(offset).take(limit);
+    page.map(String::as_str).collect()
 }

@@ -85,10 +85,8 @@ impl Naming {
         let name = self.continued.clone().or(self.user().map(of_user));
         let is_named = self.has_header() || name.is_some();
         let name = name.unwrap_or_else(|| of_user(&Owner::Unknown(nonce).tag()));
-        let text = self
-            .header
-            .clone()
-            .unwrap_or_else(|| SessionKey::spell(agent.as_ref(), &name));
+        let of_name = || SessionKey::spell(agent.as_ref(), &name);
+        let text = self.header.clone().unwrap_or_else(of_name);
         Reference {
             agent,
             chosen_by: if is_named {

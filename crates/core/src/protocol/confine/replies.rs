@@ -33,10 +33,8 @@ impl Audience<'_> {
     /// `dropped` counts the numbered events that this socket was not sent. Later ones are lowered by
     /// it, which leaves the gateway's own gaps for the client to see.
     pub fn judge(&self, frame: &[u8], dropped: &AtomicU64) -> Passage {
-        let Some((source, root)) = str::from_utf8(frame)
-            .ok()
-            .and_then(|source| Some((source, json::parse(source)?)))
-        else {
+        let source = str::from_utf8(frame).unwrap_or_default();
+        let Some(root) = json::parse(source) else {
             return Passage::Drop;
         };
         let [kind, event, payload, seq] = root.pick(["type", "event", "payload", "seq"]);
@@ -145,7 +143,7 @@ impl Audience<'_> {
     /// A socket with several callers cannot tell whose run it is.
     fn learn_run(&self, holder: Node<'_>) {
         if let [view] = self.views
-            && let Some(id) = holder.get("runId").and_then(Node::text)
+            && let Some(id) = holder.text_of("runId")
             && leading_tag(&id).is_none()
         {
             view.learn_run(&id);
@@ -170,17 +168,11 @@ pub fn with_main_as_written(frame: &[u8], views: &[Arc<View>]) -> Passage {
     }
     let source = String::from_utf8_lossy(frame);
     let payload = json::skim(&source).get("payload");
-    let keys = payload
-        .into_iter()
-        .flat_map(|payload| payload.pick(["sessionKey", "key"]))
-        .flatten();
-    let edits = keys.filter_map(|string| {
-        let key = SessionKey::parse(&string.text()?)?;
-        let name = key.name();
-        let view = views
-            .iter()
-            .find(|view| name.strip_prefix(&view.tag) == Some("main"))?;
-        removing(string, &view.tag)
+    let keys = payload.map_or([None; 2], |payload| payload.pick(["sessionKey", "key"]));
+    let edits = keys.into_iter().flatten().filter_map(|string| {
+        let name = SessionKey::parse(&string.text()?)?.name();
+        let tag = name.strip_suffix("main")?;
+        removing(string, tag).filter(|_| views.iter().any(|view| view.tag == tag))
     });
     edited(&source, edits.collect())
 }

@@ -23,7 +23,7 @@ pub fn with_task_title(frame: &[u8], of_run: impl Fn(&str) -> Option<String>) ->
     let is_about_task = frame.starts_with(br#"{"type":"event","event":"task""#);
     let frame = str::from_utf8(is_about_task.then_some(frame)?).ok()?;
     let task = json::skim(frame).get("payload")?.get("task")?;
-    let title = of_run(&task.get("runId")?.text()?)?;
+    let title = of_run(&task.text_of("runId")?)?;
     let edit = TASK_TITLE.edit(spoiled(task, "title")?, &title);
     json::splice(frame, vec![edit]).ok().map(String::into_bytes)
 }

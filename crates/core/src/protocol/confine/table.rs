@@ -166,20 +166,15 @@ impl Service {
         if !object.is_object() && (object.raw() != "null" || method == "sessions.create") {
             return Self::refused(Refusal::ParamsNotObject);
         }
-        let has_key = |name| {
-            params
-                .get(name)
-                .and_then(Node::text)
-                .is_some_and(|key| SessionKey::parse(&key).is_some())
-        };
+        let key = |name| SessionKey::parse(&params.get(name)?.text()?);
         let is_on = |name| params.get(name).is_some_and(Node::is_true);
         let withheld = withheld_parameter(row, params, payload).filter(|_| !is_allowed);
         let mut dropped = params.iter().filter(|(name, _)| drops(row, name));
         Self {
             // With a key these need no narrowing.
             serve: match row.1 {
-                Narrow(ShortLink) if has_key("sessionKey") => Forward,
-                Narrow(Resolution) if has_key("key") => Forward,
+                Narrow(ShortLink) if key("sessionKey").is_some() => Forward,
+                Narrow(Resolution) if key("key").is_some() => Forward,
                 serve => serve,
             },
             objection: withheld.map(|name| Refusal::parameter_not_allowed(name, method)),

@@ -58,10 +58,8 @@ impl View {
         let tag = owner.tag();
         let id = owner.account().map_or(&*tag, |id| id.as_str());
         let unescaped = id.split(|letter: char| letter.is_uppercase() || "_:|.".contains(letter));
-        let needle = unescaped
-            .max_by_key(|part| part.len())
-            .unwrap_or_default()
-            .to_owned();
+        let longest = unescaped.max_by_key(|part| part.len());
+        let needle = longest.unwrap_or_default().to_owned();
         Self {
             owner,
             tag: tag + ":",
@@ -107,10 +105,8 @@ impl View {
     }
 
     pub fn fact(&self, key: &SessionKey) -> Option<Fact> {
-        self.facts
-            .lock()
-            .get(&self.digest(key))
-            .map(|(fact, _)| *fact)
+        let mut facts = self.facts.lock();
+        facts.get(&self.digest(key)).map(|(fact, _)| *fact)
     }
 
     pub fn keys_with(&self, is_wanted: fn(Fact) -> bool) -> Vec<SessionKey> {
