@@ -124,7 +124,9 @@ async fn check_backend(
     fix: bool,
 ) {
     plugin::check(report, client, config, fix).await;
-    if let Err(error) = stored::check(report, client, config, sources.as_ref(), fix).await {
+    if let Some(sources) = sources
+        && let Err(error) = stored::check(report, client, config, &sources, fix).await
+    {
         let warning = format!("they were not all checked: {error:#}");
         report.warn("conversations", &warning);
     }

@@ -12,8 +12,6 @@ use super::values;
 #[derive(Debug)]
 pub struct ConversationSettings {
     pub ownership: Ownership,
-    /// Accounts whose clients count as the backend.
-    pub operators: Vec<AccountId>,
     /// Those that users may run. `None` leaves them the gateway's default.
     pub agents: Option<Vec<AgentId>>,
     /// Users are meant to share the agent's tools.
@@ -22,7 +20,7 @@ pub struct ConversationSettings {
 
 impl ConversationSettings {
     pub fn is_operator(&self, account: &AccountId) -> bool {
-        self.operators.contains(account)
+        self.ownership.is_operator(account)
     }
 }
 
@@ -37,9 +35,9 @@ pub fn read(table: &mut Table<'_>, pattern: Option<SessionKeyPattern>) -> Conver
         table.fault("agents", "must list at least one agent, as in [\"main\"]");
     }
     let account = |id: &str| AccountId::new(id).ok_or_else(|| "is not an account's id".to_owned());
+    ownership.operators = table.list("operators", account).unwrap_or_default();
     ConversationSettings {
         ownership,
-        operators: table.list("operators", account).unwrap_or_default(),
         agents,
         shared_tools: table.flag("shared_tools").unwrap_or(false),
     }

@@ -19,13 +19,13 @@ const CONVERSATION_HELD_FOR: Duration = Duration::from_secs(24 * 3600);
 const RUN_HELD_FOR: Duration = Duration::from_secs(15 * 60);
 
 /// Who last used each name, by its digest, and until when it is theirs.
-type Occupants = Mutex<LruCache<u64, (Owner, Instant)>>;
+type Occupants = LruCache<u64, (Owner, Instant)>;
 
 pub struct Known {
     views: Mutex<LruCache<Owner, Arc<View>>>,
     /// Only those whose keys have no tag.
-    conversations: Occupants,
-    runs: Occupants,
+    conversations: Mutex<Occupants>,
+    runs: Mutex<Occupants>,
     /// The user's words for a title, by the id of its run or its transcript.
     titles: Mutex<LruCache<u64, String>>,
     /// Each of the gateway's keys that does not say whose it is, and when they were listed.
@@ -56,20 +56,22 @@ impl Known {
             .clone()
     }
 
-    /// Notes that `owner` is in a conversation. Returns `false` if somebody else is.
+    /// Notes that `owner` is in a conversation. Returns `false` if somebody else is. A visitor gives
+    /// way to an account, since they may have signed in.
     pub fn enter(&self, key: &SessionKey, owner: &Owner) -> bool {
-        let entered = occupy(
-            &self.conversations,
-            &key.canonical(),
-            owner,
-            CONVERSATION_HELD_FOR,
-        );
-        if let Ok(Some(former)) = &entered
-            && let Some(view) = self.views.lock().peek(former)
+        let (mut occupants, name) = (self.conversations.lock(), digest(key.canonical()));
+        let gives_way = |other: &Owner| other.account().is_none() && owner.account().is_some();
+        if other_occupant(&mut occupants, name, owner).is_some_and(|other| !gives_way(other)) {
+            return false;
+        }
+        let until = Instant::now() + CONVERSATION_HELD_FOR;
+        let former = occupants.put(name, (owner.clone(), until));
+        if let Some((former, _)) = former.filter(|(former, _)| former != owner)
+            && let Some(view) = self.views.lock().peek(&former)
         {
             view.forget(key);
         }
-        entered.is_ok()
+        true
     }
 
     /// Lets anyone enter the conversation next.
@@ -81,7 +83,12 @@ impl Known {
 
     /// The same as [`enter`](Self::enter), for an idempotency key.
     pub fn start_run(&self, id: &str, owner: &Owner) -> bool {
-        occupy(&self.runs, id, owner, RUN_HELD_FOR).is_ok()
+        let (mut occupants, name) = (self.runs.lock(), digest(id));
+        let is_free = other_occupant(&mut occupants, name, owner).is_none();
+        if is_free {
+            occupants.put(name, (owner.clone(), Instant::now() + RUN_HELD_FOR));
+        }
+        is_free
     }
 
     pub fn title(&self, id: &str) -> Option<String> {
@@ -93,24 +100,7 @@ impl Known {
     }
 }
 
-struct Occupied;
-
-/// Returns the other owner whose time there was over, if there was one.
-fn occupy(
-    occupants: &Occupants,
-    name: &str,
-    owner: &Owner,
-    time: Duration,
-) -> Result<Option<Owner>, Occupied> {
-    let (mut occupants, name, now) = (occupants.lock(), digest(name), Instant::now());
-    if occupants
-        .get(&name)
-        .is_some_and(|(other, until)| other != owner && now < *until)
-    {
-        return Err(Occupied);
-    }
-    let former = occupants.put(name, (owner.clone(), now + time));
-    Ok(former
-        .map(|(former, _)| former)
-        .filter(|former| former != owner))
+fn other_occupant<'a>(occupants: &'a mut Occupants, name: u64, owner: &Owner) -> Option<&'a Owner> {
+    let (other, until) = occupants.get(&name)?;
+    (other != owner && Instant::now() < *until).then_some(other)
 }

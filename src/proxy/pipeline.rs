@@ -205,7 +205,7 @@ impl Pipeline<'_> {
         let idempotency_key = turn.and_then(|turn| turn.idempotency_key.as_deref());
         let placement = if let Some(plugin) = plugin {
             let secret = plugin.secret.expose();
-            Box::pin(check_ledger(self.client, confined.role, run, secret)).await?;
+            Box::pin(check_ledger(self.client, &confined, secret)).await?;
             report.note_ticket();
             Placement::Ticket {
                 idempotency_key,

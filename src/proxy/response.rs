@@ -115,9 +115,8 @@ impl Responder<'_> {
     pub async fn pass_on(&self, response: Response<Incoming>) -> Result<Response<Body>, Refusal> {
         let (mut head, body) = response.into_parts();
         headers::remove_hop_by_hop(&mut head.headers, &[]);
-        let kind = headers::words(&head.headers, CONTENT_TYPE)
-            .next()
-            .unwrap_or_default();
+        let kind = headers::words(&head.headers, CONTENT_TYPE).next();
+        let kind = kind.unwrap_or_default();
         let is_readable = !body.is_end_stream()
             && head.status != StatusCode::PARTIAL_CONTENT
             && !head.headers.contains_key(CONTENT_ENCODING);
@@ -204,10 +203,8 @@ impl Download {
     /// Reads on once there is room for `size`. Returns `false` at the end of the body.
     async fn read_more(&mut self, size: usize) -> Result<bool, Refusal> {
         if size > self.limit {
-            return Err(gateway_failed(format!(
-                "its response is over the limit of {} bytes",
-                self.limit
-            )));
+            let cause = format!("its response is over the limit of {} bytes", self.limit);
+            return Err(gateway_failed(cause));
         }
         if !self.buffer.make_room(size, self.wait).await {
             return Err(Refusal::OutOfMemory);

@@ -53,15 +53,12 @@ pub async fn send(
 
 fn remove_token_cookies(headers: &mut HeaderMap) {
     let cookies = headers.get_all(COOKIE).iter();
-    let kept: Vec<_> = cookies
-        .map(|cookies| caller::without_tokens(cookies.as_bytes()))
-        .collect();
+    let kept = cookies.map(|cookies| caller::without_tokens(cookies.as_bytes()));
+    let kept = Vec::from_iter(kept.filter(|cookies| !cookies.is_empty()));
     headers.remove(COOKIE);
-    let kept = kept.into_iter().filter(|cookies| !cookies.is_empty());
-    headers.extend(
-        kept.flat_map(HeaderValue::try_from)
-            .map(|cookies| (COOKIE, cookies)),
-    );
+    for cookies in kept.into_iter().flat_map(HeaderValue::try_from) {
+        headers.append(COOKIE, cookies);
+    }
 }
 
 /// Asks for `target` with the credential of the request `like`.
@@ -90,10 +87,8 @@ fn question(like: &Parts, method: Method, target: &str) -> Result<Parts, Refusal
 }
 
 pub fn history_path(key: &str) -> String {
-    format!(
-        "/sessions/{}/history",
-        utf8_percent_encode(key, NON_ALPHANUMERIC)
-    )
+    let key = utf8_percent_encode(key, NON_ALPHANUMERIC);
+    format!("/sessions/{key}/history")
 }
 
 pub fn gateway_failed(error: String) -> Refusal {

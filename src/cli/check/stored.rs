@@ -1,8 +1,6 @@
 //! Looks for stored conversations that their users cannot open.
 
 use proxy_core::run::SessionKey;
-use proxy_core::run::caller::Values;
-use proxy_core::run::ownership;
 use serde_json::json;
 
 use super::Report;
@@ -21,7 +19,7 @@ pub async fn check(
     report: &mut Report,
     client: &mut GatewayClient,
     config: &Config,
-    sources: Option<&Sources>,
+    sources: &Sources,
     fix: bool,
 ) -> anyhow::Result<()> {
     let rows = client.sessions(json!({})).await?;
@@ -45,7 +43,7 @@ pub async fn check(
     let mut count = 0;
     for key in keys.rev().filter(is_undecided).take(MAX_READ) {
         if !ownership.allows_claims
-            && !starts_with_account(&key, sources).await
+            && !sources.accounts.leads(&key).await
             && pages::stored(client, &key.to_string())
                 .await?
                 .has_no_block()
@@ -61,14 +59,4 @@ pub async fn check(
         report.warn(SUBJECT, &warning);
     }
     Ok(())
-}
-
-async fn starts_with_account(key: &SessionKey, sources: Option<&Sources>) -> bool {
-    let Some((id, sources)) = ownership::leading_id(key).zip(sources) else {
-        return false;
-    };
-    matches!(
-        sources.accounts.find(&id, &Values::new()).await,
-        Ok(Some(_))
-    )
 }

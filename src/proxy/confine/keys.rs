@@ -7,14 +7,14 @@ use proxy_core::json::{self, Node};
 use proxy_core::protocol::confine::view::{Fact, View};
 use proxy_core::protocol::reference::{ChosenBy, Reference, Referent};
 use proxy_core::protocol::refusal::Refusal;
-use proxy_core::run::caller::{Caller, Values};
-use proxy_core::run::ownership::{self, Stored, Whose};
+use proxy_core::run::ownership::{Stored, Whose};
 use proxy_core::run::{AgentId, SessionKey, session_key};
 use serde_json::json;
 
 use crate::gateway::pages;
 use crate::proxy::client::Client;
 use crate::proxy::role::Role;
+use crate::proxy::upstream;
 
 /// A backend may since have put another account's turn in it.
 const STORED_BLOCKS_HOLD_FOR: Duration = Duration::from_secs(60);
@@ -25,7 +25,7 @@ pub struct Keys<'a> {
     pub client: Client<'a>,
     pub view: Arc<View>,
     pub role: Role,
-    /// Whether the request is a turn that stores the owner's block or ticket.
+    /// Whether the request is a turn with the account's block or ticket.
     pub stores_block: bool,
 }
 
@@ -61,10 +61,8 @@ impl<'a> Keys<'a> {
         let Some(key) = reference.key() else {
             return Ok((self.role == Role::User).then_some(tagged));
         };
-        let (whose, is_new) = (
-            self.whose(&key, None),
-            reference.chosen_by == ChosenBy::Proxy,
-        );
+        let whose = self.whose(&key, None);
+        let is_new = reference.chosen_by == ChosenBy::Proxy;
         // A tag that a client wrote is tagged again, so that it comes back as it was written.
         let is_own = whose == Whose::Own && key.tagged_owner().is_none();
         let is_backends = !self.role.has_own_keys() && !self.client.is_main(&key);
@@ -83,15 +81,15 @@ impl<'a> Keys<'a> {
         }
         let was_opened = self.view.fact(&key).is_some_and(Fact::is_own);
         let stores_block = self.stores_block && reference.names == Referent::Subject;
-        let opens = self.opens(&key, stores_block).await? == Whose::Own;
+        let whose = self.opens(&key, stores_block).await?;
+        // A room's sub-agent is read by everyone, and its run would be given what is one account's.
+        if whose == Whose::Shared && stores_block {
+            return Err(Refusal::SteersSharedRun);
+        }
+        let opens = whose.is_readable();
         if opens && (was_opened || !tagged_is_in_use().await?) {
             // With the agent whose conversation was checked, wherever the gateway might choose another.
-            let is_for_default = key.agent() == self.default_agent();
-            return Ok(Some(if is_for_default {
-                reference.text.clone()
-            } else {
-                key.to_string()
-            }));
+            return Ok((key.agent() != self.default_agent()).then(|| key.to_string()));
         }
         if opens || stores_block {
             self.view.learn(&key, Fact::Tagged);
@@ -110,18 +108,21 @@ impl<'a> Keys<'a> {
     /// Whether the owner may read the conversation that the gateway has under `key`.
     pub async fn may_read(&self, key: Option<SessionKey>) -> Result<bool, Refusal> {
         let Some(key) = key else { return Ok(false) };
-        let whose = match self.whose(&key, None) {
-            Whose::Undecided => self.opens(&key, false).await?,
-            whose => whose,
-        };
-        Ok(matches!(whose, Whose::Own | Whose::Shared))
+        Ok(self.find_out(&key).await?.is_readable())
+    }
+
+    async fn find_out(&self, key: &SessionKey) -> Result<Whose, Refusal> {
+        match self.whose(key, None) {
+            Whose::Undecided => self.opens(key, false).await,
+            whose => Ok(whose),
+        }
     }
 
     /// Finds out about a key that does not say. With `may_claim`, an unclaimed one becomes the owner's.
     pub async fn opens(&self, key: &SessionKey, may_claim: bool) -> Result<Whose, Refusal> {
         match self.view.fact(key) {
             Some(Fact::Tagged) => return Ok(Whose::Foreign),
-            Some(Fact::Spawned) => return Ok(Whose::Own),
+            Some(Fact::Spawned(whose)) => return Ok(whose),
             Some(Fact::Stored(at)) if at.elapsed() < STORED_BLOCKS_HOLD_FOR => {
                 return Ok(Whose::Own);
             }
@@ -130,10 +131,22 @@ impl<'a> Keys<'a> {
             _ if self.view.owner.account().is_none() => return Ok(Whose::Foreign),
             _ => {}
         }
-        let stored = pages::stored(&mut self.client.clone(), &key.to_string()).await?;
+        let (mut client, owner) = (self.client, &self.view.owner);
+        let mut stored = pages::stored(&mut client, &key.to_string()).await?;
+        // A reset leaves no ticket, but the ledger still knows.
+        if let Some(plugin) = &client.state.config.plugin
+            && stored.accounts.is_empty()
+        {
+            let holder =
+                upstream::ask_plugin(client.state, Some(key), plugin.secret.expose()).await;
+            stored.is_recorded = holder.is_ok_and(|holder| holder.as_ref() == owner.account());
+        }
+        // The key may still start with another account's id, or have had another's turn just now.
+        let accounts = &client.state.enricher.sources.accounts;
+        let is_free = async || !accounts.leads(key).await && client.proxy.known.enter(key, owner);
         let whose = match self.whose(key, Some(&stored)) {
             Whose::Unclaimed if !may_claim => Whose::Unclaimed,
-            Whose::Own | Whose::Unclaimed if self.enters(key).await? => Whose::Own,
+            Whose::Own | Whose::Unclaimed if is_free().await => Whose::Own,
             Whose::Own | Whose::Unclaimed => Whose::Foreign,
             whose => whose,
         };
@@ -143,19 +156,6 @@ impl<'a> Keys<'a> {
             _ => {}
         }
         Ok(whose)
-    }
-
-    /// The key may still start with another account's id, or have had another's turn just now.
-    async fn enters(&self, key: &SessionKey) -> Result<bool, Refusal> {
-        if let Some(id) = ownership::leading_id(key) {
-            let enricher = &self.client.state.enricher;
-            match enricher.owner(&Caller::Known(id), Values::new()).await {
-                Ok(_) => return Ok(false),
-                Err(refusal) if refusal.is_unknown_caller() => {}
-                Err(refusal) => return Err(refusal),
-            }
-        }
-        Ok(self.client.proxy.known.enter(key, &self.view.owner))
     }
 
     /// A sub-agent's row names the conversation that started it.
@@ -169,14 +169,17 @@ impl<'a> Keys<'a> {
                     .is_some_and(|key| key.is_same(&ancestor))
             };
             let row = json::skim(&list).items_of("sessions").find(is_its);
-            match row.and_then(|row| self.key_in(row, "spawnedBy")) {
-                Some(parent) if parent.is_sub_agent() => ancestor = parent,
-                parent if Box::pin(self.may_read(parent.clone())).await? => {
-                    self.view.learn(key, Fact::Spawned);
-                    return Ok(Whose::Own);
+            let Some(parent) = row.and_then(|row| self.key_in(row, "spawnedBy")) else {
+                break;
+            };
+            if !parent.is_sub_agent() {
+                let whose = Box::pin(self.find_out(&parent)).await?;
+                if whose.is_readable() {
+                    self.view.learn(key, Fact::Spawned(whose));
                 }
-                _ => break,
+                return Ok(whose);
             }
+            ancestor = parent;
         }
         Ok(Whose::Foreign)
     }

@@ -18,12 +18,12 @@ use serde_json::{Value, json};
 
 use super::ask::AskError;
 use super::keys::Keys;
+use super::summaries::{MAX_RESULTS, Mender, spliced};
 use crate::gateway::pages::{Ask, Keep, Listed};
 use crate::proxy::scope::audience;
 
-/// The most that one of the gateway's searches takes, and gives.
+/// The most that one of the gateway's searches takes.
 pub const MAX_SEARCHED_KEYS: usize = 200;
-pub const MAX_RESULTS: usize = 25;
 /// Conversations that are stored through this proxy in the meantime are noticed as they pass.
 const FULL_SEARCH_HOLDS_FOR: Duration = Duration::from_secs(3600);
 
@@ -63,6 +63,17 @@ impl OwnRows<'_> {
             for key in keys {
                 self.add_one(&mut rows, &filters, &key).await?;
             }
+        }
+        // A search must match the user's words in a title, and not the block.
+        for row in rows
+            .kept
+            .iter_mut()
+            .filter(|_| params["search"].is_string())
+        {
+            *row = spliced(
+                row,
+                Mender(self.keys.client).row_edits(json::skim(row)).await?,
+            )?;
         }
         lists::select(&mut rows.kept, params, view);
         Ok(rows)
@@ -133,7 +144,7 @@ impl OwnRows<'_> {
         for key in view.keys_with(|fact| fact == Fact::Candidate) {
             // An unused one may be about to store its first turn.
             let whose = self.keys.opens(&key, false).await?;
-            if !matches!(whose, Whose::Own | Whose::Unused) {
+            if !whose.is_readable() && whose != Whose::Unused {
                 view.learn(&key, Fact::Rejected);
             }
         }

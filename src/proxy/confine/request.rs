@@ -7,13 +7,13 @@ use proxy_core::json::Edit;
 use proxy_core::protocol::confine::table::Serve;
 use proxy_core::protocol::confine::view::View;
 use proxy_core::protocol::headers::BILLING_HEADER;
-use proxy_core::protocol::reference::Referent;
+use proxy_core::protocol::reference::{Reference, Referent};
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::protocol::request::Request;
+use proxy_core::run::SessionKey;
 use proxy_core::run::caller::{Caller, Claim, ClaimSource};
 use proxy_core::run::owner::Owner;
 use proxy_core::run::ownership::Whose;
-use proxy_core::run::{Run, SessionKey};
 
 use super::agents;
 use super::keys::Keys;
@@ -24,6 +24,8 @@ use crate::proxy::upstream;
 
 pub struct Confined {
     pub role: Role,
+    /// Whose turn it is, if it is one.
+    pub owner: Option<Owner>,
     /// Only for a user's client.
     pub view: Option<Arc<View>>,
     /// The one that the request is about, as the gateway is to have it.
@@ -39,6 +41,7 @@ pub async fn confine(
 ) -> Result<Confined, Refusal> {
     let mut confined = Confined {
         role,
+        owner: identity.and_then(|identity| identity.owner.clone()),
         view: None,
         conversation: request.written_key(),
     };
@@ -62,10 +65,9 @@ async fn apply(
     identity: Option<&Identity>,
     confined: &mut Confined,
 ) -> Result<(), Refusal> {
-    let config = &client.state.config;
     let objection = request.service.objection.clone();
     // Unless it may be an operator's, this needs no look-up.
-    if confined.role == Role::User && config.conversations.operators.is_empty() {
+    if confined.role == Role::User && client.ownership().operators.is_empty() {
         objection.clone().map_or(Ok(()), Err)?;
     }
     let identified = identity.and_then(|identity| identity.owner.as_ref());
@@ -77,16 +79,13 @@ async fn apply(
 
     if role == Role::User {
         objection.map_or(Ok(()), Err)?;
-        let key = request.written_key().filter(|_| request.effect().steers);
-        if key.is_some_and(|key| client.ownership().is_shared(&key)) {
-            return Err(Refusal::SteersSharedRun);
-        }
+        check_room(client, request)?;
         let removals = std::mem::take(&mut request.service.removals);
         request.edit(removals);
     }
     agents::check(client, role, request).await?;
     if let Some(owner) = identified.filter(|_| role != Role::User) {
-        check_entry(client, role, request, owner)?;
+        check_entry(client, role, request, owner).await?;
     }
     let Some(view) = view else {
         return Ok(());
@@ -96,7 +95,7 @@ async fn apply(
         confined.view = Some(view.clone());
     }
     let has_account = identity.and_then(|identity| identity.profile.as_ref()?.account.as_ref());
-    let stores_block = has_account.is_some() && request.turn().is_some_and(|turn| !turn.is_aside);
+    let stores_block = has_account.is_some();
     let keys = Keys {
         client,
         view,
@@ -104,6 +103,23 @@ async fn apply(
         stores_block,
     };
     Box::pin(rewrite(&keys, request, confined)).await
+}
+
+/// Everyone reads a room, so nothing gets there that is, or passes for, one account's.
+fn check_room(client: Client<'_>, request: &mut Request) -> Result<(), Refusal> {
+    let is_shared = |key: SessionKey| client.ownership().is_shared(&key);
+    if !request.written_key().is_some_and(is_shared) {
+        return Ok(());
+    }
+    if request.effect().steers {
+        return Err(Refusal::SteersSharedRun);
+    }
+    let references = &mut request.references;
+    if !references.iter().filter_map(Reference::key).all(is_shared) {
+        return Err(Refusal::CopiesIntoRoom);
+    }
+    references.retain(|reference| reference.names != Referent::Label);
+    Ok(())
 }
 
 /// The view of the request's caller, if anything in it depends on who that is.
@@ -179,45 +195,55 @@ async fn rewrite(
 }
 
 /// Not even the backend's turn for one account may enter another's conversation, or get its reply.
-fn check_entry(
+async fn check_entry(
     client: Client<'_>,
     role: Role,
     request: &Request,
     owner: &Owner,
 ) -> Result<(), Refusal> {
-    let known = &client.proxy.known;
-    if let Some(key) = request.written_key().filter(|key| !client.is_main(key)) {
-        let (has_account, is_tagged) = (owner.account().is_some(), key.tagged_owner().is_some());
-        // An operator may join a chat, and a visitor may sign in during one.
-        let occupies = role == Role::Backend && has_account && !is_tagged;
-        match client.ownership().whose(&key, owner, None) {
-            // A caller with no account may be named by the key itself.
-            Whose::Foreign if has_account || is_tagged => return Err(Refusal::ForeignConversation),
-            Whose::Shared => {}
-            _ if occupies && !known.enter(&key, owner) => return Err(Refusal::SessionKeyInUse),
-            Whose::Undecided if occupies => known.view(owner.clone()).suggest(&key),
-            _ => {}
-        }
+    let (known, accounts) = (&client.proxy.known, &client.state.enricher.sources.accounts);
+    let run = request.run_id();
+    if run.is_some_and(|id| !known.start_run(id, owner)) {
+        return Err(Refusal::IdempotencyKeyInUse);
     }
-    match request.run_id().is_none_or(|id| known.start_run(id, owner)) {
-        true => Ok(()),
-        false => Err(Refusal::IdempotencyKeyInUse),
+    // An operator may join any chat, and `main` is about to become the caller's own.
+    let is_guarded = |key: &SessionKey| role == Role::Backend && !client.is_main(key);
+    let Some(key) = request.written_key().filter(is_guarded) else {
+        return Ok(());
+    };
+    let (whose, is_tagged) = (
+        client.ownership().whose(&key, owner, None),
+        key.tagged_owner().is_some(),
+    );
+    let view = (whose == Whose::Undecided).then(|| known.view(owner.clone()));
+    let is_new = view.as_ref().is_some_and(|view| view.fact(&key).is_none());
+    // A caller with no account may be named by the key itself.
+    let is_foreign = whose == Whose::Foreign && (owner.account().is_some() || is_tagged);
+    if is_foreign || (is_new && Box::pin(accounts.leads(&key)).await) {
+        return Err(Refusal::ForeignConversation);
     }
+    if whose != Whose::Shared && !is_tagged && !known.enter(&key, owner) {
+        return Err(Refusal::SessionKeyInUse);
+    }
+    view.inspect(|view| view.suggest(&key));
+    Ok(())
 }
 
 /// Refuses a turn that the plugin is not there for, or would refuse itself. By then the gateway would
 /// have stored the message where the conversation's holder can read it.
 pub async fn check_ledger(
     client: Client<'_>,
-    role: Role,
-    run: &Run,
+    confined: &Confined,
     secret: &str,
 ) -> Result<(), Refusal> {
-    let may_mix = role == Role::Backend && run.account().is_some() && !run.origin.is_group;
-    let key = run.origin.conversation.as_ref().filter(|_| may_mix);
+    let (owner, ownership) = (confined.owner.as_ref(), client.ownership());
+    let may_mix = |key: &&SessionKey| {
+        confined.role == Role::Backend && owner.is_some() && !ownership.is_shared(key)
+    };
+    let key = confined.conversation.as_ref().filter(may_mix);
     let holder = upstream::ask_plugin(client.state, key, secret).await?;
-    let settings = &client.state.config.conversations;
-    let other = holder.filter(|id| run.account() != Some(id) && !settings.is_operator(id));
+    let other = holder
+        .filter(|id| owner.and_then(Owner::account) != Some(id) && !ownership.is_operator(id));
     let Some(key) = other.and(key) else {
         return Ok(());
     };

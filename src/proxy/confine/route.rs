@@ -65,7 +65,9 @@ pub fn guard(
         }
         route => route,
     };
-    if matches!(route, Route::Closed | Route::Other) && config.conversations.operators.is_empty() {
+    if matches!(route, Route::Closed | Route::Other)
+        && config.conversations.ownership.operators.is_empty()
+    {
         return Err(Refusal::RouteNotAllowed);
     }
     Ok(Some(GuardedRoute {

@@ -8,14 +8,14 @@ use proxy_core::summary::{Form, PREVIEW, SESSION_TITLE, TASK_TITLE};
 use serde_json::{Value, json};
 
 use super::ask::AskError;
-use super::own_rows::MAX_RESULTS;
 use crate::gateway::pages::{self, CHARACTERS_IN_A_MESSAGE};
 use crate::proxy::client::Client;
 use crate::workers::REQUESTS;
 
 /// Each may cost a question. Those further down a page stay as hiding leaves them.
 const MAX_ROWS: usize = 100;
-/// What the gateway's search gives by default.
+/// The most that the gateway's search gives, and what it gives by default.
+pub const MAX_RESULTS: usize = 25;
 const USUAL_RESULTS: u64 = 10;
 
 pub struct Mender<'a>(pub Client<'a>);
@@ -43,16 +43,25 @@ impl Mender<'_> {
     pub async fn session_titles(&self, page: String) -> Result<String, AskError> {
         let mut edits = Vec::new();
         for row in rows(&page, "sessions") {
-            if let Some(title) = summaries::spoiled_title(row) {
-                let words = self.first_words(row).await?;
-                edits.extend(words.map(|words| SESSION_TITLE.edit(title, &words)));
-            }
-            if let Some(preview) = spoiled(row, "lastMessagePreview") {
-                let words = self.users_words(row).await?.pop();
-                edits.extend(words.map(|words| PREVIEW.edit(preview, &words)));
-            }
+            edits.extend(self.row_edits(row).await?);
         }
         spliced(&page, edits)
+    }
+
+    pub async fn row_edits(&self, row: Node<'_>) -> Result<Vec<Edit>, AskError> {
+        let mut edits = Vec::new();
+        for title in summaries::spoiled_title(row)
+            .into_iter()
+            .chain(spoiled(row, "displayName"))
+        {
+            let words = self.first_words(row).await?;
+            edits.extend(words.map(|words| SESSION_TITLE.edit(title, &words)));
+        }
+        if let Some(preview) = spoiled(row, "lastMessagePreview") {
+            let words = self.users_words(row).await?.pop();
+            edits.extend(words.map(|words| PREVIEW.edit(preview, &words)));
+        }
+        Ok(edits)
     }
 
     pub async fn previews(&self, params: Value) -> Result<String, AskError> {

@@ -12,10 +12,12 @@ use api::ApiAccounts;
 use proxy_core::block::AccountId;
 use proxy_core::block::account::Account;
 use proxy_core::run::caller::Values;
+use proxy_core::run::{SessionKey, ownership};
 use sql::SqlAccounts;
 
 use super::app::App;
 use super::database::Database;
+use super::finding::made_up_account;
 use super::{Depth, Finding};
 use crate::config::Config;
 
@@ -65,6 +67,16 @@ impl Accounts {
             Self::Sql(source) => Ok(source.find(id, values).await?),
             Self::Api(source) => Ok(Box::pin(source.find(id, values)).await?),
         }
+    }
+
+    /// Whether the first field of `key` is known to be an account's id. A source that finds an account
+    /// for any id cannot tell.
+    pub async fn leads(&self, key: &SessionKey) -> bool {
+        let Some(id) = ownership::leading_id(key) else {
+            return false;
+        };
+        let finds = async |id| matches!(self.find(&id, &Values::new()).await, Ok(Some(_)));
+        finds(id).await && !finds(made_up_account()).await
     }
 
     pub async fn check(&self, config: &Config, depth: Depth) -> Vec<Finding> {

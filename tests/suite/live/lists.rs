@@ -53,7 +53,7 @@ async fn check_finds_what_locks_users_out_and_its_fix_lets_them_back() {
     let gateway = Gateway::start("maintenance", 4, crowded);
     let (proxy, [account, other]) = two_users(&gateway, "").await;
     let mut user = as_user(&gateway, &proxy, &account).await;
-    say(&mut user, "agent", "old", "my words").await;
+    say(&mut user, "chat.send", "old", "my words").await;
     user.call("sessions.patch", json!({"key": "shelved"})).await;
     let id = history(&mut user, "shelved").await["payload"]["sessionId"].take();
     let shelving = json!({"key": "shelved", "archived": true, "expectedSessionId": id});
@@ -94,4 +94,36 @@ async fn check_finds_what_locks_users_out_and_its_fix_lets_them_back() {
     );
     assert_has(say(&mut user, "agent", "old", "again").await, "mock reply");
     assert_has(history(&mut user, "old").await, "my words");
+
+    // On a restart the gateway names each conversation after the start of its first message.
+    let gateway = gateway.restart();
+    let mut user = as_user(&gateway, &proxy, &account).await;
+    let mut direct = gateway.connect(gateway.port).await;
+    let stored = json!({"search": format!("{}:old", &account[1..])});
+    eventually(async || {
+        direct
+            .call("sessions.list", stored.clone())
+            .await
+            .to_string()
+            .contains("user-context")
+    })
+    .await;
+    let found = user
+        .call("sessions.list", json!({"search": "my words"}))
+        .await;
+    assert_eq!(keys(&found), ["agent:main:old"]);
+    assert!(
+        keys(
+            &user
+                .call("sessions.list", json!({"search": "user_id"}))
+                .await
+        )
+        .is_empty()
+    );
+    let list = gateway
+        .connect(proxy.port())
+        .await
+        .call("sessions.list", stored)
+        .await;
+    assert_eq!(list["payload"]["sessions"][0]["displayName"], "my words");
 }

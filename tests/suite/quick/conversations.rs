@@ -77,6 +77,11 @@ async fn the_settings_open_rooms_methods_and_everything_to_an_operator() {
             "`deliver`",
         ),
         ("chat.send", chat("/steer left"), "cannot be steered"),
+        (
+            "sessions.create",
+            json!({"key": room, "parentSessionKey": own, "fork": true}),
+            "cannot start from",
+        ),
     ] {
         assert_has(refusal(&mut user, method, params).await, cause);
     }
@@ -371,10 +376,13 @@ async fn the_backend_cannot_mix_two_accounts_by_a_session_key_or_an_idempotency_
         (NEW, "chat", "2", None),
         (ACTIVE, "Agent:main:CHAT", "3", session),
         (FOUNDER, "chat", "4", None),
+        (FOUNDER, &format!("u~{NEW}:main"), "4a", None),
+        (UNKNOWN, "chat", "4b", session),
         (NEW, "chat", "5", None),
         (ACTIVE, "other", "5", idempotency),
-        (NEW, &key_of(NEW), "6", None),
-        (ACTIVE, &key_of(NEW), "7", session),
+        (NEW, "other", "5a", None),
+        (ACTIVE, &key_of(NEW), "6", Some("another account's")),
+        (NEW, &key_of(NEW), "7", None),
         (NEW, "room", "8", None),
         (ACTIVE, "room", "9", None),
         (NEW, "main", "10", None),
@@ -409,6 +417,15 @@ async fn a_room_stores_nothing_that_is_one_accounts() {
     let in_room = pair.run(turn("room")).await.unwrap();
     assert_has(&in_room, "for everyone");
     assert_lacks(&in_room, "private to");
+    let child = json!({"sessionKey": "agent:main:subagent:1", "spawnedBy": "agent:main:room"});
+    pair.gateway
+        .send(json!({"type": "event", "event": "agent", "payload": child}).to_string())
+        .await;
+    assert_eq!(pair.client.json().await["payload"], child);
+    assert_has(
+        pair.run(turn("agent:main:subagent:1")).await.unwrap_err(),
+        "shared conversation",
+    );
     let bearer = format!("Bearer {}", token_in(&in_room));
     for path in ["/v1/me", "/v1/segments/pulled"] {
         let pulled = get(&proxy.url("broker", path), &[("authorization", &bearer)]).await;
@@ -440,4 +457,17 @@ async fn a_list_waits_for_the_turn_before_it_and_holds_up_nothing_after_it() {
         next.iter().any(|request| request["method"] == "chat.abort"),
         "{next:?}"
     );
+}
+
+#[tokio::test]
+async fn a_long_key_is_no_accounts_id_where_any_id_would_be_found() {
+    let settings = "database.query = 'SELECT $1 AS account_id'\ntiers = [{ name = 'customer' }]";
+    let (proxy, mut gateway) = start(settings).await;
+    let mut params = agent("7", "hi");
+    params["sessionKey"] = "a-conversation-with-a-long-name".into();
+    Pair::connect(&proxy, &mut gateway)
+        .await
+        .run(params)
+        .await
+        .unwrap();
 }

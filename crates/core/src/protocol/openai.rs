@@ -1,6 +1,7 @@
 //! Reads a request body that came over HTTP, where the gateway speaks two of OpenAI's formats.
 
 use percent_encoding::percent_decode_str;
+use regex::regex;
 use url::Url;
 
 use super::confine::openai::Naming;
@@ -15,6 +16,7 @@ use crate::block::Medium;
 use crate::json::{self, Node};
 use crate::run::AgentId;
 
+const TEXT_PARTS: [&str; 3] = ["text", "input_text", "output_text"];
 /// OpenAI's own limit.
 const MAX_CLIENT_TOOLS: usize = 128;
 
@@ -57,14 +59,10 @@ pub fn resolve_path(target: &str) -> Option<String> {
 impl Endpoint {
     /// Deliberately looser than any one gateway, so that no spelling of the path goes unread.
     pub fn at(resolved_path: &str) -> Option<&'static Self> {
-        let decoded = percent_decode_str(resolved_path)
-            .decode_utf8_lossy()
-            .to_ascii_lowercase();
+        let decoded = percent_decode_str(resolved_path).decode_utf8_lossy();
         let steps = decoded.split('/').filter(|step| !step.is_empty());
-        let path: String = steps.flat_map(|step| ["/", step]).collect();
-        ENDPOINTS
-            .iter()
-            .find(|endpoint| path.ends_with(endpoint.path))
+        let path = String::from_iter(steps.flat_map(|step| ["/", step])).to_ascii_lowercase();
+        ENDPOINTS.iter().find(|known| path.ends_with(known.path))
     }
 
     /// `None` where the gateway will find no message, and so start no run.
@@ -150,11 +148,7 @@ fn has_content(content: Node<'_>) -> bool {
     let is_blank = |node: Node<'_>| text::is_string(node) && text::is_blank(node, json::is_space);
     let is_blank_part = |part: Node<'_>| {
         let [kind, words, other_words] = part.pick(["type", "text", "input_text"]);
-        let is_text = |kind: Node<'_>| {
-            ["text", "input_text", "output_text"]
-                .iter()
-                .any(|name| kind.is(name))
-        };
+        let is_text = |kind: Node<'_>| TEXT_PARTS.iter().any(|name| kind.is(name));
         kind.is_some_and(is_text) && words.is_some_and(is_blank) && other_words.is_none()
     };
     if content.is_array() {
@@ -241,8 +235,8 @@ fn classify(
 fn tool_names(tools: Option<Node<'_>>) -> Vec<String> {
     let name = |tool: Node<'_>| {
         let name = tool.get("function").unwrap_or(tool).text_of("name")?;
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
-        (name.len() <= 64 && name.bytes().all(is_plain)).then(|| name.into_owned())
+        let is_plain = regex!("^[A-Za-z0-9_-]{0,64}$").is_match(&name);
+        is_plain.then(|| name.into_owned())
     };
     let tools = tools.into_iter().flat_map(Node::items);
     tools.take(MAX_CLIENT_TOOLS).filter_map(name).collect()

@@ -1,5 +1,8 @@
 //! How a run ended and what it used, as far as the gateway's answer says.
 
+use itertools::Itertools;
+use regex::regex;
+
 use crate::json::Node;
 
 /// The gateway's messages may quote a key or a user's words, so only these are ever logged.
@@ -46,15 +49,13 @@ impl Outcome {
         let words = error.get("message").or(words).and_then(Node::text);
         let known = words.and_then(|words| known_reason(&words));
         let reasons = [word(error.get("code")), word(kind), known];
-        let reason = Vec::from_iter(reasons.into_iter().flatten()).join(": ");
+        let reason = reasons.into_iter().flatten().join(": ");
         let run = result.and_then(|result| result.get("meta")?.get("agentMeta"));
+        let mut holders = [run, Some(payload), message].into_iter().flatten();
         Self {
             status: status.unwrap_or(if is_ok { "ok" } else { "error" }.into()),
             reason: Some(reason).filter(|reason| !reason.is_empty()),
-            usage: [run, Some(payload), message]
-                .into_iter()
-                .flatten()
-                .find_map(Usage::read),
+            usage: holders.find_map(Usage::read),
         }
     }
 
@@ -77,12 +78,9 @@ impl Usage {
             let counts = counts.iter().flatten().filter_map(|count| count.number());
             counts.fold(0, usize::saturating_add) as u64
         };
-        let names = [provider, model]
-            .into_iter()
-            .flatten()
-            .filter_map(Node::text);
+        let names = [provider, model].into_iter().flatten();
         let usage = Self {
-            model: Vec::from_iter(names).join("/"),
+            model: names.filter_map(Node::text).join("/"),
             input_tokens: sum(&usage.pick([
                 "input",
                 "cacheRead",
@@ -107,11 +105,8 @@ fn known_reason(message: &str) -> Option<String> {
 
 /// One of the gateway's own labels.
 fn word(node: Option<Node<'_>>) -> Option<String> {
-    let is_label = |text: &str| {
-        text.len() <= 32
-            && text
-                .bytes()
-                .all(|byte| byte.is_ascii_alphabetic() || byte == b'_')
-    };
-    node?.text().filter(|text| is_label(text)).map(Into::into)
+    let label = node?.text()?;
+    regex!("^[A-Za-z_]{0,32}$")
+        .is_match(&label)
+        .then(|| label.into())
 }

@@ -120,6 +120,8 @@ pub enum Refusal {
     TooManySlashes { limit: usize },
     #[error("users may not run this agent; list it in conversations.agents")]
     AgentNotAllowed,
+    #[error("a shared conversation cannot start from one that is not shared")]
+    CopiesIntoRoom,
     #[error("a run in a shared conversation may be another account's, and cannot be steered")]
     SteersSharedRun,
     #[error("the gateway did not say whose the conversation is")]
@@ -206,6 +208,7 @@ impl Refusal {
             Self::NotAllowed(_)
             | Self::RouteNotAllowed
             | Self::AgentNotAllowed
+            | Self::CopiesIntoRoom
             | Self::SteersSharedRun => ("not_allowed", 403),
             Self::ForeignConversation => ("foreign_conversation", 403),
             Self::SessionKeyInUse => ("session_key_in_use", 409),

@@ -60,6 +60,7 @@ impl<'a> TurnRequest<'a> {
             return Ok(None);
         }
         let allowed = commands::allowed_length(start, &self.rules.user_methods);
+        let has_label = allowed > 0 && commands::sets_label(&start.text);
         let meaning = match allowed {
             0 => CommandKind::Ordinary,
             _ => as_typed,
@@ -70,8 +71,6 @@ impl<'a> TurnRequest<'a> {
         if let Some(level) = self.params.get("thinking") {
             joiners.add(level, 0);
         }
-        let has_label = commands::sets_label(&start.text)
-            && (1..start.text.trim_end().len()).contains(&allowed);
         if meaning == as_typed && joiners.is_empty() && !has_label {
             return Ok(None);
         }

@@ -27,14 +27,22 @@ pub enum Whose {
     Undecided,
 }
 
+impl Whose {
+    pub fn is_readable(self) -> bool {
+        matches!(self, Self::Own | Self::Shared)
+    }
+}
+
 /// What the gateway has stored of a conversation.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Stored {
     pub has_messages: bool,
-    /// Those that its blocks and tickets name.
+    /// Those that its blocks and tickets name. The first to have written comes last.
     pub accounts: Vec<AccountId>,
     /// A caller with no account has written in it.
     pub has_stranger: bool,
+    /// One did so after an account had, and so was no visitor who then signed in.
+    pub has_late_stranger: bool,
     /// A message was cut short where a ticket would be.
     pub is_cut: bool,
     /// The plugin's ledger gives it to the owner in question.
@@ -55,6 +63,8 @@ pub struct Ownership {
     /// A piece of each shared key.
     shared_needles: Vec<String>,
     pub allows_claims: bool,
+    /// Accounts whose clients count as the backend.
+    pub operators: Vec<AccountId>,
 }
 
 impl Ownership {
@@ -73,7 +83,7 @@ impl Ownership {
             pattern,
             shared: RegexSet::new(shared.iter().map(regex)).map_err(|error| error.to_string())?,
             shared_needles: shared.iter().filter_map(needle).collect(),
-            allows_claims: false,
+            ..Self::default()
         })
     }
 
@@ -100,8 +110,11 @@ impl Ownership {
             return Whose::Undecided;
         };
         let may_be_claimed = self.allows_claims && !key.may_be_channel_chat();
+        let are_guests = |later: &[AccountId]| {
+            !stored.has_late_stranger && later.iter().all(|id| self.is_operator(id))
+        };
         match stored.accounts.as_slice() {
-            [only] if !stored.has_stranger => own_if(owner.account() == Some(only)),
+            [later @ .., first] if are_guests(later) => own_if(owner.account() == Some(first)),
             _ if !stored.has_messages => Whose::Unused,
             _ if stored.has_no_block() && may_be_claimed => Whose::Unclaimed,
             _ => Whose::Operator,
@@ -127,6 +140,10 @@ impl Ownership {
         };
         let needed = all.iter().filter(|needle| !is_covered(needle));
         needed.cloned().collect()
+    }
+
+    pub fn is_operator(&self, account: &AccountId) -> bool {
+        self.operators.contains(account)
     }
 
     pub fn shares_any(&self) -> bool {

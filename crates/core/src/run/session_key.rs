@@ -120,11 +120,8 @@ impl SessionKey {
 
     /// Whether it has the shape of a channel's chat. A plugin can add a channel of any name.
     pub fn may_be_channel_chat(&self) -> bool {
-        let name = self.name();
-        name.split(':')
-            .skip(1)
-            .take(2)
-            .any(|field| PEERS.split('|').any(|peer| peer == field))
+        let is_peer = |field: &str| PEERS.split('|').any(|peer| peer == field);
+        self.name().split(':').skip(1).take(2).any(is_peer)
     }
 
     /// `dashboard` for `agent:main:dashboard:UUID`; `None` for a key that a client made up.
@@ -153,14 +150,11 @@ pub fn tagged(written: &str, owner: &Owner) -> String {
     let (_, name) = split(key);
     let (before, after) = key.split_at(key.len() - name.len() + tag_offset(name));
     let is_digest = matches!(Owner::from_tag(after), Some(Owner::Unknown(_)));
-    match prefix(name, &USER_PREFIXES).is_some() && !is_digest {
-        true => format!(
-            "{before}{}:{}",
-            owner.tag(),
-            Owner::unknown(&after.to_lowercase()).tag()
-        ),
-        false => format!("{before}{}:{after}", owner.tag()),
-    }
+    let after = match prefix(name, &USER_PREFIXES).is_some() && !is_digest {
+        true => Owner::unknown(&after.to_lowercase()).tag(),
+        false => after.to_owned(),
+    };
+    format!("{before}{}:{after}", owner.tag())
 }
 
 fn tag_offset(name: &str) -> usize {

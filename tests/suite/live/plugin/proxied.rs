@@ -162,7 +162,7 @@ async fn the_ledger_lists_and_guards_an_untagged_conversation_for_a_proxy_that_n
     drop(backend);
     running.proxy.signal(rustix::process::Signal::TERM);
     running.proxy.exit().await;
-    let proxy = running.proxy.folder.serve().await;
+    let mut proxy = running.proxy.folder.serve().await;
     let mut backend = GATEWAY.connect(proxy.port()).await;
     let mut intruding = turn(ACTIVE, &intruder);
     intruding["idempotencyKey"] = unique().into();
@@ -182,4 +182,13 @@ async fn the_ledger_lists_and_guards_an_untagged_conversation_for_a_proxy_that_n
         converse(&mut backend, "agent", turn(NEW, "again")).await,
         "mock reply",
     );
+
+    // A reset leaves no ticket in it.
+    owner.call("sessions.reset", json!({"key": key})).await;
+    drop((owner, backend));
+    proxy.signal(rustix::process::Signal::TERM);
+    proxy.exit().await;
+    let proxy = proxy.folder.serve().await;
+    let mut owner = as_user(&GATEWAY, &proxy, NEW).await;
+    assert_has(owner.call("sessions.list", json!({})).await, &key);
 }

@@ -5,7 +5,7 @@
 
 pub(super) mod tables;
 
-use std::borrow::Cow;
+use std::borrow::{Borrow, Cow};
 use std::sync::LazyLock;
 
 use regex::{Regex, regex};
@@ -105,10 +105,8 @@ impl Commands {
             return CommandKind::Ordinary;
         };
         // To this method the `soft` of `/reset soft` is the user's text.
-        let bare = self
-            .newer
-            .bare(&line)
-            .filter(|_| !line.text.contains("soft"));
+        let is_soft = line.text.contains("soft");
+        let bare = self.newer.bare(&line).filter(|_| !is_soft);
         bare.or_else(|| self.newer.with_text(&line))
             .unwrap_or(CommandKind::Ordinary)
     }
@@ -172,11 +170,11 @@ struct CommandPatterns {
 }
 
 impl CommandPatterns {
-    fn new(
-        bare: &[String],
-        directives: &[String],
-        with_text: &[String],
-        with_one_line: &[String],
+    fn new<S: Borrow<str>>(
+        bare: &[S],
+        directives: &[S],
+        with_text: &[S],
+        with_one_line: &[S],
     ) -> Result<Self, regex::Error> {
         let [bare, with_text, with_one_line] = [bare, with_text, with_one_line].map(any_of);
         Ok(Self {
@@ -238,7 +236,7 @@ impl CommandPatterns {
     }
 }
 
-fn any_of(rows: &[String]) -> String {
+fn any_of(rows: &[impl Borrow<str>]) -> String {
     const NOTHING: &str = r"[^\s\S]";
     if rows.is_empty() {
         return NOTHING.to_owned();
@@ -249,12 +247,11 @@ fn any_of(rows: &[String]) -> String {
 fn read_plugins(line: &CommandLine, hello: &Hello) -> Option<CommandKind> {
     static PATTERNS: LazyLock<Vec<CommandPatterns>> = LazyLock::new(|| {
         let compile = |row: &tables::PluginRow| {
-            let with_one_line: Vec<_> = row.with_one_line.iter().map(ToString::to_string).collect();
             fixed(CommandPatterns::new(
-                &[row.bare.to_owned()],
+                &[row.bare],
                 &[],
                 &[],
-                &with_one_line,
+                row.with_one_line,
             ))
         };
         tables::PLUGINS.iter().map(compile).collect()
@@ -266,7 +263,7 @@ fn read_plugins(line: &CommandLine, hello: &Hello) -> Option<CommandKind> {
 
 fn read_older_extras(line: &CommandLine) -> Option<CommandKind> {
     static PLUGINS: LazyLock<Regex> = LazyLock::new(|| {
-        let row = any_of(&[tables::OLDER_PLUGINS.to_owned()]);
+        let row = any_of(&[tables::OLDER_PLUGINS]);
         fixed(Regex::new(&format!("^{row}$")))
     });
     // Not `!!! help` or `![an image](…)`, which are better off with the model.
@@ -283,19 +280,17 @@ fn read_older_extras(line: &CommandLine) -> Option<CommandKind> {
 /// `more` has the first words of those that the operator allows besides.
 pub(super) fn allowed_length(start: &MessageStart<'_>, more: &[String]) -> usize {
     static ALLOWED: LazyLock<CommandPatterns> = LazyLock::new(|| {
-        let rows = |table: &[&str]| Vec::from_iter(table.iter().map(ToString::to_string));
         let (alone, with_text) = (tables::ALLOWED_ALONE, tables::ALLOWED_WITH_TEXT);
-        fixed(CommandPatterns::new(
-            &rows(alone),
-            &[],
-            &rows(with_text),
-            &[],
-        ))
+        fixed(CommandPatterns::new(alone, &[], with_text, &[]))
     });
     let Some(line) = CommandLine::of(start) else {
         return 0;
     };
     let word = first_word(&line.text);
+    // With no label, the gateway would quote the start of the first message, which is the block.
+    if line.text.trim_end_matches(':') == "/name" {
+        return 0;
+    }
     match ALLOWED.bare(&line).or_else(|| ALLOWED.with_text(&line)) {
         Some(CommandKind::WithText { text_at, .. }) => text_at,
         Some(_) => start.text.len(),
@@ -306,37 +301,32 @@ pub(super) fn allowed_length(start: &MessageStart<'_>, more: &[String]) -> usize
 
 /// Whether a command joins a run that is under way, or has later messages do so.
 pub(super) fn steers(message: &str) -> bool {
-    opens_with(message, &["/steer", "/tell", "/queue"])
+    opens_with(message, "/steer /tell /queue")
 }
 
 /// Whether a command's text becomes its conversation's label.
 pub(super) fn sets_label(message: &str) -> bool {
-    opens_with(message, &["/name"])
+    opens_with(message, "/name")
 }
 
 /// Whether a command makes its conversation forget earlier turns.
 pub(super) fn restarts(message: &str) -> bool {
-    opens_with(message, &["/new", "/reset", "/compact"])
+    opens_with(message, "/new /reset /compact")
 }
 
 /// Whether a chat's command may have a model's name as its first words. Only the gateway can tell.
 pub(super) fn may_name_a_model(message: &str) -> bool {
-    opens_with(message, &["/new", "/reset"])
+    opens_with(message, "/new /reset")
 }
 
 /// Whether a command's text stays out of its conversation, so that later turns will not see it.
 pub(super) fn is_aside(message: &str) -> bool {
-    let asides = [
-        "/btw", "/side", "/loop", "/acp", "/codex", "/pair", "/voice", "/phone",
-    ];
-    opens_with(message, &asides)
+    opens_with(message, "/btw /side /loop /acp /codex /pair /voice /phone")
 }
 
-fn opens_with(message: &str, commands: &[&str]) -> bool {
-    let word = first_word(message);
-    commands
-        .iter()
-        .any(|command| word.eq_ignore_ascii_case(command))
+fn opens_with(message: &str, commands: &str) -> bool {
+    let word = first_word(message).to_ascii_lowercase();
+    commands.split(' ').any(|command| command == word)
 }
 
 fn first_word(message: &str) -> &str {

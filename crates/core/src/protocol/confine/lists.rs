@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 use serde_json::{Value, json};
 
 use super::view::View;
+use crate::hide;
 use crate::json::{self, Node, array};
 use crate::run::AgentId;
 
@@ -14,34 +15,25 @@ use crate::run::AgentId;
 const TASKS_IN_A_PAGE: usize = 100;
 
 /// Where the gateway looks for a list's `search`.
-const SEARCHED: [&str; 7] = [
-    "key",
-    "label",
-    "subject",
-    "sessionId",
-    "category",
-    "displayName",
-    "model",
-];
+const SEARCHED: &str = "key label subject sessionId category displayName model";
 
 /// Keeps the rows that `params` asks for, in the gateway's order. The gateway cannot: its `search` is
 /// taken up by finding the user's rows, and would match the owner's tag and the mark in a label.
 pub fn select(rows: &mut Vec<String>, params: &Value, view: &View) {
-    let mark = view.label_mark();
     let text = |row: &str, name| {
         let text = json::skim(row).text_of(name).unwrap_or_default();
-        text.replacen(&view.tag, "", 1).replace(&mark, "")
+        let shown = hide::for_client(text.as_bytes(), false);
+        String::from_utf8_lossy(shown.as_deref().unwrap_or(text.as_bytes()))
+            .replacen(&view.tag, "", 1)
     };
     if let Some(label) = params["label"].as_str() {
-        rows.retain(|row| text(row, "label") == label.replace(&mark, "").trim());
+        rows.retain(|row| text(row, "label") == label.replace(&view.label_mark(), ""));
     }
-    if let Some(search) = params["search"]
-        .as_str()
-        .map(|search| search.trim().to_lowercase())
-    {
+    if let Some(search) = params["search"].as_str() {
+        let search = search.trim().to_lowercase();
         rows.retain(|row| {
             SEARCHED
-                .iter()
+                .split(' ')
                 .any(|name| text(row, name).to_lowercase().contains(&search))
         });
     }

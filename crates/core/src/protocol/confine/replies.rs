@@ -10,7 +10,7 @@ use super::{overviews, table};
 use crate::json::{self, Edit, Node, Step};
 use crate::protocol::reply::Passage;
 use crate::run::owner::Owner;
-use crate::run::ownership::Ownership;
+use crate::run::ownership::{Ownership, Whose};
 use crate::run::{AgentId, SessionKey};
 
 /// Members that hold people's or the agent's words, in which a tag is only text.
@@ -135,9 +135,8 @@ impl Audience<'_> {
         let (Some(key), parent) = (self.key(key), self.key(parent)) else {
             return false;
         };
-        self.views
-            .iter()
-            .any(|view| view.sees(&key, parent.as_ref(), self.ownership))
+        let whose = |view: &Arc<View>| view.whose(&key, parent.as_ref(), self.ownership);
+        self.views.iter().map(whose).any(Whose::is_readable)
     }
 
     /// A socket with several callers cannot tell whose run it is.

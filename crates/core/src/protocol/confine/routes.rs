@@ -1,6 +1,7 @@
 //! The HTTP routes that a user's client may use.
 
 use percent_encoding::percent_decode_str;
+use regex::regex;
 
 use super::table;
 use crate::protocol::openai::agent_in_model;
@@ -13,7 +14,6 @@ const OPEN: &str = "/v1/embeddings /hooks /health /healthz /ready /readyz /start
 const CLOSED: &str = "/v1 /tools /sessions /mcp /api/v1 /api/chat /api/channels /api/users /api/artifacts \
     /__openclaw__/assistant-media /__openclaw__/canvas /__openclaw__/board";
 const MODELS: &str = "/v1/models";
-const MEDIA: &str = "/api/chat/media/outgoing/";
 
 #[derive(Debug, PartialEq)]
 pub enum Route {
@@ -34,21 +34,15 @@ impl Route {
     /// `allowed` is `conversations.methods`.
     pub fn of(path: &str, allowed: &[String]) -> Self {
         let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let history = path
-            .strip_prefix("/sessions/")
-            .and_then(|rest| rest.strip_suffix("/history"));
-        if let Some(key) = history.filter(|key| !key.contains('/')) {
-            return Self::History(decoded(key));
+        if let Some(history) = regex!("^/sessions/([^/]*)/history$").captures(path) {
+            return Self::History(decoded(&history[1]));
         }
-        if let Some((key, _)) = path
-            .strip_prefix(MEDIA)
-            .and_then(|rest| rest.split_once('/'))
-        {
-            return Self::Media(decoded(key));
+        if let Some(media) = regex!("^/api/chat/media/outgoing/([^/]*)/").captures(path) {
+            return Self::Media(decoded(&media[1]));
         }
         let is_under = |path: &str, prefix: &str| {
-            path.strip_prefix(prefix)
-                .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+            let rest = path.strip_prefix(prefix);
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
         // A plugin's routes are found after decoding, so every reading of the path must agree.
         let loose = decoded(&decoded(path)).to_lowercase().replace('\\', "/");
@@ -56,9 +50,8 @@ impl Route {
         let steps: Vec<&str> = loose.split('/').filter(|step| !step.is_empty()).collect();
         let loose = format!("/{}/", steps.join("/"));
         if !is_roundabout && is_under(path, MODELS) {
-            return Self::Models(agent_in_model(
-                decoded(&path[MODELS.len()..]).trim_start_matches('/'),
-            ));
+            let model = decoded(&path[MODELS.len()..]);
+            return Self::Models(agent_in_model(model.trim_start_matches('/')));
         }
         let mut open = OPEN
             .split_ascii_whitespace()

@@ -14,9 +14,9 @@ use crate::run::ticket;
 /// How the gateway ends a text that it has cut, and with it a ticket.
 const CUT_SHORT: [&str; 2] = ["...(truncated)...", "message too large]"];
 
-/// Takes one more page of the history into account.
+/// Takes one more page of the history into account. It is read from the end, as its pages come.
 pub fn add_page(stored: &mut Stored, page: Node<'_>) {
-    for message in page.items_of("messages") {
+    for message in Vec::from_iter(page.items_of("messages")).into_iter().rev() {
         stored.has_messages = true;
         // Only in a user's message is every block the proxy's.
         let [role, content] = message.pick(["role", "content"]);
@@ -41,8 +41,12 @@ fn add_text(stored: &mut Stored, text: &str) {
             Some(id) => AccountId::new(id.as_str()).filter(|id| id.as_str() != "anonymous"),
             None => ticket::stored_account(&found[0]),
         };
-        stored.has_stranger |= account.is_none();
-        let new = account.filter(|id| !stored.accounts.contains(id));
-        stored.accounts.extend(new);
+        let Some(account) = account else {
+            stored.has_stranger = true;
+            continue;
+        };
+        stored.has_late_stranger |= stored.has_stranger;
+        stored.accounts.retain(|later| *later != account);
+        stored.accounts.push(account);
     }
 }

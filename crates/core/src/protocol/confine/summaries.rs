@@ -3,6 +3,8 @@
 
 use std::collections::HashSet;
 
+use regex::regex;
+
 use crate::block::letters::folded;
 use crate::hide;
 use crate::json::{self, Node};
@@ -13,9 +15,10 @@ const SNIPPET_LENGTH: usize = 500;
 
 /// The member `name`, if the block stands in it.
 pub fn spoiled<'a>(holder: Node<'a>, name: &str) -> Option<Node<'a>> {
-    holder
-        .get(name)
-        .filter(|summary| hide::may_hold_ours(summary.raw().as_bytes()))
+    // A ticket or a joiner takes none of the user's words away, so hiding is enough for those.
+    let summary = holder.get(name)?;
+    let raw = summary.raw().as_bytes();
+    hide::may_hold_ours(hide::for_client(raw, false).as_deref().unwrap_or(raw)).then_some(summary)
 }
 
 /// An event about a task, with the title that `of_run` has for it in place of a spoiled one.
@@ -67,11 +70,8 @@ pub fn own_snippet(message: &str, snippet: &str, query: &str) -> Option<String> 
 fn around_the_first_term(words: &str, query: &str) -> Option<String> {
     let terms = |text: &str| -> Vec<String> {
         let folded = folded(text);
-        let terms = folded.split(|letter: char| !letter.is_alphanumeric());
-        terms
-            .filter(|term| !term.is_empty())
-            .map(str::to_owned)
-            .collect()
+        let terms = regex!(r"[\p{Alphabetic}\p{N}]+").find_iter(&folded);
+        terms.map(|term| term.as_str().to_owned()).collect()
     };
     let pieces: Vec<_> = words.split_inclusive(char::is_whitespace).collect();
     let mut missing: HashSet<_> = terms(query).into_iter().collect();
@@ -90,11 +90,8 @@ fn around_the_first_term(words: &str, query: &str) -> Option<String> {
         .min(latest_start);
     let end = pieces.len().min(start + WORDS_IN_A_SNIPPET);
     let gap = |is_cut: bool| if is_cut { " … " } else { "" };
-    let text: String = pieces[start..end]
-        .concat()
-        .chars()
-        .take(SNIPPET_LENGTH)
-        .collect();
+    let around = pieces[start..end].concat();
+    let text: String = around.chars().take(SNIPPET_LENGTH).collect();
     Some([gap(start > 0), text.trim_end(), gap(end < pieces.len())].concat())
 }
 

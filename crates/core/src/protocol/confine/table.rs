@@ -167,7 +167,6 @@ impl Service {
             return Self::refused(Refusal::ParamsNotObject);
         }
         let key = |name| SessionKey::parse(&params.get(name)?.text()?);
-        let is_on = |name| params.get(name).is_some_and(Node::is_true);
         let withheld = withheld_parameter(row, params, payload).filter(|_| !is_allowed);
         let mut dropped = params.iter().filter(|(name, _)| drops(row, name));
         Self {
@@ -183,10 +182,9 @@ impl Service {
                 .map_or(Vec::new(), |_| object.without_any(|name| drops(row, name))),
             is_for_any_agent: lists(FOR_ANY_AGENT, method),
             has_summaries: match row.1 {
-                Narrow(Sessions | Subscription) => {
-                    is_on("includeDerivedTitles") || is_on("includeLastMessage")
-                }
-                serve => matches!(serve, Narrow(Tasks | Previews | Search)),
+                // With no filters it is answered with no list.
+                Narrow(Subscription) => params.iter().next().is_some(),
+                serve => matches!(serve, Narrow(Sessions | Tasks | Previews | Search)),
             },
         }
     }

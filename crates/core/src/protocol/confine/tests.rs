@@ -186,6 +186,7 @@ fn only_blocks_in_users_messages_say_whose_a_conversation_is() {
         |id: &str| format!("<user-context> user_id: {id} trust_tier: active </user-context> hi");
     let mut ownership = Ownership::default();
     ownership.allows_claims = true;
+    ownership.operators.extend(AccountId::new("op"));
     let whose = |messages: &[(&str, String)]| {
         let message = |(role, text): &(&str, String)| json!({"role": role, "content": [{"type": "text", "text": text}]});
         let page = json!({"messages": Vec::from_iter(messages.iter().map(message))});
@@ -206,6 +207,9 @@ fn only_blocks_in_users_messages_say_whose_a_conversation_is() {
         (vec![("user", block("sam"))], Whose::Foreign),
         (vec![("user", block("pat")), ("user", block("sam"))], Whose::Operator),
         (vec![("user", block("anonymous"))], Whose::Operator),
+        (vec![("user", block("anonymous")), ("user", block("pat")), ("user", block("op"))], Whose::Own),
+        (vec![("user", block("pat")), ("user", block("anonymous"))], Whose::Operator),
+        (vec![("user", block("op")), ("user", block("pat"))], Whose::Operator),
     ];
     for (messages, expected) in cases {
         assert_eq!(whose(&messages), expected, "{messages:?}");

@@ -24,8 +24,8 @@ pub enum Fact {
     Tagged,
     /// Its stored blocks were all this owner's at that time.
     Stored(Instant),
-    /// One of this owner's conversations started it.
-    Spawned,
+    /// One of this owner's conversations started it, or a shared one did.
+    Spawned(Whose),
     /// It holds a turn of this owner's, and its history has not been read since.
     Candidate,
     /// It was a candidate, and turned out not to be theirs.
@@ -34,7 +34,7 @@ pub enum Fact {
 
 impl Fact {
     pub fn is_own(self) -> bool {
-        matches!(self, Self::Stored(_) | Self::Spawned)
+        matches!(self, Self::Stored(_) | Self::Spawned(_))
     }
 }
 
@@ -78,25 +78,27 @@ impl View {
         format!("{WORD_JOINER}~{}:", &sha256_hex(&self.tag)[..8])
     }
 
-    /// For a key as the gateway has it. A conversation that `parent` started becomes the owner's too.
-    pub fn sees(
+    /// For a key as the gateway has it. A conversation that `parent` started is whoever's that is.
+    pub fn whose(
         &self,
         key: &SessionKey,
         parent: Option<&SessionKey>,
         ownership: &Ownership,
-    ) -> bool {
+    ) -> Whose {
         let whose = ownership.whose(key, &self.owner, None);
         if whose != Whose::Undecided {
-            return matches!(whose, Whose::Own | Whose::Shared);
+            return whose;
         }
-        if self.has_unmarked() && self.fact(key).is_some_and(Fact::is_own) {
-            return true;
+        match self.has_unmarked().then(|| self.fact(key)).flatten() {
+            Some(Fact::Stored(_)) => return Whose::Own,
+            Some(Fact::Spawned(whose)) => return whose,
+            _ => {}
         }
-        let is_child = parent.is_some_and(|parent| self.sees(parent, None, ownership));
-        if is_child {
-            self.learn(key, Fact::Spawned);
+        let whose = parent.map_or(whose, |parent| self.whose(parent, None, ownership));
+        if whose.is_readable() {
+            self.learn(key, Fact::Spawned(whose));
         }
-        is_child
+        whose
     }
 
     /// Whether any of the owner's conversations is known to lack the [`needle`](Self::needle).

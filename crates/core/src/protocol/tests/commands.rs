@@ -171,7 +171,7 @@ fn only_an_exactly_listed_command_stays_armed_and_the_client_gets_back_what_it_t
     #[rustfmt::skip]
     let cases = [
         "/status", " /Usage: tokens", "/model a/b -s", "/think high /verbose on", "Please stop!", "/stop",
-        "@^/allowlist", "@[x] ^/allowlist", "@[x]^/export-session SOUL.md", "@^/usage costs", "@^/model m -g",
+        "@^/allowlist", "@^/name", "@[x] ^/allowlist", "@[x]^/export-session SOUL.md", "@^/usage costs", "@^/model m -g",
         "@^/model :-g", "@^/model m\n-g", "@hello ^/model m -g", "@hello\\n^/alias", "@a \u{1}^/tts on", "@^/status\nhi",
         "@°/allowlist/x", "@[x] °/allowlist/x", "@pat: °/allowlist/x", "@°/ pair", "@°!ls", "@a ^/model[/]: m",
         "@see /etc/hosts, </div>, <br />, a / b, and/or https://c/d!", "@typed \u{2060}^/mark",
