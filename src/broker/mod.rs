@@ -6,6 +6,7 @@ mod discord;
 mod http;
 mod limits;
 mod mcp;
+mod permitted;
 mod pull;
 mod service;
 pub mod tools;

@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::answer::{BrokerAnswer, Denied};
-use super::service::Permitted;
+use super::permitted::Permitted;
 use crate::config::{Deliver, Segment, Source};
 use crate::enrich::{Fallbacks, Placement};
 use crate::sources::segments::Subject;

@@ -13,10 +13,11 @@ use serde_json::Value;
 use super::answer::{BrokerAnswer, Denied};
 use super::discord::{self, DiscordLimits};
 use super::limits::CallLimits;
+use super::permitted::Permitted;
 use super::pull;
 use super::tools::{BrokerCall, Operation, ToolResult};
 use crate::config::{BrokerSettings, Config};
-use crate::state::{LiveState, State};
+use crate::state::LiveState;
 use crate::telemetry::{AUDIT, Telemetry};
 
 pub struct Broker {
@@ -39,15 +40,6 @@ pub(super) struct Grantee {
     origin: Option<Origin>,
     /// Calls with the same key share `broker.calls_per_minute`.
     rate_key: String,
-}
-
-/// What an operation acts with, once its caller has been let in.
-pub(super) struct Permitted<'a> {
-    pub state: &'a State,
-    pub settings: &'a BrokerSettings,
-    pub grant: &'a Grant,
-    /// Where the run takes place, for the plugin's tools. A token carries only a part of this.
-    pub origin: Option<&'a Origin>,
 }
 
 impl Broker {

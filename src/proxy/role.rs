@@ -1,4 +1,4 @@
-//! What a client is to the proxy. This is the only place that decides it, and that reads `enrich`.
+//! What a client is to the proxy. Nothing else in it decides that, or reads `enrich`.
 
 use proxy_core::run::owner::Owner;
 

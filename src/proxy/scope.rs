@@ -163,11 +163,13 @@ impl SocketScope {
         id.is_some_and(|id| id.starts_with(&self.state().id_prefix()))
     }
 
-    pub fn take_answer(&self, frame: Held) {
-        let id = json::skim(&frame).text_of("id").unwrap_or_default();
+    pub fn take_answer(&self, frame: &[u8], room: Option<Reservation>) {
+        let text = String::from_utf8_lossy(frame).into_owned();
+        let id = json::skim(&text).text_of("id").unwrap_or_default();
         let mut state = self.state();
         if let Some(at) = state.unanswered.iter().position(|(asked, _)| *asked == id) {
-            state.unanswered.swap_remove(at).1.send(frame).ok();
+            let (_, waiting) = state.unanswered.swap_remove(at);
+            waiting.send(Held { text, room }).ok();
         }
     }
 

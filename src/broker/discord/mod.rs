@@ -16,7 +16,7 @@ use redact::Redactor;
 use serde_json::{Value, json};
 
 use super::answer::{BrokerAnswer, Denied};
-use super::service::Permitted;
+use super::permitted::Permitted;
 
 /// Announcement, public and private threads.
 const THREAD_TYPES: [u64; 3] = [10, 11, 12];

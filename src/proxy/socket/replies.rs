@@ -18,7 +18,6 @@ use super::session::{Gate, Link, Moved, Session};
 use super::side::{ReadLimits, TimeSlice, Transport};
 use crate::proxy::budget::Reservation;
 use crate::proxy::role::Role;
-use crate::proxy::scope::Held;
 use crate::proxy::shared::Proxy;
 use crate::state::State;
 use crate::workers::SMALL;
@@ -132,10 +131,8 @@ impl Replies {
             frame.send(&mut client.outbox);
             return Ok(has_changed);
         }
-        if session
-            .scope
-            .drops_unread(&frame.payload, session.socket(), config)
-        {
+        let scope = &session.scope;
+        if scope.drops_unread(&frame.payload, session.socket(), config) {
             return Ok(false);
         }
         let reply = reply::read(&frame.payload, &session.interest(state));
@@ -144,12 +141,8 @@ impl Replies {
                 gateway.outbox.send(Opcode::Text, repeat, reservation);
                 return Ok(true);
             }
-            if session.scope.is_answered_by(answer) {
-                let text = String::from_utf8_lossy(&frame.payload).into_owned();
-                session.scope.take_answer(Held {
-                    text,
-                    room: frame.reservation,
-                });
+            if scope.is_answered_by(answer) {
+                scope.take_answer(&frame.payload, frame.reservation);
                 return Ok(true);
             }
         }

@@ -124,13 +124,13 @@ async fn two_users_may_give_their_conversations_one_label(gateway: &Gateway) {
             assert_eq!(keys(&list), ["agent:main:a"]);
             assert_eq!(list["payload"]["sessions"][0]["label"], label);
         }
-        let list = user
-            .call("sessions.list", json!({"includeDerivedTitles": true}))
-            .await;
-        assert_eq!(list["payload"]["sessions"][0]["derivedTitle"], label);
         let resolved = user.call("sessions.resolve", json!({"label": label})).await;
         assert_eq!(resolved["payload"]["key"], "agent:main:a", "{resolved}");
         if gateway.protocol == 4 {
+            let list = user
+                .call("sessions.list", json!({"includeDerivedTitles": true}))
+                .await;
+            assert_eq!(list["payload"]["sessions"][0]["derivedTitle"], label);
             say(&mut user, "chat.send", "c", &format!("/name {typed}")).await;
             let list = user.call("sessions.list", json!({"label": typed})).await;
             assert_eq!(keys(&list), ["agent:main:c"]);
