@@ -75,10 +75,10 @@ fn delta(key: &str) -> Message {
 
 /// How many deltas a run has, and one in how many is its own.
 fn stream(params: &Value) -> Option<(u64, u64)> {
-    let Some(label) = params["label"].as_str() else {
+    let Some(script) = params["extraSystemPrompt"].as_str() else {
         return Some((params["frames"].as_u64()?, 1));
     };
-    let (frames, share) = label.split_once('/')?;
+    let (frames, share) = script.split_once('/')?;
     Some((frames.parse().ok()?, share.parse().ok()?))
 }
 

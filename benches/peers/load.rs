@@ -73,7 +73,13 @@ pub async fn broadcasting(contender: &Contender, users: &[&str], is_confined: bo
         .buffered(16)
         .collect()
         .await;
-    let run = |user: &&str| request("agent", user, json!({"message": "hi", "label": "50/200"}));
+    let run = |user: &&str| {
+        request(
+            "agent",
+            user,
+            json!({"message": "hi", "extraSystemPrompt": "50/200"}),
+        )
+    };
     let each = cpu_for_a_frame(
         contender,
         &mut clients,

@@ -51,7 +51,7 @@ async fn keep_talking(port: u16, number: usize, stop: &AtomicBool, tally: &Mutex
         // Half of the clients are users' own, and are also sent as many of another's frames.
         let is_user = number.is_multiple_of(2);
         let params = match is_user {
-            true => json!({"message": "hi", "label": format!("{frames}/2")}),
+            true => json!({"message": "hi", "extraSystemPrompt": format!("{frames}/2")}),
             false => json!({"message": "hi", "frames": frames}),
         };
         let own_frames = if is_user {
