@@ -18,12 +18,6 @@ pub struct ConversationSettings {
     pub shared_tools: bool,
 }
 
-impl ConversationSettings {
-    pub fn is_operator(&self, account: &AccountId) -> bool {
-        self.ownership.is_operator(account)
-    }
-}
-
 /// `pattern` is `caller.session_key`, where what it holds is an account's id.
 pub fn read(table: &mut Table<'_>, pattern: Option<SessionKeyPattern>) -> ConversationSettings {
     let shared = table.list("shared", filled).unwrap_or_default();

@@ -102,7 +102,7 @@ impl<'a> Permissions<'a> {
             config,
             settings,
             origin,
-            is_operator: account.is_some_and(|id| config.conversations.is_operator(id)),
+            is_operator: account.is_some_and(|id| config.conversations.ownership.is_operator(id)),
             holder: account.filter(|_| !origin.is_group),
         }
     }

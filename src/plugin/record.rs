@@ -57,7 +57,9 @@ impl Record {
         let mut record = self.clone();
         let account = run.account().map(AccountId::as_str);
         let is_holder = account.is_some() && account == self.holder.as_deref();
-        let is_operator = run.account().is_some_and(|id| settings.is_operator(id));
+        let is_operator = run
+            .account()
+            .is_some_and(|id| settings.ownership.is_operator(id));
         if run.origin.is_group {
             (record.holder, record.is_mixed) = (None, true);
         } else if let Some((channel, id)) = sender {
@@ -84,6 +86,8 @@ impl Record {
         let latest = self.owner.as_ref();
         let latest = latest.and_then(|run| run.summary.split(',').next());
         let other = self.holder.as_deref().or(latest).and_then(AccountId::new);
-        other.is_some_and(|other| run.account() != Some(&other) && !settings.is_operator(&other))
+        other.is_some_and(|other| {
+            run.account() != Some(&other) && !settings.ownership.is_operator(&other)
+        })
     }
 }

@@ -29,7 +29,7 @@ impl Role {
         let mut accounts = owners.into_iter().filter_map(Owner::account);
         if !config.enrich {
             Self::RolledBack { is_user }
-        } else if accounts.any(|account| config.conversations.is_operator(account)) {
+        } else if accounts.any(|account| config.conversations.ownership.is_operator(account)) {
             Self::Operator
         } else if is_user {
             Self::User

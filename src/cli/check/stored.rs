@@ -38,12 +38,14 @@ pub async fn check(
     }
 
     let ownership = &config.conversations.ownership;
+    if ownership.allows_claims {
+        return Ok(());
+    }
     let keys = rows.iter().filter_map(|row| SessionKey::parse(&row.key));
     let is_undecided = |key: &SessionKey| ownership.is_undecided(key) && !key.is_sub_agent();
     let mut count = 0;
     for key in keys.rev().filter(is_undecided).take(MAX_READ) {
-        if !ownership.allows_claims
-            && !sources.accounts.leads(&key).await
+        if !sources.accounts.leads(&key).await
             && pages::stored(client, &key.to_string())
                 .await?
                 .has_no_block()

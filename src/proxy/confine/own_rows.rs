@@ -65,15 +65,11 @@ impl OwnRows<'_> {
             }
         }
         // A search must match the user's words in a title, and not the block.
-        for row in rows
-            .kept
-            .iter_mut()
-            .filter(|_| params["search"].is_string())
-        {
-            *row = spliced(
-                row,
-                Mender(self.keys.client).row_edits(json::skim(row)).await?,
-            )?;
+        if params["search"].is_string() {
+            for row in &mut rows.kept {
+                let edits = Mender(self.keys.client).row_edits(json::skim(row)).await?;
+                *row = spliced(row, edits)?;
+            }
         }
         lists::select(&mut rows.kept, params, view);
         Ok(rows)
