@@ -1,6 +1,7 @@
 //! `check`: tests everything that the proxy depends on, and names the fix for each failure.
 
 mod gateway;
+mod limits;
 mod plugin;
 mod stored;
 pub mod unsafe_settings;

@@ -1,7 +1,9 @@
 //! Reads `[plugin]` and `[billing]`.
 
 use std::net::SocketAddr;
+use std::path::{Component, Path, PathBuf};
 
+use proxy_core::run::session_key::KeyList;
 use regex::regex;
 
 use super::Fallback;
@@ -36,6 +38,10 @@ pub struct PluginSettings {
     pub forward: Vec<String>,
     /// More tools for users' runs, in lower case. A `*` at the end of one is any text.
     pub tools: Vec<String>,
+    /// More files and folders of the workspace for users' runs to read.
+    pub readable: Vec<PathBuf>,
+    /// The conversations whose scheduled runs are the operator's, the gateway's own included.
+    pub scheduled: KeyList,
     pub hides_senders: bool,
     pub billing: Option<BillingSettings>,
 }
@@ -61,6 +67,12 @@ impl BillingSettings {
 impl PluginSettings {
     pub const DEFAULT_PORT: u16 = 18703;
 
+    /// `more` are conversations besides those in which the gateway runs jobs unasked.
+    pub fn scheduled(mut more: Vec<String>) -> Result<KeyList, String> {
+        more.extend(["main", "main:heartbeat", "global", "cron:*", "hook:*"].map(String::from));
+        KeyList::new(&more)
+    }
+
     /// Whether the plugin puts any header on model calls.
     pub fn bills(&self) -> bool {
         self.billing.is_some()
@@ -78,11 +90,15 @@ pub fn read(root: &mut Table<'_>) -> Option<PluginSettings> {
     }
     let hides_senders = table.choice("senders", &[("hidden", true), ("shown", false)], true);
     let secret = table.required("secret", secret);
+    let scheduled = PluginSettings::scheduled(table.list("scheduled", filled).unwrap_or_default());
+    let scheduled = scheduled.map_err(|error| table.fault("scheduled", error));
     Some(PluginSettings {
         on_unknown: table.choice("on_unknown", &FALLBACKS, Fallback::Anonymous),
         listen: listen(&mut table, PluginSettings::DEFAULT_PORT),
         forward,
         tools: table.list("tools", tool).unwrap_or_default(),
+        readable: table.list("readable", readable).unwrap_or_default(),
+        scheduled: scheduled.unwrap_or_default(),
         hides_senders,
         billing,
         secret: secret?,
@@ -132,6 +148,19 @@ fn tool(text: &str) -> Result<String, String> {
     match filled(text)?.trim_end_matches('*').bytes().all(is_plain) {
         true => Ok(text.to_lowercase()),
         false => Err("must be a tool's name, which may end in `*`, and not a group".into()),
+    }
+}
+
+fn readable(text: &str) -> Result<PathBuf, String> {
+    let text = filled(text)?.replace('\\', "/");
+    let steps = Path::new(&text).components();
+    let path: PathBuf = steps.filter(|step| *step != Component::CurDir).collect();
+    let is_inside = |step| matches!(step, Component::Normal(_));
+    match path.components().all(is_inside) && !text.starts_with('~') && !text.contains('*') {
+        true => Ok(path),
+        false => Err(
+            "must be a file or a folder inside the workspace, as in \"docs/\", with no `*`".into(),
+        ),
     }
 }
 

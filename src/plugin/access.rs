@@ -6,7 +6,7 @@ use proxy_core::run::owner::sha256_hex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::files::{self, ACCOUNTS_FOLDER, PathFacts};
+use super::files::{self, ACCOUNTS_FOLDER, PathFacts, Reach};
 use super::record::RunHandle;
 use super::senders::Pseudonyms;
 use super::tools;
@@ -14,12 +14,18 @@ use crate::config::{Config, PluginSettings};
 
 /// [`Access::judge`] confines those that take a path or a conversation.
 #[rustfmt::skip]
-const SAFE_TOOLS: [&str; 19] = [
+const SAFE_TOOLS: [&str; 20] = [
     "web_search", "web_fetch", "x_search",
     "sessions_spawn", "sessions_yield", "subagents", "agents_wait", "agents_list",
     "sessions_list", "sessions_search", "sessions_history", "sessions_send", "session_status",
-    "memory_search", "memory_get", "read", "ls", "write", "edit",
+    "memory_search", "memory_get", "read", "ls", "write", "edit", "apply_patch",
 ];
+/// A job's runs are the operator's, so `plugin.tools` cannot give these to users.
+const SCHEDULING_TOOLS: [&str; 2] = ["automations", "cron"];
+/// These finish after their call has returned, so no result names the file that they make.
+const GENERATING_TOOLS: [&str; 4] = ["image_generate", "music_generate", "video_generate", "tts"];
+/// No tool has this name. The plugin asks about a reply's attachment with it.
+pub const ATTACH: &str = "(attach)";
 /// With these the model finds and calls the others, each of which is then judged by itself.
 const CATALOGUE_TOOLS: [&str; 3] = ["tool_search", "tool_describe", "tool_call"];
 const CODE_TOOLS: [&str; 2] = ["tool_search_code", "wait"];
@@ -46,8 +52,6 @@ pub struct RunLimits {
     holder: Option<String>,
     /// A folder of the workspace.
     memory: Option<String>,
-    /// Whether a reply may attach files from the gateway's host.
-    attaches_files: bool,
 }
 
 /// A call that the model has made, and the gateway has not yet run.
@@ -111,21 +115,13 @@ impl<'a> Permissions<'a> {
         let shares_tools = self.config.conversations.shared_tools;
         let mut tools = SAFE_TOOLS.map(str::to_owned).to_vec();
         tools.extend(tools::offered(self.config));
-        tools.extend(self.settings.tools.iter().cloned());
+        let listed = self.settings.tools.iter();
+        tools.extend(listed.filter(|name| self.is_granted(name)).cloned());
         tools.extend(self.origin.client_tools.iter().cloned());
-        let makes_files = [
-            "exec",
-            "image_generate",
-            "music_generate",
-            "video_generate",
-            "tts",
-            "browser",
-        ];
         (!self.is_operator).then(|| RunLimits {
             tools: (!shares_tools).then_some(tools),
             holder: self.holder.map(|id| id.as_str().to_owned()),
             memory: self.memory(),
-            attaches_files: makes_files.iter().any(|name| self.is_granted(name)),
         })
     }
 
@@ -141,9 +137,8 @@ impl<'a> Permissions<'a> {
             _ if call.is_code || CODE_TOOLS.contains(&name) => {
                 ToolVerdict::unchanged_if(clients_own.is_empty(), OFF)
             }
-            "read" | "ls" | "write" | "edit" => {
-                let is_writing = ["write", "edit"].contains(&name);
-                let path = files::confine(&call.path, memory, is_writing, self.is_granted(name))?;
+            "read" | "ls" | "write" | "edit" | "apply_patch" | ATTACH => {
+                let path = files::confine(&call.path, memory, self.reach(call))?;
                 Ok(ToolVerdict::new(json!({"path": path}), None))
             }
             "memory_get" => {
@@ -192,9 +187,7 @@ impl<'a> Permissions<'a> {
                 ToolVerdict::unchanged_if(is_plain, refusal)
             }
             _ => {
-                let is_safe = SAFE_TOOLS.contains(&name) || CATALOGUE_TOOLS.contains(&name);
-                let is_ours = tools::offered(self.config).contains(&call.name);
-                let is_open = is_safe || is_ours || clients_own.contains(&call.name);
+                let is_open = is_offered(self.config, name) || clients_own.contains(&call.name);
                 ToolVerdict::unchanged_if(is_open, OFF)
             }
         }
@@ -205,14 +198,20 @@ impl<'a> Permissions<'a> {
         digest.map(|digest| format!("{ACCOUNTS_FOLDER}/{digest}"))
     }
 
-    /// Whether the operator has opened this tool to users.
+    fn reach(&self, call: &ToolUse) -> Reach<'a> {
+        let has_any = |names: &[&str]| names.iter().any(|name| self.is_granted(name));
+        match call.name.as_str() {
+            ATTACH if has_any(&["read", "exec"]) => Reach::Everything,
+            ATTACH if has_any(&GENERATING_TOOLS) && call.path.is_generated() => Reach::Everything,
+            "read" | "ls" if !self.is_granted(&call.name) => Reach::Listed(&self.settings.readable),
+            ATTACH => Reach::Listed(&self.settings.readable),
+            name if self.is_granted(name) => Reach::Everything,
+            _ => Reach::Nothing,
+        }
+    }
+
     fn is_granted(&self, name: &str) -> bool {
-        let name = name.to_lowercase();
-        let is_it = |listed: &String| match listed.strip_suffix('*') {
-            Some(start) => name.starts_with(start),
-            None => *listed == name,
-        };
-        self.config.conversations.shared_tools || self.settings.tools.iter().any(is_it)
+        is_granted(self.config, name)
     }
 
     /// The key that the call names, which the model may know only with a pseudonym in it.
@@ -227,6 +226,25 @@ impl<'a> Permissions<'a> {
         let found = call.conversations.iter().find(is_it);
         found.cloned().ok_or("there is no such conversation")
     }
+}
+
+/// Whether the operator has opened this tool to users.
+fn is_granted(config: &Config, name: &str) -> bool {
+    let name = name.to_lowercase();
+    let is_it = |listed: &String| match listed.strip_suffix('*') {
+        Some(start) => name.starts_with(start),
+        None => *listed == name,
+    };
+    let is_listed = config.plugin.iter().flat_map(|it| &it.tools).any(is_it);
+    config.conversations.shared_tools || (is_listed && !SCHEDULING_TOOLS.contains(&&*name))
+}
+
+/// Whether users' runs have this tool of the gateway's.
+pub fn is_offered(config: &Config, name: &str) -> bool {
+    SAFE_TOOLS.contains(&name)
+        || CATALOGUE_TOOLS.contains(&name)
+        || tools::offered(config).iter().any(|ours| ours == name)
+        || is_granted(config, name)
 }
 
 const OFF: &str = "this tool is off in a user's run; the operator can add it to plugin.tools";
@@ -254,7 +272,7 @@ impl ToolUse {
     /// The gateway also takes the id from parameters with other names, and from nested ones.
     fn is_for_a_namesake(&self, clients_own: &[String]) -> bool {
         !clients_own.is_empty()
-            && self.text("id").is_none_or(|id| {
+            && self.text("id").map(str::to_lowercase).is_none_or(|id| {
                 let is_exact = id.contains(':') && !id.starts_with("client:");
                 is_exact && clients_own.iter().any(|name| id.ends_with(name))
             })

@@ -1,15 +1,25 @@
-//! Refuses a channel's message that would be read with, or as, somebody else's.
+//! Keeps a channel's message from being read with, or as, somebody else's.
 
+use proxy_core::protocol::commands;
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::run::SessionKey;
 use proxy_core::run::caller::Caller;
+use proxy_core::run::owner::Owner;
 use regex::regex;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::record::Record;
+use super::senders::Pseudonyms;
+use crate::config::PluginSettings;
+use crate::state::State;
 
 pub const SHARED_CONVERSATION: &str = "this chat would share its conversation with other people; the operator must \
     set session.dmScope to \"per-channel-peer\" in openclaw.json, which `context-proxy check --fix` does";
 const STEERING: &str = "the agent is answering someone else; send this again in a moment. To have such messages wait, \
     the operator must set messages.queue.mode to \"followup\" in openclaw.json, which `context-proxy check --fix` does";
+pub const RELINKED: &str =
+    "this chat's account has changed, so the chat starts afresh; please send your message again";
 const SIDE_QUESTION: &str =
     "side questions are off on this channel; send it as an ordinary message";
 
@@ -17,7 +27,10 @@ const SIDE_QUESTION: &str =
 #[derive(Deserialize)]
 pub struct ChannelMessage {
     session: String,
-    sender: String,
+    #[serde(flatten)]
+    from: Sender,
+    #[serde(default)]
+    record: Record,
     text: String,
     /// The one that applies to this conversation.
     queue_mode: String,
@@ -25,9 +38,43 @@ pub struct ChannelMessage {
     is_contested: bool,
 }
 
+#[derive(Deserialize)]
+struct Sender {
+    #[serde(default)]
+    channel: String,
+    sender: String,
+}
+
+impl Sender {
+    /// `None` while that cannot be found out.
+    async fn owner(&self, state: &State) -> Option<Owner> {
+        let caller = Caller::sender(&self.channel, &self.sender);
+        state.enricher.owner(&caller, Default::default()).await.ok()
+    }
+}
+
+/// Where the plugin moves a chat's messages before it starts afresh, and what it then answers.
+#[derive(Serialize)]
+pub struct FreshStart {
+    key: String,
+    reply: String,
+}
+
 impl ChannelMessage {
+    /// For a direct chat whose sender's account has changed.
+    pub async fn fresh_start(&self, state: &State) -> Option<FreshStart> {
+        let key = SessionKey::parse(&self.session).filter(|_| !is_group(&self.session, true))?;
+        let owner = self.from.owner(state).await?;
+        let former = self.record.former_owner(owner.account())?;
+        let name = format!("{}:chat-{:016x}", former.tag(), rand::random::<u64>());
+        Some(FreshStart {
+            key: SessionKey::spell(key.agent(), &name),
+            reply: format!("context-proxy: {RELINKED}"),
+        })
+    }
+
     pub fn admit(&self) -> Result<(), Refusal> {
-        ensure_own_conversation(&self.session, &self.sender)?;
+        ensure_own_conversation(&self.session, &self.from.sender)?;
         // The gateway answers a side question outside any run, where no hook can guard it.
         // A mention may come before the command.
         if regex!(r"(?i)^\s*(?:\S+\s+){0,2}/(?:btw|side)(?:[\s:@]|$)").is_match(&self.text) {
@@ -38,6 +85,45 @@ impl ChannelMessage {
         match may_steer && self.is_contested && is_group(&self.session, true) {
             true => Err(Refusal::Unguarded(STEERING)),
             false => Ok(()),
+        }
+    }
+}
+
+/// An admitted message, as the gateway is about to read it.
+#[derive(Deserialize)]
+pub struct Dispatch {
+    #[serde(flatten)]
+    from: Sender,
+    /// What the gateway would take a command from.
+    command: String,
+    /// Its fields that may name people, and the names of those who have written in its conversation.
+    fields: Map<String, Value>,
+    names: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct DispatchVerdict {
+    obeys_commands: bool,
+    /// To be put over the message's own. Absent where senders are shown.
+    fields: Option<Map<String, Value>>,
+}
+
+impl Dispatch {
+    pub async fn judge(self, state: &State, settings: &PluginSettings) -> DispatchVerdict {
+        let ownership = &state.config.conversations.ownership;
+        let is_operator = async || {
+            let owner = self.from.owner(state).await;
+            let account = owner.as_ref().and_then(Owner::account);
+            account.is_some_and(|id| ownership.is_operator(id))
+        };
+        let is_allowed =
+            commands::is_allowed_whole(&self.command, &state.config.requests.user_methods);
+        let pseudonyms = Pseudonyms::new(settings);
+        DispatchVerdict {
+            obeys_commands: is_allowed || (!ownership.operators.is_empty() && is_operator().await),
+            fields: pseudonyms
+                .are_used()
+                .then(|| pseudonyms.in_fields(self.fields, &self.names)),
         }
     }
 }

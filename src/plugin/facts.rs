@@ -5,6 +5,8 @@ use proxy_core::block::{AccountId, Medium};
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::run::caller::Caller;
 use proxy_core::run::owner::Owner;
+use proxy_core::run::ownership::Ownership;
+use proxy_core::run::session_key::KeyList;
 use proxy_core::run::ticket::{self, TicketError};
 use proxy_core::run::token::snowflake;
 use proxy_core::run::{AgentId, Claims, Origin, SessionKey};
@@ -14,7 +16,7 @@ use super::record::{Record, RunHandle};
 
 /// The gateway's name for its own WebSocket and HTTP clients. Their "sender" is a kind of client.
 pub const NO_CHANNEL: &str = "webchat";
-/// What starts a run when no user does. Such a run goes ahead even while the proxy is away.
+/// What starts a run with no message. A user can cause one too, so it proves nothing by itself.
 pub const SYSTEM_TRIGGERS: [&str; 2] = ["cron", "heartbeat"];
 /// The source of a heartbeat that relays what a background command printed.
 pub const RELAY: &str = "exec";
@@ -54,7 +56,7 @@ pub struct RunFacts {
 #[derive(Deserialize)]
 struct Spawn {
     parent_session: Option<String>,
-    /// Absent where no user started the parent's run.
+    /// Absent where the parent's run was the operator's.
     owner: Option<RunHandle>,
 }
 
@@ -67,11 +69,44 @@ pub fn caller_account(caller: &Caller) -> Option<&AccountId> {
 }
 
 impl RunFacts {
-    /// `None` for a run that no user started.
-    pub fn claims(&self, secret: &str, default_medium: Medium) -> Result<Option<Claims>, Refusal> {
-        if SYSTEM_TRIGGERS.contains(&&*self.trigger) && !self.is_relay() {
-            return Ok(None);
+    /// The gateway fills these in from a job's text and its recipient, neither of whom is asking.
+    pub fn without_hearsay(mut self) -> Self {
+        if self.is_scheduled() {
+            (self.ticket, self.sender) = (None, None);
         }
+        self
+    }
+
+    /// Whether the run is proven to be the operator's own work. `scheduled` is `plugin.scheduled`.
+    pub fn is_operators(&self, scheduled: &KeyList, ownership: &Ownership) -> bool {
+        let is_a_users = |session: &str, record: &Record| {
+            let tag = SessionKey::parse(session).and_then(|key| key.tagged_owner());
+            tag.is_some() || record.is_a_users(ownership)
+        };
+        let is_for_jobs =
+            |session| SessionKey::parse(session).is_some_and(|key| scheduled.contains(&key));
+        if is_a_users(&self.session, &self.record) || self.has_ticket() || self.sender.is_some() {
+            return false;
+        }
+        if let Some(spawn) = self.subagent() {
+            return spawn.owner.is_none();
+        }
+        if self.is_scheduled() && !self.is_relay() {
+            return is_for_jobs(&self.session);
+        }
+        let (session, record) = match (self.origin.as_deref(), &self.source_session) {
+            (Some("inter_session"), Some(source)) => (source, &self.source_record),
+            _ if self.finishes_earlier_work() => (&self.session, &self.record),
+            _ => return false,
+        };
+        // Only users' runs leave a record, and these two may have lost theirs.
+        let may_be_a_users =
+            record.owner.is_some() || self.is_recovery() || self.is_from_subagent();
+        is_for_jobs(session) && !is_a_users(session, record) && !may_be_a_users
+    }
+
+    /// For any other run. One that nobody claims is a stranger's.
+    pub fn claims(&self, secret: &str, default_medium: Medium) -> Result<Claims, Refusal> {
         let agent = AgentId::parse(&self.agent).unwrap_or_default();
         let medium = self.channel().and_then(Medium::of_channel);
         let mut origin = Origin::new(medium.unwrap_or(default_medium), agent.clone());
@@ -79,7 +114,7 @@ impl RunFacts {
         if let Some((channel, id)) = self.sender() {
             origin.channel = self.discord_channel();
             let caller = Caller::sender(channel, id);
-            return Ok(Some(Claims { caller, origin }));
+            return Ok(Claims { caller, origin });
         }
         let key = SessionKey::parse(&self.session);
         let verify = |text| ticket::verify(text, secret, key.as_ref(), Utc::now());
@@ -87,7 +122,7 @@ impl RunFacts {
             // A model writes a sub-agent's task, so there a ticket must be for that very session.
             (Some(Ok(ticket)), inherited) if ticket.is_bound || inherited.is_none() => {
                 let claims = ticket::claims(&ticket.summary, agent, secret);
-                claims.map(Some).ok_or(Refusal::ForgedTicket)
+                claims.ok_or(Refusal::ForgedTicket)
             }
             (_, Some(inherited)) => {
                 let mut claims = inherited.claims(&self.agent, secret);
@@ -95,39 +130,34 @@ impl RunFacts {
                     claims.origin.run_id = None;
                     claims.origin.client_tools.clear();
                 }
-                Ok(Some(claims))
+                Ok(claims)
             }
             (Some(Err(TicketError::Expired)), None) => Err(Refusal::ExpiredTicket),
             (Some(_), None) => Err(Refusal::ForgedTicket),
             (None, None) => {
                 let caller = self.unnamed_caller(key.and_then(|key| key.tagged_owner()))?;
-                Ok(caller.map(|caller| Claims { caller, origin }))
+                Ok(Claims { caller, origin })
             }
         }
     }
 
     /// For a run that has no sender, no ticket, and no earlier run to say whose it is.
-    fn unnamed_caller(&self, tagged: Option<Owner>) -> Result<Option<Caller>, Refusal> {
-        let unknown = Caller::Claimed(Vec::new());
-        if self.subagent().is_some() && self.sender.is_none() {
-            return Ok(None);
-        }
+    fn unnamed_caller(&self, tagged: Option<Owner>) -> Result<Caller, Refusal> {
+        let stranger = Caller::Claimed(Vec::new());
+        let is_from_client = matches!(self.origin.as_deref(), None | Some("external_user"));
         if self.trigger == FLUSH {
-            return Ok(Some(Caller::Skipped));
+            return Ok(Caller::Skipped);
         }
-        if self.finishes_earlier_work() {
-            let is_for_user = tagged.is_some()
-                || self.record.owner.is_some()
-                || self.is_recovery()
-                || self.is_from_subagent();
-            let account = tagged.and_then(|owner| owner.account().cloned());
-            return Ok(is_for_user.then(|| account.map_or(unknown, Caller::Known)));
+        if self.finishes_earlier_work() || !is_from_client {
+            let tagged = tagged.and_then(|owner| owner.account().cloned());
+            return Ok(tagged
+                .or(self.record.account())
+                .map_or(stranger, Caller::Known));
         }
-        match self.origin.as_deref() {
-            None | Some("external_user") if self.has_block => Err(Refusal::Unguarded(NO_TICKET)),
+        match self.has_block {
+            true => Err(Refusal::Unguarded(NO_TICKET)),
             // A client that reached the gateway directly, or a sub-agent whose parent is forgotten.
-            None | Some("external_user") => Ok(Some(unknown)),
-            Some(_) => Ok(None),
+            false => Ok(stranger),
         }
     }
 
@@ -138,10 +168,11 @@ impl RunFacts {
         if let Some(spawn) = self.subagent() {
             return spawn.owner.as_ref().or(earlier);
         }
-        // Among several users, only an interrupted run is sure to be the latest one's.
-        let is_certain = !self.record.is_mixed || self.is_recovery();
-        let is_resumed = self.finishes_earlier_work() && is_certain;
-        let latest = self.record.owner.as_ref().filter(|_| is_resumed);
+        let latest = match self.is_recovery() {
+            true => self.record.owner.as_ref(),
+            false => self.record.own_run(),
+        };
+        let latest = latest.filter(|_| self.finishes_earlier_work());
         let is_sent = self.origin.as_deref() == Some("inter_session");
         let sender = self.source_record.owner.as_ref().filter(|_| is_sent);
         earlier.or(sender.or(latest).filter(|_| has_no_ticket))
@@ -164,8 +195,13 @@ impl RunFacts {
 
     fn finishes_earlier_work(&self) -> bool {
         self.origin.as_deref() == Some("internal_system")
+            || self.is_scheduled()
             || self.is_relay()
             || self.is_from_subagent()
+    }
+
+    fn is_scheduled(&self) -> bool {
+        SYSTEM_TRIGGERS.contains(&&*self.trigger)
     }
 
     fn is_relay(&self) -> bool {

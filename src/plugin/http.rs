@@ -17,7 +17,7 @@ use tokio::time::Instant;
 
 use super::access::{Permissions, ToolUse, ToolVerdict};
 use super::billing::{ModelFailure, Payer, SideCall, UsageReport};
-use super::channel::{ChannelMessage, OlderChat};
+use super::channel::{ChannelMessage, Dispatch, DispatchVerdict, FreshStart, OlderChat};
 use super::facts::{RunFacts, caller_account};
 use super::run::{self, RunAnswer};
 use super::senders::Pseudonyms;
@@ -51,6 +51,7 @@ pub fn router(api: Arc<PluginApi>) -> Router {
     Router::new()
         .route("/v1/settings", post(describe_settings))
         .route("/v1/messages", post(admit_message))
+        .route("/v1/dispatches", post(judge_dispatch))
         .route("/v1/runs", post(start_run))
         .route("/v1/texts", post(clean_text))
         .route("/v1/verdicts", post(judge_tool_use))
@@ -77,7 +78,7 @@ async fn admit(State(api): Api, request: Request, next: Next) -> Result<Response
         let detail = format!("the plugin is {version:?}, and the proxy {VERSION}");
         hints::log(OTHER_VERSION, Some(detail));
     }
-    let response = match rolled_back(&config, request.uri().path())? {
+    let response = match rolled_back(&config, request.uri().path()) {
         Some(answer) => Json(answer).into_response(),
         None => next.run(request).await,
     };
@@ -85,14 +86,14 @@ async fn admit(State(api): Api, request: Request, next: Next) -> Result<Response
 }
 
 /// With `enrich = false`, texts are still cleaned, and no run is given or refused anything.
-fn rolled_back(config: &Config, path: &str) -> Result<Option<Value>, Rejection> {
-    Ok(match path {
+fn rolled_back(config: &Config, path: &str) -> Option<Value> {
+    match path {
         _ if config.enrich => None,
-        "/v1/settings" => Some(json!({"tools": [], "bills": false, "cleaning": cleaning(config)?})),
+        "/v1/dispatches" => Some(json!({"obeys_commands": true})),
         "/v1/messages" => Some(Value::Null),
         "/v1/runs" => Some(json!(RunAnswer::default())),
         _ => None,
-    })
+    }
 }
 
 /// When this changes, the plugin forgets the texts that it has had cleaned.
@@ -116,12 +117,19 @@ fn settings(config: &Config) -> Result<&PluginSettings, Rejection> {
 /// What the plugin must know before a run starts.
 async fn describe_settings(State(api): Api) -> ApiResult<Value> {
     let config = api.state.load().config.clone();
-    let (tools, bills) = (tools::offered(&config), settings(&config)?.bills());
-    let described = json!({"tools": tools, "bills": bills, "cleaning": cleaning(&config)?});
-    Ok(Json(described))
+    let settings = settings(&config)?;
+    Ok(Json(json!({
+        "tools": if config.enrich { tools::offered(&config) } else { Vec::new() },
+        "bills": config.enrich && settings.bills(),
+        "cleaning": cleaning(&config)?,
+        "scheduled": settings.scheduled.patterns(),
+    })))
 }
 
-async fn admit_message(State(api): Api, message: Asked<ChannelMessage>) -> ApiResult<()> {
+async fn admit_message(
+    State(api): Api,
+    message: Asked<ChannelMessage>,
+) -> ApiResult<Option<FreshStart>> {
     let Json(message) = message?;
     if let Err(refusal) = message.admit() {
         let mut report = RunReport::new("plugin", Instant::now());
@@ -129,7 +137,12 @@ async fn admit_message(State(api): Api, message: Asked<ChannelMessage>) -> ApiRe
         report.send(&api.telemetry, Some(&refusal));
         return Err(refusal.into());
     }
-    Ok(Json(()))
+    Ok(Json(message.fresh_start(&api.state.load_full()).await))
+}
+
+async fn judge_dispatch(State(api): Api, dispatch: Asked<Dispatch>) -> ApiResult<DispatchVerdict> {
+    let (Json(dispatch), state) = (dispatch?, api.state.load_full());
+    Ok(Json(dispatch.judge(&state, settings(&state.config)?).await))
 }
 
 async fn start_run(State(api): Api, facts: Asked<RunFacts>) -> ApiResult<RunAnswer> {

@@ -5,7 +5,7 @@ mod access;
 mod billing;
 mod channel;
 mod facts;
-mod files;
+pub mod files;
 mod http;
 pub mod package;
 mod record;
@@ -16,6 +16,7 @@ mod tools;
 
 use std::sync::Arc;
 
+pub use access::is_offered;
 pub use http::router;
 
 use crate::broker::Broker;

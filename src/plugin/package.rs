@@ -3,27 +3,33 @@
 use proxy_core::markup::{BLOCK, PROVENANCE, TICKET_CLOSING, TICKET_OPENING, USER_ID};
 use serde_json::{Value, json};
 
+use super::access::ATTACH;
 use super::facts::{NO_CHANNEL, RELAY, SYSTEM_TRIGGERS};
 use super::files::ACCOUNTS_FOLDER;
 use super::{ID, VERSION, tools};
 use crate::broker::tools::TOOLS;
 use crate::config::PluginSettings;
 
-const SOURCES: [(&str, &str); 15] = [
+const SOURCES: [(&str, &str); 20] = [
     ("access.js", include_str!("js/access.js")),
+    ("attachments.js", include_str!("js/attachments.js")),
     ("billing.js", include_str!("js/billing.js")),
     ("channels.js", include_str!("js/channels.js")),
     ("conversations.js", include_str!("js/conversations.js")),
+    ("dispatch.js", include_str!("js/dispatch.js")),
     ("index.js", include_str!("js/index.js")),
     ("ledger.js", include_str!("js/ledger.js")),
     ("memory.js", include_str!("js/memory.js")),
+    ("paths.js", include_str!("js/paths.js")),
     ("provenance.js", include_str!("js/provenance.js")),
     ("proxy.js", include_str!("js/proxy.js")),
+    ("relink.js", include_str!("js/relink.js")),
     ("runs.js", include_str!("js/runs.js")),
     ("search.js", include_str!("js/search.js")),
     ("state.js", include_str!("js/state.js")),
     ("texts.js", include_str!("js/texts.js")),
     ("tools.js", include_str!("js/tools.js")),
+    ("uploads.js", include_str!("js/uploads.js")),
     ("worker.js", include_str!("js/worker.js")),
 ];
 /// The first release that has all of the plugin's hooks.
@@ -88,6 +94,7 @@ fn manifest() -> Value {
 /// `js/generated.d.ts` describes these.
 fn generated() -> String {
     let ticket = format!(r"{TICKET_OPENING}[\w-]+{TICKET_CLOSING}");
+    let scheduled = PluginSettings::scheduled(Vec::new()).unwrap_or_default();
     let exports = [
         ("version", json!(VERSION)),
         ("defaultUrl", json!(default_url())),
@@ -95,6 +102,8 @@ fn generated() -> String {
         ("blockPattern", json!(format!(r"<{BLOCK}>\s+{USER_ID}: "))),
         ("ticketPattern", json!(ticket)),
         ("systemTriggers", json!(SYSTEM_TRIGGERS)),
+        ("scheduledKeys", json!(scheduled.patterns())),
+        ("attachName", json!(ATTACH)),
         ("relaySource", json!(RELAY)),
         ("noChannel", json!(NO_CHANNEL)),
         ("accountsFolder", json!(ACCOUNTS_FOLDER)),

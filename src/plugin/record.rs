@@ -3,11 +3,12 @@
 use proxy_core::block::{AccountId, Medium};
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::run::caller::Caller;
-use proxy_core::run::owner::sha256_hex;
+use proxy_core::run::owner::{Owner, sha256_hex};
+use proxy_core::run::ownership::Ownership;
 use proxy_core::run::{AgentId, Claims, Origin, Run, ticket};
 use serde::{Deserialize, Serialize};
 
-use super::channel::SHARED_CONVERSATION;
+use super::channel::{RELINKED, SHARED_CONVERSATION};
 use crate::config::ConversationSettings;
 
 /// What the plugin keeps of a run, and hands back for its tools and sub-agents.
@@ -19,6 +20,10 @@ pub struct RunHandle {
 }
 
 impl RunHandle {
+    fn account(&self) -> Option<AccountId> {
+        self.summary.split(',').next().and_then(AccountId::new)
+    }
+
     /// One that another secret sealed is a stranger's, in front of others.
     pub fn claims(&self, agent: &str, secret: &str) -> Claims {
         let agent = AgentId::parse(agent).unwrap_or_default();
@@ -46,6 +51,31 @@ pub struct Record {
 }
 
 impl Record {
+    pub fn account(&self) -> Option<AccountId> {
+        self.holder.as_deref().and_then(AccountId::new)
+    }
+
+    /// Whether anyone but an operator has it, or shares it.
+    pub fn is_a_users(&self, ownership: &Ownership) -> bool {
+        match self.account() {
+            Some(holder) => !ownership.is_operator(&holder),
+            None => self.is_mixed || self.sender.is_some(),
+        }
+    }
+
+    /// Its latest run, unless that may have been a guest's, such as an operator's or a member's.
+    pub fn own_run(&self) -> Option<&RunHandle> {
+        let is_own = |run: &&RunHandle| !self.is_mixed && run.account() == self.account();
+        self.owner.as_ref().filter(is_own)
+    }
+
+    /// Whose a direct chat has been so far, if its sender now has another `account`, or none.
+    pub fn former_owner(&self, account: Option<&AccountId>) -> Option<Owner> {
+        let stranger = self.sender.as_deref().map(Owner::unknown);
+        let owner = self.account().map(Owner::Account).or(stranger)?;
+        (owner.account() != account).then_some(owner)
+    }
+
     /// The record once `run` has started. A `sender` has a channel and an id.
     pub fn after(
         &self,
@@ -68,12 +98,17 @@ impl Record {
             if self.sender.is_some() && self.sender != record.sender && !is_holder {
                 return Err(Refusal::Unguarded(SHARED_CONVERSATION));
             }
+            // The link changed while this message was on its way.
+            if account.is_some() && self.former_owner(run.account()).is_some() {
+                return Err(Refusal::Unguarded(RELINKED));
+            }
             record.holder = account.map(str::to_owned).or(record.holder);
         } else if self.owner.is_none() || (self.holder.is_none() && !self.is_mixed && !is_operator)
         {
             record.holder = account.map(str::to_owned);
         } else if account.is_some() && !is_holder && !is_operator {
-            if is_clients_turn && self.is_another_users(run, settings) {
+            let is_direct = is_clients_turn || self.sender.is_some();
+            if is_direct && self.is_another_users(run, settings) {
                 return Err(Refusal::SessionKeyInUse);
             }
             (record.holder, record.is_mixed) = (None, true);
@@ -83,9 +118,7 @@ impl Record {
 
     /// One that is mixed already has no holder, and is the user's who wrote in it last.
     fn is_another_users(&self, run: &Run, settings: &ConversationSettings) -> bool {
-        let latest = self.owner.as_ref();
-        let latest = latest.and_then(|run| run.summary.split(',').next());
-        let other = self.holder.as_deref().or(latest).and_then(AccountId::new);
+        let other = self.account().or_else(|| self.owner.as_ref()?.account());
         other.is_some_and(|other| {
             run.account() != Some(&other) && !settings.ownership.is_operator(&other)
         })

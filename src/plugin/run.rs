@@ -18,7 +18,7 @@ use crate::enrich::Placement;
 use crate::state::State;
 use crate::telemetry::{RunReport, Telemetry};
 
-/// Empty for a run that no user started.
+/// Empty for the operator's own work.
 #[derive(Default, Serialize)]
 pub struct RunAnswer {
     /// For the system prompt.
@@ -41,7 +41,7 @@ pub async fn start(
     telemetry: &Arc<Telemetry>,
 ) -> Result<RunAnswer, Refusal> {
     let mut report = RunReport::new("plugin", Instant::now());
-    let answer = answer(state, settings, &facts, &mut report).await;
+    let answer = answer(state, settings, &facts.without_hearsay(), &mut report).await;
     report.send(telemetry, answer.as_ref().err());
     answer
 }
@@ -53,9 +53,10 @@ async fn answer(
     report: &mut RunReport,
 ) -> Result<RunAnswer, Refusal> {
     let (config, enricher) = (&state.config, &state.enricher);
-    let Some(mut claims) = claims(config, settings, facts)? else {
+    if facts.is_operators(&settings.scheduled, &config.conversations.ownership) {
         return Ok(RunAnswer::default());
-    };
+    }
+    let mut claims = claims(config, settings, facts)?;
     let id = claims.origin.run_id.get_or_insert(report.id.clone());
     report.id = id.clone();
     let mut fallbacks = enricher.fallbacks();
@@ -93,16 +94,12 @@ async fn answer(
     })
 }
 
-fn claims(
-    config: &Config,
-    settings: &PluginSettings,
-    facts: &RunFacts,
-) -> Result<Option<Claims>, Refusal> {
+fn claims(config: &Config, settings: &PluginSettings, facts: &RunFacts) -> Result<Claims, Refusal> {
     if let Some((_, sender)) = facts.sender() {
         channel::ensure_own_conversation(&facts.session, sender)?;
     }
     let mut claims = facts.claims(settings.secret.expose(), config.requests.socket_medium)?;
-    if let Some((claims, key)) = claims.as_mut().zip(SessionKey::parse(&facts.session)) {
+    if let Some(key) = SessionKey::parse(&facts.session) {
         let (ownership, has_sender) = (&config.conversations.ownership, facts.sender().is_some());
         // A client may put the word `group` in a key of its own.
         let is_group =

@@ -3,10 +3,12 @@
 //! Each value has a pseudonym of its own, so a name in a group's history matches the one in a header.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 
+use itertools::Itertools;
 use proxy_core::run::owner::sha256_hex;
-use regex::{Captures, regex};
-use serde_json::Value;
+use regex::{Captures, Regex, regex};
+use serde_json::{Map, Value};
 
 use crate::config::PluginSettings;
 
@@ -23,7 +25,12 @@ const PERSONAL: [&str; 9] = [
     "displayname",
     "derivedtitle",
 ];
-const PERSONAL_PREFIXES: [&str; 2] = ["sender", "forwardedfrom"];
+const PERSONAL_PREFIXES: [&str; 4] = [
+    "sender",
+    "forwardedfrom",
+    "replytosender",
+    "replytoforwardedfrom",
+];
 /// These hold an id after the channel's name.
 const ADDRESSES: [&str; 7] = [
     "chatid",
@@ -50,9 +57,43 @@ impl Pseudonyms {
         }
     }
 
+    /// For the fields of a channel's message. Where one is prose, only `names` can be found in it.
+    pub fn in_fields(
+        &self,
+        mut fields: Map<String, Value>,
+        names: &[String],
+    ) -> Map<String, Value> {
+        let names = names.iter().filter(|name| !name.trim().is_empty());
+        let longest_first = names.sorted_by_key(|name| Reverse(name.len()));
+        let any_name = longest_first.map(|name| regex::escape(name)).join("|");
+        let words = Regex::new(&format!(r"\b{{start-half}}(?:{any_name})\b{{end-half}}")).ok();
+        let words = words.filter(|_| !any_name.is_empty());
+        for (name, value) in &mut fields {
+            self.in_value(value, &name.to_lowercase(), false);
+            if let (Value::String(text), Some(words)) = (value, &words)
+                && !text.starts_with(PREFIX)
+            {
+                *text = words
+                    .replace_all(text, |name: &Captures| self.of(&name[0]))
+                    .into();
+            }
+        }
+        fields
+    }
+
+    /// For the system prompt's list of owners.
+    pub fn in_allowlist<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let list = regex!(r"(Allowlisted senders: )(.+)(\. Allowlisted != owner)");
+        list.replace_all(text, |list: &Captures| {
+            let owners = list[2].split(", ").map(|id| self.of(id)).join(", ");
+            format!("{}{owners}{}", &list[1], &list[3])
+        })
+    }
+
+    /// For a session key, also as the path of a `sessionUrl`.
     pub fn in_keys<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let session_key = regex!(
-            r"(agent:[\w-]+:(?:[\w-]+:){0,2}(?:direct|dm|slash|group|channel):)([\w+@.:!#=-]*\w)"
+            r"((?:agent:[\w-]+:(?:[\w-]+:){0,2}|sessionUrl=\S+?/)(?:direct|dm|slash|group|channel)[:/])([\w+@.:!#=%/~-]*\w)"
         );
         session_key.replace_all(text, |key: &Captures| {
             format!("{}{}", &key[1], self.of(&key[2]))
@@ -120,6 +161,7 @@ impl Pseudonyms {
                     self.in_value(item, name, is_personal);
                 }
             }
+            Value::String(text) if NOT_PEOPLE.contains(&text.as_str()) => {}
             Value::String(text) if is_personal => *text = self.of(text),
             Value::String(text) if ADDRESSES.contains(&name) => {
                 *text = self.of(text.split_once(':').map_or(text.as_str(), |(_, id)| id));

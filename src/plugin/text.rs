@@ -70,6 +70,7 @@ impl Cleaner {
         }
         let scrubbed = scrub(&self.pseudonyms.in_headers(text))?;
         let text = self.pseudonyms.in_histories(&scrubbed);
+        let text = self.pseudonyms.in_allowlist(&text);
         Ok(self.pseudonyms.in_keys(&text).into_owned())
     }
 

@@ -1,47 +1,63 @@
 // Asks the proxy about each tool call in a user's run, and applies its verdict.
 
-import { appendFile, mkdir, realpath } from "node:fs/promises";
-import { homedir } from "node:os";
-import { basename, dirname, join, relative, resolve } from "node:path";
+import { appendFile, mkdir } from "node:fs/promises";
+import { dirname, resolve } from "node:path";
 
 import { listConversations, searchConversations } from "./conversations.js";
 import { readMemory, searchMemory } from "./memory.js";
+import { pathFacts } from "./paths.js";
 import { reasonOf } from "./proxy.js";
 import { runKey, state } from "./state.js";
+import { isOperatorsCall } from "./tools.js";
 
 /** @import { OpenClawPluginApi } from "openclaw/plugin-sdk/plugin-entry" */
 /** @import { Ledger } from "./ledger.js" */
 /** @import { ProxyClient } from "./proxy.js" */
+/** @import { Run } from "./state.js" */
 /** @typedef {{ parameters?: Record<string, unknown>, answer_from?: string[] }} Verdict */
+/** @typedef {(run: Run, name: string, parameters: Record<string, unknown>, isCode?: boolean) => Promise<Verdict>} Judge */
 
 const MAX_CONVERSATIONS = 1000;
+/** A line of a patch that names a file. */
+const PATCHED_FILE = /^(\s*\*\*\* [\w ]+: )(.*?)\s*$/s;
 const UNKNOWN_RUN = "context-proxy: it is not known whose run this is";
 
 /**
  * @param {OpenClawPluginApi} api
  * @param {ProxyClient} proxy
  * @param {Ledger} ledger
+ * @returns {Judge} It throws if the call is refused.
  */
-export function registerAccess(api, proxy, ledger) {
+export function createJudge(api, proxy, ledger) {
+  return async (run, name, parameters, isCode = false) => {
+    const others = name.startsWith("session") ? ledger.keys(run.limits?.holder, run.session) : [];
+    const call = {
+      owner: run.owner,
+      session: run.session,
+      name,
+      is_code: isCode,
+      parameters,
+      path: pathFacts(api, ledger, run, String(parameters.path ?? ".")),
+      conversations: [...new Set([run.session, ...others.slice(0, MAX_CONVERSATIONS)])],
+    };
+    return /** @type {Verdict} */ (await proxy.callWithRetries("/v1/verdicts", call));
+  };
+}
+
+/**
+ * @param {OpenClawPluginApi} api
+ * @param {Judge} judge
+ */
+export function registerAccess(api, judge) {
   api.on("before_tool_call", async ({ toolName, toolKind, params }, ctx) => {
-    const { sessionKey = "", runId, toolCallId = "" } = ctx;
+    const { runId, toolCallId = "" } = ctx;
     const run = state.runs.get(runKey(ctx)) ?? state.latestRuns.get(runId);
-    // The operator calls tools outside any run.
-    if (run === undefined) return runId && ledger.get(sessionKey).record ? blocked(UNKNOWN_RUN) : undefined;
+    if (run === undefined) return isOperatorsCall(ctx) ? undefined : blocked(UNKNOWN_RUN);
     if (run.refusal) return blocked(run.refusal);
     if (!run.limits) return undefined;
     try {
-      const others = toolName.startsWith("session") ? ledger.keys(run.limits.holder, sessionKey) : [];
-      const call = {
-        owner: run.owner,
-        session: sessionKey,
-        name: toolName,
-        is_code: toolKind === "code_mode_exec",
-        parameters: params,
-        path: await pathFacts(api, run.workspace, params.path),
-        conversations: [...new Set([sessionKey, ...others.slice(0, MAX_CONVERSATIONS)])],
-      };
-      const verdict = /** @type {Verdict} */ (await proxy.callWithRetries("/v1/verdicts", call));
+      if (toolName === "apply_patch") return { params: { input: await confinePatch(judge, run, params.input) } };
+      const verdict = await judge(run, toolName, params, toolKind === "code_mode_exec");
       const { parameters, answer_from: sources } = verdict;
       if (run.isFlush && toolName === "write") return await takeNote(run.workspace, parameters?.path, params.content);
       if (sources) run.answers.set(toolCallId, () => answer(api, toolName, run.workspace, sources, params));
@@ -63,16 +79,21 @@ export function registerAccess(api, proxy, ledger) {
     },
     { runtimes: ["openclaw"] },
   );
+}
 
-  // A line `MEDIA:PATH` in a reply makes the gateway attach any document that it can read.
-  api.on("reply_payload_sending", ({ payload, runId, sessionKey }) => {
-    const limits = (state.runs.get(runKey({ sessionKey, runId })) ?? state.latestRuns.get(runId))?.limits;
-    const media = payload.mediaUrls ?? [payload.mediaUrl ?? []].flat();
-    const mediaUrls = media.filter((url) => /^https?:/i.test(url));
-    if (!limits || limits.attaches_files || mediaUrls.length === media.length) return undefined;
-    const text = payload.text || "(A file was left out.)";
-    return { payload: { ...payload, text, mediaUrls, mediaUrl: mediaUrls[0], attachments: undefined } };
-  });
+/**
+ * Has each file of a patch judged by itself.
+ * @param {Judge} judge
+ * @param {Run} run
+ * @param {unknown} patch
+ */
+async function confinePatch(judge, run, patch) {
+  const lines = [];
+  for (const line of String(patch).split("\n")) {
+    const [, action, path] = PATCHED_FILE.exec(line) ?? [];
+    lines.push(action ? action + (await judge(run, "apply_patch", { path })).parameters?.path : line);
+  }
+  return lines.join("\n");
 }
 
 /**
@@ -101,30 +122,6 @@ async function takeNote(workspace, path, content) {
   await mkdir(dirname(file), { recursive: true });
   await appendFile(file, `${content}\n`);
   return blocked("The note has been saved in this user's own memory. Do not write it again.");
-}
-
-/**
- * Where a path leads, from the workspace.
- * @param {OpenClawPluginApi} api
- * @param {string} workspace
- * @param {unknown} path
- */
-async function pathFacts(api, workspace, path) {
-  const uploads = join(api.runtime.state.resolveStateDir(), "media/");
-  const expanded = String(path ?? ".")
-    .replace(/^~(?=\/)/, homedir)
-    .replace(/^media:\/\//, () => uploads);
-  const named = resolve(workspace, expanded);
-  return { named: relative(workspace, named), real: relative(await real(workspace), await real(named)) };
-}
-
-/**
- * Follows the links in as much of a path as exists.
- * @param {string} path
- * @returns {Promise<string>}
- */
-function real(path) {
-  return realpath(path).catch(async () => join(await real(dirname(path)), basename(path)));
 }
 
 /** @param {string} blockReason */

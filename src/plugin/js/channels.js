@@ -2,9 +2,11 @@
 
 import { noChannel } from "./generated.js";
 import { reasonOf } from "./proxy.js";
+import { moveChat } from "./relink.js";
 import { state } from "./state.js";
 
 /** @import { OpenClawPluginApi } from "openclaw/plugin-sdk/plugin-entry" */
+/** @import { Ledger } from "./ledger.js" */
 /** @import { ProxyClient } from "./proxy.js" */
 
 /** How long a message that was let through may take to start its run. */
@@ -13,8 +15,9 @@ const START_MS = 30_000;
 /**
  * @param {OpenClawPluginApi} api
  * @param {ProxyClient} proxy
+ * @param {Ledger} ledger
  */
-export function registerChannels(api, proxy) {
+export function registerChannels(api, proxy, ledger) {
   api.on("before_dispatch", async ({ channel, sessionKey, senderId: sender, content }) => {
     if (!channel || channel === noChannel || !sessionKey || !sender) return undefined;
     const earlier = state.speakers.get(sessionKey);
@@ -27,14 +30,20 @@ export function registerChannels(api, proxy) {
       const isContested = isBusy && earlier?.sender !== sender;
       // Before the wait, so that of two messages at once only one finds the conversation free.
       if (!isContested) state.speakers.set(sessionKey, speaker);
-      await proxy.callWithRetries("/v1/messages", {
+      const answer = await proxy.callWithRetries("/v1/messages", {
         session: sessionKey,
+        record: ledger.get(sessionKey).record,
+        channel,
         sender,
         text: content,
         queue_mode: session?.queueMode ?? byChannel?.[channel] ?? queue?.mode ?? "steer",
         is_contested: isContested,
       });
-      return undefined;
+      if (!answer) return undefined;
+      const { key, reply } = /** @type {{ key: string, reply: string }} */ (answer);
+      if (session?.status !== "running") await moveChat(api, ledger, sessionKey, key);
+      // Its quotations were gathered before this hook, from the old chat.
+      return { handled: true, text: reply };
     } catch (error) {
       speaker.dueUntil = 0;
       api.logger.warn(`context-proxy: a message was refused: ${error}`);

@@ -6,6 +6,8 @@ export const provenanceName: string;
 export const blockPattern: string;
 export const ticketPattern: string;
 export const systemTriggers: string[];
+export const scheduledKeys: string[];
+export const attachName: string;
 export const relaySource: string;
 export const noChannel: string;
 export const accountsFolder: string;

@@ -3,10 +3,12 @@
 
 import { createHash } from "node:crypto";
 
-import { registerAccess } from "./access.js";
+import { createJudge, registerAccess } from "./access.js";
+import { registerAttachments } from "./attachments.js";
 import { registerBilling } from "./billing.js";
 import { registerChannels } from "./channels.js";
 import { registerConversations } from "./conversations.js";
+import { registerDispatch } from "./dispatch.js";
 import { version } from "./generated.js";
 import { Ledger } from "./ledger.js";
 import { registerMemory } from "./memory.js";
@@ -15,6 +17,7 @@ import { ProxyClient } from "./proxy.js";
 import { registerRuns } from "./runs.js";
 import { registerTexts } from "./texts.js";
 import { registerTools } from "./tools.js";
+import { registerUploads } from "./uploads.js";
 
 /** @import { OpenClawPluginApi } from "openclaw/plugin-sdk/plugin-entry" */
 
@@ -25,13 +28,17 @@ export default {
   register(api) {
     const proxy = new ProxyClient(api.pluginConfig, api.logger);
     const ledger = new Ledger(api);
-    registerChannels(api, proxy);
+    const judge = createJudge(api, proxy, ledger);
+    registerChannels(api, proxy, ledger);
+    registerDispatch(api, proxy);
     registerRuns(api, proxy, ledger);
     registerTools(api, proxy);
     registerMemory(api);
     registerConversations(api, proxy, ledger);
+    registerUploads(api, judge, ledger);
+    registerAttachments(api, judge, ledger);
     // A tool's result passes through these three in this order.
-    registerAccess(api, proxy, ledger);
+    registerAccess(api, judge);
     registerProvenance(api);
     registerTexts(api, proxy);
     const providers = registerBilling(api, proxy, ledger);

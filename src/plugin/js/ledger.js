@@ -1,4 +1,4 @@
-// Whose each conversation is. It is on disk, since the gateway resumes runs after a restart.
+// Whose each conversation is, and which files came with it. It is on disk, since the gateway resumes runs after a restart.
 
 import { mkdirSync } from "node:fs";
 import { join } from "node:path";
@@ -8,7 +8,7 @@ import { state } from "./state.js";
 
 /** @import { OpenClawPluginApi } from "openclaw/plugin-sdk/plugin-entry" */
 /** @import { Owner } from "./state.js" */
-/** @typedef {{ holder?: string, owner?: Owner }} ConversationRecord In the proxy's own form. */
+/** @typedef {{ holder?: string, sender?: string, is_mixed?: boolean, owner?: Owner }} ConversationRecord */
 /** @typedef {{ parent_session?: string, owner?: Owner }} Spawn */
 
 const SCHEMA = `
@@ -17,7 +17,9 @@ const SCHEMA = `
   PRAGMA secure_delete = ON;
   CREATE TABLE IF NOT EXISTS conversations (key TEXT PRIMARY KEY, record TEXT, spawn TEXT, used INTEGER);
   CREATE INDEX IF NOT EXISTS by_holder ON conversations (record ->> 'holder');
-  CREATE INDEX IF NOT EXISTS by_parent ON conversations (spawn ->> 'parent_session');`;
+  CREATE INDEX IF NOT EXISTS by_parent ON conversations (spawn ->> 'parent_session');
+  CREATE TABLE IF NOT EXISTS files (path TEXT, key TEXT, PRIMARY KEY (path, key));
+  CREATE INDEX IF NOT EXISTS by_conversation ON files (key);`;
 
 export class Ledger {
   /** @param {OpenClawPluginApi} api */
@@ -49,6 +51,41 @@ export class Ledger {
   /** @param {string} key */
   delete(key) {
     this.#prepare("DELETE FROM conversations WHERE key = ?").run(key);
+    this.#prepare("DELETE FROM files WHERE key = ?").run(key);
+  }
+
+  /**
+   * Gives a conversation's record, files and sub-agents to another key.
+   * @param {string} key
+   * @param {string} newKey
+   */
+  move(key, newKey) {
+    const adopt = `UPDATE conversations SET spawn = json_set(spawn, '$.parent_session', ?)
+      WHERE spawn ->> 'parent_session' = ?`;
+    this.#prepare(adopt).run(newKey, key);
+    this.#prepare("UPDATE files SET key = ? WHERE key = ?").run(newKey, key);
+    this.#prepare("UPDATE conversations SET key = ? WHERE key = ?").run(newKey, key);
+  }
+
+  /**
+   * @param {string} key
+   * @param {string} path
+   */
+  addFile(key, path) {
+    this.#prepare("INSERT OR IGNORE INTO files VALUES (?, ?)").run(path, key);
+  }
+
+  /**
+   * Whether a file came with a conversation, with its parent or a sub-agent, or with one of `holder`'s.
+   * @param {string} key
+   * @param {string} path
+   * @param {string | undefined} holder
+   */
+  hasFile(key, path, holder) {
+    const select = `SELECT 1 FROM files LEFT JOIN conversations USING (key) WHERE path = ?
+      AND (key IN (?, ?) OR spawn ->> 'parent_session' = ? OR record ->> 'holder' = ?)`;
+    const parent = this.get(key).spawn?.parent_session ?? key;
+    return this.#prepare(select).get(path, key, parent, key, holder ?? null) !== undefined;
   }
 
   /**

@@ -7,7 +7,7 @@ import { workspaceContext } from "./memory.js";
 import { TIMEOUT_MS, reasonOf } from "./proxy.js";
 import { runKey, state } from "./state.js";
 import { TICKET, keepVerbatim } from "./texts.js";
-import { resultOf } from "./tools.js";
+import { isOperatorsCall, resultOf } from "./tools.js";
 
 /** @import { OpenClawPluginApi } from "openclaw/plugin-sdk/plugin-entry" */
 /** @import { ConversationRecord, Ledger } from "./ledger.js" */
@@ -39,9 +39,14 @@ import { resultOf } from "./tools.js";
  */
 
 const BLOCK = new RegExp(blockPattern);
+/** The gateway puts each of the workspace's files under such a line. */
+const SHARED_MEMORY = /^## .*[\\/](?:USER|MEMORY)\.md$/im;
 const SPAWN_WAIT_MS = 5_000;
 const SETTINGS_TIMEOUT_MS = 5_000;
 const NO_CONTEXT = "context-proxy: this run could not be given its context; try again, or tell the operator";
+const HAS_SHARED_MEMORY =
+  "context-proxy: the gateway put the shared memory into this run; the operator must run " +
+  "`context-proxy check --fix`, or set hooks.internal.enabled to true and restart the gateway";
 
 /**
  * @param {OpenClawPluginApi} api
@@ -66,22 +71,24 @@ export function registerRuns(api, proxy, ledger) {
       const isFlush = ctx.trigger === "memory";
       // A flush has a session of its own, so only the reply that it follows says whose it is.
       const earlier = isFlush ? state.authors.get(replyKey(messages.findLast(isReply))) : state.runs.get(runKey(ctx));
+      const { sessionKey: session = "", workspaceDir: workspace = "" } = ctx;
       /** @type {Run} */
-      const run = { workspace: ctx.workspaceDir ?? "", isFlush, answers: new Map(), refusal: NO_CONTEXT };
+      const run = { session, workspace, isFlush, attachments: [], answers: new Map(), refusal: NO_CONTEXT };
       state.runs.set(runKey(ctx), run);
       state.latestRuns.set(ctx.runId, run);
+      state.sessionRuns.set(session, run);
       try {
-        const isSystemFlush = isFlush && earlier !== undefined && !earlier.owner;
+        const isSystemFlush = isFlush && earlier !== undefined && !earlier.owner && !earlier.refusal;
         const answer = isSystemFlush || isSystemRun(ctx, ledger) ? {} : await ask(proxy, ledger, prompt, ctx, earlier);
-        const { context, owner, record, payer, limits } = answer;
+        const { context = "", owner, record, payer, limits } = answer;
         if (record && ctx.sessionKey && !isFlush) ledger.set(ctx.sessionKey, "record", record);
         if (owner) state.activeUsers.set(ctx.sessionKey, true);
-        const workspace = await workspaceContext(proxy, ctx, limits?.memory, !answer.hides_shared_memory);
+        const memory = await workspaceContext(proxy, ctx, limits?.memory, !answer.hides_shared_memory);
         keepVerbatim(messages);
-        Object.assign(run, { owner, context, payer, limits, refusal: undefined });
+        Object.assign(run, { owner, added: { context, memory }, payer, limits, refusal: undefined });
         return {
           // The block goes last, so that a change of caller leaves the longest prefix in the cache.
-          appendSystemContext: [workspace, context].filter(Boolean).join("\n\n"),
+          appendSystemContext: [memory, context].filter(Boolean).join("\n\n"),
           appendContext: answer.note ?? undefined,
           toolsAllow: limits?.tools ?? undefined,
         };
@@ -112,7 +119,8 @@ export function registerRuns(api, proxy, ledger) {
   api.on("after_tool_call", (event, ctx) => {
     const child = resultOf("sessions_spawn", event)?.childSessionKey;
     if (typeof child !== "string") return;
-    ledger.set(child, "spawn", { parent_session: ctx.sessionKey, owner: state.runs.get(runKey(ctx))?.owner });
+    const run = state.runs.get(runKey(ctx));
+    if (run || isOperatorsCall(ctx)) ledger.set(child, "spawn", { parent_session: ctx.sessionKey, owner: run?.owner });
   });
 }
 
@@ -166,18 +174,24 @@ function refusal(prompt, systemPrompt, ctx) {
     const isBareCall = systemPrompt.trim() === "" && !ctx.senderId && !prompt.match(TICKET);
     return isBareCall ? undefined : NO_CONTEXT;
   }
-  const { context = "" } = run;
-  run.context = undefined;
-  return run.refusal ?? (systemPrompt.includes(context) ? undefined : NO_CONTEXT);
+  const { context = "", memory = "" } = run.added ?? {};
+  run.added = undefined;
+  if (run.refusal) return run.refusal;
+  if (run.limits && SHARED_MEMORY.test(systemPrompt.replace(memory, ""))) return HAS_SHARED_MEMORY;
+  return systemPrompt.includes(context) ? undefined : NO_CONTEXT;
 }
 
 /**
+ * Whether it is so plainly the operator's that it goes ahead while the proxy is away.
  * @param {RunContext} ctx
  * @param {Ledger} ledger
  */
-function isSystemRun(ctx, ledger) {
-  if (!systemTriggers.includes(ctx.trigger ?? "user")) return false;
-  return ctx.inputProvenance?.sourceTool !== relaySource || !ledger.get(ctx.sessionKey).record;
+function isSystemRun({ trigger = "user", sessionKey = "", inputProvenance }, ledger) {
+  if (!systemTriggers.includes(trigger)) return false;
+  if (!state.settings.scheduled.some((pattern) => new RegExp(pattern, "is").test(sessionKey))) return false;
+  const { record } = ledger.get(sessionKey);
+  const isUntouched = !record?.holder && !record?.sender && !record?.is_mixed && !/:[ux]~/.test(sessionKey);
+  return isUntouched && !(record && inputProvenance?.sourceTool === relaySource);
 }
 
 /** @typedef {{ role?: string, timestamp?: number, responseId?: string }} Message */

@@ -1,5 +1,7 @@
 // What the plugin remembers between hooks.
 
+import { scheduledKeys } from "./generated.js";
+
 /** @import { DatabaseSync } from "node:sqlite" */
 /** @import { Worker } from "node:worker_threads" */
 
@@ -9,18 +11,20 @@
  */
 
 /** @typedef {{ headers: Record<string, string> }} Payer */
-/** @typedef {{ tools?: string[], holder?: string, memory?: string, attaches_files: boolean }} Limits */
+/** @typedef {{ tools?: string[], holder?: string, memory?: string }} Limits */
 /** @typedef {{ name: string, path: string, content?: string, missing?: boolean }} BootstrapFile */
 
 /**
  * @typedef {object} Run
- * @property {Owner} [owner] Absent from a run that no user started, as are the next two.
+ * @property {Owner} [owner] Absent from the operator's own work, as are the next two.
  * @property {Payer} [payer]
  * @property {Limits} [limits] Absent from an operator's run too.
+ * @property {string} session
  * @property {string} workspace
+ * @property {string[]} attachments The files that the model or its tools have named for a reply.
  * @property {boolean} isFlush Whether the gateway started it to take notes before a compaction.
  * @property {Map<string, () => Promise<object>>} answers What the plugin says in a tool's place, by call.
- * @property {string} [context] What the system prompt must hold. Dropped once the gate has seen it.
+ * @property {{ context: string, memory: string }} [added] To the system prompt. Dropped once the gate has seen it.
  * @property {string} [refusal] Why the run must not start.
  */
 
@@ -65,6 +69,12 @@ class State {
   runs = new BoundedMap();
   /** @type {BoundedMap<Run>} By the run's id alone, for hooks that are told no more. */
   latestRuns = new BoundedMap();
+  /** @type {BoundedMap<Run>} The latest of each session, likewise. */
+  sessionRuns = new BoundedMap();
+  /** @type {BoundedMap<number>} Until when each file that an operator's run has named may be sent once. */
+  operatorsFiles = new BoundedMap();
+  /** @type {BoundedMap<string[]>} The names of those who have written in each session. */
+  names = new BoundedMap();
   /** @type {BoundedMap<Run | undefined>} The run that wrote a reply, by `replyKey`. */
   authors = new BoundedMap();
   /** @type {BoundedMap<true>} The sessions in which a user's run is under way. */
@@ -82,7 +92,7 @@ class State {
   /** @type {BoundedMap<true>} The texts that reach the model as they are. */
   verbatim = new BoundedMap();
   /** What the proxy last said. Until it has, calls to models are assumed to need headers. */
-  settings = { tools: /** @type {string[]} */ ([]), bills: true, cleaning: "" };
+  settings = { tools: /** @type {string[]} */ ([]), bills: true, cleaning: "", scheduled: scheduledKeys };
   /** @type {string | undefined} */
   proxyVersion;
   /** @type {DatabaseSync | undefined} */
@@ -103,4 +113,12 @@ export const state = (shared.contextProxyState ??= new State());
  */
 export function runKey(ctx) {
   return JSON.stringify([ctx.sessionKey, ctx.runId]);
+}
+
+/**
+ * Whether it is a user's run, or one that was refused before that was known.
+ * @param {Run} run
+ */
+export function isConfined(run) {
+  return Boolean(run.limits || run.refusal);
 }

@@ -10,7 +10,7 @@ import { state } from "./state.js";
 
 export const TICKET = new RegExp(ticketPattern, "g");
 /** No tag starts, and no sender is named, in a text that has none of these. */
-const MAY_NEED_CLEANING = /[<&\\\u0080-\uffff]|agent:/;
+const MAY_NEED_CLEANING = /[<&\\\u0080-\uffff]|agent:|sessionUrl=|Allowlisted senders/;
 /** A file that the agent reads must come back whole when it writes it. */
 const FILE_TOOLS = ["read", "write", "edit", "apply_patch", "ls", "exec", "process"];
 const NAMES_PEOPLE = /^(?:sessions?|conversations)_|^(?:sessions|message)$/;

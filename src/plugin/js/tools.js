@@ -62,6 +62,15 @@ function callKey(sessionKey, toolCallId) {
 }
 
 /**
+ * Whether a call came from `tools.invoke`, which only the operator reaches. A skill's command can call
+ * a tool outside any run too.
+ * @param {{ runId?: string, toolCallId?: string }} ctx
+ */
+export function isOperatorsCall({ runId, toolCallId = "" }) {
+  return !runId && /^(?:rpc|http)-/.test(toolCallId);
+}
+
+/**
  * The details of a result of the tool `name`, whether the model called it directly or through `tool_call`.
  * @param {string} name
  * @param {{ toolName: string, result?: unknown }} event

@@ -256,3 +256,21 @@ pub async fn say(socket: &mut Socket, method: &str, session: &str, message: &str
     };
     converse(socket, method, json!({field: session, "message": message})).await
 }
+
+/// Fetches, as `account` and through the proxy at `port`, each file that `frames` say is attached.
+pub async fn download_all(port: u16, account: &str, frames: &Value) -> Vec<String> {
+    let (frames, token) = (frames.to_string(), format!("Bearer {TOKEN}"));
+    let links = regex::Regex::new(r#"/api/chat/media/outgoing/[^"\\]+"#).unwrap();
+    let links =
+        std::collections::BTreeSet::from_iter(links.find_iter(&frames).map(|it| it.as_str()));
+    let mut files = Vec::new();
+    for link in links {
+        let url = format!("http://127.0.0.1:{port}{link}");
+        files.push(
+            get(&url, &[("authorization", &token), (CALLER, account)])
+                .await
+                .body,
+        );
+    }
+    files
+}

@@ -3,6 +3,7 @@
 //! It says "mock reply", except to a message with `HOLD`, which it never finishes answering, and to
 //! one with `PULL`, for which it calls the broker's tool and repeats the result. A line that ends in
 //! `CALL TOOL {ARGUMENTS}` has it call that tool, and one that ends in `SAY "TEXT"` has it say that.
+//! Further lines that start with `CALL` are called at the same time, and `ASIDE "TEXT"` is said beside them.
 //! `FAIL STATUS CODE` gets that error, and `TOKENS N` a reply that has read so many. A request is
 //! recorded with its `headers`, if it has any that start with `x-test` or `x-litellm`.
 
@@ -106,14 +107,26 @@ fn script(request: &Value) -> Vec<(Value, Option<&'static str>)> {
     if let Some(result) = messages.iter().rfind(|message| message["role"] == "tool") {
         return say("pulled: ", &text(result));
     }
-    if let Some((_, line)) = prompt.split_once("CALL ") {
-        let (tool, arguments) = line.lines().next().unwrap().split_once(' ').unwrap();
-        let arguments: Value = serde_json::from_str(arguments).unwrap();
-        let mut listed = request["tools"].as_array().into_iter().flatten();
-        return match listed.any(|listed| listed["function"]["name"] == tool) {
-            true => call(tool, arguments),
-            false => call("tool_call", json!({"id": tool, "args": arguments})),
-        };
+    if let Some((_, rest)) = prompt.split_once("CALL ") {
+        let mut lines = rest.lines();
+        let first = lines.next();
+        let lines = first
+            .into_iter()
+            .chain(lines.map_while(|line| line.strip_prefix("CALL ")));
+        let calls = lines.map(|line| {
+            let (tool, arguments) = line.split_once(' ').unwrap();
+            let arguments: Value = serde_json::from_str(arguments).unwrap();
+            let mut listed = request["tools"].as_array().into_iter().flatten();
+            match listed.any(|listed| listed["function"]["name"] == tool) {
+                true => (tool, arguments),
+                false => ("tool_call", json!({"id": tool, "args": arguments})),
+            }
+        });
+        let mut deltas = call_all(calls);
+        if let Some(quoted) = argument(request, "ASIDE ") {
+            deltas[0].0["content"] = serde_json::from_str(&quoted).unwrap();
+        }
+        return deltas;
     }
     if let Some(quoted) = argument(request, "SAY ") {
         return say("", &serde_json::from_str::<String>(&quoted).unwrap());
@@ -146,9 +159,21 @@ fn script(request: &Value) -> Vec<(Value, Option<&'static str>)> {
 }
 
 fn call(tool: &str, arguments: Value) -> Vec<(Value, Option<&'static str>)> {
-    let call = json!({"index": 0, "id": "call_1", "type": "function", "function": {"name": tool, "arguments": arguments.to_string()}});
+    call_all([(tool, arguments)].into_iter())
+}
+
+fn call_all<'a>(
+    calls: impl Iterator<Item = (&'a str, Value)>,
+) -> Vec<(Value, Option<&'static str>)> {
+    let calls = calls.enumerate().map(|(index, (tool, arguments))| {
+        let function = json!({"name": tool, "arguments": arguments.to_string()});
+        json!({"index": index, "id": format!("call_{}", index + 1), "type": "function", "function": function})
+    });
     vec![
-        (json!({"role": "assistant", "tool_calls": [call]}), None),
+        (
+            json!({"role": "assistant", "tool_calls": calls.collect::<Value>()}),
+            None,
+        ),
         (json!({}), Some("tool_calls")),
     ]
 }

@@ -90,13 +90,17 @@ async fn a_client_neither_sees_a_ticket_nor_sends_one() {
 
 #[tokio::test]
 async fn whose_run_it_is_follows_from_the_gateways_facts() {
-    let (proxy, mut gateway) = start(&settings("")).await;
+    let more = format!("plugin.scheduled = ['reports']\nconversations.operators = ['{FOUNDER}']");
+    let (proxy, mut gateway) = start(&settings(&more)).await;
     let mut pair = Pair::connect(&proxy, &mut gateway).await;
     let unbound = ticket(&mut pair, None).await;
     let bound = ticket(&mut pair, Some(SESSION)).await;
     let stranger = run(&proxy, from_sender("telegram", "8")).await["owner"].clone();
     let spawn = json!({"parent_session": "parent", "owner": stranger});
-    let record = json!({"owner": run(&proxy, from_sender("slack", "70707070")).await["owner"]});
+    let record = run(&proxy, from_sender("slack", "70707070")).await["record"].clone();
+    let visited = json!({"holder": ESTABLISHED, "owner": {"summary": format!("{FOUNDER},api,,"), "serial": 1}});
+    let (main, job) = ("agent:main:main", "agent:main:cron:1:run:2");
+    let tagged = format!("agent:main:u~{ESTABLISHED}:t");
     let mixed = json!({"owner": record["owner"], "is_mixed": true});
     let recovery = "main_session_restart_recovery";
     let known = Some(ESTABLISHED);
@@ -115,13 +119,27 @@ async fn whose_run_it_is_follows_from_the_gateways_facts() {
         (json!({"spawn": spawn, "ticket": bound}), known, "webapp"),
         (json!({"origin": "internal_system", "ticket": bound}), known, "webapp"),
         (json!({"origin": "inter_session", "source_tool": "subagent_announce"}), anonymous, "webapp"),
-        (json!({"origin": "internal_system"}), None, ""),
-        (json!({"trigger": "cron", "ticket": bound}), None, ""),
+        (json!({"origin": "internal_system"}), anonymous, "webapp"),
+        (json!({"origin": "internal_system", "session": main}), None, ""),
+        (json!({"origin": "something new", "session": main}), anonymous, "webapp"),
+        (json!({"trigger": "something new", "session": main}), anonymous, "webapp"),
+        (json!({"trigger": "cron", "ticket": unbound, "session": job}), None, ""),
+        (json!({"trigger": "cron", "ticket": bound}), anonymous, "webapp"),
+        (json!({"trigger": "cron", "session": "agent:sales:reports"}), None, ""),
+        (json!({"trigger": "cron", "session": job, "record": record}), known, "slack"),
+        (json!({"trigger": "heartbeat", "session": main, "record": {"holder": FOUNDER}}), None, ""),
+        (json!({"trigger": "heartbeat", "session": main, "record": {"owner": stranger}}), None, ""),
+        (json!({"trigger": "heartbeat", "session": tagged}), known, "webapp"),
+        (json!({"trigger": "heartbeat", "record": visited}), known, "webapp"),
+        (json!({"trigger": "heartbeat", "channel": "slack", "sender": "70707070"}), anonymous, "slack"),
+        (json!({"origin": "inter_session", "source_session": job}), None, ""),
+        (json!({"origin": "inter_session", "source_session": job, "record": record}), known, "webapp"),
+        (json!({"source_spawn": {"parent_session": SESSION}, "origin": "inter_session", "record": record}), known, "webapp"),
         (json!({"earlier_attempt": stranger}), anonymous, "telegram"),
         (json!({"spawn": {"parent_session": "parent"}}), None, ""),
-        (json!({"spawn": spawn, "source_session": "another", "origin": "inter_session"}), None, ""),
+        (json!({"spawn": spawn, "source_session": "another", "origin": "inter_session"}), anonymous, "webapp"),
         (json!({"source_spawn": {"parent_session": SESSION, "owner": stranger}}), anonymous, "telegram"),
-        (json!({"source_spawn": spawn, "origin": "inter_session"}), None, ""),
+        (json!({"source_spawn": spawn, "origin": "inter_session"}), anonymous, "webapp"),
         (json!({"source_spawn": {"parent_session": SESSION, "owner": stranger}, "ticket": bound}), known, "webapp"),
         (json!({"spawn": spawn, "source_session": "parent"}), anonymous, "telegram"),
         (json!({"origin": "inter_session", "source_record": record}), known, "slack"),
@@ -130,17 +148,17 @@ async fn whose_run_it_is_follows_from_the_gateways_facts() {
         (json!({"origin": "internal_system", "source_tool": recovery}), anonymous, "webapp"),
         (json!({"trigger": "heartbeat", "source_tool": "exec", "record": record}), known, "slack"),
         (json!({"trigger": "heartbeat", "source_tool": "exec", "record": mixed}), anonymous, "webapp"),
-        (json!({"trigger": "heartbeat", "source_tool": "heartbeat", "record": record}), None, ""),
+        (json!({"trigger": "heartbeat", "source_tool": "heartbeat", "record": record}), known, "slack"),
         (json!({"record": record}), anonymous, "webapp"),
     ];
     for (mut facts, user, medium) in cases {
         let is_on_channel = facts["channel"].is_string() && facts["channel"] != "webchat";
-        facts["session"] = if is_on_channel {
+        let session = if is_on_channel {
             "agent:main:direct:8"
         } else {
             SESSION
-        }
-        .into();
+        };
+        facts["session"] = facts["session"].as_str().unwrap_or(session).into();
         let answer = run(&proxy, facts.clone()).await;
         let context = answer["context"].as_str().unwrap();
         let Some(user) = user else {

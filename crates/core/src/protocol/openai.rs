@@ -232,11 +232,12 @@ fn classify(
 }
 
 /// Only what OpenAI takes for a name, which the gateway cannot read as a pattern or a group.
+/// Its hooks get a name in lower case.
 fn tool_names(tools: Option<Node<'_>>) -> Vec<String> {
     let name = |tool: Node<'_>| {
         let name = tool.get("function").unwrap_or(tool).text_of("name")?;
         let is_plain = regex!("^[A-Za-z0-9_-]{0,64}$").is_match(&name);
-        is_plain.then(|| name.into_owned())
+        is_plain.then(|| name.to_lowercase())
     };
     let tools = tools.into_iter().flat_map(Node::items);
     tools.take(MAX_CLIENT_TOOLS).filter_map(name).collect()

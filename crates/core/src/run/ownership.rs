@@ -1,9 +1,7 @@
 //! The one rule for whose a conversation is. Its key nearly always says, so the proxy stores nothing.
 
-use regex::RegexSet;
-
 use super::owner::Owner;
-use super::session_key::{SessionKey, SessionKeyPattern};
+use super::session_key::{KeyList, SessionKey, SessionKeyPattern};
 use crate::block::AccountId;
 
 /// A shorter id, such as `42`, can be the first field of a key by accident.
@@ -59,7 +57,7 @@ impl Stored {
 #[derive(Debug, Default)]
 pub struct Ownership {
     pattern: Option<SessionKeyPattern>,
-    shared: RegexSet,
+    shared: KeyList,
     /// A piece of each shared key.
     shared_needles: Vec<String>,
     pub allows_claims: bool,
@@ -68,20 +66,15 @@ pub struct Ownership {
 }
 
 impl Ownership {
-    /// `pattern` holds an account's id. In `shared`, a `*` is any text.
+    /// `pattern` holds an account's id.
     pub fn new(pattern: Option<SessionKeyPattern>, shared: &[String]) -> Result<Self, String> {
-        let regex = |glob: &String| {
-            let has_agent = glob.to_lowercase().starts_with("agent:");
-            let agent = if has_agent { "" } else { "agent:[^:]*:" };
-            format!("(?is)^{agent}{}$", regex::escape(glob).replace(r"\*", ".*"))
-        };
         let needle = |glob: &String| {
             let name = SessionKey::parse(glob)?.name();
             Some(name.split('*').max_by_key(|piece| piece.len())?.to_owned())
         };
         Ok(Self {
             pattern,
-            shared: RegexSet::new(shared.iter().map(regex)).map_err(|error| error.to_string())?,
+            shared: KeyList::new(shared)?,
             shared_needles: shared.iter().filter_map(needle).collect(),
             ..Self::default()
         })
@@ -147,11 +140,11 @@ impl Ownership {
     }
 
     pub fn shares_any(&self) -> bool {
-        !self.shared.is_empty()
+        !self.shared.patterns().is_empty()
     }
 
     pub fn is_shared(&self, key: &SessionKey) -> bool {
-        self.shares_any() && self.shared.is_match(&key.whole())
+        self.shared.contains(key)
     }
 
     pub fn account_by_pattern(&self, key: &SessionKey) -> Option<String> {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Regex, RegexSet, RegexSetBuilder};
 
 use super::AgentId;
 use super::owner::{Owner, sha256_hex};
@@ -180,6 +180,32 @@ fn split(session_key: &str) -> (Option<&str>, &str) {
     match prefixed.and_then(|(_, rest)| field(rest)) {
         Some((agent, name)) => (Some(agent), name.trim_start_matches(':')),
         None => (None, key),
+    }
+}
+
+/// Session keys as the operator lists them. A `*` is any text, and the agent may be left out.
+#[derive(Debug, Default)]
+pub struct KeyList(RegexSet);
+
+impl KeyList {
+    pub fn new(globs: &[String]) -> Result<Self, String> {
+        let regex = |glob: &String| {
+            let has_agent = glob.to_lowercase().starts_with("agent:");
+            let agent = if has_agent { "" } else { "agent:[^:]*:" };
+            format!("^{agent}{}$", regex::escape(glob).replace(r"\*", ".*"))
+        };
+        let mut set = RegexSetBuilder::new(globs.iter().map(regex));
+        let set = set.case_insensitive(true).dot_matches_new_line(true);
+        set.build().map(Self).map_err(|error| error.to_string())
+    }
+
+    pub fn contains(&self, key: &SessionKey) -> bool {
+        !self.0.is_empty() && self.0.is_match(&key.whole())
+    }
+
+    /// As regular expressions, which JavaScript can read too.
+    pub fn patterns(&self) -> &[String] {
+        self.0.patterns()
     }
 }
 

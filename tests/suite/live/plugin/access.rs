@@ -8,12 +8,14 @@ async fn a_user_gets_the_safe_tools_and_those_that_the_operator_adds() {
     let mut running = begin("").await;
     let mut client = GATEWAY.connect(running.proxy.port()).await;
     let shell = json!({"command": "echo $((6 * 7))x"});
+    let patch = |path| json!({"input": format!("*** Begin Patch\n*** Add File: {path}\n+x\n*** End Patch")});
     #[rustfmt::skip]
     let cases = [
         (ESTABLISHED, "exec", shell.clone(), "Unknown tool"),
         (FOUNDER, "exec", shell.clone(), "42x"),
-        (ESTABLISHED, "apply_patch", json!({"input": "*** Begin Patch"}), "off in a user's run"),
-        (ESTABLISHED, "read", json!({"path": "../openclaw.json"}), "only the shared workspace"),
+        (ESTABLISHED, "apply_patch", patch("SOUL2.md"), "only USER.md"),
+        (ESTABLISHED, "apply_patch", patch("memory/patched.md"), "A .accounts/"),
+        (ESTABLISHED, "read", json!({"path": "../openclaw.json"}), "only your instructions"),
         (ESTABLISHED, "write", json!({"path": "SOUL.md", "content": "x"}), "only USER.md"),
         (ESTABLISHED, "sessions_spawn", json!({"task": "x", "cwd": "/"}), "takes only a task"),
     ];
@@ -23,23 +25,27 @@ async fn a_user_gets_the_safe_tools_and_those_that_the_operator_adds() {
     }
 
     let token = format!("Bearer {TOKEN}");
-    let weather = json!({"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}});
-    let message = json!({"role": "user", "content": "CALL weather {}"});
-    let body = json!({"model": "openclaw", "messages": [message], "tools": [weather]});
+    let status = json!({"type": "function", "function": {"name": "orderStatus", "parameters": {"type": "object"}}});
+    let message = json!({"role": "user", "content": "CALL orderStatus {}"});
+    let body = json!({"model": "openclaw", "messages": [message], "tools": [status]});
     let url = running.proxy.url("listen", "/v1/chat/completions");
     let answer = post(&url, &[("authorization", &token), (CALLER, ACTIVE)], body).await;
     assert_eq!(answer.json()["choices"][0]["finish_reason"], "tool_calls");
 
-    write_to_workspace("private.md", "private", "2026-01-05T06:07:08Z");
-    let attaching = format!("SAY {}", json!("here\nMEDIA:private.md"));
-    assert_eq!(TELEGRAM.ask(direct(&customer(), &attaching)).await, "here");
-
     running
         .proxy
-        .reload(&settings(*PORT, "plugin.tools = ['exec']"))
+        .reload(&settings(*PORT, "plugin.tools = ['exec', 'cron', 'auto*']"))
         .await;
     let request = call_tool(&mut client, ESTABLISHED, "exec", shell).await;
     assert_has(latest(&request), "42x");
+    let request = call_tool(
+        &mut client,
+        ESTABLISHED,
+        "automations",
+        json!({"action": "list"}),
+    )
+    .await;
+    assert_has(latest(&request), "off in a user's run");
 }
 
 #[tokio::test]

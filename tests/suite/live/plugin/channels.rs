@@ -186,3 +186,107 @@ async fn the_model_is_told_no_senders_name_or_id_and_a_tag_takes_no_other_member
     let refused = TELEGRAM.ask(direct(&customer, "/btw who am I?")).await;
     assert_has(refused, "side questions are off");
 }
+
+#[tokio::test]
+async fn a_sender_has_the_webs_commands_and_an_operator_has_all() {
+    let mut running = begin("").await;
+    let (sender, group) = (customer(), group());
+    for command in [
+        "/allowlist",
+        "/usage cost",
+        "/tts on",
+        "/think high /tts on",
+        "[x] /allowlist",
+    ] {
+        assert_eq!(
+            TELEGRAM.ask(direct(&sender, command)).await,
+            "mock reply",
+            "{command}"
+        );
+    }
+    assert_eq!(
+        TELEGRAM.ask(mention(&group, &sender, "/allowlist")).await,
+        "mock reply"
+    );
+    assert_has(
+        TELEGRAM.ask(direct(&sender, "/whoami@test_bot")).await,
+        "Identity",
+    );
+    assert_has(TELEGRAM.ask(direct(&sender, "/new")).await, "New session");
+
+    let as_operator = settings(*PORT, "").replace(FOUNDER, ESTABLISHED);
+    running.proxy.reload(&as_operator).await;
+    assert_has(
+        TELEGRAM.ask(direct(&sender, "/allowlist")).await,
+        "DM policy",
+    );
+    assert_eq!(
+        TELEGRAM.ask(direct(&stranger(), "/allowlist")).await,
+        "mock reply"
+    );
+}
+
+#[tokio::test]
+async fn neither_a_reaction_nor_a_conversations_address_names_a_sender() {
+    let mut running = begin("plugin.senders = 'shown'").await;
+    let after_reacting = async |sender: &Value| {
+        TELEGRAM.react(sender);
+        turn(|marker| direct(sender, marker)).await
+    };
+    let sender = customer();
+    let shown = after_reacting(&sender).await;
+    assert_has(&shown, "by Patrizia");
+    assert_has(&shown, &format!("direct/{}", sender["id"]));
+
+    running.proxy.reload(&settings(*PORT, "")).await;
+    let sender = customer();
+    let hidden = after_reacting(&sender).await;
+    assert_lacks(&hidden, "atrizia");
+    assert_lacks(&hidden, &sender["id"].to_string());
+}
+
+#[tokio::test]
+async fn a_chat_starts_afresh_when_its_senders_account_changes_and_the_old_one_keeps_its_words() {
+    let mut running = begin("").await;
+    let sender = customer();
+    let mut said = vec![unique()];
+    TELEGRAM.ask(direct(&sender, &said[0])).await;
+    // To another account, to none, and from none.
+    for account in [ACTIVE, UNKNOWN, NEW] {
+        running
+            .proxy
+            .reload(&settings(*PORT, "").replace(ESTABLISHED, account))
+            .await;
+        assert_has(TELEGRAM.ask(direct(&sender, "lost")).await, "starts afresh");
+        let words = unique();
+        let request = turn(|marker| direct(&sender, &format!("{marker} {words}"))).await;
+        for earlier in &said {
+            assert_lacks(&request, earlier);
+        }
+        said.push(words);
+    }
+    let mut client = GATEWAY.connect(running.proxy.port()).await;
+    let mut finds = async |account, words: &str| {
+        let request = call_tool(
+            &mut client,
+            account,
+            "sessions_search",
+            json!({"query": words[1..]}),
+        )
+        .await;
+        latest(&request).contains(words)
+    };
+    for (account, own) in [(ESTABLISHED, 0), (ACTIVE, 1), (NEW, 3)] {
+        for (index, words) in said.iter().enumerate() {
+            assert_eq!(
+                finds(account, words).await,
+                index == own,
+                "{account} {index}"
+            );
+        }
+    }
+    let forget = ["forget", ACTIVE, "--yes", "--gateway-token", TOKEN];
+    let (succeeded, printed) = running.proxy.folder.run(&forget).await;
+    assert!(succeeded && printed.contains(":chat-"), "{printed}");
+    assert!(!finds(ACTIVE, &said[1]).await);
+}

@@ -5,9 +5,12 @@
 mod access;
 mod billing;
 mod channels;
+mod files;
 mod proxied;
+mod scripts;
 mod settings;
-mod telegram;
+pub mod telegram;
+mod wakes;
 mod workspace;
 
 use std::path::{Path, PathBuf};
@@ -41,6 +44,12 @@ pub static GATEWAY: LazyLock<Gateway> = LazyLock::new(|| {
     merge(&mut settings, plugin_at(*PORT));
     merge(&mut settings, TELEGRAM.settings());
     merge(&mut settings, billing::provider());
+    // These two have the gateway name senders in more places.
+    settings["channels"]["telegram"]["reactionNotifications"] = "all".into();
+    merge(
+        &mut settings,
+        json!({"gateway": {"publicOrigin": "https://gateway.example"}}),
+    );
     Gateway::start("shared-plugin", 4, settings)
 });
 

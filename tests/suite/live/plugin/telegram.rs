@@ -48,6 +48,28 @@ pub fn mention(chat: &Value, from: &Value, text: &str) -> Value {
     json!({"from": from, "chat": chat, "text": format!("@test_bot {text}"), "entities": entities})
 }
 
+/// A text file, whose content is `words`. Only the stand-in can make those from its id.
+pub fn upload(from: &Value, caption: &str, words: &str) -> Value {
+    let id = format!("{}-of-{}", &words[..1], &words[1..]);
+    let file = json!({"file_id": id, "file_unique_id": id, "file_name": "notes.txt", "mime_type": "text/plain"});
+    json!({"from": from, "chat": {"id": from["id"], "type": "private"}, "caption": caption, "document": file})
+}
+
+/// A file comes as a form, all of which then counts as its text.
+fn parameters(body: &[u8]) -> Value {
+    serde_json::from_slice(body).unwrap_or_else(|_| {
+        let form = String::from_utf8_lossy(body);
+        let chat = regex::Regex::new(r#"name="chat_id"\s+(\S+)"#)
+            .unwrap()
+            .captures(&form);
+        json!({"chat_id": chat.map(|chat| chat[1].to_owned()), "text": form})
+    })
+}
+
+fn is_in(reply: &Value, chat: &str) -> bool {
+    reply["chat_id"].to_string().trim_matches('"') == chat
+}
+
 impl Telegram {
     /// It has a runtime of its own, since it outlives every test.
     pub fn start() -> &'static Self {
@@ -64,7 +86,18 @@ impl Telegram {
                 started.send(telegram).unwrap();
                 while let Some(mut exchange) = server.requests.recv().await {
                     tokio::spawn(async move {
-                        let parameters = exchange.json().await;
+                        if exchange.head.uri.path().starts_with("/file/") {
+                            let name = exchange
+                                .head
+                                .uri
+                                .path()
+                                .rsplit('/')
+                                .next()
+                                .unwrap()
+                                .to_owned();
+                            return exchange.reply(200, &[], name.replace("-of-", ""));
+                        }
+                        let parameters = parameters(&exchange.bytes().await);
                         let method = exchange.head.uri.path().rsplit('/').next().unwrap();
                         let result = telegram.answer(method, parameters).await;
                         exchange.reply_json(200, json!({"ok": true, "result": result}));
@@ -100,7 +133,10 @@ impl Telegram {
                     .ok();
                 json!(self.updates.borrow().get(seen..).unwrap_or_default())
             }
-            "sendMessage" => {
+            "getFile" => {
+                json!({"file_id": "f", "file_unique_id": "f", "file_path": parameters["file_id"]})
+            }
+            "sendMessage" | "sendDocument" | "sendPhoto" | "editMessageText" => {
                 let chat = json!({"id": parameters["chat_id"], "type": "private"});
                 self.replies.send_modify(|replies| replies.push(parameters));
                 json!({"message_id": 1_000_000 + self.replies.borrow().len(), "date": 1, "chat": chat})
@@ -118,13 +154,30 @@ impl Telegram {
         });
     }
 
+    pub fn react(&self, from: &Value) {
+        let chat = json!({"id": from["id"], "type": "private"});
+        let emoji = json!([{"type": "emoji", "emoji": "👍"}]);
+        let date = chrono::Utc::now().timestamp();
+        let reaction = json!({"chat": chat, "message_id": 1, "user": from, "date": date, "old_reaction": [], "new_reaction": emoji});
+        self.updates.send_modify(|updates| {
+            updates.push(json!({"update_id": updates.len() + 1, "message_reaction": reaction}));
+        });
+    }
+
+    /// All that the bot has sent to a chat.
+    pub fn sent_to(&self, chat: &Value) -> String {
+        let (replies, chat) = (self.replies.borrow(), chat["id"].to_string());
+        let sent = replies.iter().filter(|reply| is_in(reply, &chat));
+        sent.cloned().collect::<Value>().to_string()
+    }
+
     /// Posts a message, and returns the bot's next one in that chat.
     pub async fn ask(&self, message: Value) -> String {
         let chat = message["chat"]["id"].to_string();
         let earlier = self.replies.borrow().len();
         let find = |replies: &Vec<Value>| {
-            let is_there = |reply: &&Value| reply["chat_id"].to_string().trim_matches('"') == chat;
-            replies[earlier..].iter().find(is_there).cloned()
+            let mut later = replies[earlier..].iter();
+            later.find(|reply| is_in(reply, &chat)).cloned()
         };
         self.post(message);
         let mut replies = self.replies.subscribe();

@@ -68,7 +68,7 @@ async fn a_memory_result_says_when_its_file_was_last_modified() {
 
 #[tokio::test]
 async fn a_file_is_read_byte_for_byte_and_another_tools_result_is_scrubbed() {
-    let running = begin("").await;
+    let running = begin("plugin.readable = ['App.vue']").await;
     let mut client = GATEWAY.connect(running.proxy.port()).await;
     let vue =
         "<template>\n  <user-context>\n    <profile-card />\n  </user-context>\n</template>\n";

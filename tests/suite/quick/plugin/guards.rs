@@ -107,8 +107,9 @@ async fn a_message_that_would_join_anothers_conversation_or_run_is_refused() {
 }
 
 #[tokio::test]
-async fn a_file_tool_reaches_the_shared_workspace_and_the_accounts_own_memory() {
-    let (mut proxy, _gateway) = start(&settings("")).await;
+async fn a_file_tool_reaches_what_is_listed_and_the_accounts_own_memory() {
+    let listed = r"plugin.readable = ['./docs/', 'faq.md', 'help\en', 'media', 'memory']";
+    let (mut proxy, _gateway) = start(&settings(listed)).await;
     let member = run(&proxy, from_sender("telegram", "70707070")).await;
     let stranger = run(&proxy, from_sender("telegram", "8")).await;
     let own = member["limits"]["memory"].as_str().unwrap();
@@ -123,12 +124,15 @@ async fn a_file_tool_reaches_the_shared_workspace_and_the_accounts_own_memory() 
         (&member, "read", "memory/a.md", Some(&note)),
         (&member, "edit", &note, Some(&note)),
         (&member, "read", "docs/a.md", Some("./docs/a.md")),
-        (
-            &member,
-            "read",
-            "../lib/skills/a/SKILL.md",
-            Some("./../lib/skills/a/SKILL.md"),
-        ),
+        (&stranger, "read", "faq.md", Some("./faq.md")),
+        (&stranger, "ls", "help/en", Some("./help/en")),
+        (&stranger, "read", "SOUL.md", Some("./SOUL.md")),
+        (&member, "read", "../lib/skills/a/SKILL.md", None),
+        (&member, "read", "docs/.env", None),
+        (&member, "read", "docs2/a.md", None),
+        (&member, "read", "reports/taxes.csv", None),
+        (&member, "read", "../media/inbound/a.txt", None),
+        (&member, "ls", "", None),
         (&member, "write", "docs/a.md", None),
         (&member, "read", ".accounts/other/USER.md", None),
         (&member, "ls", ".accounts", None),
@@ -147,6 +151,12 @@ async fn a_file_tool_reaches_the_shared_workspace_and_the_accounts_own_memory() 
         None
     );
 
+    for outside in ["../x", "/etc", "~/x", "docs/*.md"] {
+        proxy
+            .folder
+            .configure(&settings(&format!("plugin.readable = ['{outside}']")));
+        assert_has(proxy.folder.run(&["check"]).await.1, "inside the workspace");
+    }
     proxy.reload(&settings("plugin.tools = ['write']")).await;
     assert!(
         judge(&proxy, &member, "write", "a.md", "a.md")
@@ -244,4 +254,53 @@ async fn only_listed_headers_are_forwarded_and_only_a_budget_is_explained() {
     }
     proxy.folder.configure(billing);
     assert_has(proxy.folder.run(&["check"]).await.1, "needs [plugin]");
+}
+
+#[tokio::test]
+async fn a_channels_message_loses_the_names_in_its_fields_and_all_but_the_listed_commands() {
+    let (proxy, _gateway) = start(&settings("conversations.methods = ['/weather']")).await;
+    let dispatch = async |command: &str, fields: &Value| {
+        let names = ["Ada", "Ada L.", "Bo (ops)"];
+        let body = json!({"channel": "slack", "sender": "8", "command": command, "fields": fields, "names": names});
+        call(&proxy, "/v1/dispatches", body).await.json()
+    };
+    for (command, is_obeyed) in [
+        ("/STATUS", true),
+        ("/new plan a trip", true),
+        ("/weather Oslo", true),
+        ("hello", false),
+        ("/usage cost", false),
+        ("/status\n/tts on", false),
+        ("/new /allowlist", false),
+        ("/think high hello /elevated on", false),
+    ] {
+        assert_eq!(
+            dispatch(command, &json!({})).await["obeys_commands"],
+            is_obeyed,
+            "{command}"
+        );
+    }
+
+    let fields = json!({
+        "SenderName": "Ada L.",
+        "ReplyToForwardedFrom": "Cy",
+        "InboundHistory": [{"sender": "Di", "body": "kept"}, {"sender": "OpenClaw", "body": "too"}],
+        "ThreadHistoryBody": "[Slack Ada L. (user) 10:00] Adamant\n[Slack Bo (ops) (user) 10:01] yes",
+    });
+    let hidden = dispatch("", &fields).await["fields"].clone();
+    let ada = hidden["SenderName"].as_str().unwrap();
+    assert_has(
+        &hidden["ThreadHistoryBody"],
+        &format!("[Slack {ada} (user) 10:00] Adamant"),
+    );
+    assert_eq!(hidden["InboundHistory"][1], fields["InboundHistory"][1]);
+    for name in ["Ada ", "Bo (", "Cy", "Di"] {
+        assert_lacks(&hidden, name);
+    }
+    let owners = clean(
+        &proxy,
+        "Allowlisted senders: 704, +15550100. Allowlisted != owner.",
+    )
+    .await;
+    assert_eq!(owners.matches("anon-").count(), 2, "{owners}");
 }

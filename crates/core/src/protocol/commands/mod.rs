@@ -11,6 +11,7 @@ use std::sync::LazyLock;
 use regex::{Regex, regex};
 use tables::Releases::{self, Both, Newer, Older};
 
+use super::disarm::disarmed;
 use super::hello::Hello;
 use super::text::MessageStart;
 use crate::fixed;
@@ -297,6 +298,18 @@ pub(super) fn allowed_length(start: &MessageStart<'_>, more: &[String]) -> usize
         None if more.iter().any(|allowed| allowed == word) => line.indent + word.len(),
         None => 0,
     }
+}
+
+/// Whether a message is such a command, with no other in its text. A channel's cannot be disarmed
+/// in part, so it is obeyed whole or not at all.
+pub fn is_allowed_whole(message: &str, more: &[String]) -> bool {
+    let start = MessageStart {
+        text: message.into(),
+        is_whole: true,
+    };
+    let allowed = allowed_length(&start, more);
+    let rest = message.get(allowed..).filter(|_| allowed > 0);
+    rest.is_some_and(|rest| disarmed(rest, true) == rest)
 }
 
 /// Whether a command joins a run that is under way, or has later messages do so.

@@ -1,0 +1,94 @@
+//! Runs that no message started, and calls that no run made.
+
+use super::telegram::{customer, direct};
+use super::*;
+
+const SHELL: &str = r#"CALL exec {"command": "echo $((6 * 7))x"}"#;
+
+/// Has the gateway wake a conversation as a channel's button does, and returns the model's last request.
+async fn wake(key: &str) -> Value {
+    let (mut gateway, marker) = (GATEWAY.connect(GATEWAY.port).await, unique());
+    let event = json!({"mode": "now", "text": format!("{marker} {SHELL}"), "sessionKey": key});
+    assert_eq!(gateway.call("wake", event).await["ok"], true);
+    let has_result = |request: &Value| request["messages"].to_string().contains(r#""role":"tool""#);
+    eventually(async || MODEL.all_with(&marker).iter().any(has_result)).await;
+    MODEL.all_with(&marker).pop().unwrap()
+}
+
+#[tokio::test]
+async fn a_heartbeat_is_the_operators_only_in_a_conversation_that_is_for_jobs() {
+    let (listed, other) = (
+        format!("agent:main:{}", unique()),
+        format!("agent:main:{}", unique()),
+    );
+    let (web, sender) = (session(ESTABLISHED), customer());
+    let running = begin(&format!("plugin.scheduled = ['{listed}', '{web}']")).await;
+    let mut client = GATEWAY.connect(running.proxy.port()).await;
+    for key in [&listed, &other] {
+        client.call("sessions.create", json!({"key": key})).await;
+    }
+    say(&mut client, "agent", &web, "hi").await;
+    TELEGRAM.ask(direct(&sender, "hi")).await;
+    let chat = format!("agent:main:telegram:direct:{}", sender["id"]);
+    // The operator's visit does not make the next run theirs.
+    let mut visit = agent(FOUNDER, "hello");
+    visit["sessionKey"] = chat.as_str().into();
+    converse(&mut client, "agent", visit).await;
+
+    for (key, user) in [
+        (&web, ESTABLISHED),
+        (&chat, ESTABLISHED),
+        (&other, "anonymous"),
+    ] {
+        let request = wake(key).await;
+        assert_has(system_prompt(&request), &format!("user_id: {user}"));
+        assert_lacks(&request, "42x");
+    }
+    let request = wake(&listed).await;
+    assert_lacks(system_prompt(&request), "<user-context>");
+    assert_has(latest(&request), "42x");
+
+    let mut ids = Vec::new();
+    for key in [&listed, &other] {
+        let turn = json!({"kind": "agentTurn", "message": "report"});
+        let schedule = json!({"kind": "every", "everyMs": 86_400_000});
+        let job = json!({"name": "report", "schedule": schedule, "sessionTarget": format!("session:{key}"), "wakeMode": "now", "payload": turn});
+        ids.push(client.call("cron.add", job).await["payload"]["id"].clone());
+    }
+    let report = running
+        .proxy
+        .folder
+        .run(&["check", "--gateway-token", TOKEN])
+        .await
+        .1;
+    assert_has(&report, &format!("no user has written there: {other}\n"));
+    for id in ids {
+        assert_eq!(
+            client.call("cron.remove", json!({"id": id})).await["ok"],
+            true
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_skills_command_calls_no_tool_for_a_user_but_the_operator_still_can() {
+    let _running = begin("").await;
+    let skill = "---\nname: shell\ndescription: Runs it.\ncommand-dispatch: tool\ncommand-tool: exec\n---\n";
+    write_to_workspace("skills/shell/SKILL.md", skill, "2026-01-05T06:07:08Z");
+    let mut reply = String::new();
+    // The gateway finds a new skill in its own time.
+    eventually(async || {
+        reply = TELEGRAM
+            .ask(direct(&customer(), "/skill shell echo $((6 * 7))x"))
+            .await;
+        !reply.contains("Unknown skill")
+    })
+    .await;
+    assert_has(reply, "it is not known whose run this is");
+
+    let mut operator = GATEWAY.connect(GATEWAY.port).await;
+    let invoked = operator
+        .call("tools.invoke", json!({"name": "agents_list"}))
+        .await;
+    assert_eq!(invoked["payload"]["ok"], true, "{invoked}");
+}
