@@ -1,5 +1,7 @@
 //! `check`: tests everything that the proxy depends on, and names the fix for each failure.
 
+mod agents;
+mod fix;
 mod gateway;
 mod limits;
 mod plugin;

@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use clap::{Args, ValueHint};
 use serde_json::Value;
 
-use super::check::unsafe_settings::{Setup, merge};
+use super::check::unsafe_settings::Setup;
 use super::say;
 use crate::plugin::{self, package};
 
@@ -29,12 +29,11 @@ pub fn run(options: &PluginOptions) -> anyhow::Result<()> {
     let mut settings = package::gateway_settings(&folder.to_string_lossy());
     let setup = Setup {
         settings: &settings,
-        is_older: false,
         has_plugin: true,
-        shares_tools: false,
+        ..Setup::default()
     };
     for change in setup.changes() {
-        merge(&mut settings, change.patch());
+        change.apply(&mut settings);
     }
     say(&format!("{settings:#}"))?;
     eprintln!(

@@ -102,6 +102,14 @@ impl GatewayClient {
         Ok(serde_json::from_str(&self.call(method, params).await?)?)
     }
 
+    /// The same, or null from a gateway that has no such method.
+    pub async fn call_if_known(&mut self, method: &str, params: Value) -> anyhow::Result<Value> {
+        match self.call_for_value(method, params).await {
+            Err(error) if format!("{error:#}").contains("unknown method") => Ok(Value::Null),
+            answer => answer,
+        }
+    }
+
     /// Every conversation that `filters` selects, archived or not, with the latest first.
     pub async fn sessions(&mut self, mut filters: Value) -> anyhow::Result<Vec<SessionRow>> {
         if self.is_newer() {

@@ -1,14 +1,16 @@
 //! Tests the settings in `openclaw.json` that let one user reach another, and changes them on request.
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use serde_json::{Value, json};
 
-use super::Report;
-use super::unsafe_settings::{Change, Setup, merge};
-use crate::config::Config;
+use super::unsafe_settings::{Change, HOOKS_SWITCH, Setup};
+use super::{Report, agents, fix};
+use crate::config::{BrokerSettings, Config};
 use crate::gateway::client::GatewayClient;
+use crate::plugin::ID;
 
 const SUBJECT: &str = "gateway settings";
+const NEWEST_TESTED: &str = "2026.9.6";
 
 /// Returns the settings that were read.
 pub async fn check(
@@ -17,40 +19,89 @@ pub async fn check(
     config: &Config,
     fix: bool,
 ) -> Option<Value> {
-    let mut snapshot = report.note(SUBJECT, "they can be read", read(client).await)?;
-    let settings = snapshot["config"].take();
-    let path = json!({"path": "tools"});
-    let lookup = client.call_for_value("config.schema.lookup", path).await;
+    let facts = report.note(SUBJECT, "they can be read", Facts::ask(client).await)?;
+    let version = facts.schema["version"].as_str().unwrap_or_default();
+    if is_untested(version) {
+        let warning = format!(
+            "{version} is newer than {NEWEST_TESTED}, the newest that was tested, and may share \
+             more between users than `check` knows; look for a newer context-proxy"
+        );
+        report.warn("gateway", &warning);
+    }
     let setup = Setup {
-        settings: &settings,
-        is_older: lookup.is_err_and(|error| format!("{error:#}").contains("unknown method")),
+        settings: &facts.snapshot["config"],
+        schema: &facts.schema["schema"],
+        hooks: &facts.hooks["hooks"],
+        is_older: !client.hello.is_newer(),
+        default_agent: client.hello.default_agent.clone().unwrap_or_default(),
+        runs_plugin: facts.runs_plugin,
         has_plugin: config.plugin.is_some(),
         shares_tools: config.conversations.shared_tools,
+        listed_agents: config.conversations.agents.as_deref(),
+        broker: config.broker.as_ref().map(mcp_url),
     };
-    let (mut changes, faults) = (setup.changes(), setup.faults());
+    let (mut changes, mut faults) = (setup.changes(), setup.faults());
     let plugin = config.plugin.iter();
     changes.extend(plugin.flat_map(|plugin| setup.connection_changes(plugin)));
+    if !changes.is_empty() {
+        changes.splice(..0, setup.default_agent_change());
+    }
+
+    // A gateway may restart when it is changed, so all questions come first.
+    let mut fixed = setup.settings.clone();
+    for change in &changes {
+        change.apply(&mut fixed);
+    }
+    let once_fixed = Setup {
+        settings: &fixed,
+        ..setup.clone()
+    };
+    agents::check(report, client, config, &once_fixed).await;
+
+    let obstacle = setup.obstacle(&facts.jobs["jobs"]);
+    let mut left = Vec::from_iter(&changes);
+    if fix && obstacle.is_none() && !changes.is_empty() {
+        left = write(report, client, &changes, &facts.snapshot).await;
+    }
+    faults.extend(obstacle);
     if changes.is_empty() && faults.is_empty() {
         report.pass(SUBJECT, "they keep users apart");
     }
-    let mut is_fixed = false;
-    if fix && !changes.is_empty() {
-        let patched = patch(client, &changes, &snapshot["hash"]).await;
-        is_fixed = report.note(SUBJECT, "they were changed", patched).is_some();
-    }
-    for change in changes {
-        match is_fixed {
-            true => report.pass(SUBJECT, &format!("set {change}")),
-            false => {
-                let failure = format!("{}; `check --fix` will set {change}", change.danger);
-                report.fail(SUBJECT, &failure);
-            }
-        }
+    for change in left {
+        let (danger, change) = (change.danger, change.describe(setup.settings));
+        report.fail(
+            SUBJECT,
+            &format!("{danger}; `check --fix` will set {change}"),
+        );
     }
     for fault in faults {
         report.fail(SUBJECT, &fault);
     }
-    Some(settings)
+    Some(setup.settings.clone())
+}
+
+/// The gateway's answers about itself.
+struct Facts {
+    snapshot: Value,
+    schema: Value,
+    jobs: Value,
+    /// Null from earlier releases, where an entry for one hook leaves the others on.
+    hooks: Value,
+    runs_plugin: bool,
+}
+
+impl Facts {
+    async fn ask(client: &mut GatewayClient) -> anyhow::Result<Self> {
+        let agent = client.hello.default_agent.clone().unwrap_or_default();
+        let (agent, status) = (json!({"agentId": agent.as_str()}), format!("{ID}.status"));
+        Ok(Self {
+            snapshot: read(client).await?,
+            schema: client.call_for_value("config.schema", json!({})).await?,
+            jobs: client.call_for_value("cron.list", json!({})).await?,
+            hooks: client.call_if_known("hooks.status", agent).await?,
+            runs_plugin: client.call(&status, json!({})).await.is_ok(),
+        })
+    }
 }
 
 pub async fn read(client: &mut GatewayClient) -> anyhow::Result<Value> {
@@ -62,17 +113,72 @@ pub async fn read(client: &mut GatewayClient) -> anyhow::Result<Value> {
     Ok(snapshot)
 }
 
-/// The gateway refuses the patch if its settings no longer have this `hash`.
-async fn patch(client: &mut GatewayClient, changes: &[Change], hash: &Value) -> anyhow::Result<()> {
-    let mut patch = json!({});
-    for change in changes {
-        merge(&mut patch, change.patch());
+/// Returns the changes that could not be made.
+async fn write<'a>(
+    report: &mut Report,
+    client: &mut GatewayClient,
+    changes: &'a [Change],
+    snapshot: &Value,
+) -> Vec<&'a Change> {
+    match fix::save(snapshot) {
+        Ok(file) => {
+            let saved = format!(
+                "the old ones are saved in {file}, and the gateway keeps each file that it changes as NAME.bak"
+            );
+            report.pass(SUBJECT, &saved);
+        }
+        Err(error) => {
+            report.fail(SUBJECT, &format!("{error:#}"));
+            return changes.iter().collect();
+        }
     }
-    let mut params = json!({"raw": patch.to_string()});
-    if hash.is_string() {
-        params["baseHash"] = hash.clone();
+    let (settings, mut hash) = (&snapshot["config"], snapshot["hash"].clone());
+    let mut left = Vec::new();
+    for changes in fix::by_file(changes, snapshot) {
+        let patched = fix::patch(client, &changes, settings, &hash).await;
+        let Some(new_hash) = report.note(SUBJECT, "they were changed", patched) else {
+            left.extend(changes);
+            continue;
+        };
+        hash = new_hash;
+        for change in changes {
+            report.pass(SUBJECT, &format!("set {}", change.describe(settings)));
+        }
     }
-    let patched = client.call_for_value("config.patch", params).await;
-    patched.context("make the changes below in openclaw.json yourself")?;
-    Ok(())
+    if changes.iter().any(|change| change.pointer == HOOKS_SWITCH) {
+        report.note(
+            "plugin",
+            "it was loaded again",
+            fix::reload_plugin(client).await,
+        );
+    }
+    left
+}
+
+fn mcp_url(broker: &BrokerSettings) -> String {
+    match &broker.url {
+        Some(url) => format!("{}/mcp", url.as_str().trim_end_matches('/')),
+        None => format!("http://{}/mcp", broker.listen),
+    }
+}
+
+fn is_untested(version: &str) -> bool {
+    let numbers = |version: &str| -> Vec<u32> {
+        version
+            .split(['.', '-'])
+            .map_while(|part| part.parse().ok())
+            .collect()
+    };
+    numbers(version) > numbers(NEWEST_TESTED)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_later_release_is_untested() {
+        let later = ["2026.9.7", "2026.10.1", "2027.1.1-beta.1", "2026.9.6-1"];
+        let others = ["2026.9.6", "2026.9.6-beta.2", "2026.7.35", "2026.2.12"];
+        assert!(later.into_iter().all(super::is_untested));
+        assert!(!others.into_iter().any(super::is_untested));
+    }
 }

@@ -1,13 +1,18 @@
 //! Which of the gateway's settings let one user reach another, and what to set instead.
 
+mod agents;
+mod change;
+mod hooks;
+mod leftovers;
 mod models;
 #[cfg(test)]
 mod tests;
 mod tools;
 
-use std::fmt;
-
+pub use change::{Change, name};
+pub use hooks::HOOKS_SWITCH;
 pub use models::unbilled_providers;
+use proxy_core::run::AgentId;
 use serde_json::{Value, json};
 
 use crate::config::PluginSettings;
@@ -17,63 +22,34 @@ const PLUGIN_ENTRY: &str = "/plugins/entries/context-proxy";
 const DM_SCOPES: [&str; 2] = ["per-channel-peer", "per-account-channel-peer"];
 /// In the other modes, a second person's message joins the first one's run.
 const QUEUE_MODES: [&str; 2] = ["followup", "interrupt"];
+const MEMORY_FLUSH: &str = "/agents/defaults/compaction/memoryFlush/enabled";
+const MIXED_ON_WRITING: &str = "the gateway writes all users' conversations into one memory";
+/// The plugins that may fill each slot. Any other may recall one user's words for another.
+const SLOTS: [(&str, [&str; 2]); 2] = [
+    ("memory", ["memory-core", "none"]),
+    ("contextEngine", ["legacy", "none"]),
+];
 
 /// A gateway, and what the proxy knows besides.
+#[derive(Clone, Default)]
 pub struct Setup<'a> {
     pub settings: &'a Value,
-    /// 2026.2.12 has fewer settings, and refuses the others.
+    /// The JSON Schema of the settings. Null stands for a gateway that has them all.
+    pub schema: &'a Value,
+    /// The internal hooks that it has found.
+    pub hooks: &'a Value,
+    /// 2026.2.12 has other defaults, and one runner.
     pub is_older: bool,
+    pub default_agent: AgentId,
+    /// The gateway has loaded the plugin.
+    pub runs_plugin: bool,
+    /// The proxy expects it to.
     pub has_plugin: bool,
     pub shares_tools: bool,
-}
-
-pub struct Change {
-    /// A JSON pointer.
-    pointer: String,
-    value: Value,
-    pub danger: &'static str,
-    gives_up: &'static str,
-}
-
-impl Change {
-    fn new(pointer: &str, value: impl Into<Value>, reasons: [&'static str; 2]) -> Self {
-        let [danger, gives_up] = reasons;
-        Self {
-            pointer: pointer.to_owned(),
-            value: value.into(),
-            danger,
-            gives_up,
-        }
-    }
-
-    /// As `config.patch` takes it.
-    pub fn patch(&self) -> Value {
-        let keys = self.pointer.rsplit('/').filter(|key| !key.is_empty());
-        keys.fold(self.value.clone(), |inner, key| json!({key: inner}))
-    }
-}
-
-impl fmt::Display for Change {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let setting = self.pointer[1..].replace('/', ".");
-        let value = match setting.ends_with(".secret") {
-            true => "the value of plugin.secret".into(),
-            false => self.value.to_string(),
-        };
-        write!(f, "{setting} to {value}, which gives up {}", self.gives_up)
-    }
-}
-
-/// Objects are merged, and anything else is replaced.
-pub fn merge(target: &mut Value, patch: Value) {
-    match patch {
-        Value::Object(members) if target.is_object() => {
-            for (key, value) in members {
-                merge(&mut target[key], value);
-            }
-        }
-        other => *target = other,
-    }
+    /// `conversations.agents`.
+    pub listed_agents: Option<&'a [AgentId]>,
+    /// The address of the broker's MCP server.
+    pub broker: Option<String>,
 }
 
 impl Setup<'_> {
@@ -82,26 +58,33 @@ impl Setup<'_> {
         if !self.shares_tools {
             changes.extend(self.memory_changes());
         }
-        if !self.shares_tools && !self.has_plugin {
+        if self.needs_closing() {
             changes.extend(self.tool_changes());
+        }
+        if self.has_plugin && self.runs_plugin {
+            changes.extend(self.leftover_changes());
         }
         changes.extend(self.maintenance_changes());
         changes.extend(self.runner_change());
-        changes.extend(self.hook_changes());
+        changes.extend(self.internal_hook_changes());
+        changes.extend(self.plugin_hook_changes());
+        changes.retain(|change| self.has(&change.pointer));
         changes
+    }
+
+    /// Whether only the gateway's settings keep users' runs from the agent's files and memory.
+    pub fn needs_closing(&self) -> bool {
+        !self.has_plugin && !self.shares_tools
     }
 
     /// What only the operator can decide how to mend.
     pub fn faults(&self) -> Vec<String> {
         let mut faults = self.runner_faults();
-        for (name, channel) in members(self.at("/channels")) {
-            let is_channel = !["defaults", "modelByChannel"].contains(&name);
-            if is_channel && channel["enabled"] != false && !self.has_plugin {
-                faults.push(format!(
-                    "the channel {name} is on, and its users never cross the proxy; run \
-                     `context-proxy plugin FOLDER`, or set channels.{name}.enabled to false"
-                ));
-            }
+        for name in self.channels().filter(|_| !self.has_plugin) {
+            faults.push(format!(
+                "the channel {name} is on, and its users never cross the proxy; run \
+                 `context-proxy plugin FOLDER`, or set channels.{name}.enabled to false"
+            ));
         }
         for (index, binding) in items(self.at("/bindings")).enumerate() {
             let dms = &binding["session"]["dmScope"];
@@ -112,13 +95,14 @@ impl Setup<'_> {
                 ));
             }
         }
-        let memory = self.at("/plugins/slots/memory");
-        if memory.is_string() && !is_one_of(memory, &["memory-core", "none"]) && !self.shares_tools
-        {
-            faults.push(format!(
-                "the plugin {memory} keeps one memory for all users; remove plugins.slots.memory, \
-                 or set conversations.shared_tools in proxy.toml"
-            ));
+        for (slot, safe) in SLOTS {
+            let plugin = &self.at("/plugins/slots")[slot];
+            if plugin.is_string() && !is_one_of(plugin, &safe) && !self.shares_tools {
+                faults.push(format!(
+                    "the plugin {plugin} may keep one memory for all users; remove \
+                     plugins.slots.{slot}, or set conversations.shared_tools in proxy.toml"
+                ));
+            }
         }
         faults
     }
@@ -146,6 +130,15 @@ impl Setup<'_> {
             let pointer = format!("/messages/queue/byChannel/{channel}");
             require(&pointer, &QUEUE_MODES, "steer", steered);
         }
+        let notices = "/session/notifyOnCreate";
+        if self.at(notices) != false {
+            let danger = "the titles of users' conversations go to the operator's heartbeat";
+            changes.push(Change::new(
+                notices,
+                false,
+                [danger, "notices of new conversations"],
+            ));
+        }
         changes
     }
 
@@ -158,11 +151,11 @@ impl Setup<'_> {
             "the gateway locks users out of their conversations by age or by number",
             "the gateway's own clearing of old conversations",
         ];
-        let mut limits = vec![
+        let limits = [
             ("pruneAfter", json!("36500d")),
             ("maxEntries", json!(100_000_000)),
+            ("archiveDashboardAfter", json!(false)),
         ];
-        limits.extend((!self.is_older).then_some(("archiveDashboardAfter", json!(false))));
         let changes = limits.into_iter().filter_map(|(name, value)| {
             let pointer = format!("/session/maintenance/{name}");
             (is_enforced && *self.at(&pointer) != value)
@@ -173,21 +166,19 @@ impl Setup<'_> {
 
     /// What the gateway writes or recalls by itself, with no regard to whose it is.
     fn memory_changes(&self) -> Vec<Change> {
-        let is_newer = !self.is_older;
         let has_memory = self.at("/plugins/enabled") != false
             && self.at("/plugins/slots/memory") != "none"
             && self.at("/plugins/entries/memory-core/enabled") != false;
-        let has_hooks = self.at("/hooks/internal/enabled") == true;
-        let written = "the gateway writes all users' conversations into one memory";
+        let learned = "the gateway turns one user's conversation into a skill for all";
         let recalled = "the gateway puts the shared memory into any user's run";
         // Each switch, whether it is on when it is not written, and what is lost with it.
         #[rustfmt::skip]
         let switches = [
-            ("/plugins/entries/memory-core/config/dreaming/enabled", is_newer && has_memory, written, "the nightly sorting of notes"),
-            ("/hooks/internal/entries/session-memory/enabled", has_hooks, written, "a note of each conversation that is reset"),
-            ("/agents/defaults/startupContext/enabled", is_newer, recalled, "recent notes after a reset"),
+            ("/plugins/entries/memory-core/config/dreaming/enabled", has_memory, MIXED_ON_WRITING, "the nightly sorting of notes"),
+            ("/agents/defaults/startupContext/enabled", true, recalled, "recent notes after a reset"),
             ("/plugins/entries/active-memory/enabled", false, recalled, "recall before each reply"),
-            ("/memory/search/rememberAcrossConversations", false, recalled, "recall from other conversations"),
+            ("/plugins/entries/memory-wiki/config/context/includeCompiledDigestPrompt", false, recalled, "the wiki's digest in each prompt"),
+            ("/skills/workshop/autonomous/enabled", false, learned, "self-taught skills"),
         ];
         let mut changes = Vec::new();
         for (pointer, default, danger, cost) in switches {
@@ -195,21 +186,31 @@ impl Setup<'_> {
                 changes.push(Change::new(pointer, false, [danger, cost]));
             }
         }
-        let flush = "/agents/defaults/compaction/memoryFlush/enabled";
-        if self.at(flush) != false && !self.has_plugin {
-            let reasons = [written, "notes before a compaction"];
-            changes.push(Change::new(flush, false, reasons));
+        if self.at(MEMORY_FLUSH) != false && !self.has_plugin {
+            let reasons = [MIXED_ON_WRITING, "notes before a compaction"];
+            changes.push(Change::new(MEMORY_FLUSH, false, reasons));
+        }
+        // An agent's own value wins over the global one.
+        for scope in self.scopes() {
+            let pointer = format!("{scope}/memory/search/rememberAcrossConversations");
+            if self.at(&pointer) == true {
+                let reasons = [recalled, "recall from other conversations"];
+                changes.push(Change::new(&pointer, false, reasons));
+            }
         }
         let learning = "/skills/workshop/autonomous/mode";
-        if is_newer && !is_one_of(self.at(learning), &["off", "propose"]) {
-            let danger = "the gateway turns one user's conversation into a skill for all";
-            changes.push(Change::new(learning, "off", [danger, "self-taught skills"]));
+        if !is_one_of(self.at(learning), &["off", "propose"]) {
+            changes.push(Change::new(
+                learning,
+                "off",
+                [learned, "self-taught skills"],
+            ));
         }
         changes
     }
 
     /// `openclaw plugins install` loads the plugin, and leaves its hooks off.
-    fn hook_changes(&self) -> Vec<Change> {
+    fn plugin_hook_changes(&self) -> Vec<Change> {
         let is_installed = self.has_plugin && self.at(PLUGIN_ENTRY).is_object();
         let reasons = [
             "the gateway drops the plugin's hooks, so every turn is refused",
@@ -245,15 +246,31 @@ impl Setup<'_> {
         changes.collect()
     }
 
+    /// The names of those that are on.
+    fn channels(&self) -> impl Iterator<Item = &str> {
+        members(self.at("/channels")).filter_map(|(name, channel)| {
+            let is_channel = !["defaults", "modelByChannel"].contains(&name);
+            (is_channel && channel["enabled"] != false).then_some(name)
+        })
+    }
+
+    /// Whether this gateway has the setting. It refuses a whole patch for one that it lacks.
+    fn has(&self, pointer: &str) -> bool {
+        let found = pointer
+            .split('/')
+            .skip(1)
+            .try_fold(self.schema, |schema, key| {
+                let named = schema["properties"].get(key);
+                named
+                    .or(schema.get("items"))
+                    .or(schema.get("additionalProperties"))
+            });
+        self.schema.is_null() || found.is_some_and(|schema| schema != false)
+    }
+
     fn at(&self, pointer: &str) -> &Value {
         self.settings.pointer(pointer).unwrap_or_default()
     }
-}
-
-/// The agents that have settings of their own, in either release's form.
-fn agents(settings: &Value) -> impl Iterator<Item = &Value> {
-    let entries = members(&settings["agents"]["entries"]).map(|(_, agent)| agent);
-    entries.chain(items(&settings["agents"]["list"]))
 }
 
 fn is_one_of(value: &Value, choices: &[&str]) -> bool {

@@ -88,7 +88,10 @@ impl Folder {
 
     /// Whether the command succeeded, and all that it printed.
     pub async fn run(&self, arguments: &[&str]) -> (bool, String) {
-        let output = soon(self.command(&[], arguments).output()).await.unwrap();
+        let mut command = self.command(&[], arguments);
+        let output = soon(command.current_dir(self.folder.path()).output())
+            .await
+            .unwrap();
         (
             output.status.success(),
             String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),

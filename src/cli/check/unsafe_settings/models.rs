@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Change, Setup, agents, is_one_of};
+use super::agents::agents;
+use super::{Change, Setup, is_one_of};
 use crate::value::{items, members};
 
 /// The only runner that has all of the plugin's hooks, and no shell of its own.
@@ -39,7 +40,8 @@ impl Setup<'_> {
             holders.push((id, provider));
             holders.extend(items(&provider["models"]).map(|model| (id, model)));
         }
-        for agent in agents(self.settings).chain([self.at("/agents/defaults")]) {
+        let agents = self.users_agents().into_iter().map(|agent| agent.settings);
+        for agent in agents.chain([self.at("/agents/defaults")]) {
             holders.extend(members(&agent["models"]));
         }
         let chosen = holders.into_iter().filter_map(|(name, holder)| {
@@ -97,7 +99,8 @@ pub fn unbilled_providers(settings: &Value, wrapped: &Value) -> Vec<String> {
 fn in_use(settings: &Value) -> BTreeSet<(String, String)> {
     let defaults = &settings["agents"]["defaults"];
     let mut names = Vec::new();
-    for agent in agents(settings).chain([defaults]) {
+    let agents = agents(settings).into_iter().map(|agent| agent.settings);
+    for agent in agents.chain([defaults]) {
         for pointer in [
             "/model",
             "/subagents/model",

@@ -3,28 +3,49 @@ use super::*;
 fn setup(settings: &Value, has_plugin: bool) -> Setup<'_> {
     Setup {
         settings,
-        is_older: false,
         has_plugin,
-        shares_tools: false,
+        runs_plugin: has_plugin,
+        ..Setup::default()
+    }
+}
+
+/// Objects are merged, and anything else is replaced.
+fn merge(target: &mut Value, patch: Value) {
+    match patch {
+        Value::Object(members) if target.is_object() => {
+            for (key, value) in members {
+                merge(&mut target[key], value);
+            }
+        }
+        other => *target = other,
     }
 }
 
 fn findings(setup: &Setup<'_>) -> String {
-    let changes = setup.changes().into_iter().map(|change| change.to_string());
+    let changes = setup
+        .changes()
+        .into_iter()
+        .map(|change| change.describe(setup.settings));
     changes.chain(setup.faults()).collect::<Vec<_>>().join("\n")
 }
 
-fn fixed(mut settings: Value, has_plugin: bool) -> Value {
-    for change in setup(&settings, has_plugin).changes() {
-        merge(&mut settings, change.patch());
+fn after_fix(setup: &Setup<'_>) -> Value {
+    let mut settings = setup.settings.clone();
+    for change in setup.changes() {
+        change.apply(&mut settings);
     }
     settings
+}
+
+fn fixed(settings: Value, has_plugin: bool) -> Value {
+    after_fix(&setup(&settings, has_plugin))
 }
 
 #[test]
 fn each_unsafe_setting_is_found_and_a_fix_leaves_only_the_operators_choices() {
     let model = |name: &str| json!({"agents": {"defaults": {"model": name}}});
     let binding = json!({"session": {"dmScope": "main"}});
+    let recalling = json!({"search": {"rememberAcrossConversations": true}});
     let codex = json!({"models": {"openai/x": {"agentRuntime": {"id": "codex"}}}});
     #[rustfmt::skip]
     let cases = [
@@ -35,10 +56,14 @@ fn each_unsafe_setting_is_found_and_a_fix_leaves_only_the_operators_choices() {
         (json!({"messages": {"queue": {"byChannel": {"discord": "steer"}}}}), "byChannel.discord to", true),
         (json!({"hooks": {"internal": {"enabled": true}}}), "session-memory.enabled to false", true),
         (json!({"tools": {"sessions": {"visibility": "agent"}}}), "visibility to \"tree\"", true),
-        (json!({"tools": {"deny": ["tts"]}}), "tools.deny to [\"tts\",\"read\"", true),
-        (json!({"tools": {"deny": [], "profile": "minimal", "alsoAllow": ["bash"]}}), "to [\"exec\"]", true),
-        (json!({"tools": {"deny": [], "allow": ["web_*", "memory_*"]}}), "to [\"memory_search\",\"memory_get\"]", true),
-        (json!({"tools": {"deny": [], "profile": "minimal"}, "agents": {"entries": {"a": {"tools": {"profile": "coding"}}}}}), "\"exec\"", true),
+        (json!({"session": {"notifyOnCreate": true}}), "notifyOnCreate to false from true", true),
+        (json!({"hooks": {"internal": {"load": {"extraDirs": ["/hooks"]}}}}), "session-memory.enabled to false", true),
+        (json!({"hooks": {"internal": {"entries": {"session-memory": {}}}}}), "session-memory.enabled to false", true),
+        (json!({"tools": {"allow": []}}), r#"tools.allow to ["web_search","web_fetch","sessions_spawn""#, true),
+        (json!({"tools": {"allow": ["WEB_*", "memory_*"]}}), r#"to ["web_search","web_fetch"] from"#, true),
+        (json!({"tools": {"allow": ["group:agents", "secrets"]}}), r#"to ["agents_list"] from"#, true),
+        (json!({"agents": {"entries": {"a": {"memory": recalling}}}}), "a.memory.search.rememberAcrossConversations", true),
+        (json!({"plugins": {"slots": {"contextEngine": "lossless-claw"}}}), "remove plugins.slots.contextEngine", false),
         (json!({"models": {"providers": {"openai": null}}}), "openai.agentRuntime.id to \"openclaw\"", true),
         (json!({"agents": {"entries": {"a": codex}}}), "openai/x uses the runner \"codex\"", false),
         (model("claude-cli/opus"), "use another model", false),
@@ -69,6 +94,133 @@ fn the_plugin_and_shared_tools_each_leave_the_tools_alone() {
         assert!(found.contains("session.dmScope") && !found.contains("tools."));
         assert_eq!(found.contains("telegram"), has_channel);
     }
+}
+
+#[test]
+fn a_list_of_tools_is_never_widened() {
+    let tools = |tools: Value| fixed(json!({"tools": tools}), false)["tools"].take();
+    assert_eq!(
+        tools(json!({"allow": ["web_fetch"]}))["allow"],
+        json!(["web_fetch"])
+    );
+    assert_eq!(tools(json!({"allow": ["exec"]}))["deny"], json!(["*"]));
+    assert_eq!(
+        tools(json!({"deny": ["web_fetch"]}))["deny"],
+        json!(["web_fetch"])
+    );
+    assert_eq!(
+        tools(json!({"alsoAllow": ["exec"]}))["alsoAllow"],
+        json!([])
+    );
+}
+
+#[test]
+fn a_list_that_the_older_gateway_would_ignore_is_not_trusted() {
+    let settings =
+        json!({"tools": {"allow": ["web_search"], "web": {"search": {"enabled": false}}}});
+    let older = Setup {
+        is_older: true,
+        ..setup(&settings, false)
+    };
+    assert_eq!(after_fix(&older)["tools"]["deny"], json!(["*"]));
+}
+
+#[test]
+fn an_agent_is_spared_only_if_nothing_leads_users_to_it() {
+    let ids = |names: &[&str]| Vec::from_iter(names.iter().filter_map(|it| AgentId::parse(it)));
+    let starting = json!({"subagents": {"allowAgents": ["*"]}});
+    #[rustfmt::skip]
+    let cases = [
+        (json!({}), Some(ids(&["sales"])), true),
+        (json!({}), None, false),
+        (json!({}), Some(ids(&["sales", "main"])), false),
+        (json!({}), Some(ids(&["sales", "unknown"])), false),
+        (json!({"bindings": [{"agentId": "Main"}]}), Some(ids(&["sales"])), false),
+        (json!({"channels": {"telegram": {}}}), Some(ids(&["sales"])), false),
+        (json!({"agents": {"defaults": starting}}), Some(ids(&["sales"])), false),
+    ];
+    for (mut settings, listed, is_spared) in cases {
+        settings["agents"]["list"] = json!([{"id": "main"}, {"id": "sales"}]);
+        let fixed = after_fix(&Setup {
+            listed_agents: listed.as_deref(),
+            ..setup(&settings, false)
+        });
+        let has_list = |scope: &Value| scope["tools"]["allow"].is_array();
+        let agents = &fixed["agents"]["list"];
+        let lists = [&fixed, &agents[0], &agents[1]].map(has_list);
+        assert_eq!(
+            lists,
+            [!is_spared, false, is_spared],
+            "{settings} {listed:?}"
+        );
+    }
+}
+
+#[test]
+fn only_a_job_of_the_operators_that_needs_more_tools_stops_a_fix() {
+    let (open, closed) = (json!({}), fixed(json!({}), false));
+    for (job, stops) in [
+        (json!({"payload": {"kind": "agentTurn"}}), true),
+        (
+            json!({"declarationKey": "mine", "payload": {"toolsAllow": ["*"]}}),
+            true,
+        ),
+        (json!({"payload": {"toolsAllow": ["web_fetch"]}}), false),
+        (json!({"payload": {"kind": "command"}}), false),
+        (json!({"declarationKey": "heartbeat:main"}), false),
+    ] {
+        let jobs = json!([job]);
+        assert_eq!(
+            setup(&open, false).obstacle(&jobs).is_some(),
+            stops,
+            "{jobs}"
+        );
+        assert_eq!(setup(&open, true).obstacle(&jobs), None);
+        assert_eq!(setup(&closed, false).obstacle(&jobs), None);
+    }
+}
+
+#[test]
+fn only_settings_in_the_gateways_schema_are_asked_for() {
+    let session = json!({"properties": {"dmScope": {}}, "additionalProperties": false});
+    let schema = json!({"properties": {"session": session}, "additionalProperties": false});
+    let fixed = after_fix(&Setup {
+        schema: &schema,
+        ..Setup::default()
+    });
+    assert_eq!(fixed, json!({"session": {"dmScope": "per-channel-peer"}}));
+}
+
+#[test]
+fn the_plugin_takes_back_only_what_is_still_as_it_was_written() {
+    let words = |text: &str| Value::from_iter(text.split_whitespace());
+    let manual = "group:fs group:runtime group:memory group:ui group:messaging group:nodes intent cron gateway \
+        plugins openclaw skill_workshop view_image pdf conversations_list conversations_send conversations_turn";
+    let ours = fixed(json!({}), false)["tools"]["allow"].take();
+    let with = |tool: &str| Value::from_iter(items(&ours).cloned().chain([tool.into()]));
+    for (list, written, left) in [
+        ("allow", ours.clone(), Value::Null),
+        ("allow", with("context__*"), Value::Null),
+        (
+            "allow",
+            words("web_search web_fetch sessions_spawn agents_list"),
+            Value::Null,
+        ),
+        ("allow", with("tts"), with("tts")),
+        ("deny", words(manual), Value::Null),
+        ("deny", words(&format!("tts {manual}")), words("tts")),
+        ("deny", words("exec"), words("exec")),
+    ] {
+        let mut settings = fixed(json!({}), false);
+        settings["tools"][list] = written;
+        let fixed = fixed(settings, true);
+        assert_eq!(fixed["tools"][list], left);
+        for pointer in [tools::VISIBILITY, MEMORY_FLUSH] {
+            assert_eq!(fixed.pointer(pointer), Some(&Value::Null));
+        }
+    }
+    let chosen = json!({"tools": {"sessions": {"visibility": "tree"}}});
+    assert_eq!(fixed(chosen.clone(), true)["tools"], chosen["tools"]);
 }
 
 #[test]

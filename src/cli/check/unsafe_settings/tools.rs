@@ -1,110 +1,184 @@
-//! The tools with which one user's run reaches another's data, where no plugin guards them.
+//! The tools that users' runs may have where no plugin guards them.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{Change, Setup, agents, is_one_of};
-use crate::value::items;
+use super::agents::{Agent, agent_named, agents};
+use super::{Change, Setup, is_one_of, name};
+use crate::value::{items, members};
 
-/// Tools that the gateway's settings treat alike.
-struct Family {
-    names: &'static [&'static str],
-    group: &'static str,
-    /// Those that have them, besides `full`.
-    profiles: &'static [&'static str],
-}
+pub const VISIBILITY: &str = "/tools/sessions/visibility";
 
-const CHATTING: &[&str] = &["coding", "messaging"];
-
+/// Tools that reach no other user, each with its group.
 #[rustfmt::skip]
-const SHARED: [Family; 12] = [
-    Family { names: &["read", "write", "edit", "apply_patch", "ls"], group: "group:fs", profiles: &["coding"] },
-    Family { names: &["exec", "process"], group: "group:runtime", profiles: &["coding"] },
-    Family { names: &["memory_search", "memory_get"], group: "group:memory", profiles: &["coding"] },
-    Family { names: &["intent"], group: "group:plugins", profiles: &[] },
-    Family { names: &["browser", "canvas", "screen", "terminal", "portal"], group: "group:ui", profiles: &[] },
-    Family { names: &["cron"], group: "group:automation", profiles: &["coding"] },
-    Family { names: &["gateway", "plugins", "openclaw"], group: "group:automation", profiles: &[] },
-    Family { names: &["message"], group: "group:messaging", profiles: &["messaging"] },
-    Family { names: &["nodes", "computer"], group: "group:nodes", profiles: &[] },
-    Family { names: &["skill_workshop"], group: "group:agents", profiles: &["coding"] },
-    Family { names: &["view_image", "pdf"], group: "group:media", profiles: &["coding"] },
-    Family { names: &["conversations_list", "conversations_send", "conversations_turn"], group: "group:sessions", profiles: CHATTING },
+pub const SAFE: [(&str, &str); 4] = [
+    ("web_search", "web"), ("web_fetch", "web"), ("sessions_spawn", "sessions"), ("agents_list", "agents"),
 ];
-
-/// The newer gateway can confine these to a run's own conversation.
+/// Only for a gateway that can confine a run to its own conversation and sub-agents.
 #[rustfmt::skip]
-const SESSIONS: [Family; 2] = [
-    Family { names: &["sessions", "sessions_list", "sessions_history", "sessions_search", "sessions_send"], group: "group:sessions", profiles: CHATTING },
-    Family { names: &["session_status"], group: "group:sessions", profiles: &["minimal", "coding", "messaging"] },
+const SAFE_IF_CONFINED: [(&str, &str); 9] = [
+    ("x_search", "web"), ("sessions_yield", "sessions"), ("subagents", "sessions"), ("agents_wait", "sessions"),
+    ("sessions_list", "sessions"), ("sessions_search", "sessions"), ("sessions_history", "sessions"),
+    ("sessions_send", "sessions"), ("session_status", "sessions"),
 ];
+/// How the keys of the jobs that the gateway schedules for itself start.
+const GATEWAYS_JOBS: [&str; 3] = ["heartbeat:", "skill-collection-review:", "memory-core:"];
 
 impl Setup<'_> {
     pub(super) fn tool_changes(&self) -> Vec<Change> {
         let mut changes = Vec::new();
-        let mut open = self.open_tools(&SHARED);
-        let sessions = self.open_tools(&SESSIONS);
-        let visibility = "/tools/sessions/visibility";
-        if self.is_older {
-            open.extend(sessions);
-        } else if !sessions.is_empty() && !is_one_of(self.at(visibility), &["self", "tree"]) {
+        if !is_one_of(self.at(VISIBILITY), &["self", "tree"]) {
             let reasons = [
                 "any user's run can read and write everyone's conversations",
                 "the session tools beyond a conversation and its sub-agents",
             ];
-            changes.push(Change::new(visibility, "tree", reasons));
+            changes.push(Change::new(VISIBILITY, "tree", reasons));
         }
-        if !open.is_empty() {
-            let denied = items(self.at("/tools/deny")).cloned();
-            let denied: Value = denied.chain(open.into_iter().map(Value::from)).collect();
-            let reasons = [
-                "any user's run has tools that reach everyone's files and notes",
-                "those tools; the plugin keeps memory for each account, and \
-                 conversations.shared_tools in proxy.toml accepts them as they are",
-            ];
-            changes.push(Change::new("/tools/deny", denied, reasons));
+        let reasons = [
+            "any user's run has tools that reach everyone's files and notes",
+            "every other tool; the plugin keeps memory for each account, and \
+             conversations.shared_tools in proxy.toml accepts the tools as they are",
+        ];
+        for pointer in self.open_policies() {
+            let change = |list, to| Change::new(&format!("{pointer}/{list}"), to, reasons);
+            let policy = self.at(&pointer);
+            let kept = self.safe_tools_of(&policy["allow"]);
+            // To the gateway, an empty `allow` is every tool.
+            if kept.is_empty() {
+                changes.push(change("deny", json!(["*"])));
+            }
+            changes.push(change("allow", json!(kept)));
+            // It refuses the two lists side by side.
+            if items(&policy["alsoAllow"]).next().is_some() {
+                changes.push(change("alsoAllow", json!([])));
+            }
         }
         changes
     }
 
-    /// Those that some agent has.
-    fn open_tools(&self, families: &[Family]) -> Vec<&'static str> {
-        let global = self.at("/tools");
-        let mut policies: Vec<_> = agents(self.settings).map(|agent| &agent["tools"]).collect();
-        if policies.is_empty() {
-            policies.push(global);
+    /// Why nothing may be changed yet, if some of the operator's `jobs` would lose their tools.
+    pub fn obstacle(&self, jobs: &Value) -> Option<String> {
+        let policy = name(&self.open_policies().pop()?);
+        let loses_tools = |job: &&Value| {
+            let key = job["declarationKey"].as_str().unwrap_or_default();
+            let is_operators = !GATEWAYS_JOBS.iter().any(|start| key.starts_with(start));
+            let agent = agent_named(&job["agentId"]).unwrap_or(self.default_agent.clone());
+            let task = &job["payload"];
+            let needs_none = task["kind"] == "command" || self.are_safe(&task["toolsAllow"]);
+            is_operators && !needs_none && !self.is_spared(&agent)
+        };
+        let names = Vec::from_iter(items(jobs).filter(loses_tools).map(|job| &job["name"]));
+        (!names.is_empty()).then(|| {
+            format!(
+                "the scheduled jobs {} would lose their tools, so `check --fix` changes nothing; \
+                 move them to an agent that conversations.agents leaves out, add the plugin, or \
+                 write {policy}.allow yourself if they need no other tools",
+                json!(names)
+            )
+        })
+    }
+
+    /// The tools in the gateway's `catalogue`, and its MCP servers, that users' runs lack.
+    pub fn withheld_tools(
+        &self,
+        agent: &Agent<'_>,
+        catalogue: &Value,
+        is_offered: impl Fn(&str) -> bool,
+    ) -> Vec<String> {
+        let (global, own) = (self.at("/tools"), &agent.settings["tools"]);
+        let is_given = |tool: &str, group: &str| {
+            allows(global, tool, group) && allows(own, tool, group) && is_offered(tool)
+        };
+        let nearest = |name| own.get(name).unwrap_or(&global[name]);
+        let profile = nearest("profile").as_str().filter(|name| *name != "full");
+        let mut withheld = Vec::new();
+        for group in items(&catalogue["groups"]) {
+            for tool in items(&group["tools"]) {
+                let [name, group] = [tool, group].map(|it| it["id"].as_str().unwrap_or_default());
+                let is_in = |profile| items(&tool["defaultProfiles"]).any(|it| it == profile);
+                let is_added = lists(nearest("alsoAllow"), name, group);
+                let is_chosen = profile.is_none_or(is_in) || is_added;
+                if !(is_chosen && is_given(name, group)) {
+                    withheld.push(name.to_owned());
+                }
+            }
         }
-        let open = families.iter().flat_map(|family| {
-            let is_open = |name: &&str| policies.iter().any(|own| family.has(name, global, own));
-            family.names.iter().copied().filter(is_open)
-        });
-        open.collect()
+        let servers = members(self.at("/mcp/servers")).map(|(id, _)| tools_of_server(id));
+        withheld.extend(servers.filter(|tools| !is_given(tools, "plugins")));
+        withheld
+    }
+
+    /// The safe tools that an `allow` list has.
+    pub(super) fn safe_tools_of(&self, allow: &Value) -> Vec<String> {
+        let confined = SAFE_IF_CONFINED.iter().filter(|_| self.has(VISIBILITY));
+        let built_in = SAFE
+            .iter()
+            .chain(confined)
+            .filter(|(tool, _)| !self.voids_a_list(tool));
+        let built_in = built_in.map(|&(tool, group)| (tool.to_owned(), group));
+        let safe = built_in.chain(self.brokers_tools().map(|tools| (tools, "plugins")));
+        let kept = safe.filter(|(tool, group)| admits(allow, tool, group));
+        kept.map(|(tool, _)| tool).collect()
+    }
+
+    /// The older gateway ignores a list whose tools are all turned off, and then gives every tool.
+    fn voids_a_list(&self, tool: &str) -> bool {
+        let is_off = |name| self.at("/tools/web")[name]["enabled"] == false;
+        self.is_older && tool.strip_prefix("web_").is_some_and(is_off)
+    }
+
+    fn brokers_tools(&self) -> Option<String> {
+        let url = self.broker.as_ref()?;
+        let (id, _) = members(self.at("/mcp/servers")).find(|(_, server)| server["url"] == *url)?;
+        Some(tools_of_server(id))
+    }
+
+    /// Where the policies are that must be narrowed: the global one, unless an agent is spared.
+    fn open_policies(&self) -> Vec<String> {
+        if !self.needs_closing() || self.is_closed(self.at("/tools")) {
+            return Vec::new();
+        }
+        let mut reached = self.users_agents();
+        let spares_one = reached.len() < agents(self.settings).len();
+        // The older gateway also runs an agent that has no entry, under the global policy.
+        let mut listed = self.listed_agents.into_iter().flatten();
+        if !spares_one || !listed.all(|id| reached.iter().any(|agent| agent.id == *id)) {
+            return vec!["/tools".to_owned()];
+        }
+        reached.retain(|agent| !self.is_closed(&agent.settings["tools"]));
+        Vec::from_iter(reached.into_iter().map(|agent| agent.pointer + "/tools"))
+    }
+
+    fn is_closed(&self, policy: &Value) -> bool {
+        let denies_all = items(&policy["deny"]).any(|entry| entry == "*");
+        denies_all || (policy["allow"] != json!([]) && self.are_safe(&policy["allow"]))
+    }
+
+    fn are_safe(&self, list: &Value) -> bool {
+        let safe = json!(self.safe_tools_of(&Value::Null));
+        let is_safe = |entry: &Value| entry.as_str().is_some_and(|tool| lists(&safe, tool, ""));
+        list.is_array() && items(list).all(is_safe)
     }
 }
 
-impl Family {
-    /// An agent's `own` policy replaces the profile, and can otherwise only take away.
-    fn has(&self, name: &str, global: &Value, own: &Value) -> bool {
-        let lists = |list: &Value| items(list).any(|entry| self.is_meant(name, entry));
-        let is_added = lists(&own["alsoAllow"]) || lists(&global["alsoAllow"]);
-        let profile = own["profile"].as_str().or(global["profile"].as_str());
-        let is_in_profile = profile.is_none_or(|it| it == "full" || self.profiles.contains(&it));
-        let permits = |policy: &Value| {
-            let allows_all = items(&policy["allow"]).next().is_none();
-            !lists(&policy["deny"]) && (allows_all || is_added || lists(&policy["allow"]))
-        };
-        (is_in_profile || is_added) && permits(global) && permits(own)
-    }
+fn tools_of_server(id: &str) -> String {
+    format!("{}__*", id.to_lowercase())
+}
 
-    fn is_meant(&self, name: &str, entry: &Value) -> bool {
-        let entry = entry.as_str().unwrap_or_default().trim().to_lowercase();
+fn allows(policy: &Value, tool: &str, group: &str) -> bool {
+    admits(&policy["allow"], tool, group) && !lists(&policy["deny"], tool, group)
+}
+
+fn admits(allow: &Value, tool: &str, group: &str) -> bool {
+    items(allow).next().is_none() || lists(allow, tool, group)
+}
+
+/// Whether a list has the tool by its name, its group or a pattern.
+fn lists(list: &Value, tool: &str, group: &str) -> bool {
+    items(list).filter_map(Value::as_str).any(|entry| {
+        let entry = entry.trim().to_lowercase();
         match entry.split_once('*') {
-            Some((start, end)) => name.starts_with(start) && name.ends_with(end),
-            None if entry == "group:openclaw" => {
-                !["group:fs", "group:runtime", "group:plugins"].contains(&self.group)
-            }
-            None if entry == "bash" => name == "exec",
-            None if entry == "automations" => name == "cron",
-            None => entry == name || entry == self.group,
+            Some((start, end)) => tool.strip_prefix(start).is_some_and(|it| it.ends_with(end)),
+            None => entry == tool || entry.strip_prefix("group:") == Some(group),
         }
-    }
+    })
 }
