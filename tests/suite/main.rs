@@ -34,6 +34,7 @@ mod quick {
 mod live {
     mod autobahn;
     mod callers;
+    mod check;
     mod clients;
     mod context;
     mod conversations;

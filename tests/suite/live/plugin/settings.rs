@@ -9,48 +9,6 @@ async fn check(folder: &Folder, arguments: &[&str]) -> (bool, String) {
         .await
 }
 
-fn written_settings(gateway: &Gateway) -> Value {
-    serde_json::from_slice(&std::fs::read(gateway.state.join("openclaw.json")).unwrap()).unwrap()
-}
-
-#[tokio::test]
-async fn check_fixes_a_stock_gateway_of_either_release() {
-    for protocol in [3, 4] {
-        let gateway = Gateway::start(&format!("fixed-{protocol}"), protocol, json!({}));
-        let (proxy, _database) = gateway.proxy(STOCK).await;
-        let before = written_settings(&gateway);
-        let (passed, report) = check(&proxy.folder, &[]).await;
-        assert!(
-            !passed && report.contains("will set tools.deny"),
-            "{report}"
-        );
-        assert_eq!(written_settings(&gateway), before);
-
-        let (passed, report) = check(&proxy.folder, &["--fix"]).await;
-        assert!(passed && report.contains("set session.dmScope"), "{report}");
-        assert_eq!(written_settings(&gateway)["gateway"], before["gateway"]);
-        // The older one takes new settings only by restarting.
-        let gateway = if protocol == 3 {
-            gateway.restart()
-        } else {
-            gateway
-        };
-        let (passed, report) = check(&proxy.folder, &[]).await;
-        assert!(passed, "{report}");
-
-        let mut client = gateway.connect(proxy.port()).await;
-        let request = call_tool(
-            &mut client,
-            ESTABLISHED,
-            "exec",
-            json!({"command": "echo $((6 * 7))x"}),
-        )
-        .await;
-        assert_lacks(latest(&request), "42x");
-        assert_lacks(&request["tools"], r#""name":"read""#);
-    }
-}
-
 #[tokio::test]
 async fn the_plugin_guards_a_gateway_with_default_settings_and_through_a_restart() {
     let (telegram, port) = (Telegram::start(), free_port());
