@@ -4,7 +4,7 @@ use anyhow::ensure;
 use serde_json::{Value, json};
 
 use super::unsafe_settings::{Change, HOOKS_SWITCH, Setup};
-use super::{Report, agents, fix};
+use super::{Report, agents, fix, limits};
 use crate::config::{BrokerSettings, Config};
 use crate::gateway::client::GatewayClient;
 use crate::plugin::ID;
@@ -57,6 +57,14 @@ pub async fn check(
         ..setup.clone()
     };
     agents::check(report, client, config, &once_fixed).await;
+    if let Some(plugin) = config.plugin.as_ref().filter(|_| setup.runs_plugin)
+        && let Err(error) = limits::check(report, client, plugin, &setup, &facts.jobs).await
+    {
+        report.warn(
+            "plugin",
+            &format!("what its limits take away was not checked: {error:#}"),
+        );
+    }
 
     let obstacle = setup.obstacle(&facts.jobs["jobs"]);
     let mut left = Vec::from_iter(&changes);

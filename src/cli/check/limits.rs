@@ -5,20 +5,20 @@ use proxy_core::run::{AgentId, SessionKey};
 use serde_json::{Value, json};
 
 use super::Report;
-use crate::config::{Config, PluginSettings};
+use super::unsafe_settings::Setup;
+use crate::config::PluginSettings;
 use crate::gateway::client::GatewayClient;
 use crate::plugin::files::{is_personal, is_shared};
 use crate::value::{items, members};
 
 const TESTED_CHANNELS: [&str; 1] = ["telegram"];
-/// Members of `channels` that are not channels.
-const COMMON_SETTINGS: [&str; 2] = ["defaults", "modelByChannel"];
 
 pub async fn check(
     report: &Report,
     client: &mut GatewayClient,
-    (config, plugin): (&Config, &PluginSettings),
-    settings: &Value,
+    plugin: &PluginSettings,
+    setup: &Setup<'_>,
+    jobs: &Value,
 ) -> anyhow::Result<()> {
     let warn = |subject: &str, names: Vec<String>, warning: &str| {
         if !names.is_empty() {
@@ -28,9 +28,8 @@ pub async fn check(
             );
         }
     };
-    let agents = client.call_for_value("agents.list", json!({})).await?;
-    let agents = items(&agents["agents"]).filter_map(|agent| agent["id"].as_str());
-    for agent in agents.filter(|_| !config.conversations.shared_tools) {
+    for agent in setup.users_agents().iter().filter(|_| !setup.shares_tools) {
+        let agent = agent.id.as_str();
         let params = json!({"agentId": agent});
         let workspace = client
             .call_for_value("agents.workspace.list", params)
@@ -40,27 +39,18 @@ pub async fn check(
         warn("files", unreadable(&workspace, plugin), &warning);
     }
 
-    let jobs = client.call_for_value("cron.list", json!({})).await?;
     let warning = "scheduled runs in these conversations get a user's limits, unless plugin.scheduled \
                    lists them and no user has written there";
-    warn("jobs", unproven(&jobs, settings, plugin), warning);
+    warn("jobs", unproven(jobs, setup.settings, plugin), warning);
 
-    let channels = members(&settings["channels"]);
-    let channels =
-        channels.filter(|(name, it)| !COMMON_SETTINGS.contains(name) && it["enabled"] != false);
-    let channels: Vec<&str> = channels.map(|(name, _)| name).collect();
-    let untested = channels
-        .iter()
+    let untested = setup
+        .channels()
         .filter(|name| !TESTED_CHANNELS.contains(name));
     let warning =
         "the plugin was not tested with these, so the model may learn a sender's name there";
-    warn(
-        "channels",
-        untested.map(|name| name.to_string()).collect(),
-        warning,
-    );
+    warn("channels", untested.map(str::to_owned).collect(), warning);
 
-    if !channels.is_empty() {
+    if setup.channels().next().is_some() {
         let commands = client.call_for_value("commands.list", json!({})).await?;
         let commands = items(&commands["commands"]).filter(|command| command["source"] == "plugin");
         let names = commands.filter_map(|command| Some(format!("/{}", command["name"].as_str()?)));

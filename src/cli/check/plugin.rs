@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use url::Url;
 
 use super::unsafe_settings::unbilled_providers;
-use super::{Report, gateway, limits};
+use super::{Report, gateway};
 use crate::config::{Config, PluginSettings};
 use crate::gateway::client::GatewayClient;
 use crate::plugin::{ID, VERSION};
@@ -36,15 +36,6 @@ pub async fn check(report: &mut Report, client: &mut GatewayClient, config: &Con
          plugins.entries.context-proxy.hooks.allowConversationAccess to true in openclaw.json",
     );
     report.note(SUBJECT, "its hooks are allowed", hooks);
-    if let Some(gateway_settings) = &gateway_settings
-        && let Err(error) =
-            limits::check(report, client, (config, settings), gateway_settings).await
-    {
-        report.warn(
-            SUBJECT,
-            &format!("what its limits take away was not checked: {error:#}"),
-        );
-    }
     if let Some(gateway_settings) = gateway_settings.filter(|_| settings.bills()) {
         let failures = unbilled_providers(&gateway_settings, &status["providers"]);
         if failures.is_empty() {

@@ -247,7 +247,7 @@ impl Setup<'_> {
     }
 
     /// The names of those that are on.
-    fn channels(&self) -> impl Iterator<Item = &str> {
+    pub fn channels(&self) -> impl Iterator<Item = &str> {
         members(self.at("/channels")).filter_map(|(name, channel)| {
             let is_channel = !["defaults", "modelByChannel"].contains(&name);
             (is_channel && channel["enabled"] != false).then_some(name)

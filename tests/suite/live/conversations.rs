@@ -38,7 +38,7 @@ pub async fn as_user(gateway: &Gateway, proxy: &Proxy, account: &str) -> Socket 
     as_user_with(proxy, account, gateway.connect_params()).await
 }
 
-async fn as_user_with(proxy: &Proxy, account: &str, connect: Value) -> Socket {
+pub async fn as_user_with(proxy: &Proxy, account: &str, connect: Value) -> Socket {
     let mut socket = Socket::open(proxy.port(), "/", &[(CALLER, account)])
         .await
         .unwrap();
@@ -498,9 +498,17 @@ const WITHHELD: &str = "sessionId spawnedBy to replyTo replyChannel accountId re
     execApprovalFollowupExpectedSessionId suppressPromptPersistence sessionEffects sourceReplyDeliveryMode \
     disableMessageTool swarmCollector swarmOutputSchema forceRestartSafeTools forceCodeModeTools voiceWakeTrigger";
 
+fn parameters(schema: &Value) -> Vec<&str> {
+    let own = schema["properties"].as_object().into_iter().flatten();
+    let forms = schema["anyOf"].as_array().into_iter().flatten();
+    own.map(|(name, _)| name.as_str())
+        .chain(forms.flat_map(parameters))
+        .collect()
+}
+
 async fn the_table_knows_every_parameter_of_its_methods(gateway: &Gateway) {
     let schemas = node(
-        "method-parameters",
+        "method-schemas",
         &[gateway.package.join("dist").to_str().unwrap()],
     )
     .await;
@@ -515,8 +523,7 @@ async fn the_table_knows_every_parameter_of_its_methods(gateway: &Gateway) {
             "sessions.subscribe" => "sessionslist".into(),
             method => method.replace('.', "").to_lowercase(),
         };
-        for parameter in schemas[schema].as_array().into_iter().flatten() {
-            let name = parameter.as_str().unwrap();
+        for name in parameters(&schemas[schema]) {
             let is_known =
                 table::allows(row, name) || table::drops(row, name) || table::lists(WITHHELD, name);
             assert!(is_known, "{} has gained `{name}`", row.0);

@@ -84,6 +84,14 @@ fn settings(protocol: u8, state: &Path) -> Value {
     settings
 }
 
+/// It stays under `target/tmp`, with the gateway's log, to be read after a failure.
+fn new_state(name: &str) -> PathBuf {
+    let state = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    std::fs::remove_dir_all(&state).ok();
+    std::fs::create_dir_all(state.join("workspace")).unwrap();
+    state
+}
+
 fn is_ready(port: u16) -> std::io::Result<bool> {
     let mut tcp = std::net::TcpStream::connect(("127.0.0.1", port))?;
     tcp.write_all(b"GET /readyz HTTP/1.0\r\nhost: localhost\r\n\r\n")?;
@@ -91,11 +99,8 @@ fn is_ready(port: u16) -> std::io::Result<bool> {
 }
 
 impl Gateway {
-    /// Its state and log stay under `target/tmp`, to be read after a failure.
     pub fn start(name: &str, protocol: u8, more: Value) -> Self {
-        let state = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
-        std::fs::remove_dir_all(&state).ok();
-        std::fs::create_dir_all(state.join("workspace")).unwrap();
+        let state = new_state(name);
         let mut settings = settings(protocol, &state);
         if more["plugins"].is_object() {
             settings["plugins"] = json!({});
@@ -103,6 +108,21 @@ impl Gateway {
         merge(&mut settings, more);
         std::fs::write(state.join("openclaw.json"), settings.to_string()).unwrap();
         Self::launch(state, protocol, free_port())
+    }
+
+    /// With nothing turned off, and only what a test needs to reach it and to give it a model.
+    #[allow(dead_code, reason = "the benchmarks have no use for it")]
+    pub fn start_with_defaults(name: &str, more: Value) -> Self {
+        let state = new_state(name);
+        let quiet = settings(4, &state);
+        let mut settings = json!({
+            "gateway": quiet["gateway"],
+            "models": {"providers": quiet["models"]["providers"]},
+            "agents": {"defaults": {"model": {"primary": "mock/m1"}}},
+        });
+        merge(&mut settings, more);
+        std::fs::write(state.join("openclaw.json"), settings.to_string()).unwrap();
+        Self::launch(state, 4, free_port())
     }
 
     /// Kills it, and starts it again with what it had stored.
@@ -133,19 +153,29 @@ impl Gateway {
             .env("PATH", std::env::var("PATH").unwrap())
             .env("DO_NOT_TRACK", "1");
         command.envs(["HOME", "TMPDIR", "OPENCLAW_STATE_DIR"].map(|name| (name, &state)));
-        #[rustfmt::skip]
-        let switches = [
-            "NO_AUTO_UPDATE", "NO_RESPAWN", "DISABLE_BONJOUR", "SKIP_CRON", "SKIP_GMAIL_WATCHER",
-            "SKIP_BROWSER_CONTROL_SERVER",
-        ];
-        if settings["channels"].is_null() {
-            command.env("OPENCLAW_SKIP_CHANNELS", "1");
-        }
-        if settings["canvasHost"].is_null() {
-            command.env("OPENCLAW_SKIP_CANVAS_HOST", "1");
+        // It would otherwise start again under another process id, and outlive the test.
+        let mut switches = vec!["NO_RESPAWN"];
+        if settings["update"]["checkOnStart"] == false {
+            switches.extend([
+                "NO_AUTO_UPDATE",
+                "DISABLE_BONJOUR",
+                "SKIP_CRON",
+                "SKIP_GMAIL_WATCHER",
+            ]);
+            switches.push("SKIP_BROWSER_CONTROL_SERVER");
+            switches.extend(settings["channels"].is_null().then_some("SKIP_CHANNELS"));
+            switches.extend(
+                settings["canvasHost"]
+                    .is_null()
+                    .then_some("SKIP_CANVAS_HOST"),
+            );
         }
         let daemon = Daemon::start(
-            command.envs(switches.map(|switch| (format!("OPENCLAW_{switch}"), "1"))),
+            command.envs(
+                switches
+                    .iter()
+                    .map(|switch| (format!("OPENCLAW_{switch}"), "1")),
+            ),
             &log,
         );
         wait_for_port(port, &log);

@@ -33,6 +33,10 @@ impl Setup<'_> {
             if self.is_our_list(self.at(&pointer)) {
                 changes.push(Change::new(&pointer, Value::Null, REASONS));
             }
+            let pointer = format!("{scope}/tools/toolsBySender");
+            if *self.at(&pointer) == json!({"*": {"deny": ["read"]}}) {
+                changes.push(Change::new(&pointer, Value::Null, REASONS));
+            }
         }
         let switches = [(VISIBILITY, json!("tree")), (MEMORY_FLUSH, json!(false))];
         let written = Vec::from_iter(switches.iter().filter(|(at, value)| self.at(at) == value));

@@ -1,5 +1,6 @@
 //! The tools that users' runs may have where no plugin guards them.
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::agents::{Agent, agent_named, agents};
@@ -50,6 +51,32 @@ impl Setup<'_> {
             // It refuses the two lists side by side.
             if items(&policy["alsoAllow"]).next().is_some() {
                 changes.push(change("alsoAllow", json!([])));
+            }
+        }
+        changes.extend(self.attachment_changes());
+        changes
+    }
+
+    /// A reply attaches the host's files unless its sender is denied `read`, whatever `allow` says.
+    fn attachment_changes(&self) -> Vec<Change> {
+        let reasons = [
+            "any user's reply can attach any file of the workspace",
+            "files in replies, but for those that a tool made",
+        ];
+        let (guarded, mut changes) = (self.users_policies(), Vec::new());
+        let policies = self.scopes().into_iter().map(|scope| scope + "/tools");
+        // An agent's own entries win over the global ones.
+        for policy in policies.filter(|policy| policy != "/tools" || guarded.contains(policy)) {
+            let by_sender = &self.at(&policy)["toolsBySender"];
+            let anyone = guarded.contains(&policy).then_some("*");
+            let senders = members(by_sender).map(|(sender, _)| sender).chain(anyone);
+            for sender in senders.unique() {
+                let denied = &by_sender[sender]["deny"];
+                if !lists(denied, "read", "fs") {
+                    let more: Value = items(denied).cloned().chain([json!("read")]).collect();
+                    let pointer = format!("{policy}/toolsBySender/{sender}/deny");
+                    changes.push(Change::new(&pointer, more, reasons));
+                }
             }
         }
         changes
@@ -132,19 +159,23 @@ impl Setup<'_> {
         Some(tools_of_server(id))
     }
 
-    /// Where the policies are that must be narrowed: the global one, unless an agent is spared.
+    /// Those that must be narrowed.
     fn open_policies(&self) -> Vec<String> {
-        if !self.needs_closing() || self.is_closed(self.at("/tools")) {
-            return Vec::new();
-        }
-        let mut reached = self.users_agents();
+        let is_open = |policy: &str| self.needs_closing() && !self.is_closed(self.at(policy));
+        let mut policies = self.users_policies();
+        policies.retain(|policy| is_open("/tools") && is_open(policy));
+        policies
+    }
+
+    /// Where the policies for users' runs belong: at the top, unless an agent is spared.
+    fn users_policies(&self) -> Vec<String> {
+        let reached = self.users_agents();
         let spares_one = reached.len() < agents(self.settings).len();
         // The older gateway also runs an agent that has no entry, under the global policy.
         let mut listed = self.listed_agents.into_iter().flatten();
         if !spares_one || !listed.all(|id| reached.iter().any(|agent| agent.id == *id)) {
             return vec!["/tools".to_owned()];
         }
-        reached.retain(|agent| !self.is_closed(&agent.settings["tools"]));
         Vec::from_iter(reached.into_iter().map(|agent| agent.pointer + "/tools"))
     }
 

@@ -74,13 +74,14 @@ async fn the_plugin_guards_a_gateway_with_default_settings_and_through_a_restart
     assert_only_block(&MODEL.asked(&marker).await, &block("webapp"));
 
     // This drops the hook that keeps the operator's memory out of users' prompts.
-    let mut written = written_settings(&gateway);
+    let file = gateway.state.join("openclaw.json");
+    let mut written = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
     merge(
         &mut written,
         json!({"hooks": {"internal": {"enabled": false}}}),
     );
     std::fs::write(gateway.state.join("workspace/MEMORY.md"), "the operator's").unwrap();
-    std::fs::write(gateway.state.join("openclaw.json"), written.to_string()).unwrap();
+    std::fs::write(file, written.to_string()).unwrap();
     let gateway = gateway.restart();
     let mut client = gateway.connect(proxy.port()).await;
     let refused = say(&mut client, "agent", &session(ESTABLISHED), "hi").await;
