@@ -5,7 +5,7 @@ use proxy_core::protocol::refusal::Refusal;
 use proxy_core::run::caller::Caller;
 use proxy_core::run::owner::{Owner, sha256_hex};
 use proxy_core::run::ownership::Ownership;
-use proxy_core::run::{AgentId, Claims, Origin, Run, ticket};
+use proxy_core::run::{AgentId, Claims, Origin, Run, SessionKey, ticket};
 use serde::{Deserialize, Serialize};
 
 use super::channel::{RELINKED, SHARED_CONVERSATION};
@@ -90,6 +90,12 @@ impl Record {
         let is_operator = run
             .account()
             .is_some_and(|id| settings.ownership.is_operator(id));
+        let key = run.origin.conversation.as_ref();
+        let is_unclaimed = match is_operator {
+            // A channel's chat is its sender's, even if they have not written since the ledger began.
+            true => self.owner.is_none() && !key.is_some_and(SessionKey::may_be_channel_chat),
+            false => self.owner.is_none() || (self.holder.is_none() && !self.is_mixed),
+        };
         if run.origin.is_group {
             (record.holder, record.is_mixed) = (None, true);
         } else if let Some((channel, id)) = sender {
@@ -103,8 +109,7 @@ impl Record {
                 return Err(Refusal::Unguarded(RELINKED));
             }
             record.holder = account.map(str::to_owned).or(record.holder);
-        } else if self.owner.is_none() || (self.holder.is_none() && !self.is_mixed && !is_operator)
-        {
+        } else if is_unclaimed {
             record.holder = account.map(str::to_owned);
         } else if account.is_some() && !is_holder && !is_operator {
             let is_direct = is_clients_turn || self.sender.is_some();

@@ -47,12 +47,14 @@ export function createJudge(api, proxy, ledger) {
 /**
  * @param {OpenClawPluginApi} api
  * @param {Judge} judge
+ * @param {Ledger} ledger
  */
-export function registerAccess(api, judge) {
+export function registerAccess(api, judge, ledger) {
   api.on("before_tool_call", async ({ toolName, toolKind, params }, ctx) => {
     const { runId, toolCallId = "" } = ctx;
-    const run = state.runs.get(runKey(ctx)) ?? state.latestRuns.get(runId);
-    if (run === undefined) return isOperatorsCall(ctx) ? undefined : blocked(UNKNOWN_RUN);
+    if (isOperatorsCall(ctx)) return undefined;
+    const run = runId ? (state.runs.get(runKey(ctx)) ?? state.latestRuns.get(runId)) : holdersRun(ledger, ctx.sessionKey);
+    if (run === undefined) return blocked(UNKNOWN_RUN);
     if (run.refusal) return blocked(run.refusal);
     if (!run.limits) return undefined;
     try {
@@ -79,6 +81,18 @@ export function registerAccess(api, judge) {
     },
     { runtimes: ["openclaw"] },
   );
+}
+
+/**
+ * A skill's command calls its tool outside any run. It has the rights of the conversation's latest run,
+ * unless that may have been somebody else's.
+ * @param {Ledger} ledger
+ * @param {string | undefined} sessionKey
+ */
+function holdersRun(ledger, sessionKey) {
+  const run = state.sessionRuns.get(sessionKey);
+  const holder = ledger.get(sessionKey).record?.holder;
+  return holder && run?.payer?.account === holder ? run : undefined;
 }
 
 /**

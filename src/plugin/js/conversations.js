@@ -61,9 +61,11 @@ export function registerConversations(api, proxy, ledger) {
 async function recordOlderChats(api, proxy, ledger) {
   for (const agentId of agentIds(api)) {
     for (const { sessionKey } of api.runtime.agent.session.listSessionEntries({ agentId })) {
-      if (!sessionKey.includes(":direct:") || ledger.get(sessionKey).record) continue;
+      if (!sessionKey.includes(":direct:")) continue;
+      const { record } = ledger.get(sessionKey);
+      if (record?.holder || record?.sender || record?.is_mixed) continue;
       const holder = await proxy.call("/v1/holders", { session: sessionKey });
-      if (typeof holder === "string") ledger.set(sessionKey, "record", { holder });
+      if (typeof holder === "string") ledger.set(sessionKey, "record", { ...record, holder });
     }
   }
 }

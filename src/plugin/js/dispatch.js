@@ -28,7 +28,7 @@ export function registerDispatch(api, proxy) {
     message.CommandInterpretationSuppressed = true;
 
     const writers = [message.SenderName, message.SenderUsername, ...(message.InboundHistory ?? []).map((it) => it.sender)];
-    const names = [...new Set([...writers.filter((name) => name !== undefined), ...(state.names.get(sessionKey) ?? [])])];
+    const names = [...new Set([...writers.filter((name) => typeof name === "string"), ...(state.names.get(sessionKey) ?? [])])];
     state.names.set(sessionKey, names.slice(0, MAX_NAMES));
     const fields = Object.entries(message).filter(([name]) => [NAMING, DESCRIBING, QUOTING].some((it) => it.test(name)));
     // Likewise, no name is left for the model.

@@ -38,7 +38,7 @@ export default {
     registerUploads(api, judge, ledger);
     registerAttachments(api, judge, ledger);
     // A tool's result passes through these three in this order.
-    registerAccess(api, judge);
+    registerAccess(api, judge, ledger);
     registerProvenance(api);
     registerTexts(api, proxy);
     const providers = registerBilling(api, proxy, ledger);

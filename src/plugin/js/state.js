@@ -10,7 +10,7 @@ import { scheduledKeys } from "./generated.js";
  * @typedef {object} Owner
  */
 
-/** @typedef {{ headers: Record<string, string> }} Payer */
+/** @typedef {{ headers: Record<string, string>, account?: string }} Payer */
 /** @typedef {{ tools?: string[], holder?: string, memory?: string }} Limits */
 /** @typedef {{ name: string, path: string, content?: string, missing?: boolean }} BootstrapFile */
 

@@ -62,8 +62,7 @@ function callKey(sessionKey, toolCallId) {
 }
 
 /**
- * Whether a call came from `tools.invoke`, which only the operator reaches. A skill's command can call
- * a tool outside any run too.
+ * Whether a call came from `tools.invoke`, which only the operator reaches.
  * @param {{ runId?: string, toolCallId?: string }} ctx
  */
 export function isOperatorsCall({ runId, toolCallId = "" }) {

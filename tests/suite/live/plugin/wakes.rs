@@ -71,8 +71,8 @@ async fn a_heartbeat_is_the_operators_only_in_a_conversation_that_is_for_jobs() 
 }
 
 #[tokio::test]
-async fn a_skills_command_calls_no_tool_for_a_user_but_the_operator_still_can() {
-    let _running = begin("").await;
+async fn a_skills_command_has_only_the_tools_of_its_conversations_account() {
+    let running = begin("").await;
     let skill = "---\nname: shell\ndescription: Runs it.\ncommand-dispatch: tool\ncommand-tool: exec\n---\n";
     write_to_workspace("skills/shell/SKILL.md", skill, "2026-01-05T06:07:08Z");
     let mut reply = String::new();
@@ -85,6 +85,21 @@ async fn a_skills_command_calls_no_tool_for_a_user_but_the_operator_still_can() 
     })
     .await;
     assert_has(reply, "it is not known whose run this is");
+    let mut client = GATEWAY.connect(running.proxy.port()).await;
+    for (account, result) in [(ESTABLISHED, "off in a user's run"), (FOUNDER, "42x")] {
+        let key = session(account);
+        say(&mut client, "chat.send", &key, "hi").await;
+        assert_has(
+            say(
+                &mut client,
+                "chat.send",
+                &key,
+                "/skill shell echo $((6 * 7))x",
+            )
+            .await,
+            result,
+        );
+    }
 
     let mut operator = GATEWAY.connect(GATEWAY.port).await;
     let invoked = operator
