@@ -19,8 +19,8 @@ pub async fn check(
     config: &Config,
     fix: bool,
 ) -> Option<Value> {
-    let facts = report.note(SUBJECT, "they can be read", Facts::ask(client).await)?;
-    let version = facts.schema["version"].as_str().unwrap_or_default();
+    let said = report.note(SUBJECT, "they can be read", SelfReport::ask(client).await)?;
+    let version = said.schema["version"].as_str().unwrap_or_default();
     if is_untested(version) {
         let warning = format!(
             "{version} is newer than {NEWEST_TESTED}, the newest that was tested, and may share \
@@ -29,12 +29,12 @@ pub async fn check(
         report.warn("gateway", &warning);
     }
     let setup = Setup {
-        settings: &facts.snapshot["config"],
-        schema: &facts.schema["schema"],
-        hooks: &facts.hooks["hooks"],
+        settings: &said.snapshot["config"],
+        schema: &said.schema["schema"],
+        hooks: &said.hooks["hooks"],
         is_older: !client.hello.is_newer(),
         default_agent: client.hello.default_agent.clone().unwrap_or_default(),
-        runs_plugin: facts.runs_plugin,
+        runs_plugin: said.runs_plugin,
         has_plugin: config.plugin.is_some(),
         shares_tools: config.conversations.shared_tools,
         listed_agents: config.conversations.agents.as_deref(),
@@ -58,7 +58,7 @@ pub async fn check(
     };
     agents::check(report, client, config, &once_fixed).await;
     if let Some(plugin) = config.plugin.as_ref().filter(|_| setup.runs_plugin)
-        && let Err(error) = limits::check(report, client, plugin, &setup, &facts.jobs).await
+        && let Err(error) = limits::check(report, client, plugin, &setup, &said.jobs).await
     {
         report.warn(
             "plugin",
@@ -66,10 +66,10 @@ pub async fn check(
         );
     }
 
-    let obstacle = setup.obstacle(&facts.jobs["jobs"]);
+    let obstacle = setup.obstacle(&said.jobs["jobs"]);
     let mut left = Vec::from_iter(&changes);
     if fix && obstacle.is_none() && !changes.is_empty() {
-        left = write(report, client, &changes, &facts.snapshot).await;
+        left = write(report, client, &changes, &said.snapshot).await;
     }
     faults.extend(obstacle);
     if changes.is_empty() && faults.is_empty() {
@@ -89,7 +89,7 @@ pub async fn check(
 }
 
 /// The gateway's answers about itself.
-struct Facts {
+struct SelfReport {
     snapshot: Value,
     schema: Value,
     jobs: Value,
@@ -98,7 +98,7 @@ struct Facts {
     runs_plugin: bool,
 }
 
-impl Facts {
+impl SelfReport {
     async fn ask(client: &mut GatewayClient) -> anyhow::Result<Self> {
         let agent = client.hello.default_agent.clone().unwrap_or_default();
         let (agent, status) = (json!({"agentId": agent.as_str()}), format!("{ID}.status"));

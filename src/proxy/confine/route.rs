@@ -97,6 +97,7 @@ impl GuardedRoute {
         let view = client.view(&self.caller, self.values).await;
         let role = client.role(&self.caller, view.as_ref().ok().map(|view| &view.owner));
         let keys = view.map(|view| Keys::for_reading(client, view, role));
+        let config = &client.state.config;
         let mut confined = ConfinedRoute::default();
         match self.route {
             Route::History(key) => {
@@ -115,6 +116,10 @@ impl GuardedRoute {
                     return Err(Refusal::AgentNotAllowed);
                 }
                 confined.agents = Some(agents);
+            }
+            // No setting keeps a reply from attaching another's upload, or the gateway's log.
+            Route::Media(_) if config.plugin.is_none() && !config.conversations.shared_tools => {
+                return Err(Refusal::UncheckedFile);
             }
             Route::Media(key) if keys?.may_read(SessionKey::parse(&key)).await? => {}
             _ => return Err(Refusal::RouteNotAllowed),

@@ -117,6 +117,22 @@ async fn the_settings_open_rooms_methods_and_everything_to_an_operator() {
 }
 
 #[tokio::test]
+async fn without_the_plugin_a_user_gets_a_replys_file_only_where_tools_are_shared() {
+    let (mut proxy, mut gateway) = start("").await;
+    let link = |account| format!("/api/chat/media/outgoing/agent:main:u~{account}:a/1/full");
+    let (own, other) = (link(NEW), link(ACTIVE));
+    let (own, other) = (proxy.url("listen", &own), proxy.url("listen", &other));
+    let user = [(CALLER, NEW)];
+    let refusal = gateway.admitting(get(&own, &user)).await;
+    assert_has(refusal.body, "whose a reply's file is");
+
+    proxy.reload("conversations.shared_tools = true").await;
+    assert_eq!(gateway.admitting(get(&other, &user)).await.status, 403);
+    let (answer, ..) = gateway.during(get(&own, &user), 200, json!({})).await;
+    assert_eq!(answer.status, 200);
+}
+
+#[tokio::test]
 async fn no_way_of_leaving_the_key_out_reaches_the_operators_main() {
     let (proxy, mut gateway) = start("").await;
     let (mut pair, _) = connect_with(&proxy, &mut gateway, &[(CALLER, NEW)]).await;

@@ -103,6 +103,10 @@ pub enum Refusal {
     )]
     RouteNotAllowed,
     #[error(
+        "only the plugin can tell whose a reply's file is; add it, or set conversations.shared_tools"
+    )]
+    UncheckedFile,
+    #[error(
         "the conversation is another account's; to let several use it, list it in conversations.shared"
     )]
     ForeignConversation,
@@ -207,6 +211,7 @@ impl Refusal {
             Self::UnknownAccount | Self::UnknownInLowerCase => ("unknown_account", 400),
             Self::NotAllowed(_)
             | Self::RouteNotAllowed
+            | Self::UncheckedFile
             | Self::AgentNotAllowed
             | Self::CopiesIntoRoom
             | Self::SteersSharedRun => ("not_allowed", 403),

@@ -212,6 +212,23 @@ async fn the_ledger_keeps_a_second_account_out_of_a_conversation_but_no_operator
 }
 
 #[tokio::test]
+async fn an_operator_who_visits_a_channels_chat_first_does_not_take_it_from_its_sender() {
+    let operators = format!("conversations.operators = ['{FOUNDER}']\n");
+    let (proxy, mut gateway) = start(&(operators + &settings(""))).await;
+    let mut message = from_sender("telegram", "70707070");
+    let mut params = agent(FOUNDER, "hi");
+    params["sessionKey"] = message["session"].clone();
+    let mut pair = Pair::connect(&proxy, &mut gateway).await;
+    let sent = pair.run(params).await.unwrap();
+    let visit = json!({"session": message["session"], "ticket": sent[3..]});
+    let visit = run(&proxy, visit).await;
+    assert_has(&visit["context"], FOUNDER);
+
+    message["record"] = visit["record"].clone();
+    assert_eq!(run(&proxy, message).await["record"]["holder"], ESTABLISHED);
+}
+
+#[tokio::test]
 async fn only_listed_headers_are_forwarded_and_only_a_budget_is_explained() {
     let billing = "billing.headers = { x-user = 'u-{account}', x-app = '{\"a\": 1}' }\n\
                    billing.forward = ['X-Run', 'x-user', 'x-split']";

@@ -22,7 +22,7 @@ pub enum Route {
     Models(Option<AgentId>),
     /// A conversation's messages, by its key as the client wrote it.
     History(String),
-    /// A picture in a reply, by its conversation's key as the gateway has it.
+    /// A file in a reply, by its conversation's key as the gateway has it.
     Media(String),
     Closed,
     /// A page of the UI, a webhook or a plugin's route. Without the gateway's credential it gives
