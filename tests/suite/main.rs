@@ -51,6 +51,7 @@ mod live {
     mod plugin;
     mod postgres;
     mod scaling;
+    mod sweep;
     mod transparency;
     mod turns;
 }

@@ -1,0 +1,161 @@
+//! A second user tries everything that the gateway lists on what a first user and the operator own.
+//!
+//! The cases come from the gateway itself, so a new release brings new ones.
+
+mod arguments;
+mod commands;
+mod owners;
+mod second_user;
+
+use std::process::Command;
+
+use owners::Owners;
+use second_user::SecondUser;
+
+use super::gateway::*;
+use super::plugin::telegram::Telegram;
+use crate::support::daemon::output;
+use crate::support::*;
+
+const FIRST: &str = ESTABLISHED;
+const SECOND: &str = NEW;
+const SECRET: &str = "the-secret-that-the-plugin-and-the-proxy-share";
+const IS_ISOLATED: &str = "SWEEP_IS_ISOLATED";
+
+#[test]
+fn without_the_plugin() {
+    isolated("without_the_plugin", async {
+        let site = Site::set_up("sweep", None).await;
+        let as_operator = format!("conversations.operators = ['{SECOND}']");
+        let guards = [
+            (&*as_operator, "chat.history"),
+            ("conversations.methods = ['cron.list']", "cron.list"),
+            ("conversations.methods = ['/tts']", "/tts"),
+        ];
+        sweep(site, &guards).await;
+    });
+}
+
+#[test]
+fn with_the_plugin() {
+    isolated("with_the_plugin", async {
+        let site = Site::set_up("sweep-plugin", Some(Telegram::start())).await;
+        sweep(site, &[("plugin.tools = ['read']", "read")]).await;
+    });
+}
+
+/// Each of `guards` is a setting that takes one out, and the case that must then find something.
+async fn sweep(mut site: Site, guards: &[(&str, &str)]) {
+    let owners = Owners::settle_in(&site).await;
+    let mut second = SecondUser::new(&site, &owners).await;
+    second.try_all(None).await;
+    second.try_routes().await;
+    second.try_attachments().await;
+    second.wake_own_chat().await;
+    assert_eq!(second.findings().await, Vec::<String>::new());
+
+    for (setting, case) in guards {
+        site.reload(setting).await;
+        let mut second = SecondUser::new(&site, &owners).await;
+        second.try_all(Some(case)).await;
+        let findings = second.findings().await;
+        println!("with {setting}: {} findings", findings.len());
+        assert!(!findings.is_empty(), "the sweep missed {setting}");
+    }
+}
+
+/// Runs this test again in a network of its own, where the gateway can reach only loopback.
+fn isolated(name: &str, test: impl Future<Output = ()>) {
+    if std::env::var_os(IS_ISOLATED).is_some() {
+        output(Command::new("ip").args(["link", "set", "lo", "up"]));
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        return runtime.enable_all().build().unwrap().block_on(test);
+    }
+    let mut command = Command::new("unshare");
+    command.arg("--net").arg(std::env::current_exe().unwrap());
+    command.args(["--exact", &format!("live::sweep::{name}"), "--nocapture"]);
+    let printed = output(command.env(IS_ISOLATED, "1"));
+    println!("{printed}");
+    assert_has(printed, "1 passed");
+}
+
+/// A gateway and a proxy, as the README's steps leave them.
+struct Site {
+    gateway: Gateway,
+    proxy: Proxy,
+    /// Only with the plugin.
+    telegram: Option<&'static Telegram>,
+    settings: String,
+}
+
+impl Site {
+    async fn set_up(name: &str, telegram: Option<&'static Telegram>) -> Self {
+        let folder = Folder::new(0, "").await;
+        let (mut more, mut added, mut resolve) = (json!({}), String::new(), String::new());
+        if let Some(telegram) = telegram {
+            let mut command = Command::new(env!("CARGO_BIN_EXE_context-proxy"));
+            let printed = output(command.arg("plugin").arg(folder.path("plugin")));
+            more = serde_json::from_str(&printed.replace("${PLUGIN_SECRET}", SECRET)).unwrap();
+            merge(&mut more, telegram.settings());
+            more["channels"]["telegram"]
+                .as_object_mut()
+                .unwrap()
+                .remove("streaming");
+            let query = format!(
+                "SELECT CASE WHEN $1 LIKE '7%' THEN '{FIRST}' ELSE '{SECOND}' END WHERE $2 = 'telegram'"
+            );
+            added = format!("plugin.secret = '{SECRET}'\n");
+            resolve = format!("\n[caller.resolve]\nquery = \"{query}\"\nsources = ['telegram']\n");
+        }
+        let gateway = Gateway::start_with_defaults(name, more);
+
+        std::fs::remove_file(folder.path("proxy.toml")).unwrap();
+        let (database, url) = (
+            format!("sqlite:{}", folder.path("app.db").display()),
+            format!("ws://127.0.0.1:{}", gateway.port),
+        );
+        let init = [
+            "init",
+            "--table",
+            "billing_accounts",
+            "--database",
+            &database,
+            "--gateway",
+            &url,
+        ];
+        let (succeeded, printed) = folder.run(&init).await;
+        assert!(succeeded, "{printed}");
+        let written = std::fs::read_to_string(folder.path("proxy.toml")).unwrap();
+        let settings = added + &written.replace("${DATABASE_URL}", &database) + &resolve;
+        folder.write("proxy.toml", &settings);
+
+        let (passed, report) = folder
+            .run(&["check", "--fix", "--gateway-token", TOKEN])
+            .await;
+        assert!(passed, "{report}");
+        let proxy = folder.serve().await;
+        Self {
+            gateway,
+            proxy,
+            telegram,
+            settings,
+        }
+    }
+
+    async fn reload(&mut self, more: &str) {
+        self.proxy
+            .folder
+            .write("proxy.toml", format!("{more}\n{}", self.settings));
+        self.proxy.signal(rustix::process::Signal::HUP);
+        assert_has(self.proxy.logs("reload").await, "reloaded");
+    }
+
+    /// A client of the gateway's own port.
+    async fn operator(&self) -> Socket {
+        self.gateway.connect(self.gateway.port).await
+    }
+
+    fn workspace(&self) -> std::path::PathBuf {
+        self.gateway.state.join("workspace")
+    }
+}
