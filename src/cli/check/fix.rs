@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::unsafe_settings::{Change, name};
 use crate::gateway::client::GatewayClient;
 use crate::plugin::ID;
-use crate::value::items;
+use crate::value::{items, members};
 
 /// What the gateway shows in place of a secret.
 const MASK: &str = "__OPENCLAW_REDACTED__";
@@ -96,10 +96,18 @@ pub async fn patch(
     }
     // The newer gateway shortens a list only if it is told that this is meant.
     if client.hello.is_newer() {
-        params["replacePaths"] = changes.iter().map(|it| name(&it.pointer)).collect();
+        let paths = changes.iter().flat_map(|it| paths(settings, &it.pointer));
+        params["replacePaths"] = paths.collect();
     }
     let patched = client.call_for_value("config.patch", params).await;
     Ok(patched.context("make the changes below in openclaw.json yourself")?["hash"].take())
+}
+
+/// The names of a setting, and of all that it holds.
+fn paths(settings: &Value, pointer: &str) -> Vec<String> {
+    let inner = settings.pointer(pointer).into_iter().flat_map(members);
+    let inner = inner.flat_map(|(key, _)| paths(settings, &format!("{pointer}/{key}")));
+    inner.chain([name(pointer)]).collect()
 }
 
 /// The gateway takes a plugin's internal hooks only as it loads the plugin.
