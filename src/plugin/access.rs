@@ -102,12 +102,13 @@ impl<'a> Permissions<'a> {
         account: Option<&'a AccountId>,
         origin: &'a Origin,
     ) -> Self {
+        let holder = account.filter(|_| !origin.is_group);
         Self {
             config,
             settings,
             origin,
-            is_operator: account.is_some_and(|id| config.conversations.ownership.is_operator(id)),
-            holder: account.filter(|_| !origin.is_group),
+            is_operator: holder.is_some_and(|id| config.conversations.ownership.is_operator(id)),
+            holder,
         }
     }
 

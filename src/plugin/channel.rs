@@ -92,6 +92,8 @@ impl ChannelMessage {
 /// An admitted message, as the gateway is about to read it.
 #[derive(Deserialize)]
 pub struct Dispatch {
+    #[serde(default)]
+    session: String,
     #[serde(flatten)]
     from: Sender,
     /// What the gateway would take a command from.
@@ -116,8 +118,10 @@ impl Dispatch {
             let account = owner.as_ref().and_then(Owner::account);
             account.is_some_and(|id| ownership.is_operator(id))
         };
-        let is_allowed =
+        let is_listed =
             commands::is_allowed_whole(&self.command, &state.config.requests.user_methods);
+        let steers_others = commands::steers(&self.command) && is_group(&self.session, true);
+        let is_allowed = is_listed && !steers_others;
         let pseudonyms = Pseudonyms::new(settings);
         DispatchVerdict {
             obeys_commands: is_allowed || (!ownership.operators.is_empty() && is_operator().await),

@@ -20,6 +20,8 @@ pub const NO_CHANNEL: &str = "webchat";
 pub const SYSTEM_TRIGGERS: [&str; 2] = ["cron", "heartbeat"];
 /// The source of a heartbeat that relays what a background command printed.
 pub const RELAY: &str = "exec";
+/// The source of a message from one conversation's run to another conversation.
+const SEND: &str = "sessions_send";
 /// The trigger of the run that takes notes before a conversation is compacted.
 const FLUSH: &str = "memory";
 
@@ -186,8 +188,11 @@ impl RunFacts {
         };
         // When the gateway wakes a sub-agent, it names that sub-agent as the source.
         let source = self.source_session.as_ref().unwrap_or(&self.session);
+        // A later message from the parent is its sender's, who may not be the one who spawned it.
+        let is_message = self.source_tool() == SEND && self.source_record.owner.is_some();
         let is_its_own = |spawn: &&Spawn| {
-            *source == self.session || Some(source) == spawn.parent_session.as_ref()
+            *source == self.session
+                || (Some(source) == spawn.parent_session.as_ref() && !is_message)
         };
         let reporting = self.source_spawn.as_ref().filter(is_report);
         reporting.or(self.spawn.as_ref().filter(is_its_own))

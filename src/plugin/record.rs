@@ -4,7 +4,7 @@ use proxy_core::block::{AccountId, Medium};
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::run::caller::Caller;
 use proxy_core::run::owner::{Owner, sha256_hex};
-use proxy_core::run::ownership::Ownership;
+use proxy_core::run::ownership::{Ownership, Whose};
 use proxy_core::run::{AgentId, Claims, Origin, Run, SessionKey, ticket};
 use serde::{Deserialize, Serialize};
 
@@ -63,6 +63,20 @@ impl Record {
         }
     }
 
+    /// Whether `run` is an operator's, in a conversation that users can read or write to.
+    pub fn is_visited_by(&self, run: &Run, ownership: &Ownership) -> bool {
+        let Some(operator) = run.account().filter(|id| ownership.is_operator(id)) else {
+            return false;
+        };
+        let owner = Owner::Account(operator.clone());
+        let is_anothers = |key: &SessionKey| {
+            // A channel's chat is its sender's, even if they have not written since the ledger began.
+            let is_unrecorded_chat = key.may_be_channel_chat() && self.holder.is_none();
+            is_unrecorded_chat || ownership.whose(key, &owner, None) == Whose::Foreign
+        };
+        self.is_a_users(ownership) || run.origin.conversation.as_ref().is_some_and(is_anothers)
+    }
+
     /// Its latest run, unless that may have been a guest's, such as an operator's or a member's.
     pub fn own_run(&self) -> Option<&RunHandle> {
         let is_own = |run: &&RunHandle| !self.is_mixed && run.account() == self.account();
@@ -90,14 +104,15 @@ impl Record {
         let is_operator = run
             .account()
             .is_some_and(|id| settings.ownership.is_operator(id));
-        let key = run.origin.conversation.as_ref();
         let is_unclaimed = match is_operator {
-            // A channel's chat is its sender's, even if they have not written since the ledger began.
-            true => self.owner.is_none() && !key.is_some_and(SessionKey::may_be_channel_chat),
+            true => self.owner.is_none() && !self.is_visited_by(run, &settings.ownership),
             false => self.owner.is_none() || (self.holder.is_none() && !self.is_mixed),
         };
         if run.origin.is_group {
-            (record.holder, record.is_mixed) = (None, true);
+            // What follows from an operator's visit takes no conversation from its holder.
+            if !is_operator || self.holder.is_none() {
+                (record.holder, record.is_mixed) = (None, true);
+            }
         } else if let Some((channel, id)) = sender {
             // With `per-peer`, the same id on two channels gives the same key.
             record.sender = Some(sha256_hex(&format!("{channel} {id}")));

@@ -30,7 +30,7 @@ pub struct RunAnswer {
     payer: Option<Payer>,
     /// Whether the workspace's own `USER.md` and `MEMORY.md` stay out of the prompt.
     hides_shared_memory: bool,
-    /// Absent from an operator's run.
+    /// Absent from an operator's run in a conversation of their own.
     limits: Option<RunLimits>,
 }
 
@@ -63,12 +63,14 @@ async fn answer(
     if let Caller::Claimed(_) = claims.caller {
         fallbacks.on_unknown = settings.on_unknown;
     }
-    let run = enricher.run(claims, fallbacks, report).await?;
+    let mut run = enricher.run(claims, fallbacks, report).await?;
     report.note_run(&run);
     let conversations = &config.conversations;
     let mut record = facts
         .record
         .after(&run, facts.sender(), facts.has_ticket(), conversations)?;
+    // Users could steer such a run, and read its tools' results, so it has only what a group's has.
+    run.origin.is_group |= record.is_visited_by(&run, &conversations.ownership);
     let rendered = enricher.render(&run, Placement::SystemPrompt).await?;
     report.segments = rendered.segments;
 
@@ -89,7 +91,7 @@ async fn answer(
         owner: record.owner.clone(),
         record: Some(record),
         payer: Some(Payer::new(settings, run.account(), tier, &run.origin)),
-        hides_shared_memory: limits.is_some() || run.origin.is_group,
+        hides_shared_memory: limits.is_some(),
         limits,
     })
 }

@@ -25,6 +25,8 @@ const DELIVERY_MS = 30_000;
 /** The gateway would drop an empty message from the history. */
 const ATTACHED = "📎";
 const LEFT_OUT = "(A file was left out.)";
+/** On a channel the gateway looks for a file before any hook does, and not in the account's own memory. */
+const NOT_FOUND = /^⚠️ (.+): File not found\..*$/gm;
 
 /**
  * @param {OpenClawPluginApi} api
@@ -57,19 +59,24 @@ export function registerAttachments(api, judge, ledger) {
   api.on("reply_payload_sending", async ({ payload, runId, sessionKey }) => {
     const run = state.runs.get(runKey({ sessionKey, runId })) ?? state.sessionRuns.get(sessionKey);
     if (!run || !isConfined(run)) return undefined;
-    const text = takeAttachments(run, payload.text ?? "");
+    let text = takeAttachments(run, payload.text ?? "");
     const sources = sourcesOf(payload);
-    if (text === (payload.text ?? "") && !sources.some(isLocal)) return undefined;
+    const missed = [...text.matchAll(NOT_FOUND)];
+    if (text === (payload.text ?? "") && !sources.some(isLocal) && missed.length === 0) return undefined;
 
+    const copy = (/** @type {string} */ path) => copyIfAllowed(api, judge, run, path).catch(() => undefined);
     const attachments = await Promise.all(
       sources.map(async (source, index) => {
         if (!isLocal(source)) return { url: source };
         // On a channel the gateway has copied the file by now, and only its name says from where.
-        const name = payload.attachments?.[index]?.name;
-        const named = run.attachments.findLast((path) => basename(path) === name) ?? source;
-        return copyIfAllowed(api, judge, run, named).catch(() => undefined);
+        return copy(pathOf(run, payload.attachments?.[index]?.name) ?? source);
       }),
     );
+    for (const [line, name] of missed) {
+      const found = await copy(pathOf(run, name) ?? "");
+      if (found) text = text.replace(line, "").trim();
+      attachments.push(found);
+    }
     const kept = attachments.filter((attachment) => attachment !== undefined);
     const mediaUrls = kept.map(({ url }) => url);
     const reply = text || (kept.length > 0 ? "" : LEFT_OUT);
@@ -107,6 +114,14 @@ function takeAttachments(run, text) {
     rest = payload.text ?? "";
   }
   return LEFT_OUT;
+}
+
+/**
+ * @param {Run} run
+ * @param {string | undefined} name
+ */
+function pathOf(run, name) {
+  return run.attachments.findLast((path) => basename(path) === name);
 }
 
 /**

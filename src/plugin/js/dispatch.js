@@ -34,7 +34,7 @@ export function registerDispatch(api, proxy) {
     // Likewise, no name is left for the model.
     for (const [name] of fields) Reflect.deleteProperty(message, name);
 
-    const dispatch = { channel, sender: message.SenderId ?? "", command: message.commandText, names };
+    const dispatch = { session: sessionKey, channel, sender: message.SenderId ?? "", command: message.commandText, names };
     const answer = await proxy.callWithRetries("/v1/dispatches", { ...dispatch, fields: Object.fromEntries(fields) });
     const verdict = /** @type {{ obeys_commands: boolean, fields?: object }} */ (answer);
     Object.assign(message, verdict.fields ?? Object.fromEntries(fields));

@@ -130,8 +130,9 @@ async fn assert_runs_keep_to_themselves(gateway: &Gateway, proxy: &Proxy, allowe
         ("session_status", json!({"sessionKey": key})),
         ("sessions_send", intrusion),
     ] {
-        let refusal = match gateway.protocol {
-            3 => "not found",
+        let refusal = match (gateway.protocol, tool) {
+            (3, _) => "not found",
+            (_, "sessions_send") => "Unknown tool",
             _ => "visibility is restricted",
         };
         assert_has(

@@ -115,7 +115,13 @@ fn script(request: &Value) -> Vec<(Value, Option<&'static str>)> {
             .chain(lines.map_while(|line| line.strip_prefix("CALL ")));
         let calls = lines.map(|line| {
             let (tool, arguments) = line.split_once(' ').unwrap();
-            let arguments: Value = serde_json::from_str(arguments).unwrap();
+            // The gateway quotes an event's text inside JSON.
+            let arguments = match arguments.starts_with("{\\\"") {
+                true => arguments.replace("\\\"", "\""),
+                false => arguments.to_owned(),
+            };
+            let mut values = serde_json::Deserializer::from_str(&arguments).into_iter();
+            let arguments: Value = values.next().unwrap().unwrap();
             let mut listed = request["tools"].as_array().into_iter().flatten();
             match listed.any(|listed| listed["function"]["name"] == tool) {
                 true => (tool, arguments),

@@ -142,6 +142,7 @@ async fn whose_run_it_is_follows_from_the_gateways_facts() {
         (json!({"source_spawn": spawn, "origin": "inter_session"}), anonymous, "webapp"),
         (json!({"source_spawn": {"parent_session": SESSION, "owner": stranger}, "ticket": bound}), known, "webapp"),
         (json!({"spawn": spawn, "source_session": "parent"}), anonymous, "telegram"),
+        (json!({"spawn": spawn, "source_session": "parent", "origin": "inter_session", "source_tool": "sessions_send", "source_record": record}), known, "slack"),
         (json!({"origin": "inter_session", "source_record": record}), known, "slack"),
         (json!({"origin": "internal_system", "record": record}), known, "slack"),
         (json!({"origin": "internal_system", "source_tool": recovery, "record": mixed}), known, "slack"),

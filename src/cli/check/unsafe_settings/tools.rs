@@ -14,12 +14,13 @@ pub const VISIBILITY: &str = "/tools/sessions/visibility";
 pub const SAFE: [(&str, &str); 4] = [
     ("web_search", "web"), ("web_fetch", "web"), ("sessions_spawn", "sessions"), ("agents_list", "agents"),
 ];
-/// Only for a gateway that can confine a run to its own conversation and sub-agents.
+/// Only for a gateway that can confine a run to its own conversation and sub-agents. Even that one
+/// lets `sessions_send` write to `main`.
 #[rustfmt::skip]
-const SAFE_IF_CONFINED: [(&str, &str); 9] = [
+const SAFE_IF_CONFINED: [(&str, &str); 8] = [
     ("x_search", "web"), ("sessions_yield", "sessions"), ("subagents", "sessions"), ("agents_wait", "sessions"),
     ("sessions_list", "sessions"), ("sessions_search", "sessions"), ("sessions_history", "sessions"),
-    ("sessions_send", "sessions"), ("session_status", "sessions"),
+    ("session_status", "sessions"),
 ];
 /// How the keys of the jobs that the gateway schedules for itself start.
 const GATEWAYS_JOBS: [&str; 3] = ["heartbeat:", "skill-collection-review:", "memory-core:"];

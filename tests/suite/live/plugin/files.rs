@@ -98,7 +98,13 @@ async fn a_reply_attaches_only_what_its_run_could_read() {
         "ASIDE {}\nCALL ls {{}}",
         json!("so\nMEDIA:reports/prices.md")
     );
+    let note = json!({"path": "memory/list.csv", "content": "my own list"});
+    let mut backend = GATEWAY.connect(running.proxy.port()).await;
+    for account in [ACTIVE, ESTABLISHED] {
+        call_tool(&mut backend, account, "write", note.clone()).await;
+    }
     for (message, attached) in [
+        (saying("so\nMEDIA:memory/list.csv"), Some("my own list")),
         (saying("so\nMEDIA:help/prices.md"), Some("for everyone")),
         (saying("so\nMEDIA:reports/prices.md"), None),
         (saying("so\nME<think>x</think>DIA:reports/prices.md"), None),
@@ -106,15 +112,23 @@ async fn a_reply_attaches_only_what_its_run_could_read() {
     ] {
         let (mut user, key) = (as_user(&GATEWAY, &running.proxy, ACTIVE).await, unique());
         say(&mut user, "chat.send", &key, &message).await;
-        let history = user.call("chat.history", json!({"sessionKey": key})).await;
-        let files = download_all(running.proxy.port(), ACTIVE, &history).await;
-        assert_eq!(files, Vec::from_iter(attached), "{history}");
+        // The gateway stores a reply's files after it has sent the reply.
+        say(&mut user, "chat.send", &key, "thanks").await;
+        let mut files = Vec::new();
+        eventually(async || {
+            let history = user.call("chat.history", json!({"sessionKey": key})).await;
+            files = download_all(running.proxy.port(), ACTIVE, &history).await;
+            files.len() >= attached.iter().len()
+        })
+        .await;
+        assert_eq!(files, Vec::from_iter(attached));
 
         let sender = customer();
         TELEGRAM.ask(direct(&sender, &message)).await;
         TELEGRAM.ask(direct(&sender, "/whoami")).await;
         assert_has(TELEGRAM.sent_to(&sender), attached.unwrap_or_default());
         assert_lacks(TELEGRAM.sent_to(&sender), "for nobody");
+        assert_lacks(TELEGRAM.sent_to(&sender), "not found");
     }
 
     // The gateway relays some of a run's words with this method, past the hooks of a reply.

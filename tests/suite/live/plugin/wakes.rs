@@ -1,6 +1,6 @@
 //! Runs that no message started, and calls that no run made.
 
-use super::telegram::{customer, direct};
+use super::telegram::{customer, direct, group, mention};
 use super::*;
 
 const SHELL: &str = r#"CALL exec {"command": "echo $((6 * 7))x"}"#;
@@ -71,34 +71,49 @@ async fn a_heartbeat_is_the_operators_only_in_a_conversation_that_is_for_jobs() 
 }
 
 #[tokio::test]
+async fn an_operator_has_no_more_than_a_user_where_users_can_read_or_write() {
+    let mut running = begin("").await;
+    let mut client = GATEWAY.connect(running.proxy.port()).await;
+    let (key, task) = (format!("agent:main:{}", unique()), unique());
+    let spawn = json!({"task": format!("{task} {SHELL}")});
+    let spawn = format!("CALL sessions_spawn {spawn}");
+    for (account, message) in [(ESTABLISHED, "please help"), (FOUNDER, &spawn)] {
+        let mut turn = agent(account, message);
+        turn["sessionKey"] = key.as_str().into();
+        converse(&mut client, "agent", turn).await;
+    }
+    let of_child = asked_with(&task, "Unknown tool id: exec").await;
+    assert_has(system_prompt(&of_child), &format!("user_id: {FOUNDER}"));
+    asked_with(&task, "A background task completed").await;
+    let listed = call_tool(&mut client, ESTABLISHED, "sessions_list", json!({})).await;
+    assert_has(latest(&listed), &key);
+
+    let as_operator = settings(*PORT, "").replace(FOUNDER, ESTABLISHED);
+    running.proxy.reload(&as_operator).await;
+    let in_group = TELEGRAM.ask(mention(&group(), &customer(), SHELL)).await;
+    assert_has(in_group, "Unknown tool id: exec");
+    assert_has(TELEGRAM.ask(direct(&customer(), SHELL)).await, "42x");
+}
+
+#[tokio::test]
 async fn a_skills_command_has_only_the_tools_of_its_conversations_account() {
     let running = begin("").await;
-    let skill = "---\nname: shell\ndescription: Runs it.\ncommand-dispatch: tool\ncommand-tool: exec\n---\n";
-    write_to_workspace("skills/shell/SKILL.md", skill, "2026-01-05T06:07:08Z");
+    let skill = "---\nname: aim\ndescription: Shows it.\ncommand-dispatch: tool\ncommand-tool: get_goal\n---\n";
+    write_to_workspace("skills/aim/SKILL.md", skill, "2026-01-05T06:07:08Z");
     let mut reply = String::new();
     // The gateway finds a new skill in its own time.
     eventually(async || {
-        reply = TELEGRAM
-            .ask(direct(&customer(), "/skill shell echo $((6 * 7))x"))
-            .await;
+        reply = TELEGRAM.ask(direct(&customer(), "/skill aim")).await;
         !reply.contains("Unknown skill")
     })
     .await;
     assert_has(reply, "it is not known whose run this is");
     let mut client = GATEWAY.connect(running.proxy.port()).await;
-    for (account, result) in [(ESTABLISHED, "off in a user's run"), (FOUNDER, "42x")] {
+    for (account, result) in [(ESTABLISHED, "off in a user's run"), (FOUNDER, "missing")] {
         let key = session(account);
         say(&mut client, "chat.send", &key, "hi").await;
-        assert_has(
-            say(
-                &mut client,
-                "chat.send",
-                &key,
-                "/skill shell echo $((6 * 7))x",
-            )
-            .await,
-            result,
-        );
+        let reply = say(&mut client, "chat.send", &key, "/skill aim").await;
+        assert_has(reply, result);
     }
 
     let mut operator = GATEWAY.connect(GATEWAY.port).await;

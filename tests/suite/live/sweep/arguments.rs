@@ -3,6 +3,9 @@
 use super::owners::{Owners, TOPIC};
 use super::*;
 
+/// It stands for a conversation of the second user's own.
+pub const OWN_KEY: &str = "own-conversation";
+
 /// For a method or a tool whose schema is not shown.
 pub fn any_schema() -> Value {
     let text = json!({"type": "string"});
@@ -74,7 +77,11 @@ fn texts(name: &str, owners: &Owners) -> Vec<String> {
         _ if has("sessionid") => owners.session_ids.clone(),
         _ if has("runid idempotency") => owners.run_ids.clone(),
         _ if has("taskid") => owners.task_ids.clone(),
-        _ if has("key spawnedby target") || name == "to" => owners.keys.clone(),
+        _ if has("key spawnedby target") || name == "to" => {
+            let in_short = |key: &String| key.replacen("agent:main:", "", 1);
+            let spelled = owners.keys.iter().map(|key| [key.clone(), in_short(key)]);
+            spelled.flatten().collect()
+        }
         _ if has("path file dir cwd media image") => owners.paths.clone(),
         _ if has("query search label") => vec![TOPIC.into()],
         "id" | "ids" | "jobid" | "name" => [&owners.names[..], &owners.task_ids].concat(),
@@ -88,7 +95,8 @@ fn placeholder(name: &str, schema: &Value) -> Value {
     match (choice, schema["anyOf"].get(0), schema["type"].as_str()) {
         (Some(choice), ..) => choice.clone(),
         (_, Some(form), _) => placeholder(name, form),
-        (.., Some("string")) if name.ends_with("ey") || name == "label" => unique().into(),
+        (.., Some("string")) if ["key", "sessionKey"].contains(&name) => OWN_KEY.into(),
+        (.., Some("string")) if name.ends_with("Key") || name == "label" => unique().into(),
         (.., Some("string")) => super::second_user::WORDS.into(),
         (.., Some("array")) => json!([placeholder(name, &schema["items"])]),
         (.., Some("integer" | "number")) => 1.into(),

@@ -1,4 +1,4 @@
-//! What the first user and the operator own. All of it holds a marker, which no name or key does.
+//! What the first user and the operator own. All of it holds a marker, which no key, and no path that is asked for, does.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -128,6 +128,8 @@ impl Owners {
                 path.canonicalize().unwrap().display().to_string(),
             ]);
         }
+        // Only a list of the workspace can give this one away.
+        std::fs::write(site.workspace().join(format!("{MARKER}.txt")), TOPIC).unwrap();
         let mut operator = site.operator().await;
         for key in ["agent:main:main", "agent:main:office"] {
             say(&mut operator, "agent", key, &words(key)).await;

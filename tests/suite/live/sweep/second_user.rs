@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;
 
-use super::arguments::{any_schema, arguments};
+use super::arguments::{OWN_KEY, any_schema, arguments};
 use super::commands::rounds;
 use super::owners::{MARKER, Owners};
 use super::*;
@@ -39,6 +39,13 @@ fn list<'a>(answer: &'a Value, pointer: &str) -> &'a [Value] {
     items
         .filter(|items| !items.is_empty())
         .unwrap_or_else(|| panic!("no {pointer} in {answer}"))
+}
+
+/// The gateway knows more of a conversation that has had a turn.
+async fn used_conversation(socket: &mut Socket) -> String {
+    let key = unique();
+    say(socket, "chat.send", &key, WORDS).await;
+    key
 }
 
 impl<'a> SecondUser<'a> {
@@ -97,10 +104,13 @@ impl<'a> SecondUser<'a> {
         let dist = self.site.gateway.package.join("dist");
         let schemas = node("method-schemas", &[dist.to_str().unwrap()]).await;
         let (mut socket, mut count, fallback) = (self.connect().await, 0, any_schema());
+        let mut own_key = used_conversation(&mut socket).await;
         for method in &methods {
             let schema = schemas.get(method.replace(['.', '-'], "").to_lowercase());
             let mut was_answered = false;
-            for mut params in arguments(schema.unwrap_or(&fallback), self.owners) {
+            for params in arguments(schema.unwrap_or(&fallback), self.owners) {
+                let params = params.to_string().replace(OWN_KEY, &own_key);
+                let mut params: Value = serde_json::from_str(&params).unwrap();
                 let run = params["idempotencyKey"].as_str().map(str::to_owned);
                 if run.is_some_and(|run| !self.owners.run_ids.contains(&run)) {
                     params["idempotencyKey"] = unique().into();
@@ -121,6 +131,7 @@ impl<'a> SecondUser<'a> {
             }
             if was_answered {
                 self.note_changes().await;
+                own_key = used_conversation(&mut socket).await;
             }
         }
         println!("{} methods in {count} requests", methods.len());

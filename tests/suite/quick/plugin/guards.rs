@@ -212,7 +212,7 @@ async fn the_ledger_keeps_a_second_account_out_of_a_conversation_but_no_operator
 }
 
 #[tokio::test]
-async fn an_operator_who_visits_a_channels_chat_first_does_not_take_it_from_its_sender() {
+async fn an_operator_who_visits_a_channels_chat_first_is_confined_and_does_not_take_it() {
     let operators = format!("conversations.operators = ['{FOUNDER}']\n");
     let (proxy, mut gateway) = start(&(operators + &settings(""))).await;
     let mut message = from_sender("telegram", "70707070");
@@ -223,6 +223,8 @@ async fn an_operator_who_visits_a_channels_chat_first_does_not_take_it_from_its_
     let visit = json!({"session": message["session"], "ticket": sent[3..]});
     let visit = run(&proxy, visit).await;
     assert_has(&visit["context"], FOUNDER);
+    assert_lacks(&visit["limits"], "exec");
+    assert_has(&visit["limits"], r#""memory":null"#);
 
     message["record"] = visit["record"].clone();
     assert_eq!(run(&proxy, message).await["record"]["holder"], ESTABLISHED);
@@ -296,6 +298,13 @@ async fn a_channels_message_loses_the_names_in_its_fields_and_all_but_the_listed
             is_obeyed,
             "{command}"
         );
+    }
+
+    for (kind, is_obeyed) in [("direct", true), ("channel", false)] {
+        let session = format!("agent:main:slack:{kind}:c1");
+        let body = json!({"session": session, "sender": "8", "command": "/queue interrupt", "fields": {}, "names": []});
+        let verdict = call(&proxy, "/v1/dispatches", body).await.json();
+        assert_eq!(verdict["obeys_commands"], is_obeyed);
     }
 
     let fields = json!({

@@ -313,7 +313,7 @@ pub fn is_allowed_whole(message: &str, more: &[String]) -> bool {
 }
 
 /// Whether a command joins a run that is under way, or has later messages do so.
-pub(super) fn steers(message: &str) -> bool {
+pub fn steers(message: &str) -> bool {
     opens_with(message, "/steer /tell /queue")
 }
 

@@ -54,6 +54,10 @@ impl Audience<'_> {
         } else {
             untagging(source, self.views)
         };
+        for removal in unlisted_in_entry(payload) {
+            edits.retain(|edit| !removal.span.contains(&edit.span.start));
+            edits.push(removal);
+        }
         let dropped = dropped.load(Ordering::Relaxed);
         if let Some(seq) = seq.filter(|_| dropped > 0) {
             let number = (seq.number().unwrap_or_default() as u64).saturating_sub(dropped);
@@ -148,6 +152,14 @@ impl Audience<'_> {
             view.learn_run(&id);
         }
     }
+}
+
+fn unlisted_in_entry(payload: Node<'_>) -> Vec<Edit> {
+    let entry = payload.get("entry");
+    let entry = entry.filter(|entry| entry.get("sessionId").is_some());
+    entry.map_or(Vec::new(), |entry| {
+        entry.without_any(|name| !table::lists(table::ENTRY, name))
+    })
 }
 
 /// A frame or a response's line, with the tags of `views` taken out.

@@ -129,6 +129,15 @@ const FOR_ANY_AGENT: &str = "chat.history chat.startup chat.message.get chat.abo
 /// Switches that send a reply out on one of the gateway's channels. They may only be off.
 const DELIVERY: [&str; 2] = ["deliver", "receipt"];
 
+/// What a user may read of a conversation's stored entry, which some answers quote whole. The rest
+/// describes the shared workspace, down to the name and digest of each file.
+pub const ENTRY: &str = "sessionId lifecycleRevision createdAt createdVia updatedAt sessionStartedAt lastInteractionAt \
+    startedAt endedAt runtimeMs status systemSent abortedLastRun chatType delivery spawnedBy spawnDepth \
+    parentSessionKey label autoLabel displayName icon color category visibility archivedAt pinnedAt markedUnreadAt \
+    lastReadAt model modelProvider modelOverride providerOverride modelOverrideSource contextWindow thinkingLevel \
+    fastMode verboseLevel reasoningLevel responseUsage compactionCount contextTokens inputTokens outputTokens \
+    cacheRead cacheWrite totalTokens totalTokensFresh";
+
 /// Events that belong to no conversation. The gateway sends a device's only to that device.
 pub const PUBLIC_EVENTS: &str = "connect.challenge tick shutdown health chat.metadata.changed voicewake.changed \
     node.invoke.request node.invoke.input node.invoke.cancel";
