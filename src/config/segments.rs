@@ -24,6 +24,8 @@ pub struct Segment {
     pub required: bool,
     /// Whether a run in a group gets it, where it is an account's own.
     pub groups: bool,
+    /// Whether a query's or a URL's text is searched for personal data.
+    pub masks: bool,
     pub max_age: Duration,
     pub max_chars: usize,
     pub timeout: Duration,
@@ -127,6 +129,7 @@ fn segment(table: &mut Table<'_>, declared: &Declared<'_>, has_plugin: bool) -> 
         deliver: table.choice("deliver", &DELIVERIES, Deliver::Always),
         required: table.flag("required").unwrap_or(false),
         groups: table.flag("groups").unwrap_or(false),
+        masks: table.flag("masks").unwrap_or(true),
         max_age: table.duration("max_age", Duration::from_secs(30 * 60)),
         max_chars: table.size("max_chars", 64..=1_000_000, 8000),
         timeout: table.duration("timeout", Duration::from_secs(2)),

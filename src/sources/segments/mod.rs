@@ -178,7 +178,8 @@ impl Segments {
     }
 
     /// `is_cut` says that the source had more than `text`.
-    async fn masked(&self, mut text: String, is_cut: bool, name: &Name, max_chars: usize) -> Text {
+    async fn masked(&self, mut text: String, is_cut: bool, name: &Name, segment: &Segment) -> Text {
+        let (masks, max_chars) = (segment.masks, segment.max_chars);
         let end = text.floor_char_boundary(bytes_for(max_chars));
         if is_cut || end < text.len() {
             text.truncate(end);
@@ -187,8 +188,11 @@ impl Segments {
         let (scrubber, name) = (self.scrubber.clone(), name.clone());
         let size = text.len();
         let mask = move || {
-            let masked = Text::masked(&text, &scrubber);
-            masked.without_name(&name).within(max_chars)
+            let text = match masks {
+                true => Text::masked(&text, &scrubber).without_name(&name),
+                false => Text::trusted(&text, &scrubber),
+            };
+            text.within(max_chars)
         };
         workers::REQUESTS.run(size, mask).await
     }
@@ -221,8 +225,9 @@ mod tests {
             let (release, released) = std::sync::mpsc::channel::<()>();
             tokio::task::spawn_blocking(move || released.recv());
             let text = format!("pat@example.com {}", "word ".repeat(5000));
-            let name = Name::default();
-            let mut masking = Box::pin(segments.masked(text, false, &name, 8000));
+            let (name, settings) = (Name::default(), "segments = [{ name = 'a', file = 'a' }]");
+            let segment = &crate::config::tests::config(settings).unwrap().segments[0];
+            let mut masking = Box::pin(segments.masked(text, false, &name, segment));
             assert!((&mut masking).now_or_never().is_none());
             drop(release);
             assert!(masking.await.into_string().starts_with("(email) word"));

@@ -36,7 +36,7 @@ impl Segments {
         let times = list.iter().filter_map(|row| row.get(LAST_MODIFIED)?.time());
         Ok(Content {
             last_modified: times.max(),
-            text: self.masked(lines, is_cut, name, segment.max_chars).await,
+            text: self.masked(lines, is_cut, name, segment).await,
         })
     }
 

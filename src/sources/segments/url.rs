@@ -57,7 +57,7 @@ impl Segments {
         let Prefix { bytes, is_cut } = response.body();
         let text = text::decode(bytes, web::encoding(response.headers()), *is_cut)?;
         let content = Content {
-            text: self.masked(text, *is_cut, name, segment.max_chars).await,
+            text: self.masked(text, *is_cut, name, segment).await,
             last_modified: time.map(|time| time.to_utc()),
         };
         let by_time = modified.map(|time| (IF_MODIFIED_SINCE, time));

@@ -5,6 +5,7 @@ use std::ops::Range;
 use regex::{Regex, regex};
 
 use super::cue::{self, Cue};
+use super::groups;
 use crate::cost;
 
 pub fn find_card(plain: &str, from: usize) -> Option<Range<usize>> {
@@ -17,8 +18,19 @@ pub fn find_card(plain: &str, from: usize) -> Option<Range<usize>> {
         let is_ungrouped = written.bytes().all(|byte| byte.is_ascii_digit());
         let is_fraction = matches!(plain.as_bytes()[..start], [.., b'0'..=b'9', b'.']);
         let is_id = || is_ungrouped && cue::before(&plain[..start]) == Some(Cue::Impersonal);
-        passes_luhn(written) && !is_fraction && !is_id()
+        let span = start..start + written.len();
+        passes_luhn(written) && !is_fraction && !is_id() && !is_a_part(plain, span)
     })
+}
+
+/// Whether a longer number goes on in fours. A year, an expiry or another card is not that.
+fn is_a_part(plain: &str, span: Range<usize>) -> bool {
+    let (before, after) = groups::around(plain, span);
+    let is_date = |group: &str| regex!(r"^(?:20[23]\d|(?:0[1-9]|1[0-2])[23]\d)$").is_match(group);
+    let goes_on = |next: Option<&&str>| next.is_some_and(|it| it.len() == 4 && !is_date(it));
+    let is_card = |groups: Option<&[&str; 4]>| groups.is_some_and(|it| passes_luhn(&it.concat()));
+    (goes_on(before.last()) && !is_card(before.last_chunk()))
+        || (goes_on(after.first()) && !is_card(after.first_chunk()))
 }
 
 pub fn find_iban(plain: &str, from: usize) -> Option<Range<usize>> {

@@ -7,6 +7,7 @@
 mod bank;
 mod cue;
 mod email;
+mod groups;
 mod name;
 mod numbering;
 mod phone;

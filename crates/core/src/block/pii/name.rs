@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use regex::regex;
 use unicode_normalization::UnicodeNormalization;
 
 use super::word_length;
@@ -10,6 +11,10 @@ use crate::block::letters::{folded, is_unspaced};
 
 /// A longer value is no name, and would make each word of a text costly to compare.
 const MAX_LENGTH: usize = 200;
+
+/// How far apart two words of a name may stand, as with middle names between them.
+const NEAR_IN_WORDS: usize = 3;
+const NEAR_IN_BYTES: usize = 100;
 
 /// Inside a name, as in "Ana de la Cruz", these identify no one.
 const PARTICLES: [&str; 33] = [
@@ -57,6 +62,7 @@ struct NameParts {
     spaced: Vec<String>,
     /// As written, the longest first.
     unspaced: Vec<String>,
+    has_several_words: bool,
 }
 
 impl NameParts {
@@ -80,6 +86,7 @@ impl NameParts {
         Self {
             spaced: spaced.collect(),
             unspaced,
+            has_several_words: stored.contains(' ') && !stored.contains(is_unspaced),
         }
     }
 
@@ -94,11 +101,28 @@ impl NameParts {
                 (end, count) = (next + length, count + 1);
                 next = end + usize::from(plain[end..].starts_with([' ', '-', '.', '_']));
             }
-            if count > 1 || (count == 1 && !first.is_lowercase()) {
+            let is_name = || !first.is_lowercase() && !self.names_a_thing(plain, start..end);
+            if count > 1 || (count == 1 && is_name()) {
                 return Some(start..end);
             }
             start += spaced_word(&plain[start..]).len().max(first.len_utf8());
         }
+    }
+
+    /// As "Green" does in "Green Tea Set", where no other word of the name is near.
+    fn names_a_thing(&self, plain: &str, word: Range<usize>) -> bool {
+        if !self.has_several_words || !regex!(r"^ \p{Lu}\p{Ll}").is_match(&plain[word.end..]) {
+            return false;
+        }
+        let start = plain.ceil_char_boundary(word.start.saturating_sub(NEAR_IN_BYTES));
+        let end = plain.floor_char_boundary(word.end + NEAR_IN_BYTES);
+        let is_gap = |letter: char| !letter.is_alphanumeric();
+        let is_word = |word: &&str| !word.is_empty();
+        let before = plain[start..word.start].rsplit(is_gap).filter(is_word);
+        let after = plain[word.end..end].split(is_gap).filter(is_word);
+        let own = folded(&plain[word]);
+        let mut near = before.take(NEAR_IN_WORDS).chain(after.take(NEAR_IN_WORDS));
+        !near.any(|other| folded(other) != own && self.part_opening(other).is_some())
     }
 
     fn part_opening(&self, text: &str) -> Option<usize> {

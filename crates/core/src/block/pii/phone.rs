@@ -6,8 +6,8 @@ use std::ops::{Range, RangeInclusive};
 use regex::regex;
 
 use super::cue::{self, Cue};
-use super::numbering;
 use super::quantity::{is_range, is_unix_time};
+use super::{groups, numbering};
 use crate::cost;
 
 /// From a local number to the longest international one, with `00` in front.
@@ -34,7 +34,8 @@ pub fn find(plain: &str, from: usize) -> Option<Range<usize>> {
             .peekable();
         if candidates.peek().is_some() {
             let cue = cue_at(plain, groups.start(), from);
-            if let Some(phone) = candidates.find(|candidate| candidate.is_phone(cue)) {
+            let is_it = |it: &Candidate<'_>| it.is_phone(cue) && !it.is_a_part(plain, cue);
+            if let Some(phone) = candidates.find(is_it) {
                 return Some(phone.span);
             }
         }
@@ -128,6 +129,29 @@ impl<'a> Candidate<'a> {
             return false;
         }
         !self.is_quantity() && self.is_in_a_numbering_plan()
+    }
+
+    /// Whether it is only some groups of a longer number, such as a parcel's.
+    fn is_a_part(&self, plain: &str, cue: Option<Cue>) -> bool {
+        let (before, after) = groups::around(plain, self.span.clone());
+        let lengths = |groups: &[&str]| Vec::from_iter(groups.iter().map(|group| group.len()));
+        let (before, own, after) = (lengths(&before), lengths(&self.groups), lengths(&after));
+        let more: usize = before.iter().chain(&after).sum();
+        let is_too_long = self.digits.len() + more > *DIGITS.end();
+        let is_in_a_row = before.ends_with(&own) || after.starts_with(&own);
+        let goes_on = before.len().max(after.len()) > 1 && !is_in_a_row;
+        // Long numbers are grouped evenly, which few phone numbers are unless in pairs.
+        let is_even = match own[..] {
+            [first, ref middle @ .., last] if first > 2 => {
+                let is_rest = last < first && !middle.is_empty();
+                middle.iter().all(|length| *length == first) && (last == first || is_rest)
+            }
+            _ => false,
+        };
+        match cue {
+            Some(Cue::Phone) => is_too_long && is_even && own[0] == 4,
+            _ => more > 0 && (is_even || (is_too_long && goes_on)),
+        }
     }
 
     fn is_in_a_numbering_plan(&self) -> bool {

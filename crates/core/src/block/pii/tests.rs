@@ -13,6 +13,8 @@ fn masking_takes_card_numbers_and_ibans_with_right_check_digits() {
     #[rustfmt::skip]
     let cases = [
         ("4111111111111111, 5555-5555-5555-4444 123, 3782 822463 10005", "(card), (card) 123, (card)"),
+        ("4111 1111 1111 1111 0427 123", "(card) 0427 123"),
+        ("4111 1111 1111 1111 5555 5555 5555 4444", "(card) (card)"),
         ("in 2025 4111 1111 1111 1111", "in 2025 (card)"),
         ("DE89 3704 0044 0532 0130 00 from nl91abna0417164300", "(iban) from (iban)"),
         ("BE68 5390 0754 7034 was used", "(iban) was used"),
@@ -41,6 +43,10 @@ fn the_owners_name_is_masked_however_it_is_spelled() {
         ("山田 花子", "山田花子です。花子さん", "(name)です。(name)さん"),
         ("李小明", "叫我小明", "叫我(name)"),
         ("", "Pat", "Pat"),
+        ("Cleo Green", "2 x Green Tea Set, Green Bowl", "2 x Green Tea Set, Green Bowl"),
+        ("Cleo Green", "Cleo Marie Green; Green, Cleo Marie", "(name) Marie (name); (name), (name) Marie"),
+        ("Cleo Green", "Green I think. HI GREEN YOUR TEA", "(name) I think. HI (name) YOUR TEA"),
+        ("Cleo", "Cleo Green", "(name) Green"),
     ];
     for (name, text, masked) in cases {
         assert_eq!(Name::new(name).mask(text), masked);
@@ -70,6 +76,8 @@ fn masking_takes_emails_phones_and_wallets() {
         ("+5215512345678, +52 1 55 1234 5678", "(phone), (phone)"),
         ("+1 202 555 0143 24 hours a day", "(phone) 24 hours a day"),
         ("phone: 202-555-0143", "phone: (phone)"),
+        ("202 555 0143 202 555 0144", "(phone) (phone)"),
+        ("90210 202 555 0143 2025", "90210 (phone) 2025"),
         (
             "to 0x52908400098527886E0F7030069857D2E4169EE7 or example.eth",
             "to (wallet) or (wallet)",
@@ -226,6 +234,22 @@ fn any_base58_address_is_masked() {
     for_all("[1-9A-HJ-NP-Za-km-z]{33,44}", |address| {
         assert_eq!(mask(&address), "(wallet)");
     });
+}
+
+#[test]
+fn no_part_of_a_longer_number_is_masked() {
+    let in_fours = "9[0-9]{3}( [3-9][0-9]{3}){2,6}( [0-9]{2})?";
+    let otherwise =
+        "[0-9]{5}( [0-9]{5}){3}|[0-9]{3}( [0-9]{3}){5}|420 [0-9]{5} 9[0-9]{3}( [7-9][0-9]{3}){4}";
+    for pattern in [in_fours, otherwise] {
+        for_all(pattern, |number| {
+            for number in [number.replace(' ', "-"), number] {
+                let masked = mask(&number);
+                let is_whole = ["(phone)", "(card)"].contains(&&*masked);
+                assert!(masked == number || is_whole, "{number}: {masked}");
+            }
+        });
+    }
 }
 
 #[rustfmt::skip]
