@@ -131,8 +131,7 @@ async fn assert_runs_keep_to_themselves(gateway: &Gateway, proxy: &Proxy, allowe
         ("sessions_send", intrusion),
     ] {
         let refusal = match (gateway.protocol, tool) {
-            (3, _) => "not found",
-            (_, "sessions_send") => "Unknown tool",
+            (3, _) | (_, "sessions_send") => "not found",
             _ => "visibility is restricted",
         };
         assert_has(
