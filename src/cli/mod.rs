@@ -65,6 +65,8 @@ enum Command {
     Preview(preview::Options),
     /// Print the gateway's key of each of an account's conversations
     Conversations(conversations::AccountOptions),
+    /// Print an account's conversations and memory as JSON
+    Export(conversations::AccountOptions),
     /// Delete an account's conversations and memory from the gateway
     Forget {
         #[command(flatten)]
@@ -197,7 +199,8 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Init(options) => init::run(options).await,
         Command::Preview(options) => preview::run(options).await,
         Command::Conversations(options) => conversations::list(options).await,
-        Command::Forget { options, yes } => conversations::forget(options, yes).await,
+        Command::Export(options) => conversations::export(options).await,
+        Command::Forget { options, yes } => conversations::forget::run(options, yes).await,
         Command::Accounts(options) => conversations::accounts(options).await,
         Command::Instructions { config } => instructions::run(config.as_deref()),
         Command::Token(options) => say(&mint(options)?),

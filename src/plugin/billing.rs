@@ -1,4 +1,4 @@
-//! Who pays for a call to a model: its headers, what it used, and a budget that is spent.
+//! Who pays for a call to a model: its headers, what it used, and a provider's refusal.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,9 @@ use super::record::Record;
 use crate::config::PluginSettings;
 use crate::enrich::Fallbacks;
 use crate::state::State;
-use crate::telemetry::{RunReport, Telemetry, UsageCounts};
+use crate::telemetry::{RunReport, Telemetry, UsageCounts, hints};
+
+const REFUSED: &str = "the model's provider refused the call";
 
 /// Its headers may be personal, so it has no `Debug`.
 #[derive(Default, Deserialize, Serialize)]
@@ -113,18 +115,40 @@ pub struct ModelFailure {
     error: String,
 }
 
+/// What takes a refusal's place.
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Substitute {
+    /// For the user to read.
+    Reply(String),
+    /// For the gateway, which may try again or try another model.
+    Error(String),
+}
+
 impl ModelFailure {
-    /// What the user reads in its place. Any other failure is left to the gateway, which tries again.
-    pub fn reply(self, settings: &PluginSettings) -> Option<String> {
+    /// The gateway takes many words in a refusal for a bad key, and then serves nobody. So it reads
+    /// only those that it can do something about.
+    pub fn substitute(self, settings: &PluginSettings) -> Option<Substitute> {
         let billing = settings.billing.as_ref()?;
+        let Payer { run, account, .. } = self.payer;
         // A 402, or LiteLLM's words for a budget, which come with a 400 or a 429.
         let over_budget = regex!(
             r"(?im)^(?:HTTP )?402\b|budget[ _](?:has been )?exceeded|exceeded ?budget|over budget"
         );
-        over_budget.is_match(&self.error).then(|| {
-            let Payer { run, account, .. } = self.payer;
+        if over_budget.is_match(&self.error) {
             tracing::info!(run, account, "over budget");
-            billing.over_budget.clone()
+            return Some(Substitute::Reply(billing.over_budget.clone()));
+        }
+        let found = regex!(r"^(?:HTTP )?(4\d\d)\b").captures(&self.error)?;
+        let (status, is_denied) = (&found[1], ["401", "403"].contains(&&found[1]));
+        let of_the_request = regex!("(?i)context|too (?:long|large)|thinking|reasoning|image");
+        if !is_denied && of_the_request.is_match(&self.error) {
+            return None;
+        }
+        tracing::warn!(run, account, status, "{}", hints::PROVIDER_REFUSED);
+        Some(match is_denied {
+            true => Substitute::Reply(format!("context-proxy: {REFUSED}; tell the operator")),
+            false => Substitute::Error(format!("{status} {REFUSED}")),
         })
     }
 }

@@ -16,9 +16,10 @@ use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 
 use super::access::{Permissions, ToolUse, ToolVerdict};
-use super::billing::{ModelFailure, Payer, SideCall, UsageReport};
+use super::billing::{ModelFailure, Payer, SideCall, Substitute, UsageReport};
 use super::channel::{ChannelMessage, Dispatch, DispatchVerdict, FreshStart, OlderChat};
 use super::facts::{RunFacts, caller_account};
+use super::refusals::PluginsRefusal;
 use super::run::{self, RunAnswer};
 use super::senders::Pseudonyms;
 use super::text::{Cleaner, TextToClean};
@@ -53,6 +54,7 @@ pub fn router(api: Arc<PluginApi>) -> Router {
         .route("/v1/messages", post(admit_message))
         .route("/v1/dispatches", post(judge_dispatch))
         .route("/v1/runs", post(start_run))
+        .route("/v1/refusals", post(record_refusal))
         .route("/v1/texts", post(clean_text))
         .route("/v1/verdicts", post(judge_tool_use))
         .route("/v1/tools/{name}", post(call_tool))
@@ -151,6 +153,12 @@ async fn start_run(State(api): Api, facts: Asked<RunFacts>) -> ApiResult<RunAnsw
     Ok(Json(answer))
 }
 
+async fn record_refusal(State(api): Api, refusal: Asked<PluginsRefusal>) -> ApiResult<()> {
+    let (Json(refusal), config) = (refusal?, api.state.load().config.clone());
+    refusal.report(settings(&config)?.secret.expose(), &api.telemetry);
+    Ok(Json(()))
+}
+
 async fn clean_text(State(api): Api, text: Asked<TextToClean>) -> ApiResult<String> {
     // The gateway stands still for some of these, so they never wait behind clients' messages.
     static WORKERS: workers::Workers = workers::Workers::with_one_for_huge_work(2);
@@ -195,9 +203,9 @@ async fn record_usage(State(api): Api, usage: Asked<UsageReport>) -> ApiResult<(
 async fn explain_failure(
     State(api): Api,
     failure: Asked<ModelFailure>,
-) -> ApiResult<Option<String>> {
+) -> ApiResult<Option<Substitute>> {
     let (Json(failure), config) = (failure?, api.state.load().config.clone());
-    Ok(Json(failure.reply(settings(&config)?)))
+    Ok(Json(failure.substitute(settings(&config)?)))
 }
 
 async fn call_tool(

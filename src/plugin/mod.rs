@@ -9,6 +9,7 @@ pub mod files;
 mod http;
 pub mod package;
 mod record;
+mod refusals;
 mod run;
 mod senders;
 mod text;

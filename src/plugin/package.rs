@@ -6,17 +6,20 @@ use serde_json::{Value, json};
 use super::access::ATTACH;
 use super::facts::{NO_CHANNEL, RELAY, SYSTEM_TRIGGERS};
 use super::files::ACCOUNTS_FOLDER;
+use super::refusals::LEDGER_FAILED;
 use super::{ID, VERSION, tools};
 use crate::broker::tools::TOOLS;
 use crate::config::PluginSettings;
 
-const SOURCES: [(&str, &str); 20] = [
+const SOURCES: [(&str, &str); 23] = [
     ("access.js", include_str!("js/access.js")),
+    ("accounts.js", include_str!("js/accounts.js")),
     ("attachments.js", include_str!("js/attachments.js")),
     ("billing.js", include_str!("js/billing.js")),
     ("channels.js", include_str!("js/channels.js")),
     ("conversations.js", include_str!("js/conversations.js")),
     ("dispatch.js", include_str!("js/dispatch.js")),
+    ("erase.js", include_str!("js/erase.js")),
     ("index.js", include_str!("js/index.js")),
     ("ledger.js", include_str!("js/ledger.js")),
     ("memory.js", include_str!("js/memory.js")),
@@ -27,6 +30,7 @@ const SOURCES: [(&str, &str); 20] = [
     ("runs.js", include_str!("js/runs.js")),
     ("search.js", include_str!("js/search.js")),
     ("state.js", include_str!("js/state.js")),
+    ("store.js", include_str!("js/store.js")),
     ("texts.js", include_str!("js/texts.js")),
     ("tools.js", include_str!("js/tools.js")),
     ("uploads.js", include_str!("js/uploads.js")),
@@ -105,6 +109,7 @@ fn generated() -> String {
         ("scheduledKeys", json!(scheduled.patterns())),
         ("attachName", json!(ATTACH)),
         ("relaySource", json!(RELAY)),
+        ("ledgerFailed", json!(LEDGER_FAILED)),
         ("noChannel", json!(NO_CHANNEL)),
         ("accountsFolder", json!(ACCOUNTS_FOLDER)),
         ("tools", TOOLS.iter().map(tools::definition).collect()),

@@ -16,6 +16,9 @@ pub const LOST_SCOPES: &str = "the gateway granted a client none of the scopes i
 pub const GATEWAY_DOWN: &str =
     "the gateway cannot be reached; check that it is running, and gateway.url and gateway.ca";
 
+pub const PROVIDER_REFUSED: &str = "the model's provider refused a user's call; if it refuses everyone's, the \
+    provider's key in openclaw.json is wrong, or has no credit";
+
 pub const CANNOT_ACCEPT: &str =
     "cannot accept connections; raise the limit on open files or lower limits.connections";
 

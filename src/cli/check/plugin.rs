@@ -36,6 +36,13 @@ pub async fn check(report: &mut Report, client: &mut GatewayClient, config: &Con
          plugins.entries.context-proxy.hooks.allowConversationAccess to true in openclaw.json",
     );
     report.note(SUBJECT, "its hooks are allowed", hooks);
+    match status["ledgerFault"].as_str() {
+        None => report.pass(SUBJECT, "its ledger can be written"),
+        Some(fault) => {
+            let place = "it is context-proxy/conversations.sqlite in the gateway's state folder";
+            report.fail(SUBJECT, &format!("users are told \"{fault}\"; {place}"));
+        }
+    }
     if let Some(gateway_settings) = gateway_settings.filter(|_| settings.bills()) {
         let failures = unbilled_providers(&gateway_settings, &status["providers"]);
         if failures.is_empty() {

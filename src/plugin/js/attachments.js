@@ -3,7 +3,7 @@
 // A line `MEDIA:PATH` from the model has the gateway attach any file. It does so from a stored message,
 // from a reply, and from texts that it relays, so each of the three has a guard here.
 
-import { readFile, stat } from "node:fs/promises";
+import { readFile, rm, stat } from "node:fs/promises";
 import { basename, dirname, resolve } from "node:path";
 
 import { createOutboundPayloadPlan } from "openclaw/plugin-sdk/channel-outbound";
@@ -64,12 +64,20 @@ export function registerAttachments(api, judge, ledger) {
     const missed = [...text.matchAll(NOT_FOUND)];
     if (text === (payload.text ?? "") && !sources.some(isLocal) && missed.length === 0) return undefined;
 
-    const copy = (/** @type {string} */ path) => copyIfAllowed(api, judge, run, path).catch(() => undefined);
+    const copy = async (/** @type {string} */ path) => {
+      const attachment = await copyIfAllowed(api, judge, run, path).catch(() => undefined);
+      if (attachment) ledger.addFile(run.session, located(api, attachment.url));
+      return attachment;
+    };
     const attachments = await Promise.all(
       sources.map(async (source, index) => {
         if (!isLocal(source)) return { url: source };
         // On a channel the gateway has copied the file by now, and only its name says from where.
-        return copy(pathOf(run, payload.attachments?.[index]?.name) ?? source);
+        const named = pathOf(run, payload.attachments?.[index]?.name) ?? source;
+        const isSpare = located(api, named, run.workspace) !== located(api, source, run.workspace) && isCopy(api, source);
+        // Nothing would say whose that copy is, and so nothing would ever erase it.
+        if (isSpare) await rm(source, { force: true });
+        return copy(named);
       }),
     );
     for (const [line, name] of missed) {

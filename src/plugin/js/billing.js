@@ -109,7 +109,7 @@ async function payerOf(proxy, call) {
 }
 
 /**
- * The gateway takes a spent budget for the provider's failure, and then serves nobody. So it never sees one.
+ * The gateway takes one user's refusal for the provider's failure, and then serves nobody. So it never sees one.
  * @param {ProxyClient} proxy
  * @param {Payer | undefined} payer
  * @param {boolean} isTurn Whether the user reads the reply. A summary must not be replaced by a notice.
@@ -129,10 +129,11 @@ async function send(proxy, payer, isTurn, streamFn, [model, context, options]) {
   const explain = async (reply) => {
     const { errorMessage, errorCode, errorType, errorBody, ...rest } = reply;
     const error = [errorMessage, errorCode, errorType, errorBody].join("\n");
-    const text = await proxy.callWithRetries("/v1/failures", { payer, error }).catch(() => undefined);
-    if (!text) return reply;
+    const answer = await proxy.callWithRetries("/v1/failures", { payer, error }).catch(() => ({}));
+    if (!answer) return reply;
+    const { reply: text, error: harmless = NOT_SERVED } = /** @type {{ reply?: string, error?: string }} */ (answer);
     const answered = { ...rest, stopReason: "stop", content: [{ type: "text", text }] };
-    return /** @type {Reply} */ (isTurn ? answered : { ...rest, errorMessage: NOT_SERVED });
+    return /** @type {Reply} */ (isTurn && text ? answered : { ...rest, errorMessage: harmless });
   };
   const outcome = (/** @type {Reply} */ reply) => (reply.stopReason === "error" ? (explained ??= explain(reply)) : reply);
 

@@ -1,7 +1,7 @@
 // Asks the proxy about a channel's message before the gateway stores it, or adds it to a run under way.
 
 import { noChannel } from "./generated.js";
-import { reasonOf } from "./proxy.js";
+import { ProxysRefusal, reasonOf } from "./proxy.js";
 import { moveChat } from "./relink.js";
 import { state } from "./state.js";
 
@@ -47,6 +47,7 @@ export function registerChannels(api, proxy, ledger) {
     } catch (error) {
       speaker.dueUntil = 0;
       api.logger.warn(`context-proxy: a message was refused: ${error}`);
+      if (!(error instanceof ProxysRefusal)) await proxy.reportRefusal(reasonOf(error));
       return { handled: true, text: reasonOf(error) };
     }
   });

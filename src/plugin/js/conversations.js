@@ -1,78 +1,26 @@
-// An account's conversations, for its session tools and for `context-proxy forget`.
-
-import { setImmediate as yieldToOthers } from "node:timers/promises";
+// An account's conversations, for its session tools and its lists.
 
 import { search } from "./search.js";
 import { TICKET } from "./texts.js";
 
 /** @import { OpenClawPluginApi } from "openclaw/plugin-sdk/plugin-entry" */
 /** @import { Ledger } from "./ledger.js" */
-/** @import { ProxyClient } from "./proxy.js" */
 
 /** A search reads the latest messages of the latest conversations. */
 const MAX_SEARCHED_CONVERSATIONS = 50;
 const MAX_SEARCHED_MESSAGES = 500;
-const DAY_MS = 24 * 60 * 60 * 1000;
 
 /**
+ * For a user's list, which the proxy makes with that client's own scopes.
  * @param {OpenClawPluginApi} api
- * @param {ProxyClient} proxy
  * @param {Ledger} ledger
  */
-export function registerConversations(api, proxy, ledger) {
-  api.registerGatewayMethod(
-    "context-proxy.conversations",
-    async ({ params, respond }) => {
-      await recordOlderChats(api, proxy, ledger).catch((error) => {
-        api.logger.warn(`context-proxy: chats that are older than the plugin were not looked up: ${error}`);
-      });
-      const keys = ledger.keys(String(params.account));
-      respond(true, { keys: keys.filter((key) => entryOf(api, key)) });
-    },
-    { scope: "operator.admin" },
-  );
-
-  // For a user's list, which the proxy makes with that client's own scopes.
+export function registerConversations(api, ledger) {
   api.registerGatewayMethod(
     "context-proxy.recorded",
     ({ params, respond }) => respond(true, { keys: ledger.keys(String(params.account)) }),
     { scope: "operator.read" },
   );
-
-  api.on("session_end", ({ reason, sessionKey }) => {
-    if (reason === "deleted" && sessionKey) ledger.delete(sessionKey);
-  });
-
-  // The gateway prunes old conversations without a word.
-  api.on("gateway_start", async () => {
-    for (const key of ledger.keysUnusedSince(Date.now() - DAY_MS)) {
-      if (!entryOf(api, key)) ledger.delete(key);
-      await yieldToOthers();
-    }
-  });
-}
-
-/**
- * Finds whose the direct chats are that have had no turn since the ledger began.
- * @param {OpenClawPluginApi} api
- * @param {ProxyClient} proxy
- * @param {Ledger} ledger
- */
-async function recordOlderChats(api, proxy, ledger) {
-  for (const agentId of agentIds(api)) {
-    for (const { sessionKey } of api.runtime.agent.session.listSessionEntries({ agentId })) {
-      if (!sessionKey.includes(":direct:")) continue;
-      const { record } = ledger.get(sessionKey);
-      if (record?.holder || record?.sender || record?.is_mixed) continue;
-      const holder = await proxy.call("/v1/holders", { session: sessionKey });
-      if (typeof holder === "string") ledger.set(sessionKey, "record", { ...record, holder });
-    }
-  }
-}
-
-/** @param {OpenClawPluginApi} api */
-export function agentIds(api) {
-  return new Set(["main", ...Object.keys(api.runtime.config.current().agents?.entries ?? {})]);
 }
 
 /**

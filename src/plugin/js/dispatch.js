@@ -6,6 +6,7 @@ import { noChannel } from "./generated.js";
 import { state } from "./state.js";
 
 /** @import { OpenClawPluginApi } from "openclaw/plugin-sdk/plugin-entry" */
+/** @import { Ledger } from "./ledger.js" */
 /** @import { ProxyClient } from "./proxy.js" */
 
 /** The fields that may name people. The gateway authorises by a sender's id and number, so those stay. */
@@ -17,8 +18,9 @@ const MAX_NAMES = 200;
 /**
  * @param {OpenClawPluginApi} api
  * @param {ProxyClient} proxy
+ * @param {Ledger} ledger
  */
-export function registerDispatch(api, proxy) {
+export function registerDispatch(api, proxy, ledger) {
   // The gateway does not document that `message` is its own, live object.
   api.on("reply_dispatch", async ({ ctx: message, sessionKey = "" }) => {
     if (message.Provider === noChannel) return undefined;
@@ -26,6 +28,11 @@ export function registerDispatch(api, proxy) {
     // Before any wait, so that commands stay off if the proxy gives no answer.
     const wasSuppressed = message.CommandInterpretationSuppressed;
     message.CommandInterpretationSuppressed = true;
+
+    // A channel quotes its own copy of a chat's messages, also after the conversation has been deleted.
+    if (message.ChatType === "direct" && !ledger.get(sessionKey).record) {
+      for (const name of ["InboundHistory", "ChannelStructuredContext"]) Reflect.deleteProperty(message, name);
+    }
 
     const writers = [message.SenderName, message.SenderUsername, ...(message.InboundHistory ?? []).map((it) => it.sender)];
     const names = [...new Set([...writers.filter((name) => typeof name === "string"), ...(state.names.get(sessionKey) ?? [])])];

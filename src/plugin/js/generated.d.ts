@@ -9,6 +9,7 @@ export const systemTriggers: string[];
 export const scheduledKeys: string[];
 export const attachName: string;
 export const relaySource: string;
+export const ledgerFailed: string;
 export const noChannel: string;
 export const accountsFolder: string;
 export const tools: { name: string; description: string; parameters: object }[];

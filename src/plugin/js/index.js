@@ -4,6 +4,7 @@
 import { createHash } from "node:crypto";
 
 import { createJudge, registerAccess } from "./access.js";
+import { registerAccounts } from "./accounts.js";
 import { registerAttachments } from "./attachments.js";
 import { registerBilling } from "./billing.js";
 import { registerChannels } from "./channels.js";
@@ -30,12 +31,13 @@ export default {
     const ledger = new Ledger(api);
     const judge = createJudge(api, proxy, ledger);
     registerChannels(api, proxy, ledger);
-    registerDispatch(api, proxy);
-    registerRuns(api, proxy, ledger);
+    registerDispatch(api, proxy, ledger);
+    const checkFiles = registerUploads(api, judge, ledger);
+    registerRuns(api, proxy, ledger, checkFiles);
     registerTools(api, proxy);
     registerMemory(api);
-    registerConversations(api, proxy, ledger);
-    registerUploads(api, judge, ledger);
+    registerConversations(api, ledger);
+    registerAccounts(api, proxy, ledger);
     registerAttachments(api, judge, ledger);
     // A tool's result passes through these three in this order.
     registerAccess(api, judge, ledger);
@@ -75,7 +77,7 @@ function registerStatus(api, proxy, ledger, providers) {
     "context-proxy.status",
     ({ params, respond }) => {
       const hasSecret = params.secretSha256 === sha256(proxy.secret);
-      respond(true, { version, url: proxy.url, hasSecret, isReady, providers });
+      respond(true, { version, url: proxy.url, hasSecret, isReady, providers, ledgerFault: ledger.fault() });
     },
     { scope: "operator.read" },
   );

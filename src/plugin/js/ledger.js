@@ -4,7 +4,10 @@ import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { DatabaseSync } from "node:sqlite";
 
+import { ledgerFailed } from "./generated.js";
+import { Refusal, reasonOf } from "./proxy.js";
 import { state } from "./state.js";
+import { vacuum } from "./store.js";
 
 /** @import { OpenClawPluginApi } from "openclaw/plugin-sdk/plugin-entry" */
 /** @import { Owner } from "./state.js" */
@@ -19,7 +22,8 @@ const SCHEMA = `
   CREATE INDEX IF NOT EXISTS by_holder ON conversations (record ->> 'holder');
   CREATE INDEX IF NOT EXISTS by_parent ON conversations (spawn ->> 'parent_session');
   CREATE TABLE IF NOT EXISTS files (path TEXT, key TEXT, PRIMARY KEY (path, key));
-  CREATE INDEX IF NOT EXISTS by_conversation ON files (key);`;
+  CREATE INDEX IF NOT EXISTS by_conversation ON files (key);
+  CREATE TABLE IF NOT EXISTS guests (key TEXT, account TEXT, PRIMARY KEY (key, account));`;
 
 export class Ledger {
   /** @param {OpenClawPluginApi} api */
@@ -32,7 +36,7 @@ export class Ledger {
    * @returns {{ record?: ConversationRecord, spawn?: Spawn }}
    */
   get(key) {
-    const row = this.#prepare("SELECT record, spawn FROM conversations WHERE key = ?").get(key ?? "");
+    const [row] = this.#query("SELECT record, spawn FROM conversations WHERE key = ?", key ?? "");
     const parse = (/** @type {unknown} */ text) => (text ? JSON.parse(String(text)) : undefined);
     return { record: parse(row?.record), spawn: parse(row?.spawn) };
   }
@@ -45,13 +49,34 @@ export class Ledger {
   set(key, column, value) {
     const upsert = `INSERT INTO conversations (key, ${column}, used) VALUES (?, ?, ?)
       ON CONFLICT DO UPDATE SET ${column} = excluded.${column}, used = excluded.used`;
-    this.#prepare(upsert).run(key, JSON.stringify(value), Date.now());
+    this.#query(upsert, key, JSON.stringify(value), Date.now());
   }
 
   /** @param {string} key */
   delete(key) {
-    this.#prepare("DELETE FROM conversations WHERE key = ?").run(key);
-    this.#prepare("DELETE FROM files WHERE key = ?").run(key);
+    for (const table of ["conversations", "files", "guests"]) this.#query(`DELETE FROM ${table} WHERE key = ?`, key);
+  }
+
+  /** Leaves no trace of deleted rows, among which are files' names. */
+  compact() {
+    vacuum(this.#open(), "main");
+  }
+
+  /** By key: whose each conversation is, and who else has had a run there. */
+  all() {
+    const select = `SELECT key, record ->> 'holder' AS holder,
+      (SELECT json_group_array(account) FROM guests WHERE key = own.key) AS guests FROM conversations AS own`;
+    const rows = this.#query(select);
+    return Object.fromEntries(rows.map(({ key, holder, guests }) => [key, { holder, guests: JSON.parse(String(guests)) }]));
+  }
+
+  /**
+   * Notes that an account has had a run in a conversation that is not its own.
+   * @param {string} key
+   * @param {string} account
+   */
+  addGuest(key, account) {
+    this.#query("INSERT OR IGNORE INTO guests VALUES (?, ?)", key, account);
   }
 
   /**
@@ -62,9 +87,9 @@ export class Ledger {
   move(key, newKey) {
     const adopt = `UPDATE conversations SET spawn = json_set(spawn, '$.parent_session', ?)
       WHERE spawn ->> 'parent_session' = ?`;
-    this.#prepare(adopt).run(newKey, key);
-    this.#prepare("UPDATE files SET key = ? WHERE key = ?").run(newKey, key);
-    this.#prepare("UPDATE conversations SET key = ? WHERE key = ?").run(newKey, key);
+    this.#query(adopt, newKey, key);
+    this.#query("UPDATE files SET key = ? WHERE key = ?", newKey, key);
+    this.#query("UPDATE conversations SET key = ? WHERE key = ?", newKey, key);
   }
 
   /**
@@ -72,7 +97,22 @@ export class Ledger {
    * @param {string} path
    */
   addFile(key, path) {
-    this.#prepare("INSERT OR IGNORE INTO files VALUES (?, ?)").run(path, key);
+    this.#query("INSERT OR IGNORE INTO files VALUES (?, ?)", path, key);
+  }
+
+  /** @param {string} key */
+  files(key) {
+    const rows = this.#query("SELECT path FROM files WHERE key = ?", key);
+    return rows.map((row) => String(row.path));
+  }
+
+  /**
+   * Whether another conversation has the file too, as a fork does.
+   * @param {string} key
+   * @param {string} path
+   */
+  hasFileElsewhere(key, path) {
+    return this.#query("SELECT 1 FROM files WHERE path = ? AND key <> ?", path, key).length > 0;
   }
 
   /**
@@ -85,7 +125,7 @@ export class Ledger {
     const select = `SELECT 1 FROM files LEFT JOIN conversations USING (key) WHERE path = ?
       AND (key IN (?, ?) OR spawn ->> 'parent_session' = ? OR record ->> 'holder' = ?)`;
     const parent = this.get(key).spawn?.parent_session ?? key;
-    return this.#prepare(select).get(path, key, parent, key, holder ?? null) !== undefined;
+    return this.#query(select, path, key, parent, key, holder ?? null).length > 0;
   }
 
   /**
@@ -96,25 +136,49 @@ export class Ledger {
   keys(holder, parent) {
     const select = `SELECT key FROM conversations
       WHERE record ->> 'holder' = ? OR spawn ->> 'parent_session' = ? ORDER BY used DESC`;
-    const rows = this.#prepare(select).all(holder ?? null, parent ?? null);
+    const rows = this.#query(select, holder ?? null, parent ?? null);
     return rows.map((row) => String(row.key));
   }
 
   /** @param {number} time */
   keysUnusedSince(time) {
-    const rows = this.#prepare("SELECT key FROM conversations WHERE used < ?").all(time);
+    const rows = this.#query("SELECT key FROM conversations WHERE used < ?", time);
     return rows.map((row) => String(row.key));
   }
 
-  /** @param {string} sql */
-  #prepare(sql) {
+  /** Why it cannot be written, if it cannot. */
+  fault() {
+    try {
+      this.set("", "record", {});
+      return void this.delete("");
+    } catch (error) {
+      return reasonOf(error);
+    }
+  }
+
+  /**
+   * @param {string} sql
+   * @param {(string | number | null)[]} values
+   */
+  #query(sql, ...values) {
+    try {
+      return this.#open().prepare(sql).all(...values);
+    } catch (error) {
+      // A file that was opened read-only would stay so.
+      state.ledger?.close();
+      state.ledger = undefined;
+      const { errstr, code } = /** @type {{ errstr?: string, code?: string }} */ (error);
+      throw new Refusal(`${ledgerFailed} (${errstr ?? code}); try again in a minute, or tell the operator`);
+    }
+  }
+
+  #open() {
     if (state.ledger === undefined) {
       const folder = join(this.api.runtime.state.resolveStateDir(), this.api.id);
       mkdirSync(folder, { recursive: true, mode: 0o700 });
-      const database = new DatabaseSync(join(folder, "conversations.sqlite"), { timeout: 1000 });
-      database.exec(SCHEMA);
-      state.ledger = database;
+      state.ledger = new DatabaseSync(join(folder, "conversations.sqlite"), { timeout: 1000 });
+      state.ledger.exec(SCHEMA);
     }
-    return state.ledger.prepare(sql);
+    return state.ledger;
   }
 }

@@ -1,26 +1,21 @@
 // Each account's own memory: a folder that stands in for the workspace's USER.md, MEMORY.md and memory/.
 
-import { createHash } from "node:crypto";
-import { existsSync } from "node:fs";
-import { readFile, readdir, rm } from "node:fs/promises";
+import { readFile, readdir, stat } from "node:fs/promises";
 import { join, resolve } from "node:path";
 
-import { agentIds } from "./conversations.js";
-import { accountsFolder } from "./generated.js";
 import { lastModified, provenanceOf } from "./provenance.js";
 import { search } from "./search.js";
 import { state } from "./state.js";
 import { clean } from "./texts.js";
 
-/** @import { OpenClawConfig, OpenClawPluginApi } from "openclaw/plugin-sdk/plugin-entry" */
+/** @import { OpenClawPluginApi } from "openclaw/plugin-sdk/plugin-entry" */
 /** @import { ProxyClient } from "./proxy.js" */
 /** @import { BootstrapFile } from "./state.js" */
 
 const PROMPT_FILES = ["USER.md", "MEMORY.md"];
 /** The gateway's own default for a bootstrap file. */
 const MAX_CHARACTERS = 20_000;
-/** The newest notes are searched first, and this much of them. */
-const MAX_SEARCHED_CHARACTERS = 4 * 1024 * 1024;
+const MAX_SEARCHED_BYTES = 4 * 1024 * 1024;
 const PASSAGE_LINES = 8;
 
 /** @param {OpenClawPluginApi} api */
@@ -34,20 +29,6 @@ export function registerMemory(api) {
       context.bootstrapFiles = files.filter(({ name }) => !PROMPT_FILES.includes(name));
     },
     { name: "context-proxy-memory" },
-  );
-
-  api.registerGatewayMethod(
-    "context-proxy.forget",
-    async ({ params, respond }) => {
-      const config = /** @type {OpenClawConfig} */ (api.runtime.config.current());
-      const agents = [...agentIds(api)];
-      const workspaces = new Set(agents.map((agent) => api.runtime.agent.resolveAgentWorkspaceDir(config, agent)));
-      const name = createHash("sha256").update(String(params.account)).digest("hex").slice(0, 32);
-      const memory = [...workspaces].map((workspace) => join(workspace, accountsFolder, name)).filter(existsSync);
-      if (params.confirm === true) await Promise.all(memory.map((folder) => rm(folder, { recursive: true })));
-      respond(true, { memory });
-    },
-    { scope: "operator.admin" },
   );
 }
 
@@ -69,12 +50,23 @@ export async function workspaceContext(proxy, { sessionKey, workspaceDir = "" },
   // As the gateway does, a sub-agent is given neither.
   const wanted = hasSharedMemory ? shared : await Promise.all(sessionKey?.includes(":subagent:") ? [] : own);
   const memory = wanted.filter(({ content }) => content?.trim());
-  const sections = memory.map(({ name, content }) => `## ${name}\n${content?.slice(0, MAX_CHARACTERS)}`);
+  const sections = memory.map(({ name, content }) => `## ${name}\n${fitted(content ?? "")}`);
   const provenance = await provenanceOf([...files.filter((file) => !shared.includes(file)), ...memory]);
   const text = sections.join("\n\n");
   // The operator's own files are not worth a scheduled run.
   const cleaned = await clean(proxy, text).catch((error) => (hasSharedMemory ? text : Promise.reject(error)));
   return [cleaned, provenance].filter(Boolean).join("\n\n");
+}
+
+/**
+ * A file that is too long loses its middle, since its newest lines are its last.
+ * @param {string} text
+ */
+function fitted(text) {
+  if (text.length <= MAX_CHARACTERS) return text;
+  const [start, end] = [text.slice(0, MAX_CHARACTERS / 4), text.slice((-3 * MAX_CHARACTERS) / 4)];
+  const sign = `(${text.length - MAX_CHARACTERS} characters are left out here. memory_search and memory_get find them.)`;
+  return [start, sign, end].join("\n").toWellFormed();
 }
 
 /**
@@ -97,21 +89,35 @@ export async function readMemory(file, { path, from, lines }) {
  * @param {Record<string, unknown>} params
  */
 export async function searchMemory(workspace, folders, { query, maxResults }) {
+  const files = (await Promise.all(folders.map((folder) => notesIn(resolve(workspace, folder))))).flat();
   const passages = [];
-  let room = MAX_SEARCHED_CHARACTERS;
-  for (const folder of folders.map((folder) => resolve(workspace, folder))) {
-    const notes = await readdir(join(folder, "memory"), { recursive: true }).catch(() => []);
-    const newestFirst = notes.sort().reverse();
-    for (const path of [...PROMPT_FILES, ...newestFirst.map((note) => join("memory", note))]) {
-      if (room <= 0) break;
-      const text = (await readFile(join(folder, path), "utf8").catch(() => "")).slice(0, room);
-      const [lines, time] = [text.split("\n"), await lastModified(join(folder, path))];
-      room -= text.length;
-      for (let first = 0; first < lines.length; first += PASSAGE_LINES) {
-        const snippet = lines.slice(first, first + PASSAGE_LINES).join("\n");
-        passages.push({ path, startLine: first + 1, snippet, last_modified: time });
-      }
+  const partlySearched = [];
+  let room = MAX_SEARCHED_BYTES;
+  // The smallest come first, and each leaves what it does not need of its share to the rest.
+  for (const [index, { path, file, size, time }] of files.sort((one, other) => one.size - other.size).entries()) {
+    const share = Math.min(size, Math.floor(room / (files.length - index)));
+    room -= share;
+    if (share < size) partlySearched.push(path);
+    const bytes = await readFile(file).catch(() => Buffer.alloc(0));
+    const lines = String(bytes.subarray(size - share)).split("\n");
+    const skipped = String(bytes.subarray(0, size - share)).split("\n").length;
+    for (let first = 0; first < lines.length; first += PASSAGE_LINES) {
+      const snippet = lines.slice(first, first + PASSAGE_LINES).join("\n");
+      passages.push({ path, startLine: skipped + first, snippet, last_modified: time });
     }
   }
-  return { results: search(passages, query, maxResults) };
+  const results = search(passages, query, maxResults);
+  return partlySearched.length > 0 ? { results, only_the_end_was_searched: partlySearched } : { results };
+}
+
+/** @param {string} folder */
+async function notesIn(folder) {
+  const notes = await readdir(join(folder, "memory"), { recursive: true }).catch(() => []);
+  const found = [];
+  for (const path of [...PROMPT_FILES, ...notes.sort().reverse().map((note) => join("memory", note))]) {
+    const file = join(folder, path);
+    const facts = await stat(file).catch(() => undefined);
+    if (facts?.isFile()) found.push({ path, file, size: facts.size, time: await lastModified(file) });
+  }
+  return found;
 }

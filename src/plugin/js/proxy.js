@@ -15,10 +15,13 @@ export const TIMEOUT_MS = 30_000;
 /** Time for a stopped proxy to be replaced. */
 const RETRY_FOR_MS = 10_000;
 const RETRY_EVERY_MS = 100;
+const REPORT_TIMEOUT_MS = 2_000;
 const VERSION_HEADER = "x-context-proxy-version";
 
-/** The proxy answered, and said no. The message is fit for a user to read. */
-class Refusal extends Error {}
+/** Its message is fit for a user to read. */
+export class Refusal extends Error {}
+/** The proxy answered, and said no. It has logged that itself. */
+export class ProxysRefusal extends Refusal {}
 
 /**
  * What a user may read of a call that failed.
@@ -76,9 +79,19 @@ export class ProxyClient {
     this.compareVersions(response.headers[VERSION_HEADER]);
     if (response.statusCode !== 200) {
       const { message } = /** @type {{ message?: string }} */ (answer);
-      throw new Refusal(message ?? "context-proxy: the plugin's `url` is not the proxy's plugin.listen");
+      throw new ProxysRefusal(message ?? "context-proxy: the plugin's `url` is not the proxy's plugin.listen");
     }
     return answer;
+  }
+
+  /**
+   * Has the proxy log and count a refusal of the plugin's own.
+   * @param {string} message
+   * @param {{ owner?: object, ticket?: string }} [whose]
+   */
+  async reportRefusal(message, whose) {
+    const reporting = this.call("/v1/refusals", { message, ...whose }, AbortSignal.timeout(REPORT_TIMEOUT_MS));
+    await reporting.catch(() => undefined);
   }
 
   /** @param {string | undefined} proxyVersion */

@@ -8,6 +8,9 @@ import {
   readVisibleSessionTranscriptMessageEntries,
 } from "openclaw/plugin-sdk/session-transcript-runtime";
 
+import { eraseArchives } from "./erase.js";
+import { Store } from "./store.js";
+
 /** @import { OpenClawPluginApi } from "openclaw/plugin-sdk/plugin-entry" */
 /** @import { Ledger } from "./ledger.js" */
 
@@ -34,4 +37,10 @@ export async function moveChat(api, ledger, sessionKey, newKey) {
   const now = Date.now();
   await upsertSessionEntry({ sessionKey, entry: { sessionId: randomUUID(), updatedAt: now, sessionStartedAt: now } });
   ledger.move(sessionKey, newKey);
+  // Under the chat's key, the old account's archive would pass for the new one's.
+  try {
+    Store.each(api, agentId, (store) => eraseArchives(store, sessionKey));
+  } catch (error) {
+    api.logger.warn(`context-proxy: a relinked chat's archive was left: ${error}`);
+  }
 }

@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 import { blockPattern, relaySource, systemTriggers } from "./generated.js";
 import { workspaceContext } from "./memory.js";
-import { TIMEOUT_MS, reasonOf } from "./proxy.js";
+import { ProxysRefusal, TIMEOUT_MS, reasonOf } from "./proxy.js";
 import { runKey, state } from "./state.js";
 import { TICKET, keepVerbatim } from "./texts.js";
 import { isOperatorsCall, resultOf } from "./tools.js";
@@ -13,6 +13,7 @@ import { isOperatorsCall, resultOf } from "./tools.js";
 /** @import { ConversationRecord, Ledger } from "./ledger.js" */
 /** @import { ProxyClient } from "./proxy.js" */
 /** @import { Limits, Owner, Payer, Run } from "./state.js" */
+/** @import { FileCheck } from "./uploads.js" */
 
 /**
  * @typedef {object} Answer
@@ -52,8 +53,9 @@ const HAS_SHARED_MEMORY =
  * @param {OpenClawPluginApi} api
  * @param {ProxyClient} proxy
  * @param {Ledger} ledger
+ * @param {FileCheck} checkFiles
  */
-export function registerRuns(api, proxy, ledger) {
+export function registerRuns(api, proxy, ledger, checkFiles) {
   // The gateway picks a run's tools, and has its system prompt cleaned, before the prompt hook. So a
   // user's run waits for the proxy here too. While the proxy is away, its last answer holds.
   api.on("before_model_resolve", async (_event, { trigger = "user" }) => {
@@ -81,11 +83,13 @@ export function registerRuns(api, proxy, ledger) {
         const isSystemFlush = isFlush && earlier !== undefined && !earlier.owner && !earlier.refusal;
         const answer = isSystemFlush || isSystemRun(ctx, ledger) ? {} : await ask(proxy, ledger, prompt, ctx, earlier);
         const { context = "", owner, record, payer, limits } = answer;
+        run.owner = owner;
         if (record && ctx.sessionKey && !isFlush) ledger.set(ctx.sessionKey, "record", record);
+        if (payer?.account && payer.account !== record?.holder) ledger.addGuest(session, payer.account);
         if (owner) state.activeUsers.set(ctx.sessionKey, true);
         const memory = await workspaceContext(proxy, ctx, limits?.memory, !answer.hides_shared_memory);
         keepVerbatim(messages);
-        Object.assign(run, { owner, added: { context, memory }, payer, limits, refusal: undefined });
+        Object.assign(run, { added: { context, memory }, payer, limits, refusal: undefined });
         return {
           // The block goes last, so that a change of caller leaves the longest prefix in the cache.
           appendSystemContext: [memory, context].filter(Boolean).join("\n\n"),
@@ -96,6 +100,7 @@ export function registerRuns(api, proxy, ledger) {
         api.logger.warn(`context-proxy: a run got no context from ${proxy.url}: ${error}`);
         state.activeUsers.delete(ctx.sessionKey);
         run.refusal = reasonOf(error);
+        run.isRefusalLogged = error instanceof ProxysRefusal;
         return undefined;
       }
     },
@@ -103,9 +108,13 @@ export function registerRuns(api, proxy, ledger) {
   );
 
   // The gateway carries on when a prompt hook fails, so the refusal has to come from here.
-  api.on("before_agent_run", ({ prompt, systemPrompt = "" }, ctx) => {
-    const message = isSystemRun(ctx, ledger) ? undefined : refusal(prompt, systemPrompt, ctx);
-    return message ? { outcome: "block", reason: "no context", message } : { outcome: "pass" };
+  api.on("before_agent_run", async ({ prompt, systemPrompt = "", messages }, ctx) => {
+    if (isSystemRun(ctx, ledger)) return { outcome: "pass" };
+    const run = state.runs.get(runKey(ctx));
+    const message = refusal(run, prompt, systemPrompt, ctx) ?? (run?.limits && (await checkFiles(run, prompt, messages)));
+    if (!message) return { outcome: "pass" };
+    if (!run?.isRefusalLogged) await proxy.reportRefusal(message, { owner: run?.owner, ticket: prompt.match(TICKET)?.at(-1) });
+    return { outcome: "block", reason: "refused by context-proxy", message };
   });
 
   api.on("llm_output", ({ lastAssistant }, ctx) => {
@@ -162,13 +171,13 @@ async function ask(proxy, ledger, prompt, ctx, earlier) {
 }
 
 /**
+ * @param {Run | undefined} run
  * @param {string} prompt
  * @param {string} systemPrompt
  * @param {RunContext} ctx
  * @returns {string | undefined}
  */
-function refusal(prompt, systemPrompt, ctx) {
-  const run = state.runs.get(runKey(ctx));
+function refusal(run, prompt, systemPrompt, ctx) {
   if (run === undefined) {
     // The gateway's own bare calls to a model have no system prompt, and skip the prompt hook.
     const isBareCall = systemPrompt.trim() === "" && !ctx.senderId && !prompt.match(TICKET);

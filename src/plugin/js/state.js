@@ -26,6 +26,7 @@ import { scheduledKeys } from "./generated.js";
  * @property {Map<string, () => Promise<object>>} answers What the plugin says in a tool's place, by call.
  * @property {{ context: string, memory: string }} [added] To the system prompt. Dropped once the gate has seen it.
  * @property {string} [refusal] Why the run must not start.
+ * @property {boolean} [isRefusalLogged]
  */
 
 const MAX_ENTRIES = 10_000;

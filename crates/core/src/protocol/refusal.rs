@@ -148,6 +148,8 @@ pub enum Refusal {
         "the gateway has not loaded the plugin, or does not allow its hooks; the operator must run `context-proxy check`"
     )]
     PluginMissing,
+    #[error("the plugin's ledger cannot be used")]
+    LedgerFailed,
     /// The plugin could not keep this turn apart from another user's.
     #[error("{0}")]
     Unguarded(&'static str),
@@ -227,6 +229,7 @@ impl Refusal {
             Self::LookupFailed(_) => ("lookup_failed", 503),
             Self::SegmentFailed(_) => ("segment_failed", 503),
             Self::PluginMissing => ("plugin_missing", 503),
+            Self::LedgerFailed => ("ledger_failed", 503),
             Self::Unguarded(_) => ("unguarded", 400),
             Self::Busy => ("too_many_connections", 503),
             Self::OutOfMemory => ("out_of_memory", 503),

@@ -154,6 +154,19 @@ async fn a_call_carries_its_own_users_headers_and_a_spent_budget_stops_nobody_el
         );
     }
 
+    for failure in [
+        "401 invalid_api_key",
+        "403 forbidden",
+        "400 insufficient_quota",
+    ] {
+        let refused = direct(&customer(), &format!("FAIL {failure}"));
+        assert_lacks(TELEGRAM.ask(refused).await, "mock reply");
+        let warning = format!(r#""status":"{}""#, &failure[..3]);
+        assert_has(running.proxy.logs(&warning).await, "key in openclaw.json");
+        let of_neighbour = say(&mut client, "agent", &session(ACTIVE), "hi").await;
+        assert_has(of_neighbour, "mock reply");
+    }
+
     running.proxy.reload(&settings(*PORT, "")).await;
     let unbilled = on_telegram(|marker| direct(&customer(), marker)).await;
     assert_eq!(unbilled["headers"], Value::Null);

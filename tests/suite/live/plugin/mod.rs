@@ -6,6 +6,7 @@ mod access;
 mod billing;
 mod channels;
 mod files;
+mod leaving;
 mod proxied;
 mod scripts;
 mod settings;

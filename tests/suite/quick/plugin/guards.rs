@@ -231,7 +231,7 @@ async fn an_operator_who_visits_a_channels_chat_first_is_confined_and_does_not_t
 }
 
 #[tokio::test]
-async fn only_listed_headers_are_forwarded_and_only_a_budget_is_explained() {
+async fn only_listed_headers_are_forwarded_and_a_refusals_words_are_kept_from_the_gateway() {
     let billing = "billing.headers = { x-user = 'u-{account}', x-app = '{\"a\": 1}' }\n\
                    billing.forward = ['X-Run', 'x-user', 'x-split']";
     let (proxy, mut gateway) = start(&settings(billing)).await;
@@ -244,15 +244,21 @@ async fn only_listed_headers_are_forwarded_and_only_a_budget_is_explained() {
     assert_eq!(answer["payer"]["headers"], sent);
     assert_lacks(proxy.log(), "private");
 
-    for (error, is_budget) in [
-        ("402 Payment Required", true),
-        ("400 ExceededBudget: End User=1 over budget", true),
-        ("429 Rate limit reached after 402 requests", false),
-        ("400 max_tokens must exceed thinking.budget_tokens", false),
+    for (error, substitute) in [
+        ("402 Payment Required", "allowance"),
+        ("400 ExceededBudget: End User=1 over budget", "allowance"),
+        ("403 no image for this user", r#"{"reply":"context-proxy:"#),
+        (
+            "429 Rate limit reached after 402 requests",
+            r#"{"error":"429 the"#,
+        ),
+        ("400 API key not valid", r#"{"error":"400 the"#),
+        ("400 max_tokens must exceed thinking.budget_tokens", "null"),
+        ("400 maximum context length is 8192 tokens", "null"),
+        ("503 overloaded", "null"),
     ] {
         let failure = json!({"payer": answer["payer"], "error": error});
-        let reply = call(&proxy, "/v1/failures", failure).await.json();
-        assert_eq!(reply.is_string(), is_budget, "{error}");
+        assert_has(call(&proxy, "/v1/failures", failure).await.body, substitute);
     }
 
     for (wrong, fault) in [

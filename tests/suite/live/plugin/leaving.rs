@@ -1,0 +1,142 @@
+//! What is left of a user after `forget`, what `export` gives them, and a ledger that fails.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use sqlx::{Connection, SqliteConnection};
+
+use super::telegram::{direct, group, mention, newcomer, upload};
+use super::*;
+use crate::live::clients::node;
+use crate::live::conversations::as_user;
+
+async fn run(running: &Running, arguments: &[&str]) -> (bool, String) {
+    let arguments = [arguments, &["--gateway-token", TOKEN]].concat();
+    running.proxy.folder.run(&arguments).await
+}
+
+/// The files, and the tables of databases, that hold `words` plainly or compressed.
+async fn places_with(words: &str) -> Value {
+    node("find-words", &[STATE, words]).await
+}
+
+async fn send_file(user: &mut Socket, key: &str, words: &str) {
+    let (name, content) = (format!("{words}.txt"), BASE64_STANDARD.encode(words));
+    let file =
+        json!({"type": "file", "mimeType": "text/plain", "fileName": name, "content": content});
+    let turn = json!({"sessionKey": key, "message": words, "attachments": [file]});
+    converse(user, "chat.send", turn).await;
+}
+
+#[tokio::test]
+async fn forget_leaves_no_word_of_a_user_and_export_has_them_all() {
+    let running = begin("").await;
+    let (words, kept) = (unique(), unique());
+    let mut other = as_user(&GATEWAY, &running.proxy, ACTIVE).await;
+    send_file(&mut other, &kept, &kept).await;
+
+    let mut user = as_user(&GATEWAY, &running.proxy, NEW).await;
+    let (chat, hidden, busy) = (unique(), unique(), unique());
+    send_file(&mut user, &chat, &words).await;
+    let note = json!({"path": "memory/a.md", "content": words});
+    let task = json!({"task": format!("{words}-task")});
+    let attaching = format!("SAY {}", json!("here\nMEDIA:memory/a.md"));
+    let writing = format!("CALL write {note}");
+    say(&mut user, "chat.send", &unique(), &writing).await;
+    for message in [&attaching, "/new", &format!("{words}-later")] {
+        say(&mut user, "chat.send", &chat, message).await;
+    }
+    call_tool(&mut user, NEW, "sessions_spawn", task).await;
+    asked_with(&words, "A background task completed").await;
+    say(&mut user, "agent", &hidden, &words).await;
+    let hiding = json!({"key": hidden, "deleteTranscript": false});
+    assert_eq!(user.call("sessions.delete", hiding).await["ok"], true);
+    let (sender, group) = (newcomer(), group());
+    TELEGRAM.ask(upload(&sender, &words, &words)).await;
+    TELEGRAM.ask(direct(&sender, &attaching)).await;
+    TELEGRAM.ask(mention(&group, &sender, "hello")).await;
+
+    let (succeeded, printed) = run(&running, &["export", NEW]).await;
+    assert!(succeeded, "{printed}");
+    let exported: Value = serde_json::from_str(&printed).unwrap();
+    let mut conversations = exported["conversations"].as_array().unwrap().iter();
+    let own = conversations.find(|it| it["key"] == format!("agent:main:{chat}"));
+    assert_has(own.unwrap(), &format!(r#""{words}-later""#));
+    assert_has(&exported["memory"], &words);
+    assert_has(&exported, &format!("direct:{}", sender["id"]));
+    for absent in [&*kept, "ctxt_", "user-context"] {
+        assert_lacks(&exported, absent);
+    }
+
+    // One run is under way, and another waits to write to the memory.
+    for message in [format!("{words}-held HOLD"), writing] {
+        let turn = json!({"sessionKey": busy, "message": message, "idempotencyKey": unique(), "queueMode": "followup"});
+        user.call("chat.send", turn).await;
+        MODEL.asked(&format!("{words}-held")).await;
+    }
+    assert_has(places_with(&words).await, "task_runs");
+    let (succeeded, printed) = run(&running, &["forget", NEW, "--yes"]).await;
+    assert!(succeeded, "{printed}");
+    assert_has(
+        printed,
+        &format!("left agent:main:telegram:group:{}", group["id"]),
+    );
+
+    let next = on_telegram(|marker| direct(&sender, marker)).await;
+    assert_lacks(next, &words);
+    assert_eq!(places_with(&words).await, json!([]));
+    assert_has(places_with(&kept).await, "media/inbound");
+
+    let deletion = other.call("sessions.delete", json!({"key": kept})).await;
+    assert_eq!(deletion["ok"], true);
+    eventually(async || {
+        let places = places_with(&kept).await.to_string();
+        !places.contains("media/inbound")
+            && !places.contains("archives")
+            && !places.contains(".zst")
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_locked_ledger_is_named_logged_and_counted_and_recovers() {
+    let mut running = begin("").await;
+    let mut client = GATEWAY.connect(running.proxy.port()).await;
+    assert_has(
+        say(&mut client, "agent", &session(NEW), "hi").await,
+        "mock reply",
+    );
+    let url = format!("sqlite:{STATE}/context-proxy/conversations.sqlite");
+    let mut ledger = SqliteConnection::connect(&url).await.unwrap();
+    sqlx::raw_sql("BEGIN IMMEDIATE")
+        .execute(&mut ledger)
+        .await
+        .unwrap();
+
+    let refused = say(&mut client, "agent", &session(ACTIVE), "hi").await;
+    assert_has(refused, "ledger cannot be used (database is locked)");
+    let ticketed = running
+        .proxy
+        .logs(&format!(r#""account":"{ACTIVE}""#))
+        .await;
+    let line = running.proxy.logs("ledger_failed").await;
+    assert_eq!(
+        (&line["run"], &line["outcome"]),
+        (&ticketed["run"], &json!("refused"))
+    );
+    assert_has(
+        running.proxy.metrics().await,
+        r#"refusals_total{cause="ledger_failed"} 1"#,
+    );
+    assert_has(
+        run(&running, &["check"]).await.1,
+        "FAIL  plugin: users are told",
+    );
+
+    sqlx::raw_sql("ROLLBACK")
+        .execute(&mut ledger)
+        .await
+        .unwrap();
+    assert_has(
+        say(&mut client, "agent", &session(ACTIVE), "hi").await,
+        "mock reply",
+    );
+}
