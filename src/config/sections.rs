@@ -78,6 +78,7 @@ pub struct Limits {
     pub buffered_bytes: usize,
     pub segment_chars: usize,
     pub connections: usize,
+    pub runs_per_account: usize,
     pub handshake: Duration,
     pub upload: Duration,
     pub stall: Duration,
@@ -201,6 +202,7 @@ pub fn limits(table: &mut Table<'_>) -> Limits {
         buffered_bytes: table.size("buffered_bytes", MIB..=usize::MAX / 2, 256 * MIB),
         segment_chars: table.size("segment_chars", 64..=1_000_000, 20_000),
         connections: table.size("connections", 1..=10_000_000, 10_000),
+        runs_per_account: table.size("runs_per_account", 1..=10_000, 8),
         handshake: table.duration("handshake", Duration::from_secs(15)),
         // Enough for the largest message at 2 Mbit/s.
         upload: table.duration("upload", Duration::from_secs(120)),

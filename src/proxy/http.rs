@@ -203,6 +203,8 @@ impl Exchange<'_> {
             ..Outcome::default()
         };
         let mut settlement = forward.settlement;
+        // The gateway ends a run whose response nobody reads.
+        self.editor.place = settlement.place.take();
         let has_succeeded = response.status().is_success();
         settlement.end(&state.enricher.memory, has_succeeded, outcome);
         self.editor.ending = settlement.ending.map(Mutex::new);

@@ -11,6 +11,7 @@ mod http;
 mod known;
 mod outbound;
 mod pipeline;
+mod places;
 mod reading;
 mod response;
 mod role;

@@ -170,7 +170,16 @@ impl Pipeline<'_> {
         }
         let run = Run::new(identity.profile, origin);
         report.note_run(&run);
-        self.enrich(request, confined, &run, queues, report).await
+        let place = match (confined.role, &confined.view) {
+            (Role::User, Some(view)) => {
+                let places = &client.proxy.places;
+                places.take(client, &view.owner, request.run_id()).await?
+            }
+            _ => None,
+        };
+        let mut forward = self.enrich(request, confined, &run, queues, report).await?;
+        forward.settlement.place = place.map(Box::new);
+        Ok(forward)
     }
 
     async fn origin(&self, request: &Request, turn: &Turn) -> Result<Origin, Refusal> {

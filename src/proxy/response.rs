@@ -23,6 +23,7 @@ use super::admission::Admission;
 use super::budget::{Budget, Lane};
 use super::buffer::{self, Buffer};
 use super::headers;
+use super::places::RunPlace;
 use super::shared::Proxy;
 use super::upstream::gateway_failed;
 use crate::body::{Body, full};
@@ -49,6 +50,8 @@ pub struct Editor {
     pub agents: Option<Vec<AgentId>>,
     /// A turn's, which learns its usage from the response and is logged when that has passed.
     pub ending: Option<Mutex<Box<RunEnding>>>,
+    /// A turn's too, which it keeps for as long.
+    pub place: Option<Box<RunPlace>>,
 }
 
 impl Editor {

@@ -3,6 +3,7 @@
 use proxy_core::protocol::outcome::Outcome;
 use proxy_core::run::SessionKey;
 
+use super::places::RunPlace;
 use crate::enrich::{Delivery, Memory, RunKey};
 use crate::telemetry::RunEnding;
 
@@ -13,6 +14,7 @@ pub struct Settlement {
     /// The run whose block a retry is to repeat, unless the gateway turns this attempt down.
     pub first_attempt: Option<RunKey>,
     pub ending: Option<Box<RunEnding>>,
+    pub place: Option<Box<RunPlace>>,
 }
 
 impl Settlement {
@@ -28,6 +30,9 @@ impl Settlement {
     pub fn end(&mut self, memory: &Memory, has_succeeded: bool, outcome: Outcome) {
         if let Some(key) = self.first_attempt.filter(|_| !has_succeeded) {
             memory.retries.forget_block(key);
+        }
+        if let Some(mut place) = self.place.take() {
+            place.outlives_client = false;
         }
         if let Some(ending) = &mut self.ending {
             ending.outcome = outcome;

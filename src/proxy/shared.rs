@@ -13,6 +13,7 @@ use super::admission::Credentials;
 use super::budget::Budget;
 use super::known::Known;
 use super::outbound::OutboundSupport;
+use super::places::Places;
 use crate::state::LiveState;
 use crate::telemetry::Telemetry;
 
@@ -25,6 +26,7 @@ pub struct Proxy {
     pub(super) credentials: Credentials,
     pub(super) outbound: OutboundSupport,
     pub(super) known: Known,
+    pub(super) places: Places,
     pub(super) accepted: AtomicU64,
     pub(super) telemetry: Arc<Telemetry>,
     pub(super) shutdown: Shutdown,
@@ -49,6 +51,7 @@ impl Proxy {
             credentials: Credentials::default(),
             outbound: OutboundSupport::default(),
             known: Known::default(),
+            places: Places::default(),
             accepted: AtomicU64::new(0),
             telemetry,
             shutdown,

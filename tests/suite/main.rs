@@ -38,6 +38,7 @@ mod live {
     mod clients;
     mod context;
     mod conversations;
+    mod crowding;
     mod database;
     mod examples;
     mod features;

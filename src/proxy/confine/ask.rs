@@ -86,7 +86,7 @@ impl Client<'_> {
     }
 
     /// `null` if the gateway refuses for good, as it does what it cannot find.
-    pub(super) async fn find(&self, method: &str, params: Value) -> Result<String, Refusal> {
+    pub async fn find(&self, method: &str, params: Value) -> Result<String, Refusal> {
         match self.call(method, params).await {
             Err(AskError::Gateway(error)) if !error.is_retryable() => Ok("null".into()),
             found => Ok(found?.text),

@@ -35,9 +35,12 @@ pub fn id_of(node: json::Node<'_>) -> String {
 }
 
 impl Calls {
-    pub fn add(&mut self, call: Call, settlement: Settlement) {
+    pub fn add(&mut self, call: Call, mut settlement: Settlement) {
         if call.expects == Expects::Nothing {
             return;
+        }
+        if let Some(place) = &mut settlement.place {
+            place.outlives_client = true;
         }
         if self.0.len() == MAX_CALLS {
             self.0.remove(0);

@@ -1,8 +1,10 @@
 //! A mock model that streams OpenAI chat completions and records what it was asked.
 //!
-//! It says "mock reply", except to a message with `HOLD`, which it never finishes answering, and to
-//! one with `PULL`, for which it calls the broker's tool and repeats the result. A line that ends in
-//! `CALL TOOL {ARGUMENTS}` has it call that tool, and one that ends in `SAY "TEXT"` has it say that.
+//! It says "mock reply", except to a message with `HOLD`, which it answers only after
+//! another with `RELEASE WORD` has named a word of it, and to one with `PULL`, for which it calls the
+//! broker's tool and repeats the result.
+//!
+//! A line that ends in `CALL TOOL {ARGUMENTS}` has it call that tool, and one that ends in `SAY "TEXT"` has it say that.
 //! Further lines that start with `CALL` are called at the same time, and `ASIDE "TEXT"` is said beside them.
 //! `FAIL STATUS CODE` gets that error, and `TOKENS N` a reply that has read so many. A request is
 //! recorded with its `headers`, if it has any that start with `x-test` or `x-litellm`.
@@ -45,8 +47,15 @@ pub static MODEL: LazyLock<Model> = LazyLock::new(|| {
                 }
                 let events = exchange.stream(200, &[("content-type", "text/event-stream")]);
                 if latest(&request).contains("HOLD") {
-                    held.push(events);
+                    held.push((latest(&request), events));
                     continue;
+                }
+                if let Some(word) = argument(&request, "RELEASE ") {
+                    for (_, events) in held.extract_if(.., |(prompt, _)| prompt.contains(&word)) {
+                        let choice = json!({"index": 0, "delta": {"content": "at last"}, "finish_reason": "stop"});
+                        let chunk = json!({"id": "c", "object": "chat.completion.chunk", "choices": [choice]});
+                        events.send(format!("data: {chunk}\n\ndata: [DONE]\n\n").into()).ok();
+                    }
                 }
                 for (delta, finish) in script(&request) {
                     let choice = json!({"index": 0, "delta": delta, "finish_reason": finish});

@@ -148,6 +148,10 @@ pub enum Refusal {
         "the gateway has not loaded the plugin, or does not allow its hooks; the operator must run `context-proxy check`"
     )]
     PluginMissing,
+    #[error(
+        "this account has {limit} runs under way (limits.runs_per_account); try again when one has ended"
+    )]
+    TooManyRuns { limit: usize },
     #[error("the plugin's ledger cannot be used")]
     LedgerFailed,
     /// The plugin could not keep this turn apart from another user's.
@@ -229,6 +233,7 @@ impl Refusal {
             Self::LookupFailed(_) => ("lookup_failed", 503),
             Self::SegmentFailed(_) => ("segment_failed", 503),
             Self::PluginMissing => ("plugin_missing", 503),
+            Self::TooManyRuns { .. } => ("too_many_runs", 429),
             Self::LedgerFailed => ("ledger_failed", 503),
             Self::Unguarded(_) => ("unguarded", 400),
             Self::Busy => ("too_many_connections", 503),
@@ -251,7 +256,7 @@ impl Refusal {
     }
 
     pub fn is_retryable(&self) -> bool {
-        self.status() >= 500
+        self.status() >= 500 || self.status() == 429
     }
 
     /// A gateway error for the request whose id is written `raw_id`.
