@@ -28,7 +28,7 @@ const SIDE_QUESTION: &str =
 pub struct ChannelMessage {
     session: String,
     #[serde(flatten)]
-    from: Sender,
+    from: ChannelSender,
     #[serde(default)]
     record: Record,
     text: String,
@@ -39,13 +39,13 @@ pub struct ChannelMessage {
 }
 
 #[derive(Deserialize)]
-struct Sender {
+struct ChannelSender {
     #[serde(default)]
     channel: String,
     sender: String,
 }
 
-impl Sender {
+impl ChannelSender {
     /// `None` while that cannot be found out.
     async fn owner(&self, state: &State) -> Option<Owner> {
         let caller = Caller::sender(&self.channel, &self.sender);
@@ -95,7 +95,7 @@ pub struct Dispatch {
     #[serde(default)]
     session: String,
     #[serde(flatten)]
-    from: Sender,
+    from: ChannelSender,
     /// What the gateway would take a command from.
     command: String,
     /// Its fields that may name people, and the names of those who have written in its conversation.

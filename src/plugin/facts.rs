@@ -2,10 +2,11 @@
 
 use chrono::Utc;
 use proxy_core::block::{AccountId, Medium};
+use proxy_core::protocol::confine::stored;
 use proxy_core::protocol::refusal::Refusal;
 use proxy_core::run::caller::Caller;
 use proxy_core::run::owner::Owner;
-use proxy_core::run::ownership::Ownership;
+use proxy_core::run::ownership::{Ownership, Stored};
 use proxy_core::run::session_key::KeyList;
 use proxy_core::run::ticket::{self, TicketError};
 use proxy_core::run::token::snowflake;
@@ -45,11 +46,13 @@ pub struct RunFacts {
     /// The last one in the prompt.
     ticket: Option<String>,
     has_block: bool,
+    /// The block or the ticket of the conversation's first message.
+    first_mark: String,
     /// How this session, and the source session, came to be, if they are sub-agents'.
     spawn: Option<Spawn>,
     source_spawn: Option<Spawn>,
     /// What their latest runs left.
-    pub record: Record,
+    record: Record,
     source_record: Record,
     /// When the gateway tries a run again, or takes notes after one, it uses a prompt of its own.
     earlier_attempt: Option<RunHandle>,
@@ -141,6 +144,23 @@ impl RunFacts {
                 Ok(Claims { caller, origin })
             }
         }
+    }
+
+    /// The record as it stands before a run of `account`'s. The ledger has none of a fork, or of a
+    /// conversation that is older than it, and an operator who comes first must not take that from its user.
+    pub fn record_for(&self, account: Option<&AccountId>, ownership: &Ownership) -> Record {
+        let mut record = self.record.clone();
+        let is_operator = account.is_some_and(|id| ownership.is_operator(id));
+        if is_operator && self.sender().is_none() && !record.is_a_users(ownership) {
+            let mut stored = Stored::default();
+            stored::add_text(&mut stored, &self.first_mark);
+            let user = stored
+                .accounts
+                .pop()
+                .filter(|id| !ownership.is_operator(id));
+            record.holder = user.map(|id| id.as_str().to_owned()).or(record.holder);
+        }
+        record
     }
 
     /// For a run that has no sender, no ticket, and no earlier run to say whose it is.

@@ -66,9 +66,8 @@ async fn answer(
     let mut run = enricher.run(claims, fallbacks, report).await?;
     report.note_run(&run);
     let conversations = &config.conversations;
-    let mut record = facts
-        .record
-        .after(&run, facts.sender(), facts.has_ticket(), conversations)?;
+    let before = facts.record_for(run.account(), &conversations.ownership);
+    let mut record = before.after(&run, facts.sender(), facts.has_ticket(), conversations)?;
     // Users could steer such a run, and read its tools' results, so it has only what a group's has.
     run.origin.is_group |= record.is_visited_by(&run, &conversations.ownership);
     let rendered = enricher.render(&run, Placement::SystemPrompt).await?;

@@ -6,6 +6,8 @@ import { TICKET } from "./texts.js";
 /** @import { OpenClawPluginApi } from "openclaw/plugin-sdk/plugin-entry" */
 /** @import { Ledger } from "./ledger.js" */
 
+/** @typedef {{ role: string, timestamp?: number, content?: string | { text?: string }[] }} Message */
+
 /** A search reads the latest messages of the latest conversations. */
 const MAX_SEARCHED_CONVERSATIONS = 50;
 const MAX_SEARCHED_MESSAGES = 500;
@@ -46,14 +48,13 @@ export function listConversations(api, keys, { offset, limit }) {
  * @param {Record<string, unknown>} params
  */
 export async function searchConversations(api, keys, { query, limit }) {
-  /** @typedef {{ role: string, timestamp?: number, content?: string | { text?: string }[] }} Message */
   const passages = [];
   for (const sessionKey of keys.slice(0, MAX_SEARCHED_CONVERSATIONS)) {
     const { messages } = await api.runtime.subagent.getSessionMessages({ sessionKey, limit: MAX_SEARCHED_MESSAGES });
-    for (const { role, timestamp, content = [] } of /** @type {Message[]} */ (messages)) {
+    for (const message of /** @type {Message[]} */ (messages)) {
+      const { role, timestamp } = message;
       if (role !== "user" && role !== "assistant") continue;
-      const text = typeof content === "string" ? content : content.map((part) => part.text ?? "").join("\n");
-      passages.push({ sessionKey, role, timestamp, snippet: text.replace(TICKET, "") });
+      passages.push({ sessionKey, role, timestamp, snippet: textOf(message).replace(TICKET, "") });
     }
   }
   return { results: search(passages, query, limit) };
@@ -65,4 +66,10 @@ export async function searchConversations(api, keys, { query, limit }) {
  */
 function entryOf(api, sessionKey) {
   return api.runtime.agent.session.getSessionEntry({ sessionKey });
+}
+
+/** @param {unknown} message */
+export function textOf(message) {
+  const { content = [] } = /** @type {Message} */ (message ?? {});
+  return typeof content === "string" ? content : content.map((part) => part.text ?? "").join("\n");
 }

@@ -35,7 +35,8 @@ export function registerDispatch(api, proxy, ledger) {
     }
 
     const writers = [message.SenderName, message.SenderUsername, ...(message.InboundHistory ?? []).map((it) => it.sender)];
-    const names = [...new Set([...writers.filter((name) => typeof name === "string"), ...(state.names.get(sessionKey) ?? [])])];
+    const known = [...writers, ...(state.names.get(sessionKey) ?? [])];
+    const names = [...new Set(known.filter((name) => typeof name === "string"))];
     state.names.set(sessionKey, names.slice(0, MAX_NAMES));
     const fields = Object.entries(message).filter(([name]) => [NAMING, DESCRIBING, QUOTING].some((it) => it.test(name)));
     // Likewise, no name is left for the model.

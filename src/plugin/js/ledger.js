@@ -24,6 +24,7 @@ const SCHEMA = `
   CREATE TABLE IF NOT EXISTS files (path TEXT, key TEXT, PRIMARY KEY (path, key));
   CREATE INDEX IF NOT EXISTS by_conversation ON files (key);
   CREATE TABLE IF NOT EXISTS guests (key TEXT, account TEXT, PRIMARY KEY (key, account));`;
+const TABLES = ["files", "guests", "conversations"];
 
 export class Ledger {
   /** @param {OpenClawPluginApi} api */
@@ -54,7 +55,7 @@ export class Ledger {
 
   /** @param {string} key */
   delete(key) {
-    for (const table of ["conversations", "files", "guests"]) this.#query(`DELETE FROM ${table} WHERE key = ?`, key);
+    for (const table of TABLES) this.#query(`DELETE FROM ${table} WHERE key = ?`, key);
   }
 
   /** Leaves no trace of deleted rows, among which are files' names. */
@@ -88,8 +89,7 @@ export class Ledger {
     const adopt = `UPDATE conversations SET spawn = json_set(spawn, '$.parent_session', ?)
       WHERE spawn ->> 'parent_session' = ?`;
     this.#query(adopt, newKey, key);
-    this.#query("UPDATE files SET key = ? WHERE key = ?", newKey, key);
-    this.#query("UPDATE conversations SET key = ? WHERE key = ?", newKey, key);
+    for (const table of TABLES) this.#query(`UPDATE ${table} SET key = ? WHERE key = ?`, newKey, key);
   }
 
   /**

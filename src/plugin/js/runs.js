@@ -2,6 +2,7 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 
+import { textOf } from "./conversations.js";
 import { blockPattern, relaySource, systemTriggers } from "./generated.js";
 import { workspaceContext } from "./memory.js";
 import { ProxysRefusal, TIMEOUT_MS, reasonOf } from "./proxy.js";
@@ -40,6 +41,7 @@ import { isOperatorsCall, resultOf } from "./tools.js";
  */
 
 const BLOCK = new RegExp(blockPattern);
+const MARK = new RegExp(`${blockPattern}\\S+|${TICKET.source}`);
 /** The gateway puts each of the workspace's files under such a line. */
 const SHARED_MEMORY = /^## .*[\\/](?:USER|MEMORY)\.md$/im;
 const SPAWN_WAIT_MS = 5_000;
@@ -69,7 +71,8 @@ export function registerRuns(api, proxy, ledger, checkFiles) {
 
   api.on(
     "before_prompt_build",
-    async ({ prompt, messages }, ctx) => {
+    async (event, ctx) => {
+      const { messages } = event;
       const isFlush = ctx.trigger === "memory";
       // A flush has a session of its own, so only the reply that it follows says whose it is.
       const earlier = isFlush ? state.authors.get(replyKey(messages.findLast(isReply))) : state.runs.get(runKey(ctx));
@@ -81,7 +84,7 @@ export function registerRuns(api, proxy, ledger, checkFiles) {
       state.sessionRuns.set(session, run);
       try {
         const isSystemFlush = isFlush && earlier !== undefined && !earlier.owner && !earlier.refusal;
-        const answer = isSystemFlush || isSystemRun(ctx, ledger) ? {} : await ask(proxy, ledger, prompt, ctx, earlier);
+        const answer = isSystemFlush || isSystemRun(ctx, ledger) ? {} : await ask(proxy, ledger, event, ctx, earlier);
         const { context = "", owner, record, payer, limits } = answer;
         run.owner = owner;
         if (record && ctx.sessionKey && !isFlush) ledger.set(ctx.sessionKey, "record", record);
@@ -113,7 +116,8 @@ export function registerRuns(api, proxy, ledger, checkFiles) {
     const run = state.runs.get(runKey(ctx));
     const message = refusal(run, prompt, systemPrompt, ctx) ?? (run?.limits && (await checkFiles(run, prompt, messages)));
     if (!message) return { outcome: "pass" };
-    if (!run?.isRefusalLogged) await proxy.reportRefusal(message, { owner: run?.owner, ticket: prompt.match(TICKET)?.at(-1) });
+    const whose = { owner: run?.owner, ticket: prompt.match(TICKET)?.at(-1) };
+    if (!run?.isRefusalLogged) await proxy.reportRefusal(message, whose);
     return { outcome: "block", reason: "refused by context-proxy", message };
   });
 
@@ -136,12 +140,12 @@ export function registerRuns(api, proxy, ledger, checkFiles) {
 /**
  * @param {ProxyClient} proxy
  * @param {Ledger} ledger
- * @param {string} prompt
+ * @param {{ prompt: string, messages: unknown[] }} event
  * @param {RunContext} ctx
  * @param {Run | undefined} earlier
  * @returns {Promise<Answer>}
  */
-async function ask(proxy, ledger, prompt, ctx, earlier) {
+async function ask(proxy, ledger, { prompt, messages }, ctx, earlier) {
   // A sub-agent is launched just before the call that spawned it returns.
   const deadline = performance.now() + SPAWN_WAIT_MS;
   while (ctx.sessionKey?.includes(":subagent:") && !ledger.get(ctx.sessionKey).spawn && performance.now() < deadline) {
@@ -161,6 +165,7 @@ async function ask(proxy, ledger, prompt, ctx, earlier) {
     source_session: ctx.inputProvenance?.sourceSessionKey,
     ticket: prompt.match(TICKET)?.at(-1),
     has_block: BLOCK.test(prompt),
+    first_mark: textOf(messages.find((it) => /** @type {Message} */ (it).role === "user")).match(MARK)?.[0],
     spawn: own.spawn,
     source_spawn: source.spawn,
     record: own.record,

@@ -67,12 +67,19 @@ export class Store {
    * @returns {unknown[]}
    */
   archivedMessages(key) {
-    const select = "SELECT encoding, archive_blob FROM session_transcript_archives WHERE session_key = ? ORDER BY created_at";
+    const select = `SELECT encoding, archive_blob FROM session_transcript_archives
+      WHERE session_key = ? ORDER BY created_at`;
     return this.database.prepare(select).all(key).flatMap(({ encoding, archive_blob: blob }) => {
       const bytes = Buffer.from(/** @type {Uint8Array} */ (blob));
       const lines = String(encoding === "zstd" ? zstdDecompressSync(bytes) : bytes).split("\n");
       return lines.filter(Boolean).flatMap((line) => JSON.parse(line).message ?? []);
     });
+  }
+
+  /** @param {string} key */
+  forks(key) {
+    const rows = this.database.prepare("SELECT session_key FROM session_nodes WHERE fork_source_session_key = ?").all(key);
+    return rows.map((row) => String(row.session_key));
   }
 
   /**
@@ -98,8 +105,10 @@ export class Store {
       this.database.prepare(`DELETE FROM ${rows}`).run(key);
     }
     const chat = /^agent:[^:]+:(?:telegram:(?:[^:]+:)?)?direct:(\d+)/.exec(key)?.[1];
-    const cached = "plugin_state_entries WHERE namespace GLOB '*telegram.message-cache' AND entry_key GLOB ?";
-    if (chat) this.database.prepare(`DELETE FROM ${cached}`).run(`*:*:${chat}:*`);
+    const forget = `DELETE FROM plugin_state_entries
+      WHERE (namespace GLOB '*telegram.message-cache' AND entry_key GLOB '*:*:' || ?1 || ':*')
+        OR (namespace = 'telegram.sticker-cache' AND value_json ->> 'receivedFrom' = 'telegram:' || ?1)`;
+    if (chat) this.database.prepare(forget).run(chat);
   }
 
   /** Deleted words stay in the search index, in free pages and in the log until these are written anew. */

@@ -8,7 +8,7 @@ use crate::live::conversations::as_user;
 
 const EDITED: &str = "2026-01-05T06:07:08Z";
 const REFUSED: &str = "only your instructions and skills";
-const PIXEL: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
+pub const PIXEL: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
 
 #[tokio::test]
 async fn a_run_reads_its_instructions_skills_and_uploads_and_what_is_listed() {

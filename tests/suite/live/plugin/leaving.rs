@@ -3,6 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sqlx::{Connection, SqliteConnection};
 
+use super::files::PIXEL;
 use super::telegram::{direct, group, mention, newcomer, upload};
 use super::*;
 use crate::live::clients::node;
@@ -22,7 +23,10 @@ async fn send_file(user: &mut Socket, key: &str, words: &str) {
     let (name, content) = (format!("{words}.txt"), BASE64_STANDARD.encode(words));
     let file =
         json!({"type": "file", "mimeType": "text/plain", "fileName": name, "content": content});
-    let turn = json!({"sessionKey": key, "message": words, "attachments": [file]});
+    // A picture's bytes may go on past its end.
+    let picture = [BASE64_STANDARD.decode(PIXEL).unwrap(), words.into()].concat();
+    let picture = json!({"type": "image", "mimeType": "image/png", "content": BASE64_STANDARD.encode(picture)});
+    let turn = json!({"sessionKey": key, "message": words, "attachments": [file, picture]});
     converse(user, "chat.send", turn).await;
 }
 
@@ -85,8 +89,14 @@ async fn forget_leaves_no_word_of_a_user_and_export_has_them_all() {
     assert_eq!(places_with(&words).await, json!([]));
     assert_has(places_with(&kept).await, "media/inbound");
 
-    let deletion = other.call("sessions.delete", json!({"key": kept})).await;
-    assert_eq!(deletion["ok"], true);
+    let fork = unique();
+    let forking = json!({"key": fork, "parentSessionKey": kept, "fork": true});
+    assert_eq!(other.call("sessions.create", forking).await["ok"], true);
+    for key in [&kept, &fork] {
+        assert_has(places_with(&kept).await, "media/inbound");
+        let deletion = other.call("sessions.delete", json!({"key": key})).await;
+        assert_eq!(deletion["ok"], true);
+    }
     eventually(async || {
         let places = places_with(&kept).await.to_string();
         !places.contains("media/inbound")

@@ -2,6 +2,7 @@
 
 use super::telegram::{customer, direct, group, mention};
 use super::*;
+use crate::live::conversations::as_user;
 
 const SHELL: &str = r#"CALL exec {"command": "echo $((6 * 7))x"}"#;
 
@@ -87,6 +88,23 @@ async fn an_operator_has_no_more_than_a_user_where_users_can_read_or_write() {
     asked_with(&task, "A background task completed").await;
     let listed = call_tool(&mut client, ESTABLISHED, "sessions_list", json!({})).await;
     assert_has(latest(&listed), &key);
+
+    // A fork is its user's, and a conversation that only began beside theirs is not.
+    for (is_fork, result) in [(true, "Unknown tool id: exec"), (false, "42x")] {
+        let (parent, child) = (session(ESTABLISHED), format!("agent:main:{}", unique()));
+        say(&mut client, "agent", &parent, "hi").await;
+        let creation = json!({"key": child, "parentSessionKey": parent, "fork": is_fork});
+        assert_eq!(client.call("sessions.create", creation).await["ok"], true);
+        let mut turn = agent(FOUNDER, SHELL);
+        turn["sessionKey"] = child.as_str().into();
+        assert_has(converse(&mut client, "agent", turn).await, result);
+        let mut user = as_user(&GATEWAY, &running.proxy, ESTABLISHED).await;
+        user.call("sessions.list", json!({})).await;
+        let history = user
+            .call("chat.history", json!({"sessionKey": child}))
+            .await;
+        assert_eq!(history.to_string().contains(result), is_fork, "{history}");
+    }
 
     let as_operator = settings(*PORT, "").replace(FOUNDER, ESTABLISHED);
     running.proxy.reload(&as_operator).await;

@@ -111,11 +111,14 @@ impl Audience<'_> {
         self.sees_key(session_key.or(key), parent)
     }
 
-    /// A list's row also names the sub-agents that it has started lately.
+    /// A list's row also names the sub-agents that it has started lately, among conversations that
+    /// anyone has begun from it.
     pub fn sees_with_children(&self, row: Node<'_>) -> bool {
         let is_seen = self.sees(row);
         for child in row.items_of("childSessions").filter(|_| is_seen) {
-            self.sees_key(Some(child), row.get("key"));
+            if self.key(Some(child)).is_some_and(|key| key.is_sub_agent()) {
+                self.sees_key(Some(child), row.get("key"));
+            }
         }
         is_seen
     }

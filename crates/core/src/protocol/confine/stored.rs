@@ -29,7 +29,7 @@ pub fn add_page(stored: &mut Stored, page: Node<'_>) {
     }
 }
 
-fn add_text(stored: &mut Stored, text: &str) {
+pub fn add_text(stored: &mut Stored, text: &str) {
     static MARK: LazyLock<Regex> = LazyLock::new(|| {
         fixed(Regex::new(&format!(
             r"(?s)<{BLOCK}>.*?{USER_ID}: (\S+)|{TICKET_OPENING}[A-Za-z0-9_-]+{TICKET_CLOSING}"
