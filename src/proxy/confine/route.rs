@@ -117,7 +117,7 @@ impl GuardedRoute {
                 }
                 confined.agents = Some(agents);
             }
-            // No setting keeps a reply from attaching another's upload, or the gateway's log.
+            // No setting keeps a reply from attaching another's upload.
             Route::Media(_) if config.plugin.is_none() && !config.conversations.shared_tools => {
                 return Err(Refusal::UncheckedFile);
             }
