@@ -6,7 +6,7 @@ use proxy_core::json;
 use serde_json::{Value, json};
 
 use super::AccountOptions;
-use super::store::{AccountsConversations, AccountsMemory, Store};
+use super::store::{AccountsConversations, Store};
 use crate::cli::say;
 
 /// A message that was on its way can bring a conversation back.
@@ -20,10 +20,10 @@ pub async fn run(options: AccountOptions, is_confirmed: bool) -> anyhow::Result<
     let account = store.config.stored_form(&options.account);
     let mut found = store.find(&account).await?;
     let question = json!({"account": account.as_str()});
-    let memory: AccountsMemory = store.ask_plugin("memory", question).await?;
+    let folders: Vec<String> = store.ask_plugin("folders", question).await?;
     if !is_confirmed {
         let keys = found.own.iter().map(|it| &it.key);
-        for name in keys.chain(&memory.folders) {
+        for name in keys.chain(&folders) {
             say(&format!("would delete {name}"))?;
         }
         say_what_is_left(&store, &found)?;
@@ -41,7 +41,7 @@ pub async fn run(options: AccountOptions, is_confirmed: bool) -> anyhow::Result<
     }
     keys.extend(found.own.iter().map(|it| it.key.clone()));
     let erased = erase(&mut store, &account, &keys).await;
-    for folder in memory.folders.iter().filter(|_| erased.is_ok()) {
+    for folder in folders.iter().filter(|_| erased.is_ok()) {
         say(&format!("deleted {folder}"))?;
     }
 

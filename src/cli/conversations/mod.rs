@@ -5,7 +5,7 @@ mod store;
 
 use std::sync::Arc;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use clap::Args;
 use proxy_core::block::AccountId;
 use proxy_core::hide;
@@ -14,9 +14,9 @@ use proxy_core::protocol::confine::replies;
 use proxy_core::protocol::confine::view::View;
 use proxy_core::protocol::reply::Passage;
 use proxy_core::run::owner::Owner;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use self::store::{AccountsMemory, Store};
+use self::store::Store;
 use super::{ConfigFile, GatewayToken, account, say};
 use crate::gateway::pages;
 
@@ -65,16 +65,17 @@ pub async fn export(options: AccountOptions) -> anyhow::Result<()> {
         let pages = pages::history(&mut store.client, key, add_messages).await?;
         let messages = json::array(pages.into_iter().rev().flatten());
         let stored = format!(r#"{{"key":{},"messages":{messages}}}"#, json::string(key));
-        let shown = hide::for_client(stored.as_bytes(), true).unwrap_or(stored.into());
-        conversations.push(String::from_utf8(match replies::untagged(&shown, &view) {
-            Passage::Edit(untagged) => untagged,
-            _ => shown,
-        })?);
+        let stored = stored.as_bytes();
+        let shown = Passage::from(hide::for_client(stored, true))
+            .then(stored, |hidden| replies::untagged(hidden, &view))
+            .apply(stored.into())
+            .with_context(|| format!("cannot show {key} as its client would see it"))?;
+        conversations.push(String::from_utf8(shown.into_owned())?);
     }
     let question = json!({"account": account.as_str()});
-    let memory: AccountsMemory = store.ask_plugin("memory", question).await?;
+    let memory: Vec<Value> = store.ask_plugin("memory", question).await?;
     let (id, conversations) = (json::string(account.as_str()), json::array(conversations));
-    let memory = json!(memory.files);
+    let memory = json!(memory);
     say(&format!(
         r#"{{"account":{id},"conversations":{conversations},"memory":{memory}}}"#
     ))?;

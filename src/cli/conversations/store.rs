@@ -66,15 +66,8 @@ struct LedgerRow {
     guests: Vec<String>,
 }
 
-/// An account's own files, on each agent.
-#[derive(Default, Deserialize)]
-pub struct AccountsMemory {
-    pub folders: Vec<String>,
-    pub files: Vec<Value>,
-}
-
 impl AccountsConversations {
-    pub fn listed(&self) -> impl DoubleEndedIterator<Item = &str> {
+    pub fn listed(&self) -> impl Iterator<Item = &str> {
         let listed = self.own.iter().filter(|it| it.is_listed);
         listed.map(|it| it.key.as_str())
     }

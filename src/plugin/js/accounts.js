@@ -37,11 +37,16 @@ export function registerAccounts(api, proxy, ledger) {
     );
 
   serve("ledger", async () => {
-    /** @type {string[]} */
+    const listed = listedKeys(api);
     const faults = [];
-    const deleted = attempt(() => deletedConversations(api), faults) ?? [];
-    const keys = [...listedKeys(api), ...deleted.map(({ key }) => key)];
-    await recordOlderChats(proxy, ledger, keys).catch(() => {
+    /** @type {{ key: string }[]} */
+    let deleted = [];
+    try {
+      deleted = deletedConversations(api, listed);
+    } catch (error) {
+      faults.push(/** @type {Error} */ (error).message);
+    }
+    await recordOlderChats(proxy, ledger, [...listed, ...deleted.map(({ key }) => key)]).catch(() => {
       faults.push("the proxy did not answer, so direct chats that are older than the plugin were not looked up");
     });
     return { records: ledger.all(), deleted, faults };
@@ -55,14 +60,12 @@ export function registerAccounts(api, proxy, ledger) {
     await api.runtime.agent.session.upsertSessionEntry({ sessionKey: String(key), entry });
     return {};
   });
-  serve("memory", async ({ account }) => {
-    const folders = memoryFolders(api, String(account));
-    return { folders, files: (await Promise.all(folders.map(filesIn))).flat() };
-  });
+  serve("folders", ({ account }) => memoryFolders(api, String(account)));
+  serve("memory", async ({ account }) => (await Promise.all(memoryFolders(api, String(account)).map(filesIn))).flat());
   serve("forget", async ({ account, keys }) => {
     for (const folder of memoryFolders(api, String(account))) await rm(folder, { recursive: true });
     // The ledger also has those that the gateway has pruned, whose uploads it keeps.
-    const listed = new Set(listedKeys(api));
+    const listed = listedKeys(api);
     for (const key of new Set([.../** @type {string[]} */ (keys), ...ledger.keys(String(account))])) {
       if (listed.has(key)) continue;
       erase(api, ledger, key);
@@ -83,25 +86,15 @@ export function registerAccounts(api, proxy, ledger) {
 
   // The gateway prunes old conversations without a word.
   api.on("gateway_start", async () => {
-    const kept = new Set([...listedKeys(api), ...deletedConversations(api).map(({ key }) => key)]);
-    for (const key of ledger.keysUnusedSince(Date.now() - DAY_MS)) {
+    const listed = listedKeys(api);
+    const unlisted = ledger.keysUnusedSince(Date.now() - DAY_MS).filter((key) => !listed.has(key));
+    if (unlisted.length === 0) return;
+    const kept = new Set(deletedConversations(api, listed).map(({ key }) => key));
+    for (const key of unlisted) {
       if (!kept.has(key)) ledger.delete(key);
       await yieldToOthers();
     }
   });
-}
-
-/**
- * @template Result
- * @param {() => Result} work
- * @param {string[]} faults Gets the reason if it fails.
- */
-function attempt(work, faults) {
-  try {
-    return work();
-  } catch (error) {
-    return void faults.push(/** @type {Error} */ (error).message);
-  }
 }
 
 /**
@@ -122,9 +115,9 @@ async function recordOlderChats(proxy, ledger, keys) {
 /**
  * Those that the gateway no longer lists, and of which it still has something.
  * @param {OpenClawPluginApi} api
+ * @param {Set<string>} listed
  */
-function deletedConversations(api) {
-  const listed = new Set(listedKeys(api));
+function deletedConversations(api, listed) {
   const stored = agentIds(api).flatMap((agent) => Store.each(api, agent, (store) => store.conversations()).flat());
   return stored.filter(({ key }) => !listed.has(key));
 }
@@ -132,7 +125,7 @@ function deletedConversations(api) {
 /** @param {OpenClawPluginApi} api */
 function listedKeys(api) {
   const entries = agentIds(api).flatMap((agentId) => api.runtime.agent.session.listSessionEntries({ agentId }));
-  return entries.map(({ sessionKey }) => sessionKey);
+  return new Set(entries.map(({ sessionKey }) => sessionKey));
 }
 
 /** @param {OpenClawPluginApi} api */
