@@ -33,7 +33,6 @@ use live::gateway::{Gateway, say};
 use serde_json::json;
 use serve::serve;
 use support::postgres::Postgres;
-use support::{CALLER, Socket};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -65,15 +64,6 @@ async fn count_bytes(gateway: u16, count: Arc<AtomicUsize>) -> u16 {
     port
 }
 
-async fn as_user(gateway: &Gateway, port: u16) -> Socket {
-    let mut socket = Socket::open(port, "/", &[(CALLER, ACCOUNT)]).await.unwrap();
-    socket
-        .until(|frame| frame["event"] == "connect.challenge")
-        .await;
-    socket.call("connect", gateway.connect_params()).await;
-    socket
-}
-
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let (folder, database) = (tempfile::tempdir().unwrap(), Postgres::new());
@@ -84,7 +74,7 @@ async fn main() {
     let counted = count_bytes(gateway.port, Arc::clone(&bytes)).await;
     let (port, _proxy) = serve(folder.path(), counted, &settings);
 
-    let mut user = as_user(&gateway, port).await;
+    let mut user = gateway.connect_as(port, ACCOUNT).await;
     say(&mut user, "agent", "one", "hi").await;
     say(&mut user, "agent", "two", "hi").await;
     say(
@@ -109,8 +99,11 @@ async fn main() {
             );
         }
         stored = total;
-        let (mut user, mut sizes, mut times) =
-            (as_user(&gateway, port).await, Vec::new(), Vec::new());
+        let (mut user, mut sizes, mut times) = (
+            gateway.connect_as(port, ACCOUNT).await,
+            Vec::new(),
+            Vec::new(),
+        );
         for _ in 0..LISTS {
             let (before, started) = (bytes.load(Ordering::Relaxed), Instant::now());
             let list = user.call("sessions.list", json!({})).await;

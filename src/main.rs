@@ -22,6 +22,7 @@ mod state;
 mod body;
 mod config;
 mod digest;
+mod rate;
 mod stream;
 mod telemetry;
 mod text;

@@ -116,6 +116,20 @@ pub async fn get(
     exchange.await.map_err(reqwest::Error::without_url)
 }
 
+/// For a request that may change something. It has a new connection, which no server is about to close.
+pub async fn send_once(
+    method: Method,
+    url: &Url,
+    headers: HeaderMap,
+    body: &serde_json::Value,
+    max_bytes: usize,
+) -> reqwest::Result<Response<Prefix>> {
+    let request = UNPOOLED.for_url(url).request(method, url.clone());
+    let exchange =
+        async { read(request.headers(headers).json(body).send().await?, max_bytes).await };
+    exchange.await.map_err(reqwest::Error::without_url)
+}
+
 async fn read(response: reqwest::Response, max_bytes: usize) -> reqwest::Result<Response<Prefix>> {
     let (head, rest) = Response::<reqwest::Body>::from(response).into_parts();
     let prefix = body::read(rest, max_bytes).await?;

@@ -28,6 +28,8 @@ pub struct Denied {
     /// Discord's own error code, where the refusal is Discord's.
     pub code: u64,
     pub retry_after: Option<Duration>,
+    /// Present if an action may have reached the app. Unlike the reason, it is never logged.
+    pub apps_answer: Option<String>,
 }
 
 impl Denied {
@@ -37,6 +39,7 @@ impl Denied {
             reason: reason.into(),
             code: 0,
             retry_after: None,
+            apps_answer: None,
         }
     }
 
@@ -58,6 +61,9 @@ impl Denied {
         if let Some(wait) = self.retry_after {
             body["retry_after"] = wait.as_secs_f64().into();
             body["global"] = false.into();
+        }
+        if let Some(answer) = self.apps_answer.as_ref().filter(|it| !it.is_empty()) {
+            body["answer"] = answer.as_str().into();
         }
         body
     }

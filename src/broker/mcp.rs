@@ -88,7 +88,7 @@ impl ServerHandler for McpServer {
         let has_discord = settings.is_some_and(|broker| broker.discord.is_some());
         let offered = TOOLS
             .iter()
-            .filter(|tool| has_discord || !tool.scope.is_discord())
+            .filter(|tool| tool.scope.is_some() && (has_discord || !tool.is_discord()))
             .map(with_token_argument);
         Ok(ListToolsResult::with_all_items(offered.collect()))
     }

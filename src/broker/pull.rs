@@ -15,6 +15,7 @@ use super::permitted::Permitted;
 use crate::config::{Deliver, Segment, Source};
 use crate::enrich::{Fallbacks, Placement};
 use crate::sources::segments::Subject;
+use crate::state::State;
 use crate::telemetry::RunReport;
 
 pub(super) async fn me(access: &Permitted<'_>) -> Result<BrokerAnswer, Denied> {
@@ -34,8 +35,11 @@ async fn identify(access: &Permitted<'_>) -> Result<Option<Run>, Denied> {
             ..Origin::new(access.grant.medium, AgentId::default())
         },
     };
-    let mut report = RunReport::new("broker", Instant::now());
-    let enricher = &access.state.enricher;
+    look_up(access.state, claims).await
+}
+
+pub(super) async fn look_up(state: &State, claims: Claims) -> Result<Option<Run>, Denied> {
+    let (mut report, enricher) = (RunReport::new("broker", Instant::now()), &state.enricher);
     match enricher.run(claims, Fallbacks::REJECT, &mut report).await {
         Err(Refusal::LookupFailed(summary)) => Err(unavailable(&summary)),
         found => Ok(found.ok()),

@@ -3,20 +3,22 @@
 use std::sync::Arc;
 
 use chrono::Utc;
+use governor::Quota;
 use hyper::header::AUTHORIZATION;
 use hyper::{HeaderMap, StatusCode};
 use proxy_core::block::AccountId;
-use proxy_core::run::Origin;
-use proxy_core::run::token::Grant;
+use proxy_core::run::token::{Grant, Scope, fingerprint, snowflake};
+use proxy_core::run::{Claims, Origin};
 use serde_json::Value;
 
+use super::act;
 use super::answer::{BrokerAnswer, Denied};
 use super::discord::{self, DiscordLimits};
-use super::limits::CallLimits;
 use super::permitted::Permitted;
 use super::pull;
 use super::tools::{BrokerCall, Operation, ToolResult};
 use crate::config::{BrokerSettings, Config};
+use crate::rate::CallLimits;
 use crate::state::LiveState;
 use crate::telemetry::{AUDIT, Telemetry};
 
@@ -30,12 +32,19 @@ pub struct Broker {
 pub(super) enum Proof {
     /// As the agent sent it.
     Token(Option<String>),
-    /// From a door that already knows the run.
-    Grant(Box<Grantee>),
+    Run(Box<KnownRun>),
+}
+
+/// A run that the plugin vouches for.
+pub struct KnownRun {
+    pub claims: Claims,
+    pub serial: u16,
+    /// The arguments of each of its calls that may have reached the app.
+    pub earlier_actions: Vec<Value>,
 }
 
 /// Whoever makes a call.
-pub(super) struct Grantee {
+struct Grantee {
     grant: Grant,
     origin: Option<Origin>,
     /// Calls with the same key share `broker.calls_per_minute`.
@@ -55,19 +64,14 @@ impl Broker {
     /// Calls one of the tools for a run that the plugin has identified, which needs no token.
     pub async fn call_tool(
         self: &Arc<Self>,
-        grant: Grant,
-        origin: Origin,
-        rate_key: String,
+        run: KnownRun,
         name: &str,
         arguments: Value,
     ) -> ToolResult {
-        let credential = Proof::Grant(Box::new(Grantee {
-            grant,
-            origin: Some(origin),
-            rate_key,
-        }));
         let call = BrokerCall::by_name(name, arguments);
-        self.perform("plugin", credential, call).await.into()
+        self.perform("plugin", Proof::Run(run.into()), call)
+            .await
+            .into()
     }
 
     pub(super) fn config(&self) -> Arc<Config> {
@@ -100,17 +104,28 @@ impl Broker {
         audit: &mut Audit,
     ) -> Result<BrokerAnswer, Denied> {
         let state = self.state.load_full();
-        let settings = state.config.broker.as_ref();
-        let settings = settings.ok_or(Denied::forbidden("the broker has been turned off"))?;
+        let operation = call.as_ref().map(|call| &call.operation);
+        if let (Proof::Run(run), Ok(Operation::Act { name, parameters })) = (&credential, operation)
+        {
+            audit.account = run.claims.caller.account().cloned();
+            audit.serial = Some(run.serial);
+            let action = act::find(&state.config.actions, name)?;
+            audit.action = Some(action.name.clone());
+            return act::perform(&state, run, action, parameters).await;
+        }
+        let Some(settings) = &state.config.broker else {
+            call?;
+            return Err(Denied::forbidden("the broker has been turned off"));
+        };
         let grantee = credential.verify(settings)?;
         let grant = &grantee.grant;
         audit.account = grant.account.clone();
         audit.serial = Some(grant.serial);
-        self.call_limits
-            .admit(grantee.rate_key, settings.calls_per_minute)?;
+        let quota = Quota::per_minute(settings.calls_per_minute);
+        let admitted = self.call_limits.admit(grantee.rate_key, quota);
+        admitted.map_err(|wait| Denied::wait(wait, "the token is over its rate limit"))?;
         let BrokerCall { tool, operation } = call?;
-        let scope = tool.scope;
-        if !grant.scopes.contains(&scope) {
+        if let Some(scope) = tool.scope.filter(|scope| !grant.scopes.contains(scope)) {
             let reason = format!("the token lacks the scope `{}`", scope.name());
             return Err(Denied::forbidden(reason));
         }
@@ -127,6 +142,7 @@ impl Broker {
             Operation::GetSegment { name, parameters } => {
                 pull::segment(&access, &name, &parameters).await
             }
+            Operation::Act { .. } => Err(Denied::forbidden("no token opens actions")),
             Operation::Discord { channel, action } => {
                 discord::act(&access, &self.discord_limits, tool.name, channel, action).await
             }
@@ -145,7 +161,7 @@ impl Proof {
     fn verify(self, settings: &BrokerSettings) -> Result<Grantee, Denied> {
         let unauthorized = |reason: &str| Denied::new(StatusCode::UNAUTHORIZED, reason);
         let token = match self {
-            Self::Grant(holder) => return Ok(*holder),
+            Self::Run(run) => return Ok(run.into_grantee(settings)),
             Self::Token(token) => token,
         };
         let token = token.ok_or_else(|| unauthorized("send the token from the broker segment"))?;
@@ -158,10 +174,34 @@ impl Proof {
     }
 }
 
+impl KnownRun {
+    fn into_grantee(self, settings: &BrokerSettings) -> Grantee {
+        let (Claims { caller, origin }, serial) = (self.claims, self.serial);
+        let account = caller.account().cloned();
+        // Without an account, only the Discord channel that the sender wrote in is open.
+        let is_open = |scope: &Scope| account.is_some() || scope.is_discord();
+        let channel = origin.channel.as_deref().and_then(snowflake);
+        Grantee {
+            rate_key: format!("{serial} {account:?}"),
+            grant: Grant {
+                serial,
+                expires: Utc::now() + settings.token_ttl,
+                scopes: settings.scopes.iter().copied().filter(is_open).collect(),
+                medium: origin.medium,
+                agent: Some(fingerprint(settings.signing_secret(), &origin.agent)),
+                channels: channel.into_iter().collect(),
+                account,
+            },
+            origin: Some(origin),
+        }
+    }
+}
+
 /// What is recorded of a call. It has no room for a token or any content.
 struct Audit {
     via: &'static str,
     operation: &'static str,
+    action: Option<String>,
     channel: Option<u64>,
     account: Option<AccountId>,
     serial: Option<u16>,
@@ -176,6 +216,7 @@ impl Audit {
                 Operation::Discord { channel, .. } => Some(channel),
                 _ => None,
             }),
+            action: None,
             account: None,
             serial: None,
         }
@@ -184,6 +225,9 @@ impl Audit {
     fn record(self, result: &Result<BrokerAnswer, Denied>, telemetry: &Telemetry) {
         let (status, outcome, reason) = match result {
             Ok(answer) => (answer.status(), "allowed", None),
+            Err(denied) if denied.apps_answer.is_some() => {
+                (denied.status, "failed", Some(&denied.reason))
+            }
             Err(denied) => (denied.status, "refused", Some(&denied.reason)),
         };
         let status = status.as_u16();
@@ -192,6 +236,7 @@ impl Audit {
             target: AUDIT,
             via = self.via,
             operation = self.operation,
+            action = self.action,
             status,
             outcome,
             account = self.account.as_ref().map(AccountId::as_str),

@@ -7,6 +7,8 @@ use serde_json::{Map, Value, json};
 use super::answer::{BrokerAnswer, Denied};
 use super::discord::Action;
 
+pub const ACT: &str = "act";
+
 /// Names and values, from a URL's query or a tool's arguments.
 type Parameters = Vec<(String, String)>;
 
@@ -15,6 +17,10 @@ pub(super) enum Operation {
     Me,
     ListSegments,
     GetSegment {
+        name: String,
+        parameters: Parameters,
+    },
+    Act {
         name: String,
         parameters: Parameters,
     },
@@ -27,7 +33,8 @@ pub(super) enum Operation {
 pub struct Tool {
     pub name: &'static str,
     pub description: &'static str,
-    pub scope: Scope,
+    /// No token opens a tool that has none.
+    pub scope: Option<Scope>,
     pub(super) method: Method,
     /// Each `{name}` in it is an argument that is a string, and must be given.
     pub(super) path: &'static str,
@@ -40,7 +47,7 @@ pub static TOOLS: &[Tool] = &[
     Tool {
         name: "me",
         description: "The caller's user-context block, freshly derived.",
-        scope: Scope::Me,
+        scope: Some(Scope::Me),
         method: Method::GET,
         path: "/v1/me",
         others: &[],
@@ -49,7 +56,7 @@ pub static TOOLS: &[Tool] = &[
     Tool {
         name: "list_segments",
         description: "The context segments that can be fetched, with their parameters.",
-        scope: Scope::Segments,
+        scope: Some(Scope::Segments),
         method: Method::GET,
         path: "/v1/segments",
         others: &[],
@@ -58,7 +65,7 @@ pub static TOOLS: &[Tool] = &[
     Tool {
         name: "get_segment",
         description: "One context segment by name, such as the message being replied to.",
-        scope: Scope::Segments,
+        scope: Some(Scope::Segments),
         method: Method::GET,
         path: "/v1/segments/{name}",
         others: &[("parameters", "object")],
@@ -69,9 +76,22 @@ pub static TOOLS: &[Tool] = &[
         },
     },
     Tool {
+        name: ACT,
+        description: "Acts in the app for the user whom you are talking to. The app is told who that is.",
+        scope: None,
+        method: Method::POST,
+        path: "/v1/actions/{name}",
+        others: &[("parameters", "object")],
+        parse: |mut arguments| {
+            let name = arguments.take("name")?;
+            let parameters = arguments.into_parameters();
+            Ok(Operation::Act { name, parameters })
+        },
+    },
+    Tool {
         name: "discord_get_message",
         description: "One Discord message.",
-        scope: Scope::DiscordRead,
+        scope: Some(Scope::DiscordRead),
         method: Method::GET,
         path: "/discord/api/v10/channels/{channel_id}/messages/{message_id}",
         others: &[],
@@ -84,7 +104,7 @@ pub static TOOLS: &[Tool] = &[
     Tool {
         name: "discord_get_history",
         description: "A Discord channel's messages, newest first.",
-        scope: Scope::DiscordRead,
+        scope: Some(Scope::DiscordRead),
         method: Method::GET,
         path: "/discord/api/v10/channels/{channel_id}/messages",
         others: &[
@@ -102,7 +122,7 @@ pub static TOOLS: &[Tool] = &[
     Tool {
         name: "discord_send",
         description: "Sends `content` to a Discord channel. Only allowed bots are pinged.",
-        scope: Scope::DiscordSend,
+        scope: Some(Scope::DiscordSend),
         method: Method::POST,
         path: "/discord/api/v10/channels/{channel_id}/messages",
         others: &[("content", "string"), ("message_reference", "object")],
@@ -115,7 +135,7 @@ pub static TOOLS: &[Tool] = &[
     Tool {
         name: "discord_retitle",
         description: "Gives a Discord thread a new `name`.",
-        scope: Scope::DiscordTitle,
+        scope: Some(Scope::DiscordTitle),
         method: Method::PATCH,
         path: "/discord/api/v10/channels/{channel_id}",
         others: &[("name", "string")],
@@ -128,7 +148,7 @@ pub static TOOLS: &[Tool] = &[
     Tool {
         name: "discord_react",
         description: "Reacts to a Discord message.",
-        scope: Scope::DiscordReact,
+        scope: Some(Scope::DiscordReact),
         method: Method::PUT,
         path: "/discord/api/v10/channels/{channel_id}/messages/{message_id}/reactions/{emoji}/@me",
         others: &[],
@@ -141,6 +161,10 @@ pub static TOOLS: &[Tool] = &[
 ];
 
 impl Tool {
+    pub fn is_discord(&self) -> bool {
+        self.scope.is_some_and(Scope::is_discord)
+    }
+
     /// The JSON Schema of the tool's arguments.
     pub fn schema(&self) -> Value {
         let required = self.required().map(|name| (name, "string"));
@@ -198,18 +222,25 @@ impl BrokerCall {
 pub struct ToolResult {
     pub text: String,
     pub is_error: bool,
+    /// Whether an action counts as one of its run's.
+    pub was_sent: bool,
 }
 
 impl From<Result<BrokerAnswer, Denied>> for ToolResult {
     fn from(result: Result<BrokerAnswer, Denied>) -> Self {
         let is_error = result.is_err();
+        let was_sent = !result.as_ref().is_err_and(|it| it.apps_answer.is_none());
         let text = match result {
             Ok(BrokerAnswer::Text(text)) => text,
             Ok(BrokerAnswer::Json(value)) => value.to_string(),
             Ok(BrokerAnswer::Nothing) => "done".into(),
             Err(denied) => format!("{} {}", denied.status, denied.to_json()),
         };
-        Self { text, is_error }
+        Self {
+            text,
+            is_error,
+            was_sent,
+        }
     }
 }
 

@@ -210,6 +210,17 @@ pub fn resolve(mut table: Table<'_>, declared: &Declared<'_>) -> Option<ResolveS
     Some(ResolveSettings { by, sources })
 }
 
+pub fn link(mut table: Table<'_>, declared: &Declared<'_>) -> Option<AppUrl> {
+    let url = declared.url_within(table.require("url"), Duration::from_secs(5))?;
+    if url.template.expose().contains('{') {
+        table.fault(
+            "url",
+            "takes no placeholder; the code and its sender are posted as JSON",
+        );
+    }
+    Some(url)
+}
+
 #[cfg(test)]
 mod tests {
     use std::path::Path;

@@ -1,5 +1,6 @@
 //! `proxy.toml`: its settings, their defaults and their checks. `docs/configuration.md` explains each.
 
+mod actions;
 mod block;
 mod broker;
 mod caller;
@@ -19,6 +20,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use actions::AppAction;
 pub use broker::{BrokerSettings, DiscordSettings};
 pub use caller::{ClaimName, JwtKeys, JwtSettings, ResolveBy, ResolveSettings};
 pub use conversations::ConversationSettings;
@@ -35,7 +37,7 @@ pub use sections::{
     Fallback, GatewaySettings, Limits, OutboundHeaders, SafeSettings, TelemetrySettings,
     TlsSettings,
 };
-pub use segments::{Deliver, Segment, Source};
+pub use segments::{Deliver, Segment, Source, TextLimits};
 use sources::Declared;
 pub use sources::{AppUrl, DatabaseSettings, PoolSettings};
 pub use values::{Secret, agent, duration};
@@ -56,6 +58,7 @@ pub struct Config {
     pub values: Vec<String>,
     pub jwt: Option<JwtSettings>,
     pub resolve: Option<ResolveSettings>,
+    pub link: Option<AppUrl>,
     pub conversations: ConversationSettings,
     pub on_unknown: Fallback,
     pub on_lookup_failure: Fallback,
@@ -65,6 +68,7 @@ pub struct Config {
     pub limits: Limits,
     pub telemetry: TelemetrySettings,
     pub segments: Vec<Segment>,
+    pub actions: Vec<AppAction>,
     pub broker: Option<BrokerSettings>,
     pub plugin: Option<PluginSettings>,
 }
@@ -78,7 +82,9 @@ impl Config {
     pub fn masks_text(&self) -> bool {
         let is_masked = |segment: &Segment| !matches!(segment.source, Source::File(_));
         let has_discord = |broker: &BrokerSettings| broker.discord.is_some();
-        self.broker.as_ref().is_some_and(has_discord) || self.segments.iter().any(is_masked)
+        self.broker.as_ref().is_some_and(has_discord)
+            || self.segments.iter().any(is_masked)
+            || !self.actions.is_empty()
     }
 
     /// The id as a look-up would return it, where that is known without one.
@@ -91,6 +97,8 @@ impl Config {
 
     pub fn app_urls(&self) -> Vec<&AppUrl> {
         let mut urls = Vec::from_iter(&self.accounts);
+        urls.extend(&self.link);
+        urls.extend(self.actions.iter().map(|action| &action.url));
         if let Some(ResolveBy::Url(url)) = self.resolve.as_ref().map(|resolve| &resolve.by) {
             urls.push(url);
         }
@@ -203,6 +211,9 @@ fn read(mut root: Table<'_>) -> Option<Config> {
     let plugin = plugin::read(&mut root);
     let resolve = caller.section("resolve");
     let resolve = resolve.and_then(|table| caller::resolve(table, &declared));
+    caller.needs_plugin("link", root.has("plugin"));
+    let link = caller.section("link");
+    let link = link.and_then(|table| caller::link(table, &declared));
     let mut caller_rules = caller::rules(&mut caller, jwt.as_ref(), values.headers);
     if let Some(plugin) = &plugin {
         caller_rules.forwarded = plugin.forward.clone();
@@ -254,6 +265,7 @@ fn read(mut root: Table<'_>) -> Option<Config> {
         hide,
         jwt,
         resolve,
+        link,
         conversations,
         on_unknown,
         on_lookup_failure,
@@ -264,6 +276,7 @@ fn read(mut root: Table<'_>) -> Option<Config> {
         limits: sections::limits(&mut limits_table),
         telemetry: sections::telemetry(root.table("telemetry")),
         segments: segments::read(&mut root, &declared),
+        actions: actions::read(&mut root, &declared),
         broker,
         plugin,
         database,
@@ -272,7 +285,10 @@ fn read(mut root: Table<'_>) -> Option<Config> {
             .and_then(|mut table| declared.url(table.require("url"))),
         values: values.names,
         gateway: gateway?,
-        requests: requests?,
+        requests: RequestRules {
+            counts_turns: root.has("allowance"),
+            ..requests?
+        },
     };
     for need in config.values_that_tokens_lack() {
         root.fault("broker", format!("a token carries no caller.values, but {need}, or use [plugin], whose tools have them"));

@@ -1,4 +1,4 @@
-//! Reads `[plugin]` and `[billing]`.
+//! Reads `[plugin]`, `[billing]` and `[allowance]`.
 
 use std::net::SocketAddr;
 use std::path::{Component, Path, PathBuf};
@@ -14,6 +14,8 @@ use super::values::{self, Secret};
 /// What stands for the account's id in one of `billing.headers`.
 const ACCOUNT: &str = "{account}";
 const OVER_BUDGET: &str = "You have used up your allowance.";
+const NOT_LINKED: &str = "This chat is not linked to an account. Ask the operator how to link it.";
+const USED_UP: &str = "You have used today's messages.";
 /// Credentials, and the headers that describe the connection or the body.
 const RESERVED_HEADERS: &str = "authorization cookie connection keep-alive te trailer transfer-encoding \
     upgrade host expect accept-encoding content-encoding content-length content-type";
@@ -43,7 +45,17 @@ pub struct PluginSettings {
     /// The conversations whose scheduled runs are the operator's, the gateway's own included.
     pub scheduled: KeyList,
     pub hides_senders: bool,
+    /// What a sender with no account reads, if they are rejected.
+    pub not_linked: String,
     pub billing: Option<BillingSettings>,
+    pub allowance: Option<AllowanceSettings>,
+}
+
+#[derive(Debug)]
+pub struct AllowanceSettings {
+    /// For strangers, and for accounts whose look-up gives no number.
+    pub turns_per_day: Option<u32>,
+    pub used_up: String,
 }
 
 #[derive(Debug)]
@@ -82,6 +94,8 @@ impl PluginSettings {
 pub fn read(root: &mut Table<'_>) -> Option<PluginSettings> {
     let mut table = root.table("plugin");
     let (billing, forward) = billing(root.table("billing"));
+    let allowance = root.section("allowance").map(allowance);
+    root.needs_plugin("allowance", table.is_written());
     if !table.is_written() {
         if billing.is_some() {
             root.fault("billing", "needs [plugin], which sends its headers");
@@ -100,9 +114,20 @@ pub fn read(root: &mut Table<'_>) -> Option<PluginSettings> {
         readable: table.list("readable", readable).unwrap_or_default(),
         scheduled: scheduled.unwrap_or_default(),
         hides_senders,
+        not_linked: table
+            .text("not_linked", filled)
+            .unwrap_or(NOT_LINKED.into()),
         billing,
+        allowance,
         secret: secret?,
     })
+}
+
+fn allowance(mut table: Table<'_>) -> AllowanceSettings {
+    AllowanceSettings {
+        turns_per_day: table.number("turns_per_day", 0, u32::MAX),
+        used_up: table.text("used_up", filled).unwrap_or(USED_UP.into()),
+    }
 }
 
 /// Returns the settings, and the names that `billing.forward` lists.

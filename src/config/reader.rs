@@ -179,6 +179,13 @@ impl<'a> Table<'a> {
         self.convert(key, value, convert)
     }
 
+    /// Notes a fault if the key is written in a file that has no `[plugin]`.
+    pub fn needs_plugin(&self, key: &str, has_plugin: bool) {
+        if self.has(key) && !has_plugin {
+            self.fault(key, "needs [plugin]; see docs/plugin.md");
+        }
+    }
+
     /// Notes a fault if the key is absent.
     pub fn require(&mut self, key: &'a str) -> &mut Self {
         if !self.has(key) {
@@ -248,7 +255,7 @@ impl<'a> Table<'a> {
                 let name = HeaderName::from_str(name.get_ref())
                     .map_err(|_| "has a key that is not a header's name")?;
                 let text = file.string(value.get_ref());
-                let text = text.map_err(|fault| format!("{name} {fault}"))?;
+                let text = text.map_err(|fault| format!("{name}: {fault}"))?;
                 let mut value = HeaderValue::from_str(&text)
                     .map_err(|_| format!("{name} must be one line of text"))?;
                 value.set_sensitive(true);

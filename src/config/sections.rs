@@ -164,6 +164,7 @@ pub fn requests(
         verbatim_methods: verbatim.unwrap_or(methods::VERBATIM.map(String::from).into()),
         user_methods,
         nesting: limits.size("nesting", 8..=100_000, 256),
+        counts_turns: false,
         socket_medium: block.choice("websocket_medium", &Medium::ALL, Medium::Webapp),
         http_medium: block.choice("http_medium", &Medium::ALL, Medium::Api),
         scrubber,

@@ -24,14 +24,34 @@ pub struct Segment {
     pub required: bool,
     /// Whether a run in a group gets it, where it is an account's own.
     pub groups: bool,
-    /// Whether a query's or a URL's text is searched for personal data.
-    pub masks: bool,
     pub max_age: Duration,
-    pub max_chars: usize,
+    pub limits: TextLimits,
     pub timeout: Duration,
     /// Empty means all.
     pub agents: Vec<AgentId>,
     pub media: Vec<Medium>,
+}
+
+/// What the agent may read of a text from the app.
+#[derive(Clone, Copy, Debug)]
+pub struct TextLimits {
+    /// Whether it is searched for personal data. A file's never is.
+    pub masks: bool,
+    pub max_chars: usize,
+}
+
+impl TextLimits {
+    pub(super) fn read(table: &mut Table<'_>) -> Self {
+        Self {
+            masks: table.flag("masks").unwrap_or(true),
+            max_chars: table.size("max_chars", 64..=1_000_000, 8000),
+        }
+    }
+
+    /// How many bytes of a source are looked at. The spare lets an address at the cut be masked whole.
+    pub fn max_bytes(self) -> usize {
+        4 * self.max_chars + 4096
+    }
 }
 
 #[derive(Debug)]
@@ -129,9 +149,8 @@ fn segment(table: &mut Table<'_>, declared: &Declared<'_>, has_plugin: bool) -> 
         deliver: table.choice("deliver", &DELIVERIES, Deliver::Always),
         required: table.flag("required").unwrap_or(false),
         groups: table.flag("groups").unwrap_or(false),
-        masks: table.flag("masks").unwrap_or(true),
         max_age: table.duration("max_age", Duration::from_secs(30 * 60)),
-        max_chars: table.size("max_chars", 64..=1_000_000, 8000),
+        limits: TextLimits::read(table),
         timeout: table.duration("timeout", Duration::from_secs(2)),
         agents: table.list("agents", values::agent).unwrap_or_default(),
         media: table
@@ -160,7 +179,7 @@ fn source(table: &mut Table<'_>, declared: &Declared<'_>) -> Option<Source> {
     file.or(query).or(url)
 }
 
-fn name(text: &str) -> Result<String, String> {
+pub fn name(text: &str) -> Result<String, String> {
     if regex!(r"^[A-Za-z0-9._-]+$").is_match(text)
         && text.len() <= MAX_NAME_LENGTH
         && !text.contains("--")

@@ -150,13 +150,18 @@ impl Declared<'_> {
 
     /// Reads a table's `url`, and the settings that go with one.
     pub fn url(&self, table: &mut Table<'_>) -> Option<AppUrl> {
+        self.url_within(table, Duration::from_secs(2))
+    }
+
+    /// The same, with another default for `timeout`.
+    pub fn url_within(&self, table: &mut Table<'_>, timeout: Duration) -> Option<AppUrl> {
         for key in ["headers", "connections", "queue"] {
             if table.has(key) && !table.has("url") {
                 table.fault(key, "applies only to `url`");
             }
         }
         let headers = Secret::new(table.headers("headers"));
-        let timeout = table.duration("timeout", Duration::from_secs(2));
+        let timeout = table.duration("timeout", timeout);
         let connections = table.number("connections", 1, 1000);
         let queue = table.number("queue", 0, 1_000_000);
         table.text("url", |template| {

@@ -85,9 +85,47 @@ fn settings_that_contradict_each_other_are_faults() {
         ),
         ("segments = [{ name = 'broker', file = 'a' }]", "reserved"),
         ("tls.cert = 'a.pem'", "tls.key: is required"),
+        ("[allowance]", "allowance: needs [plugin]"),
+        ("[[actions]]", "actions: needs [plugin]"),
+        ("caller.link.url = 'http://a'", "link: needs [plugin]"),
+        (
+            "caller.link.url = 'http://a/{code}'",
+            "takes no placeholder",
+        ),
     ];
     for (settings, fault) in cases {
         let error = config(settings).unwrap_err().to_string();
+        assert!(error.contains(fault), "{error}");
+    }
+}
+
+#[test]
+fn an_actions_parameter_cannot_pass_for_what_the_proxy_sets() {
+    let action = |url: &str, parameter: &str| {
+        config(&format!(
+            "plugin.secret = '{}'\ncaller.values.org.header = 'x-org'
+             actions = [{{ name = 'a', description = 'b', method = 'post', url = 'http://{url}', parameters.{parameter} = 'c' }}]",
+            "s".repeat(32)
+        ))
+    };
+    for url in [
+        "app/{org}/{order}",
+        "app?user={account}&order={order}",
+        "app",
+    ] {
+        action(url, "order").unwrap();
+    }
+    for (url, parameter, fault) in [
+        ("app", "Account", "may not choose `Account`"),
+        ("app", "org", "may not choose `org`"),
+        ("app?user={account}", "user", "may not choose `user`"),
+        ("app?role=guest", "role", "may not choose `role`"),
+        ("app", "'user[id]'", "letters, digits and underscores"),
+        ("app#{account}", "order", "never sent"),
+        ("app/{ordr}", "order", "has {ordr}, which is not"),
+        ("{order}.app", "order", "no placeholder in its host"),
+    ] {
+        let error = action(url, parameter).unwrap_err().to_string();
         assert!(error.contains(fault), "{error}");
     }
 }

@@ -116,6 +116,7 @@ impl<'a> Permissions<'a> {
         let shares_tools = self.config.conversations.shared_tools;
         let mut tools = SAFE_TOOLS.map(str::to_owned).to_vec();
         tools.extend(tools::offered(self.config));
+        tools.retain(|name| self.holder.is_some() || *name != tools::act_name());
         let listed = self.settings.tools.iter();
         tools.extend(listed.filter(|name| self.is_granted(name)).cloned());
         tools.extend(self.origin.client_tools.iter().cloned());

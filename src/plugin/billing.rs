@@ -10,7 +10,6 @@ use regex::regex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::facts::caller_account;
 use super::record::Record;
 use crate::config::PluginSettings;
 use crate::enrich::Fallbacks;
@@ -88,7 +87,7 @@ impl SideCall {
         let found = state.enricher.run(claims, Fallbacks::REJECT, &mut unsent);
         let profile = found.await.ok().and_then(|run| run.profile);
         let tier = profile.as_ref().map(|profile| profile.tier.as_str());
-        Some(Payer::new(settings, caller_account(&caller), tier, &origin))
+        Some(Payer::new(settings, caller.account(), tier, &origin))
     }
 }
 

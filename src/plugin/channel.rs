@@ -8,11 +8,14 @@ use proxy_core::run::owner::Owner;
 use regex::regex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use tokio::time::Instant;
 
 use super::record::Record;
 use super::senders::Pseudonyms;
-use crate::config::PluginSettings;
+use super::{PluginApi, link};
+use crate::config::{Fallback, PluginSettings};
 use crate::state::State;
+use crate::telemetry::RunReport;
 
 pub const SHARED_CONVERSATION: &str = "this chat would share its conversation with other people; the operator must \
     set session.dmScope to \"per-channel-peer\" in openclaw.json, which `context-proxy check --fix` does";
@@ -32,6 +35,8 @@ pub struct ChannelMessage {
     #[serde(default)]
     record: Record,
     text: String,
+    #[serde(default)]
+    is_group: bool,
     /// The one that applies to this conversation.
     queue_mode: String,
     /// Whether somebody else's run is under way there, or about to start.
@@ -39,10 +44,10 @@ pub struct ChannelMessage {
 }
 
 #[derive(Deserialize)]
-struct ChannelSender {
+pub struct ChannelSender {
     #[serde(default)]
-    channel: String,
-    sender: String,
+    pub channel: String,
+    pub sender: String,
 }
 
 impl ChannelSender {
@@ -53,27 +58,66 @@ impl ChannelSender {
     }
 }
 
-/// Where the plugin moves a chat's messages before it starts afresh, and what it then answers.
+/// What the sender reads in place of the agent's answer.
 #[derive(Serialize)]
-pub struct FreshStart {
-    key: String,
+pub struct PlainReply {
     reply: String,
+    /// Where the plugin first moves the chat's messages, if it starts afresh.
+    key: Option<String>,
+}
+
+impl PluginApi {
+    /// `None` lets the message go on.
+    pub(super) async fn admit(
+        &self,
+        state: &State,
+        settings: &PluginSettings,
+        message: ChannelMessage,
+    ) -> Result<Option<PlainReply>, Refusal> {
+        let report = |refusal: &Refusal| {
+            let mut report = RunReport::new("plugin", Instant::now());
+            report.detail = Some(refusal.to_string());
+            report.send(&self.telemetry, Some(refusal));
+        };
+        let (from, is_group) = (&message.from, message.is_group());
+        let code = link::code(&from.channel, &message.text);
+        let mut reply = None;
+        match state.config.link.as_ref().zip(code) {
+            Some((url, code)) => reply = Some(self.link(state, url, from, is_group, code).await),
+            None => message.ensure_guarded().inspect_err(report)?,
+        }
+
+        let owner = from.owner(state).await;
+        let is_stranger = owner
+            .as_ref()
+            .is_some_and(|owner| owner.account().is_none());
+        if reply.is_none() && is_stranger && settings.on_unknown == Fallback::Reject {
+            report(&Refusal::UnknownAccount);
+            reply = Some(settings.not_linked.clone());
+        }
+        let key = owner.and_then(|owner| message.former_owners_key(&owner));
+        let relinked = || key.as_ref().map(|_| format!("context-proxy: {RELINKED}"));
+        Ok(reply
+            .or_else(relinked)
+            .map(|reply| PlainReply { reply, key }))
+    }
 }
 
 impl ChannelMessage {
-    /// For a direct chat whose sender's account has changed.
-    pub async fn fresh_start(&self, state: &State) -> Option<FreshStart> {
-        let key = SessionKey::parse(&self.session).filter(|_| !is_group(&self.session, true))?;
-        let owner = self.from.owner(state).await?;
-        let former = self.record.former_owner(owner.account())?;
-        let name = format!("{}:chat-{:016x}", former.tag(), rand::random::<u64>());
-        Some(FreshStart {
-            key: SessionKey::spell(key.agent(), &name),
-            reply: format!("context-proxy: {RELINKED}"),
-        })
+    fn is_group(&self) -> bool {
+        self.is_group || is_group(&self.session, true)
     }
 
-    pub fn admit(&self) -> Result<(), Refusal> {
+    /// A new key for a direct chat whose sender's account has changed.
+    fn former_owners_key(&self, owner: &Owner) -> Option<String> {
+        let key = SessionKey::parse(&self.session).filter(|_| !self.is_group())?;
+        ensure_own_conversation(&self.session, &self.from.sender).ok()?;
+        let former = self.record.former_owner(owner.account())?;
+        let name = format!("{}:chat-{:016x}", former.tag(), rand::random::<u64>());
+        Some(SessionKey::spell(key.agent(), &name))
+    }
+
+    fn ensure_guarded(&self) -> Result<(), Refusal> {
         ensure_own_conversation(&self.session, &self.from.sender)?;
         // The gateway answers a side question outside any run, where no hook can guard it.
         // A mention may come before the command.

@@ -21,6 +21,8 @@ pub const NO_CHANNEL: &str = "webchat";
 pub const SYSTEM_TRIGGERS: [&str; 2] = ["cron", "heartbeat"];
 /// The source of a heartbeat that relays what a background command printed.
 pub const RELAY: &str = "exec";
+/// What the plugin says of a run's origin in the early hooks, which the gateway does not tell.
+pub const UNKNOWN_ORIGIN: &str = "unknown";
 /// The source of a message from one conversation's run to another conversation.
 const SEND: &str = "sessions_send";
 /// The trigger of the run that takes notes before a conversation is compacted.
@@ -46,7 +48,7 @@ pub struct RunFacts {
     /// The last one in the prompt.
     ticket: Option<String>,
     has_block: bool,
-    /// The block or the ticket of the conversation's first message.
+    /// The block or the ticket of the conversation's first message, or that of a side question.
     first_mark: String,
     /// How this session, and the source session, came to be, if they are sub-agents'.
     spawn: Option<Spawn>,
@@ -63,14 +65,6 @@ struct Spawn {
     parent_session: Option<String>,
     /// Absent where the parent's run was the operator's.
     owner: Option<RunHandle>,
-}
-
-/// The account of a run that has been identified before.
-pub fn caller_account(caller: &Caller) -> Option<&AccountId> {
-    match caller {
-        Caller::Known(id) => Some(id),
-        _ => None,
-    }
 }
 
 impl RunFacts {
@@ -152,15 +146,37 @@ impl RunFacts {
         let mut record = self.record.clone();
         let is_operator = account.is_some_and(|id| ownership.is_operator(id));
         if is_operator && self.sender().is_none() && !record.is_a_users(ownership) {
-            let mut stored = Stored::default();
-            stored::add_text(&mut stored, &self.first_mark);
-            let user = stored
-                .accounts
-                .pop()
-                .filter(|id| !ownership.is_operator(id));
+            let user = self.marked().filter(|id| !ownership.is_operator(id));
             record.holder = user.map(|id| id.as_str().to_owned()).or(record.holder);
         }
         record
+    }
+
+    fn marked(&self) -> Option<AccountId> {
+        let mut stored = Stored::default();
+        stored::add_text(&mut stored, &self.first_mark);
+        stored.accounts.pop()
+    }
+
+    /// Who can have typed a command that has no ticket.
+    pub fn conversations_user(&self) -> Option<Owner> {
+        let tagged = || SessionKey::parse(&self.session)?.tagged_owner();
+        let holder = || self.record.account().map(Owner::Account);
+        self.marked()
+            .map(Owner::Account)
+            .or_else(tagged)
+            .or_else(holder)
+    }
+
+    /// Whether somebody has just asked for this run. Otherwise it follows from an earlier one, or from a schedule.
+    pub fn is_a_message(&self) -> bool {
+        match self.origin.as_deref() {
+            _ if self.has_ticket() => true,
+            None | Some("external_user") => {
+                self.sender().is_some() || (self.subagent().is_none() && !self.is_scheduled())
+            }
+            Some(origin) => origin == UNKNOWN_ORIGIN && self.sender().is_some(),
+        }
     }
 
     /// For a run that has no sender, no ticket, and no earlier run to say whose it is.

@@ -11,14 +11,15 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
 use proxy_core::protocol::refusal::Refusal;
+use proxy_core::run::owner::sha256_hex;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use tokio::time::Instant;
 
 use super::access::{Permissions, ToolUse, ToolVerdict};
+use super::allowance::{Terms, TermsWanted};
 use super::billing::{ModelFailure, Payer, SideCall, Substitute, UsageReport};
-use super::channel::{ChannelMessage, Dispatch, DispatchVerdict, FreshStart, OlderChat};
-use super::facts::{RunFacts, caller_account};
+use super::channel::{ChannelMessage, Dispatch, DispatchVerdict, OlderChat, PlainReply};
+use super::facts::RunFacts;
 use super::refusals::PluginsRefusal;
 use super::run::{self, RunAnswer};
 use super::senders::Pseudonyms;
@@ -27,8 +28,7 @@ use super::tools::{self, ToolCall};
 use super::{PluginApi, VERSION};
 use crate::broker::tools::ToolResult;
 use crate::config::{Config, PluginSettings};
-use crate::digest::digest;
-use crate::telemetry::{RunReport, hints};
+use crate::telemetry::hints;
 use crate::workers;
 
 /// A text can be as long as a message, which the gateway takes up to 25 MiB.
@@ -53,6 +53,7 @@ pub fn router(api: Arc<PluginApi>) -> Router {
         .route("/v1/settings", post(describe_settings))
         .route("/v1/messages", post(admit_message))
         .route("/v1/dispatches", post(judge_dispatch))
+        .route("/v1/terms", post(find_terms))
         .route("/v1/runs", post(start_run))
         .route("/v1/refusals", post(record_refusal))
         .route("/v1/texts", post(clean_text))
@@ -92,7 +93,7 @@ fn rolled_back(config: &Config, path: &str) -> Option<Value> {
     match path {
         _ if config.enrich => None,
         "/v1/dispatches" => Some(json!({"obeys_commands": true})),
-        "/v1/messages" => Some(Value::Null),
+        "/v1/messages" | "/v1/terms" => Some(Value::Null),
         "/v1/runs" => Some(json!(RunAnswer::default())),
         _ => None,
     }
@@ -100,8 +101,10 @@ fn rolled_back(config: &Config, path: &str) -> Option<Value> {
 
 /// When this changes, the plugin forgets the texts that it has had cleaned.
 fn cleaning(config: &Config) -> Result<String, Rejection> {
-    let scrubber = format!("{:?}", config.requests.scrubber);
-    Ok(digest((scrubber, settings(config)?.hides_senders)).to_string())
+    let (scrubber, hides_senders) = (&config.requests.scrubber, settings(config)?.hides_senders);
+    Ok(sha256_hex(&format!(
+        "{VERSION} {scrubber:?} {hides_senders}"
+    )))
 }
 
 /// Digests are compared, so that the time taken says nothing about the secret.
@@ -122,8 +125,11 @@ async fn describe_settings(State(api): Api) -> ApiResult<Value> {
     let settings = settings(&config)?;
     Ok(Json(json!({
         "tools": if config.enrich { tools::offered(&config) } else { Vec::new() },
+        "overrides": tools::overrides(&config),
+        "has_allowance": config.enrich && settings.allowance.is_some(),
         "bills": config.enrich && settings.bills(),
         "cleaning": cleaning(&config)?,
+        "hides_senders": settings.hides_senders,
         "scheduled": settings.scheduled.patterns(),
     })))
 }
@@ -131,15 +137,16 @@ async fn describe_settings(State(api): Api) -> ApiResult<Value> {
 async fn admit_message(
     State(api): Api,
     message: Asked<ChannelMessage>,
-) -> ApiResult<Option<FreshStart>> {
-    let Json(message) = message?;
-    if let Err(refusal) = message.admit() {
-        let mut report = RunReport::new("plugin", Instant::now());
-        report.detail = Some(refusal.to_string());
-        report.send(&api.telemetry, Some(&refusal));
-        return Err(refusal.into());
-    }
-    Ok(Json(message.fresh_start(&api.state.load_full()).await))
+) -> ApiResult<Option<PlainReply>> {
+    let (Json(message), state) = (message?, api.state.load_full());
+    Ok(Json(
+        api.admit(&state, settings(&state.config)?, message).await?,
+    ))
+}
+
+async fn find_terms(State(api): Api, wanted: Asked<TermsWanted>) -> ApiResult<Option<Terms>> {
+    let (Json(wanted), state) = (wanted?, api.state.load_full());
+    Ok(Json(wanted.answer(&state, settings(&state.config)?).await?))
 }
 
 async fn judge_dispatch(State(api): Api, dispatch: Asked<Dispatch>) -> ApiResult<DispatchVerdict> {
@@ -175,7 +182,7 @@ async fn judge_tool_use(State(api): Api, call: Asked<ToolUse>) -> ApiResult<Tool
     let (Json(call), config) = (call?, api.state.load().config.clone());
     let settings = settings(&config)?;
     let claims = call.owner.claims("", settings.secret.expose());
-    let account = caller_account(&claims.caller);
+    let account = claims.caller.account();
     let access = Permissions::new(&config, settings, account, &claims.origin);
     let forbidden = |reason| Rejection::new(StatusCode::FORBIDDEN, reason);
     access.judge(&call).map(Json).map_err(forbidden)
@@ -213,8 +220,9 @@ async fn call_tool(
     Path(name): Path<String>,
     call: Asked<ToolCall>,
 ) -> ApiResult<ToolResult> {
-    let Json(call) = call?;
-    Ok(Json(api.call_tool(&name, call).await))
+    let (Json(call), config) = (call?, api.state.load().config.clone());
+    let secret = settings(&config)?.secret.expose();
+    Ok(Json(api.call_tool(&name, call, secret).await))
 }
 
 /// The gateway shows the message to the user whose run was refused.

@@ -2,11 +2,13 @@
 //! the whole path of a run.
 
 mod access;
+mod allowance;
 mod billing;
 mod channel;
 mod facts;
 pub mod files;
 mod http;
+mod link;
 pub mod package;
 mod record;
 mod refusals;
@@ -21,6 +23,7 @@ pub use access::is_offered;
 pub use http::router;
 
 use crate::broker::Broker;
+use crate::rate::CallLimits;
 use crate::state::LiveState;
 use crate::telemetry::Telemetry;
 
@@ -34,4 +37,5 @@ pub struct PluginApi {
     pub state: LiveState,
     pub broker: Arc<Broker>,
     pub telemetry: Arc<Telemetry>,
+    pub link_limits: CallLimits,
 }

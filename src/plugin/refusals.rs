@@ -7,7 +7,6 @@ use proxy_core::run::ticket;
 use serde::Deserialize;
 use tokio::time::Instant;
 
-use super::facts::caller_account;
 use super::record::RunHandle;
 use crate::telemetry::{RunReport, Telemetry};
 
@@ -19,6 +18,8 @@ pub struct PluginsRefusal {
     message: String,
     owner: Option<RunHandle>,
     ticket: Option<String>,
+    #[serde(default)]
+    is_used_up: bool,
 }
 
 impl PluginsRefusal {
@@ -27,10 +28,11 @@ impl PluginsRefusal {
         let of_ticket = || ticket::sealed_claims(self.ticket.as_deref()?, secret);
         let of_owner = self.owner.as_ref().map(|owner| owner.claims("", secret));
         if let Some(claims) = of_owner.or_else(of_ticket) {
-            report.account = caller_account(&claims.caller).cloned();
+            report.account = claims.caller.account().cloned();
             report.id = claims.origin.run_id.unwrap_or(report.id);
         }
         let refusal = match self.message.starts_with(LEDGER_FAILED) {
+            _ if self.is_used_up => Refusal::UsedUp,
             true => Refusal::LedgerFailed,
             false => Refusal::Unguarded("the plugin refused the run"),
         };

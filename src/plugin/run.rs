@@ -95,7 +95,11 @@ async fn answer(
     })
 }
 
-fn claims(config: &Config, settings: &PluginSettings, facts: &RunFacts) -> Result<Claims, Refusal> {
+pub fn claims(
+    config: &Config,
+    settings: &PluginSettings,
+    facts: &RunFacts,
+) -> Result<Claims, Refusal> {
     if let Some((_, sender)) = facts.sender() {
         channel::ensure_own_conversation(&facts.session, sender)?;
     }

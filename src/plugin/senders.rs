@@ -4,8 +4,10 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::sync::LazyLock;
 
 use itertools::Itertools;
+use proxy_core::fixed;
 use proxy_core::run::owner::sha256_hex;
 use regex::{Captures, Regex, regex};
 use serde_json::{Map, Value};
@@ -42,7 +44,9 @@ const ADDRESSES: [&str; 7] = [
     "nativechannelid",
 ];
 /// How the gateway labels its own messages in a history.
-const NOT_PEOPLE: [&str; 3] = ["OpenClaw", "User", "unknown sender"];
+pub const NOT_PEOPLE: [&str; 3] = ["OpenClaw", "User", "unknown sender"];
+/// A session key up to the id of its chat, and then that id.
+pub const SESSION_KEY: &str = r"((?:agent:[\w-]+:(?:[\w-]+:){0,2}|sessionUrl=[^\s=]+?/)(?:direct|dm|slash|group|channel)[:/])([\w+@.:!#=%/~-]*[\w])";
 
 pub struct Pseudonyms {
     /// `None` where senders are shown.
@@ -92,10 +96,8 @@ impl Pseudonyms {
 
     /// For a session key, also as the path of a `sessionUrl`.
     pub fn in_keys<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let session_key = regex!(
-            r"((?:agent:[\w-]+:(?:[\w-]+:){0,2}|sessionUrl=\S+?/)(?:direct|dm|slash|group|channel)[:/])([\w+@.:!#=%/~-]*\w)"
-        );
-        session_key.replace_all(text, |key: &Captures| {
+        static KEY: LazyLock<Regex> = LazyLock::new(|| fixed(Regex::new(SESSION_KEY)));
+        KEY.replace_all(text, |key: &Captures| {
             format!("{}{}", &key[1], self.of(&key[2]))
         })
     }

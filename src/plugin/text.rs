@@ -12,11 +12,11 @@ use serde_json::Value;
 use super::senders::Pseudonyms;
 
 /// How the message starts in which the gateway quotes a group's history. No user can write it.
-const RUNTIME_CONTEXT: &str = "<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>";
+pub const RUNTIME_CONTEXT: &str = "<<<BEGIN_OPENCLAW_INTERNAL_CONTEXT>>>";
 
 /// With the space before it, however short the gateway has cut it.
-static TICKET: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = format!(r" ?{TICKET_OPENING}[\w-]*(?:{TICKET_CLOSING})?");
+pub static TICKET: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = format!(r" ?{TICKET_OPENING}[0-9A-Za-z_-]*(?:{TICKET_CLOSING})?");
     fixed(Regex::new(&pattern))
 });
 

@@ -1,17 +1,14 @@
 //! The broker's operations as the plugin's tools. The run's owner stands in for a token.
 
-use chrono::Utc;
 use proxy_core::markup::{BLOCK, PROVENANCE, SEGMENT};
-use proxy_core::run::Claims;
-use proxy_core::run::token::{Grant, Scope, fingerprint, snowflake};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::PluginApi;
-use super::facts::caller_account;
 use super::record::RunHandle;
-use crate::broker::tools::{TOOLS, Tool, ToolResult};
-use crate::config::{BrokerSettings, Config};
+use crate::broker::KnownRun;
+use crate::broker::tools::{ACT, TOOLS, Tool, ToolResult};
+use crate::config::{AppAction, Config};
 
 /// Keeps the names apart from those of the gateway's other tools.
 const PREFIX: &str = "context_";
@@ -23,6 +20,8 @@ pub struct ToolCall {
     owner: RunHandle,
     #[serde(default)]
     agent: String,
+    #[serde(default)]
+    earlier_actions: Vec<Value>,
     #[serde(default)]
     parameters: Map<String, Value>,
 }
@@ -43,57 +42,71 @@ pub fn definition(tool: &Tool) -> Value {
     json!({"name": name(tool), "description": tool.description, "parameters": schema})
 }
 
-/// The names of the tools that `broker.scopes` opens.
+/// The names of the tools that `broker.scopes` and `[[actions]]` open.
 pub fn offered(config: &Config) -> Vec<String> {
-    let scopes = config.broker.as_ref().map(|broker| &broker.scopes);
-    let is_open = |tool: &&Tool| scopes.is_some_and(|scopes| scopes.contains(&tool.scope));
+    let is_open = |tool: &&Tool| match tool.scope {
+        Some(scope) => config.broker.iter().any(|it| it.scopes.contains(&scope)),
+        None => !config.actions.is_empty(),
+    };
     TOOLS.iter().filter(is_open).map(name).collect()
 }
 
+pub fn act_name() -> String {
+    format!("{PREFIX}{ACT}")
+}
+
+/// By a tool's name, what the settings put over its definition.
+pub fn overrides(config: &Config) -> Value {
+    let acting = TOOLS.iter().filter(|tool| tool.name == ACT);
+    acting
+        .map(|tool| (name(tool), with_actions(tool, &config.actions)))
+        .collect()
+}
+
+fn with_actions(tool: &Tool, actions: &[AppAction]) -> Value {
+    let (mut lines, mut schema) = (vec![tool.description.to_owned()], tool.schema());
+    schema["properties"]["name"]["enum"] = actions.iter().map(|it| &*it.name).collect();
+    for action in actions {
+        lines.push(format!("- {}: {}", action.name, action.description));
+        for (name, description) in &action.parameters {
+            lines.push(format!("  - parameters.{name} (required): {description}"));
+            schema["properties"]["parameters"]["properties"][name] = json!({"type": "string"});
+        }
+    }
+    // Other tools stay behind the gateway's search. A run's actions have an order.
+    json!({"description": lines.join("\n"), "parameters": schema, "catalogMode": "direct-only", "executionMode": "sequential"})
+}
+
 impl PluginApi {
-    pub(super) async fn call_tool(&self, name: &str, mut call: ToolCall) -> ToolResult {
-        let config = self.state.load().config.clone();
-        let Some((settings, plugin)) = config.broker.as_ref().zip(config.plugin.as_ref()) else {
-            return ToolResult {
-                text: "context-proxy: the broker has been turned off".into(),
-                is_error: true,
-            };
-        };
+    pub(super) async fn call_tool(
+        &self,
+        name: &str,
+        mut call: ToolCall,
+        secret: &str,
+    ) -> ToolResult {
         let name = name.trim_start_matches(PREFIX);
-        let claims = call.owner.claims(&call.agent, plugin.secret.expose());
-        let is_discord = |tool: &Tool| tool.name == name && tool.scope.is_discord();
-        if TOOLS.iter().any(is_discord) {
+        let run = KnownRun {
+            claims: call.owner.claims(&call.agent, secret),
+            serial: call.owner.serial,
+            earlier_actions: call.earlier_actions,
+        };
+        if TOOLS
+            .iter()
+            .any(|tool| tool.name == name && tool.is_discord())
+        {
             let channel = call.parameters.entry(CHANNEL).or_insert(Value::Null);
             if channel.is_null() {
-                *channel = json!(claims.origin.channel);
+                *channel = json!(run.claims.origin.channel);
             }
         }
-        let grant = grant(settings, &claims, call.owner.serial);
-        let rate_key = format!("{} {:?}", call.owner.serial, grant.account);
         let result = self
             .broker
-            .call_tool(grant, claims.origin, rate_key, name, call.parameters.into())
+            .call_tool(run, name, call.parameters.into())
             .await;
         ToolResult {
             text: without_tags(&result.text),
             ..result
         }
-    }
-}
-
-fn grant(settings: &BrokerSettings, Claims { caller, origin }: &Claims, serial: u16) -> Grant {
-    let account = caller_account(caller).cloned();
-    // Without an account, only the Discord channel that the sender wrote in is open.
-    let is_open = |scope: &Scope| account.is_some() || scope.is_discord();
-    let channel = origin.channel.as_deref().and_then(snowflake);
-    Grant {
-        serial,
-        expires: Utc::now() + settings.token_ttl,
-        scopes: settings.scopes.iter().copied().filter(is_open).collect(),
-        medium: origin.medium,
-        agent: Some(fingerprint(settings.signing_secret(), &origin.agent)),
-        channels: channel.into_iter().collect(),
-        account,
     }
 }
 

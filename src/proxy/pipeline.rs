@@ -167,6 +167,8 @@ impl Pipeline<'_> {
         if self.plugin_for(turn).is_some() {
             let key = turn.idempotency_key.as_deref();
             origin.run_id = Some(report.ticket_id(origin.conversation.as_ref(), key));
+            let has_account = identity.profile.iter().any(|it| it.account.is_some());
+            origin.visitor = identity.owner.filter(|_| !has_account).map(|it| it.tag());
         }
         let run = Run::new(identity.profile, origin);
         report.note_run(&run);

@@ -52,10 +52,7 @@ impl Server {
         let config = Arc::new(config);
         let collector = config.telemetry.otlp.as_ref();
         let traces = Traces::start(collector.map(|url| url.expose()))?;
-        let telemetry = Arc::new(Telemetry {
-            traces,
-            ..Telemetry::default()
-        });
+        let telemetry = Arc::new(Telemetry::new(traces));
         let mut enricher = Enricher::new(config.clone(), telemetry.clone())?;
         reload::inspect(&config, &enricher, None).await?;
 
@@ -74,6 +71,7 @@ impl Server {
             state: state.clone(),
             broker: broker.clone(),
             telemetry: telemetry.clone(),
+            link_limits: Default::default(),
         });
 
         let bind_plugin = |plugin: &PluginSettings| bind("plugin.listen", plugin.listen);

@@ -1,9 +1,9 @@
-//! The one client for the app's URLs: those of `[accounts]`, `caller.resolve` and segments.
+//! The one client for the app's URLs: those of `[accounts]`, `caller.resolve`, `caller.link`, segments and actions.
 
 use std::collections::HashMap;
 
 use hyper::header::{CACHE_CONTROL, HeaderValue};
-use hyper::{HeaderMap, Response, StatusCode};
+use hyper::{HeaderMap, Method, Response, StatusCode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use proxy_core::block::{AccountId, Facts, Value};
 use proxy_core::json::{self, Node};
@@ -44,10 +44,24 @@ pub enum AppError {
     Shape(String),
 }
 
+impl AppError {
+    /// Whether the app is sure not to have heard the request.
+    pub fn precedes_sending(&self) -> bool {
+        match self {
+            Self::Unreachable(error) => {
+                error.downcast_ref().is_some_and(reqwest::Error::is_connect)
+            }
+            _ => matches!(self, Self::Overloaded),
+        }
+    }
+}
+
 /// One of the app's URLs, with its placeholders filled in. It may hold PII.
 pub struct AppRequest {
     pub url: Url,
     pub headers: HeaderMap,
+    /// The method and the body of any request but a GET.
+    change: Option<(Method, serde_json::Value)>,
 }
 
 impl AppRequest {
@@ -72,18 +86,38 @@ impl AppRequest {
         Ok(Self {
             url: Url::parse(&url).map_err(|error| AppError::Unreachable(error.into()))?,
             headers: source.headers.expose().clone(),
+            change: None,
         })
     }
 
     /// With the account in place of `{account}`, or else as `?account=`.
-    pub fn about(source: &AppUrl, account: &AccountId, values: &Values) -> Result<Self, AppError> {
+    pub fn about(
+        source: &AppUrl,
+        account: &AccountId,
+        placeholders: &[(&str, &str)],
+        values: &Values,
+    ) -> Result<Self, AppError> {
         let account = account.as_str();
-        let mut request = Self::new(source, &[("account", account)], values)?;
+        let mut request = Self::new(
+            source,
+            &[&[("account", account)], placeholders].concat(),
+            values,
+        )?;
         if !source.template.expose().contains("{account}") {
             let mut query = request.url.query_pairs_mut();
             query.append_pair("account", account);
         }
         Ok(request)
+    }
+
+    /// With `members` in the query of a GET, or else as a JSON object.
+    pub fn with(mut self, method: Method, members: &[(&str, &str)]) -> Self {
+        if method != Method::GET {
+            self.change = Some((method, members.iter().copied().collect()));
+        } else if !members.is_empty() {
+            self.url.query_pairs_mut().extend_pairs(members);
+        }
+        self
     }
 }
 
@@ -108,7 +142,7 @@ impl App {
     }
 
     /// The response with the first `max_bytes` of its body.
-    pub async fn get(
+    pub async fn send(
         &self,
         request: AppRequest,
         access: Access,
@@ -120,11 +154,31 @@ impl App {
             let shares = shares.ok_or(AppError::Status(StatusCode::NOT_FOUND))?;
             let acquired = shares.acquire(access.share).await;
             let _permit = acquired.map_err(|QueueFull| AppError::Overloaded)?;
-            let response = web::get(&request.url, request.headers, max_bytes).await;
+            let (url, headers) = (&request.url, request.headers);
+            let response = match request.change {
+                None => web::get(url, headers, max_bytes).await,
+                Some((method, body)) => {
+                    web::send_once(method, url, headers, &body, max_bytes).await
+                }
+            };
             response.map_err(|error| AppError::Unreachable(error.into()))
         };
         let answered = timeout_at(access.deadline, exchange).await;
         answered.map_err(|_| AppError::TimedOut)?
+    }
+
+    /// Sends what a user has asked for. The timeout starts now.
+    pub async fn act(
+        &self,
+        request: AppRequest,
+        source: &AppUrl,
+        max_bytes: usize,
+    ) -> Result<Response<Prefix>, AppError> {
+        let access = Access {
+            share: Share::Actions,
+            deadline: Instant::now() + source.timeout,
+        };
+        self.send(request, access, max_bytes).await
     }
 
     /// The members of the JSON object that the app answers with. The timeout starts now.
@@ -136,7 +190,7 @@ impl App {
             share: Share::Accounts,
             deadline: Instant::now() + source.timeout,
         };
-        let response = self.get(request, access, MAX_ANSWER_BYTES).await?;
+        let response = self.send(request, access, MAX_ANSWER_BYTES).await?;
         let (head, body) = response.into_parts();
         if !head.status.is_success() {
             return Err(AppError::Status(head.status));

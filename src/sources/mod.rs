@@ -16,6 +16,7 @@ use std::sync::Arc;
 use accounts::Accounts;
 use anyhow::Context;
 use app::App;
+pub use app::{AppError, AppRequest};
 use database::Database;
 pub use finding::{Depth, Finding, Verdict};
 use jwt::JwtVerifier;
@@ -31,6 +32,7 @@ pub struct Sources {
     pub jwt: Option<JwtVerifier>,
     resolver: Option<Resolver>,
     pub segments: Segments,
+    pub app: Arc<App>,
     database: Option<Arc<Database>>,
 }
 
@@ -50,7 +52,8 @@ impl Sources {
             accounts: Accounts::new(config, &database, &app)?,
             jwt: JwtVerifier::configured(config, previous_jwt)?,
             resolver: config.resolve.clone().map(resolver).transpose()?,
-            segments: Segments::new(config, database.clone(), app)?,
+            segments: Segments::new(config, database.clone(), app.clone())?,
+            app,
             database,
         })
     }

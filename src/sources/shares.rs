@@ -10,6 +10,7 @@ use tokio::time::Instant;
 pub enum Share {
     Accounts,
     Segments,
+    Actions,
 }
 
 /// The terms on which a request may use a source.
@@ -55,13 +56,18 @@ impl Quota {
 pub struct Shares {
     accounts: Quota,
     segments: Quota,
+    actions: Quota,
 }
 
 impl Shares {
     pub fn new(connections: usize, queue: usize) -> Self {
         let accounts = Quota::whole(connections, queue);
-        let segments = accounts.part(connections / 2, queue);
-        Self { accounts, segments }
+        let others = accounts.part(connections * 3 / 4, queue);
+        Self {
+            segments: others.part(connections / 2, queue),
+            actions: others.part(connections / 2, queue),
+            accounts,
+        }
     }
 
     /// Waits for a connection, unless too many of this share are waiting already.
@@ -69,6 +75,7 @@ impl Shares {
         let quota = match share {
             Share::Accounts => &self.accounts,
             Share::Segments => &self.segments,
+            Share::Actions => &self.actions,
         };
         let accepted = quota.accepted.clone().try_acquire_owned();
         let mut held = vec![accepted.map_err(|_| QueueFull)?];
@@ -99,13 +106,16 @@ mod tests {
     }
 
     #[test]
-    fn segments_leave_connections_for_look_ups() {
+    fn segments_and_actions_leave_connections_for_look_ups() {
         let shares = Shares::new(8, 1024);
         let taken = [Share::Segments, Share::Accounts].map(|share| exhaust(&shares, share));
         assert_eq!(taken.each_ref().map(Vec::len), [4, 4]);
         assert!(shares.spare().is_none());
         drop(taken);
         assert_eq!(exhaust(&shares, Share::Accounts).len(), 8);
+        let taken =
+            [Share::Actions, Share::Segments, Share::Accounts].map(|it| exhaust(&shares, it));
+        assert_eq!(taken.each_ref().map(Vec::len), [4, 2, 2]);
     }
 
     #[test]

@@ -12,6 +12,7 @@ use std::io::{IsTerminal, stderr};
 
 use log_queue::{LOG, LogWriter};
 pub use metrics::{Metrics, UsageCounts};
+use run::PluginsRefusals;
 pub use run::{RunEnding, RunReport};
 pub use traces::Traces;
 use tracing::level_filters::LevelFilter;
@@ -29,6 +30,16 @@ pub const AUDIT: &str = concat!(env!("CARGO_CRATE_NAME"), "::audit");
 pub struct Telemetry {
     pub metrics: Metrics,
     pub traces: Option<Traces>,
+    plugins_refusals: PluginsRefusals,
+}
+
+impl Telemetry {
+    pub fn new(traces: Option<Traces>) -> Self {
+        Self {
+            traces,
+            ..Self::default()
+        }
+    }
 }
 
 pub fn start_logging(settings: &config::TelemetrySettings) {

@@ -1,9 +1,12 @@
 //! What is reported of one run: a log line, its metrics and a span.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
 use itertools::Itertools;
+use lru::LruCache;
+use parking_lot::Mutex;
 use proxy_core::block::label::Label;
 use proxy_core::block::style::LeftOut;
 use proxy_core::block::{AccountId, Derived, Profile};
@@ -14,6 +17,8 @@ use proxy_core::{markup, protocol};
 use tokio::time::Instant;
 
 use super::{Telemetry, UsageCounts};
+
+const MAX_UNANSWERED: NonZeroUsize = NonZeroUsize::new(1024).expect("it is not zero");
 
 #[derive(Clone, Copy, PartialEq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -135,6 +140,10 @@ impl RunReport {
         if let Some(refusal) = refusal {
             self.outcome = Treatment::Refused;
             self.cause = Some(refusal.cause());
+            if self.method == "plugin" {
+                let mut causes = telemetry.plugins_refusals.0.lock();
+                causes.put(self.id.clone(), refusal.cause());
+            }
         }
         let added = self.arrived.elapsed();
         let telemetry = telemetry.clone();
@@ -187,6 +196,15 @@ fn listed(outcomes: &[(String, &str)]) -> Option<String> {
     (!outcomes.is_empty()).then(|| outcomes.iter().map(pair).join(","))
 }
 
+/// The cause of each, by run, until the gateway has answered. Its answer may be a bare error, or a success.
+pub(super) struct PluginsRefusals(Mutex<LruCache<String, &'static str>>);
+
+impl Default for PluginsRefusals {
+    fn default() -> Self {
+        Self(Mutex::new(LruCache::sparse(MAX_UNANSWERED)))
+    }
+}
+
 /// A run that has gone to the gateway. It is logged when it is dropped, with the last that was heard.
 pub struct RunEnding {
     id: String,
@@ -203,7 +221,10 @@ impl Drop for RunEnding {
     fn drop(&mut self) {
         let (run, account) = (&self.id, self.account.as_ref().map(AccountId::as_str));
         let elapsed_ms = self.arrived.elapsed().as_millis() as u64;
-        let (status, reason) = (&self.outcome.status, &self.outcome.reason);
+        let (status, reason) = match self.telemetry.plugins_refusals.0.lock().pop(run) {
+            Some(cause) => ("refused", Some(cause)),
+            None => (&*self.outcome.status, self.outcome.reason.as_deref()),
+        };
         tracing::info!(run, account, status, reason, elapsed_ms, "answer");
         if let Some(used) = self.outcome.usage.as_ref().filter(|_| self.counts_usage) {
             let usage = UsageCounts {

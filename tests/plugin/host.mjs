@@ -21,7 +21,7 @@ export function write(path, text = "") {
 }
 
 /** What the proxy answers, by path. An answer that throws is a refusal. */
-export const answers = {};
+export const answers = { "/v1/settings": () => ({ cleaning: "" }), "/v1/terms": () => null };
 const server = createServer(async (request, response) => {
   try {
     response.end(JSON.stringify(answers[request.url](await json(request))));
@@ -36,6 +36,8 @@ after(() => {
 });
 
 export const sessions = {};
+/** What the gateway applies to each text that the model is about to read. */
+export let transform;
 const hooks = {};
 const ignore = () => {};
 export const api = {
@@ -48,9 +50,10 @@ export const api = {
     agent: { session: { getSessionEntry: ({ sessionKey }) => sessions[sessionKey] } },
     channel: { media: { saveMediaBuffer: (bytes) => ({ path: `copy of ${bytes}` }) } },
   },
+  registerTextTransforms: ({ input }) => (transform = input[0].to),
   on: (name, hook) => (hooks[name] ??= []).push(hook),
 };
-for (const part of ["Hook", "Tool", "HttpRoute", "GatewayMethod", "TextTransforms", "AgentToolResultMiddleware"]) {
+for (const part of ["Hook", "Tool", "HttpRoute", "GatewayMethod", "AgentToolResultMiddleware"]) {
   api[`register${part}`] = ignore;
 }
 (await load("index.js")).default.register(api);

@@ -1,6 +1,7 @@
 //! Tests the settings in `openclaw.json` that let one user reach another, and changes them on request.
 
 use anyhow::ensure;
+use proxy_core::run::caller::ClaimSource;
 use serde_json::{Value, json};
 
 use super::unsafe_settings::{Change, HOOKS_SWITCH, Setup};
@@ -85,7 +86,36 @@ pub async fn check(
     for fault in faults {
         report.fail(SUBJECT, &fault);
     }
+    if config.link.is_some() {
+        check_linking(report, config, &setup);
+    }
     Some(setup.settings.clone())
+}
+
+/// Opening a channel to everyone is the operator's decision, so `--fix` leaves it.
+fn check_linking(report: &mut Report, config: &Config, setup: &Setup<'_>) {
+    if config.resolve.is_none() {
+        report.fail(
+            "caller.link",
+            "a linked sender is found only by [caller.resolve]; add it",
+        );
+    }
+    let is_covered = |name: &&str| {
+        let source = ClaimSource::Channel(name.to_lowercase());
+        config.resolve.iter().all(|resolve| resolve.covers(&source))
+    };
+    for name in setup.channels().filter(is_covered) {
+        let faults = setup.link_faults(name);
+        if faults.is_empty() {
+            report.pass(
+                "caller.link",
+                &format!("a stranger's code can arrive on {name}"),
+            );
+        }
+        for fault in faults {
+            report.fail("caller.link", &fault);
+        }
+    }
 }
 
 /// The gateway's answers about itself.

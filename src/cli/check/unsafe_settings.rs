@@ -107,6 +107,29 @@ impl Setup<'_> {
         faults
     }
 
+    /// What would keep the code of `/link` from arriving, on one of the [`channels`](Self::channels).
+    pub fn link_faults(&self, name: &str) -> Vec<String> {
+        let channel = &self.at("/channels")[name];
+        let accounts =
+            members(&channel["accounts"]).filter(|(_, account)| account["enabled"] != false);
+        let mut places = Vec::from_iter(
+            accounts.map(|(id, account)| (format!("channels.{name}.accounts.{id}"), account)),
+        );
+        if places.is_empty() {
+            places.push((format!("channels.{name}"), channel));
+        }
+        let faults = places.into_iter().filter_map(|(path, own)| {
+            let written = |key: &str| own.get(key).unwrap_or(&channel[key]);
+            let policy = written("dmPolicy").as_str().unwrap_or("pairing");
+            let is_open = policy == "open" && items(written("allowFrom")).any(|sender| sender == "*");
+            (!is_open).then(|| format!(
+                "a stranger's code does not get past {path}.dmPolicy (\"{policy}\") and its allowFrom; set \
+                 them to \"open\" and [\"*\"], or leave {name} out of caller.resolve.sources"
+            ))
+        });
+        faults.collect()
+    }
+
     fn conversation_changes(&self) -> Vec<Change> {
         let mut changes = Vec::new();
         let mut require = |pointer: &str, safe: &[&str], default: &str, reasons| {

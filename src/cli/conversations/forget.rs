@@ -11,9 +11,10 @@ use crate::cli::say;
 
 /// A message that was on its way can bring a conversation back.
 const MAX_ROUNDS: usize = 3;
-const LEFT_WITH_PLUGIN: &str = "left the gateway's log, which may quote the agent's replies";
+const LEFT_WITH_PLUGIN: &str = "left the gateway's log, which may quote the agent's replies, the names of any \
+    categories that the user made, and sub-agents' tasks in the gateway's memory until it restarts";
 const LEFT_WITHOUT_PLUGIN: &str = "left the gateway's log, uploaded files, sub-agents' tasks, and the archives of \
-    deleted conversations, which are also in its database. With the plugin, only the log would be left";
+    deleted conversations, which are also in its database. The plugin would remove all but the log";
 
 pub async fn run(options: AccountOptions, is_confirmed: bool) -> anyhow::Result<()> {
     let mut store = Store::open(&options.gateway).await?;

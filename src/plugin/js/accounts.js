@@ -72,7 +72,8 @@ export function registerAccounts(api, proxy, ledger) {
       await yieldToOthers();
     }
     ledger.compact();
-    for (const agent of agentIds(api)) Store.each(api, agent, (store) => store.compact());
+    let compacted = 0;
+    for (const agent of agentIds(api)) Store.each(api, agent, (store) => store.compact(compacted++ === 0));
     return {};
   });
 

@@ -4,6 +4,7 @@ import { setImmediate as nextTick } from "node:timers/promises";
 
 import { resolveOwningPluginIdsForProvider } from "openclaw/plugin-sdk/provider-catalog-runtime";
 
+import { withPlainTitles } from "./allowance.js";
 import { runKey, state } from "./state.js";
 import { TICKET, clean } from "./texts.js";
 
@@ -50,8 +51,11 @@ export function registerBilling(api, proxy, ledger) {
       label: id,
       auth: [],
       wrapStreamFn: ({ streamFn }) => (state.settings.bills && streamFn ? billed(proxy, ledger, streamFn) : undefined),
-      wrapSimpleCompletionStreamFn: ({ streamFn }) =>
-        state.settings.bills && streamFn ? billedByTicket(proxy, streamFn) : undefined,
+      wrapSimpleCompletionStreamFn: ({ streamFn }) => {
+        if (!streamFn) return undefined;
+        const billing = state.settings.bills ? billedByTicket(proxy, streamFn) : undefined;
+        return state.settings.has_allowance ? withPlainTitles(proxy, billing ?? streamFn) : billing;
+      },
     });
   }
   return providers;
@@ -172,6 +176,6 @@ function reportWhenDone(proxy, payer, stream) {
 function report(proxy, payer, model, { input = 0, output = 0, cacheRead = 0, cacheWrite = 0, cost }) {
   const usage = { input_tokens: input + cacheRead + cacheWrite, output_tokens: output, cost: cost?.total };
   // A report that is sent twice would be counted twice.
-  const reporting = proxy.call("/v1/usage", { payer, model, usage });
+  const reporting = proxy.callOnce("/v1/usage", { payer, model, usage });
   reporting.catch((error) => proxy.logger?.warn(`context-proxy: a run's usage was not recorded: ${error}`));
 }

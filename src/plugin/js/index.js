@@ -5,6 +5,7 @@ import { createHash } from "node:crypto";
 
 import { createJudge, registerAccess } from "./access.js";
 import { registerAccounts } from "./accounts.js";
+import { Allowance } from "./allowance.js";
 import { registerAttachments } from "./attachments.js";
 import { registerBilling } from "./billing.js";
 import { registerChannels } from "./channels.js";
@@ -16,6 +17,7 @@ import { registerMemory } from "./memory.js";
 import { registerProvenance } from "./provenance.js";
 import { ProxyClient } from "./proxy.js";
 import { registerRuns } from "./runs.js";
+import { registerSettings } from "./settings.js";
 import { registerTexts } from "./texts.js";
 import { registerTools } from "./tools.js";
 import { registerUploads } from "./uploads.js";
@@ -30,10 +32,14 @@ export default {
     const proxy = new ProxyClient(api.pluginConfig, api.logger);
     const ledger = new Ledger(api);
     const judge = createJudge(api, proxy, ledger);
+    registerSettings(api, proxy);
     registerChannels(api, proxy, ledger);
     registerDispatch(api, proxy, ledger);
     const checkFiles = registerUploads(api, judge, ledger);
-    registerRuns(api, proxy, ledger, checkFiles);
+    const allowance = new Allowance(proxy, ledger);
+    registerRuns(api, proxy, ledger, checkFiles, allowance);
+    // Its hooks follow those that admit a message and fetch the settings.
+    allowance.register(api);
     registerTools(api, proxy);
     registerMemory(api);
     registerConversations(api, ledger);

@@ -1,4 +1,5 @@
-// Whose each conversation is, and which files came with it. It is on disk, since the gateway resumes runs after a restart.
+// Whose each conversation is, which files came with it, and how many turns each user has had today.
+// It is on disk, since the gateway resumes runs after a restart.
 
 import { mkdirSync } from "node:fs";
 import { join } from "node:path";
@@ -10,6 +11,7 @@ import { state } from "./state.js";
 import { vacuum } from "./store.js";
 
 /** @import { OpenClawPluginApi } from "openclaw/plugin-sdk/plugin-entry" */
+/** @import { Turn } from "./allowance.js" */
 /** @import { Owner } from "./state.js" */
 /** @typedef {{ holder?: string, sender?: string, is_mixed?: boolean, owner?: Owner }} ConversationRecord */
 /** @typedef {{ parent_session?: string, owner?: Owner }} Spawn */
@@ -23,7 +25,8 @@ const SCHEMA = `
   CREATE INDEX IF NOT EXISTS by_parent ON conversations (spawn ->> 'parent_session');
   CREATE TABLE IF NOT EXISTS files (path TEXT, key TEXT, PRIMARY KEY (path, key));
   CREATE INDEX IF NOT EXISTS by_conversation ON files (key);
-  CREATE TABLE IF NOT EXISTS guests (key TEXT, account TEXT, PRIMARY KEY (key, account));`;
+  CREATE TABLE IF NOT EXISTS guests (key TEXT, account TEXT, PRIMARY KEY (key, account));
+  CREATE TABLE IF NOT EXISTS turns (day TEXT, user TEXT, taken INTEGER, PRIMARY KEY (day, user));`;
 const TABLES = ["files", "guests", "conversations"];
 
 export class Ledger {
@@ -144,6 +147,22 @@ export class Ledger {
   keysUnusedSince(time) {
     const rows = this.#query("SELECT key FROM conversations WHERE used < ?", time);
     return rows.map((row) => String(row.key));
+  }
+
+  /**
+   * Whether there was one left.
+   * @param {Turn} turn
+   */
+  takeTurn({ day, user, limit }) {
+    this.#query("DELETE FROM turns WHERE day < ?", day);
+    this.#query("INSERT OR IGNORE INTO turns VALUES (?, ?, 0)", day, user);
+    const take = "UPDATE turns SET taken = taken + 1 WHERE day = ? AND user = ? AND taken < ? RETURNING taken";
+    return this.#query(take, day, user, limit ?? Infinity).length > 0;
+  }
+
+  /** @param {Turn} turn */
+  returnTurn({ day, user }) {
+    this.#query("UPDATE turns SET taken = taken - 1 WHERE day = ? AND user = ? AND taken > 0", day, user);
   }
 
   /** Why it cannot be written, if it cannot. */

@@ -52,9 +52,7 @@ export async function workspaceContext(proxy, { sessionKey, workspaceDir = "" },
   const memory = wanted.filter(({ content }) => content?.trim());
   const sections = memory.map(({ name, content }) => `## ${name}\n${fitted(content ?? "")}`);
   const provenance = await provenanceOf([...files.filter((file) => !shared.includes(file)), ...memory]);
-  const text = sections.join("\n\n");
-  // The operator's own files are not worth a scheduled run.
-  const cleaned = await clean(proxy, text).catch((error) => (hasSharedMemory ? text : Promise.reject(error)));
+  const cleaned = await clean(proxy, sections.join("\n\n"));
   return [cleaned, provenance].filter(Boolean).join("\n\n");
 }
 

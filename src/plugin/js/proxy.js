@@ -17,6 +17,7 @@ const RETRY_FOR_MS = 10_000;
 const RETRY_EVERY_MS = 100;
 const REPORT_TIMEOUT_MS = 2_000;
 const VERSION_HEADER = "x-context-proxy-version";
+export const UNREACHABLE = "context-proxy: the proxy cannot be reached; try again in a minute, or tell the operator";
 
 /** Its message is fit for a user to read. */
 export class Refusal extends Error {}
@@ -28,8 +29,7 @@ export class ProxysRefusal extends Refusal {}
  * @param {unknown} error
  */
 export function reasonOf(error) {
-  const unreachable = "context-proxy: the proxy cannot be reached; try again in a minute, or tell the operator";
-  return error instanceof Refusal ? error.message : unreachable;
+  return error instanceof Refusal ? error.message : UNREACHABLE;
 }
 
 export class ProxyClient {
@@ -48,14 +48,32 @@ export class ProxyClient {
    * @param {string} path
    * @param {object} body
    */
-  async callWithRetries(path, body) {
+  callWithRetries(path, body) {
+    return this.#retrying(path, body, (error) => !(error instanceof Refusal));
+  }
+
+  /**
+   * For a call that cannot. It waits for a proxy that is away, and so has not heard it.
+   * @param {string} path
+   * @param {object} body
+   */
+  callOnce(path, body) {
+    return this.#retrying(path, body, (error) => /** @type {{ code?: string }} */ (error).code === "ECONNREFUSED");
+  }
+
+  /**
+   * @param {string} path
+   * @param {object} body
+   * @param {(error: unknown) => boolean} isWorthRetrying
+   */
+  async #retrying(path, body, isWorthRetrying) {
     const signal = AbortSignal.timeout(TIMEOUT_MS);
     const lastRetry = performance.now() + RETRY_FOR_MS;
     for (;;) {
       try {
         return await this.call(path, body, signal);
       } catch (error) {
-        if (error instanceof Refusal || performance.now() >= lastRetry) throw error;
+        if (!isWorthRetrying(error) || performance.now() >= lastRetry) throw error;
         await sleep(RETRY_EVERY_MS);
       }
     }
@@ -76,6 +94,7 @@ export class ProxyClient {
     const outgoing = request(new URL(path, this.url), { method: "POST", headers, signal, agent: false });
     const [response] = await once(outgoing.end(JSON.stringify(body, withoutLoneSurrogates)), "response");
     const answer = await json(response);
+    state.isProxyHung = false;
     this.compareVersions(response.headers[VERSION_HEADER]);
     if (response.statusCode !== 200) {
       const { message } = /** @type {{ message?: string }} */ (answer);
@@ -87,7 +106,7 @@ export class ProxyClient {
   /**
    * Has the proxy log and count a refusal of the plugin's own.
    * @param {string} message
-   * @param {{ owner?: object, ticket?: string }} [whose]
+   * @param {{ owner?: object, ticket?: string, is_used_up?: boolean }} [whose]
    */
   async reportRefusal(message, whose) {
     const reporting = this.call("/v1/refusals", { message, ...whose }, AbortSignal.timeout(REPORT_TIMEOUT_MS));

@@ -1,8 +1,7 @@
 // Gives each user's run its context, and refuses a run that should have had some and got none.
 
-import { setTimeout as sleep } from "node:timers/promises";
-
 import { textOf } from "./conversations.js";
+import { SPAWN_WAIT_MS, factsOf, markIn } from "./facts.js";
 import { blockPattern, relaySource, systemTriggers } from "./generated.js";
 import { workspaceContext } from "./memory.js";
 import { ProxysRefusal, TIMEOUT_MS, reasonOf } from "./proxy.js";
@@ -11,6 +10,8 @@ import { TICKET, keepVerbatim } from "./texts.js";
 import { isOperatorsCall, resultOf } from "./tools.js";
 
 /** @import { OpenClawPluginApi } from "openclaw/plugin-sdk/plugin-entry" */
+/** @import { Allowance } from "./allowance.js" */
+/** @import { RunContext } from "./facts.js" */
 /** @import { ConversationRecord, Ledger } from "./ledger.js" */
 /** @import { ProxyClient } from "./proxy.js" */
 /** @import { Limits, Owner, Payer, Run } from "./state.js" */
@@ -27,25 +28,9 @@ import { isOperatorsCall, resultOf } from "./tools.js";
  * @property {Limits} [limits]
  */
 
-/**
- * What the gateway says of a run.
- * @typedef {object} RunContext
- * @property {string} [runId]
- * @property {string} [agentId]
- * @property {string} [sessionKey]
- * @property {string} [trigger]
- * @property {string} [channel]
- * @property {string} [senderId]
- * @property {string} [chatId]
- * @property {{ kind: string, sourceSessionKey?: string, sourceTool?: string }} [inputProvenance]
- */
-
 const BLOCK = new RegExp(blockPattern);
-const MARK = new RegExp(`${blockPattern}\\S+|${TICKET.source}`);
 /** The gateway puts each of the workspace's files under such a line. */
 const SHARED_MEMORY = /^## .*[\\/](?:USER|MEMORY)\.md$/im;
-const SPAWN_WAIT_MS = 5_000;
-const SETTINGS_TIMEOUT_MS = 5_000;
 const NO_CONTEXT = "context-proxy: this run could not be given its context; try again, or tell the operator";
 const HAS_SHARED_MEMORY =
   "context-proxy: the gateway put the shared memory into this run; the operator must run " +
@@ -56,19 +41,9 @@ const HAS_SHARED_MEMORY =
  * @param {ProxyClient} proxy
  * @param {Ledger} ledger
  * @param {FileCheck} checkFiles
+ * @param {Allowance} allowance
  */
-export function registerRuns(api, proxy, ledger, checkFiles) {
-  // The gateway picks a run's tools, and has its system prompt cleaned, before the prompt hook. So a
-  // user's run waits for the proxy here too. While the proxy is away, its last answer holds.
-  api.on("before_model_resolve", async (_event, { trigger = "user" }) => {
-    const asking = systemTriggers.includes(trigger)
-      ? proxy.call("/v1/settings", {}, AbortSignal.timeout(SETTINGS_TIMEOUT_MS))
-      : proxy.callWithRetries("/v1/settings", {});
-    const settings = /** @type {typeof state.settings} */ (await asking.catch(() => state.settings));
-    if (settings.cleaning !== state.settings.cleaning) state.cleaned.forEach((_, text) => state.cleaned.delete(text));
-    state.settings = settings;
-  });
-
+export function registerRuns(api, proxy, ledger, checkFiles, allowance) {
   api.on(
     "before_prompt_build",
     async (event, ctx) => {
@@ -77,8 +52,9 @@ export function registerRuns(api, proxy, ledger, checkFiles) {
       // A flush has a session of its own, so only the reply that it follows says whose it is.
       const earlier = isFlush ? state.authors.get(replyKey(messages.findLast(isReply))) : state.runs.get(runKey(ctx));
       const { sessionKey: session = "", workspaceDir: workspace = "" } = ctx;
+      const actions = earlier?.actions ?? new Set();
       /** @type {Run} */
-      const run = { session, workspace, isFlush, attachments: [], answers: new Map(), refusal: NO_CONTEXT };
+      const run = { actions, session, workspace, isFlush, attachments: [], answers: new Map(), refusal: NO_CONTEXT };
       state.runs.set(runKey(ctx), run);
       state.latestRuns.set(ctx.runId, run);
       state.sessionRuns.set(session, run);
@@ -89,7 +65,6 @@ export function registerRuns(api, proxy, ledger, checkFiles) {
         run.owner = owner;
         if (record && ctx.sessionKey && !isFlush) ledger.set(ctx.sessionKey, "record", record);
         if (payer?.account && payer.account !== record?.holder) ledger.addGuest(session, payer.account);
-        if (owner) state.activeUsers.set(ctx.sessionKey, true);
         const memory = await workspaceContext(proxy, ctx, limits?.memory, !answer.hides_shared_memory);
         keepVerbatim(messages);
         Object.assign(run, { added: { context, memory }, payer, limits, refusal: undefined });
@@ -101,7 +76,6 @@ export function registerRuns(api, proxy, ledger, checkFiles) {
         };
       } catch (error) {
         api.logger.warn(`context-proxy: a run got no context from ${proxy.url}: ${error}`);
-        state.activeUsers.delete(ctx.sessionKey);
         run.refusal = reasonOf(error);
         run.isRefusalLogged = error instanceof ProxysRefusal;
         return undefined;
@@ -112,17 +86,20 @@ export function registerRuns(api, proxy, ledger, checkFiles) {
 
   // The gateway carries on when a prompt hook fails, so the refusal has to come from here.
   api.on("before_agent_run", async ({ prompt, systemPrompt = "", messages }, ctx) => {
-    if (isSystemRun(ctx, ledger)) return { outcome: "pass" };
     const run = state.runs.get(runKey(ctx));
-    const message = refusal(run, prompt, systemPrompt, ctx) ?? (run?.limits && (await checkFiles(run, prompt, messages)));
+    if (!run?.refusal && isSystemRun(ctx, ledger)) return { outcome: "pass" };
+    const message =
+      refusal(run, prompt, systemPrompt, ctx) ??
+      (run?.limits && (await checkFiles(run, prompt, messages))) ??
+      (await allowance.refusal(prompt, ctx).catch(reasonOf));
     if (!message) return { outcome: "pass" };
+    allowance.refund(ctx);
     const whose = { owner: run?.owner, ticket: prompt.match(TICKET)?.at(-1) };
     if (!run?.isRefusalLogged) await proxy.reportRefusal(message, whose);
     return { outcome: "block", reason: "refused by context-proxy", message };
   });
 
   api.on("llm_output", ({ lastAssistant }, ctx) => {
-    state.activeUsers.delete(ctx.sessionKey);
     const [key, run] = [replyKey(lastAssistant), state.runs.get(runKey(ctx))];
     // Two replies that look alike say nothing of whose either is.
     if (lastAssistant) state.authors.set(key, state.authors.has(key) ? undefined : run);
@@ -143,33 +120,12 @@ export function registerRuns(api, proxy, ledger, checkFiles) {
  * @param {{ prompt: string, messages: unknown[] }} event
  * @param {RunContext} ctx
  * @param {Run | undefined} earlier
- * @returns {Promise<Answer>}
  */
 async function ask(proxy, ledger, { prompt, messages }, ctx, earlier) {
-  // A sub-agent is launched just before the call that spawned it returns.
-  const deadline = performance.now() + SPAWN_WAIT_MS;
-  while (ctx.sessionKey?.includes(":subagent:") && !ledger.get(ctx.sessionKey).spawn && performance.now() < deadline) {
-    await sleep(20);
-  }
-  const own = ledger.get(ctx.sessionKey);
-  const source = ledger.get(ctx.inputProvenance?.sourceSessionKey);
   const facts = {
-    agent: ctx.agentId,
-    session: ctx.sessionKey,
-    trigger: ctx.trigger,
-    channel: ctx.channel,
-    sender: ctx.senderId,
-    chat: ctx.chatId,
-    origin: ctx.inputProvenance?.kind,
-    source_tool: ctx.inputProvenance?.sourceTool,
-    source_session: ctx.inputProvenance?.sourceSessionKey,
-    ticket: prompt.match(TICKET)?.at(-1),
+    ...(await factsOf(ledger, prompt, ctx)),
     has_block: BLOCK.test(prompt),
-    first_mark: textOf(messages.find((it) => /** @type {Message} */ (it).role === "user")).match(MARK)?.[0],
-    spawn: own.spawn,
-    source_spawn: source.spawn,
-    record: own.record,
-    source_record: source.record,
+    first_mark: markIn(textOf(messages.find((it) => /** @type {Message} */ (it).role === "user"))),
     earlier_attempt: earlier?.owner,
   };
   return /** @type {Answer} */ (await proxy.callWithRetries("/v1/runs", facts));

@@ -4,6 +4,7 @@ import { scheduledKeys } from "./generated.js";
 
 /** @import { DatabaseSync } from "node:sqlite" */
 /** @import { Worker } from "node:worker_threads" */
+/** @import { Admission } from "./allowance.js" */
 
 /**
  * Whose run it is, in the proxy's own form. The plugin only hands it back.
@@ -19,6 +20,7 @@ import { scheduledKeys } from "./generated.js";
  * @property {Owner} [owner] Absent from the operator's own work, as are the next two.
  * @property {Payer} [payer]
  * @property {Limits} [limits] Absent from an operator's run too.
+ * @property {Set<unknown>} actions The arguments of each that may have reached the app, in any attempt.
  * @property {string} session
  * @property {string} workspace
  * @property {string[]} attachments The files that the model or its tools have named for a reply.
@@ -26,6 +28,7 @@ import { scheduledKeys } from "./generated.js";
  * @property {Map<string, () => Promise<object>>} answers What the plugin says in a tool's place, by call.
  * @property {{ context: string, memory: string }} [added] To the system prompt. Dropped once the gate has seen it.
  * @property {string} [refusal] Why the run must not start.
+ * @property {boolean} [hasFixedModel]
  * @property {boolean} [isRefusalLogged]
  */
 
@@ -51,7 +54,7 @@ class BoundedMap extends Map {
       if (this.size < MAX_ENTRIES && this.#characters < MAX_CHARACTERS) break;
       this.delete(oldest);
     }
-    this.#characters += key?.length ?? 0;
+    this.#characters += lengthOf(key) + lengthOf(value);
     return super.set(key, value);
   }
 
@@ -60,9 +63,14 @@ class BoundedMap extends Map {
    * @override
    */
   delete(key) {
-    if (this.has(key)) this.#characters -= key?.length ?? 0;
+    if (this.has(key)) this.#characters -= lengthOf(key) + lengthOf(this.get(key));
     return super.delete(key);
   }
+}
+
+/** @param {unknown} value */
+function lengthOf(value) {
+  return typeof value === "string" ? value.length : 0;
 }
 
 class State {
@@ -78,30 +86,41 @@ class State {
   names = new BoundedMap();
   /** @type {BoundedMap<Run | undefined>} The run that wrote a reply, by `replyKey`. */
   authors = new BoundedMap();
-  /** @type {BoundedMap<true>} The sessions in which a user's run is under way. */
-  activeUsers = new BoundedMap();
   /** @type {BoundedMap<{ sender?: string, dueUntil: number }>} Whose turn it is, by session. */
   speakers = new BoundedMap();
-  /** @type {BoundedMap<Owner | undefined>} For each call of our tools that is about to execute. */
+  /** @type {BoundedMap<Run | undefined>} For each call of our tools that is about to execute. */
   toolCalls = new BoundedMap();
   /** @type {BoundedMap<{ sessionKey?: string, runId?: string }>} For each call to a model. */
   modelCalls = new BoundedMap();
+  /** @type {BoundedMap<Admission>} By `runKey`. */
+  admissions = new BoundedMap();
+  /** @type {BoundedMap<number>} How many messages were counted as they came, and have not yet started a run. */
+  paidMessages = new BoundedMap();
   /** @type {BoundedMap<BootstrapFile[]>} By session, until its prompt is built. */
   bootstrapFiles = new BoundedMap();
-  /** @type {BoundedMap<string>} What the proxy made of each text. */
+  /** @type {BoundedMap<string>} What the proxy made of each text, by its digest. */
   cleaned = new BoundedMap();
-  /** @type {BoundedMap<true>} The texts that reach the model as they are. */
+  /** @type {BoundedMap<true>} The digests of the texts that reach the model as they are. */
   verbatim = new BoundedMap();
-  /** What the proxy last said. Until it has, calls to models are assumed to need headers. */
-  settings = { tools: /** @type {string[]} */ ([]), bills: true, cleaning: "", scheduled: scheduledKeys };
+  /** What the proxy last said. Until it has, every guard is on. */
+  settings = {
+    tools: /** @type {string[]} */ ([]),
+    overrides: /** @type {Record<string, object>} */ ({}),
+    bills: true,
+    has_allowance: true,
+    hides_senders: true,
+    cleaning: "",
+    scheduled: scheduledKeys,
+  };
+  settingsFreshUntil = 0;
   /** @type {string | undefined} */
   proxyVersion;
   /** @type {DatabaseSync | undefined} */
   ledger;
   /** @type {Worker | undefined} */
   worker;
-  /** No call blocks the gateway before this time, since the last one was never answered. */
-  blocksAgainAt = 0;
+  /** From a call that blocked the gateway in vain until the proxy next answers. No call blocks meanwhile. */
+  isProxyHung = false;
 }
 
 // The gateway loads this module twice, and splits the hooks of one run between the copies.

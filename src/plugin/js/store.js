@@ -111,10 +111,26 @@ export class Store {
     if (chat) this.database.prepare(forget).run(chat);
   }
 
-  /** Deleted words stay in the search index, in free pages and in the log until these are written anew. */
-  compact() {
+  /**
+   * @param {string} chat
+   * @param {string} message
+   */
+  deleteTelegramMessage(chat, message) {
+    const forget = `DELETE FROM plugin_state_entries WHERE namespace GLOB '*telegram.message-cache'
+      AND (entry_key GLOB ? OR entry_key GLOB ?)`;
+    this.database.exec("PRAGMA secure_delete = ON");
+    // A group's keys are padded, so that they sort.
+    this.database.prepare(forget).run(`*:${chat}:${message}`, `*:${chat}:${message.padStart(10, "0")}`);
+  }
+
+  /**
+   * Deleted words stay in the search index, in free pages and in the log until these are written anew.
+   * @param {boolean} withShared
+   */
+  compact(withShared) {
     this.database.exec("INSERT INTO session_transcript_fts (session_transcript_fts) VALUES ('optimize')");
-    for (const name of ["main", "agent"]) vacuum(this.database, name);
+    vacuum(this.database, "agent");
+    if (withShared) vacuum(this.database, "main");
   }
 }
 

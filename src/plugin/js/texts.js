@@ -1,22 +1,25 @@
-// Has the proxy clean all that the model reads. Each text is sent once, and the answer is remembered.
+// Cleans all that the model reads. An unusual text is sent to the proxy once, and the answer is remembered.
 
+import { hash } from "node:crypto";
 import { MessageChannel, Worker, receiveMessageOnPort } from "node:worker_threads";
 
 import { ticketPattern } from "./generated.js";
+import { cleanOrdinary } from "./ordinary.js";
+import { UNREACHABLE } from "./proxy.js";
 import { state } from "./state.js";
 
 /** @import { OpenClawPluginApi } from "openclaw/plugin-sdk/plugin-entry" */
 /** @import { ProxyClient } from "./proxy.js" */
 
 export const TICKET = new RegExp(ticketPattern, "g");
-/** No tag starts, and no sender is named, in a text that has none of these. */
-const MAY_NEED_CLEANING = /[<&\\\u0080-\uffff]|agent:|sessionUrl=|Allowlisted senders/;
+/** Only this sets one conversation's system prompt apart from another's, so it is cleaned by itself. */
+const SESSION = / session=agent:[\w:~.@+-]+ \| sessionId=[\w-]+/;
+const ANY_SESSION = " session=any";
 /** A file that the agent reads must come back whole when it writes it. */
 const FILE_TOOLS = ["read", "write", "edit", "apply_patch", "ls", "exec", "process"];
 const NAMES_PEOPLE = /^(?:sessions?|conversations)_|^(?:sessions|message)$/;
 /** The longest that the gateway stands still for a text, and for each megabyte of it. */
 const BLOCKING_MS = 3_000;
-const REST_MS = 10_000;
 
 /**
  * @param {OpenClawPluginApi} api
@@ -67,7 +70,7 @@ export function keepVerbatim(messages) {
 /** @param {unknown} value */
 function keepStrings(value) {
   if (typeof value === "object" && value !== null) Object.values(value).forEach(keepStrings);
-  if (typeof value === "string" && MAY_NEED_CLEANING.test(value)) state.verbatim.set(value, true);
+  if (typeof value === "string" && cleanOrdinary(value, "") !== value) state.verbatim.set(keyOf(value), true);
 }
 
 /**
@@ -75,8 +78,7 @@ function keepStrings(value) {
  * @param {string} text
  */
 export async function clean(proxy, text) {
-  if (!MAY_NEED_CLEANING.test(text)) return text;
-  return remember(text, state.cleaned.get(text) ?? (await ask(proxy, text, false)));
+  return cleanHere(proxy, text) ?? remember(text, state.cleaned.get(keyOf(text)) ?? (await ask(proxy, text, false)));
 }
 
 /**
@@ -89,29 +91,27 @@ async function ask(proxy, text, namesPeople) {
 }
 
 /**
- * A transform cannot await anything, so for a new text it waits for a worker thread.
+ * A transform cannot await anything, so for an unusual text that is new it waits for a worker thread.
+ * If that fails, the gateway tries the run again, and then a hook waits for the proxy.
  * @param {ProxyClient} proxy
  * @param {string} text
  */
 function cleanNow(proxy, text) {
-  if (state.verbatim.has(text)) return text;
-  const known = state.cleaned.get(text);
-  if (known !== undefined) return remember(text, known);
-  if (!MAY_NEED_CLEANING.test(text)) return text;
-  const cleaned = askAndBlock(proxy, text);
-  if (cleaned !== undefined) return remember(text, cleaned);
-  // A transform is not told its run. Scheduled runs go ahead without the proxy, and users' never do.
-  if (state.activeUsers.size === 0) return text;
-  throw new Error("context-proxy: the proxy cannot be reached");
+  const ordinary = cleanHere(proxy, text);
+  if (ordinary === text || state.verbatim.has(keyOf(text))) return text;
+  if (ordinary !== undefined) return ordinary;
+  const [session = ANY_SESSION] = SESSION.exec(text) ?? [];
+  const common = text.replace(SESSION, ANY_SESSION);
+  const cleaned = remember(common, state.cleaned.get(keyOf(common)) ?? askAndBlock(proxy, common));
+  return cleaned.replace(ANY_SESSION, () => cleanHere(proxy, session) ?? ANY_SESSION);
 }
 
 /**
  * @param {ProxyClient} proxy
  * @param {string} text
- * @returns {string | undefined}
  */
 function askAndBlock({ url, secret }, text) {
-  if (performance.now() < state.blocksAgainAt) return undefined;
+  if (state.isProxyHung) throw new Error(UNREACHABLE);
   if (state.worker === undefined) {
     state.worker = new Worker(new URL("./worker.js", import.meta.url), { execArgv: [] });
     state.worker.on("error", () => (state.worker = undefined)).unref();
@@ -119,11 +119,19 @@ function askAndBlock({ url, secret }, text) {
   const { port1: answers, port2: port } = new MessageChannel();
   const done = new Int32Array(new SharedArrayBuffer(4));
   state.worker.postMessage({ url, secret, text, port, done }, [port]);
-  const waited = Atomics.wait(done, 0, 0, BLOCKING_MS * (1 + text.length / 2 ** 20));
-  if (waited === "timed-out") state.blocksAgainAt = performance.now() + REST_MS;
+  state.isProxyHung = Atomics.wait(done, 0, 0, BLOCKING_MS * (1 + text.length / 2 ** 20)) === "timed-out";
   const answer = receiveMessageOnPort(answers)?.message;
   answers.close();
-  return answer;
+  if (answer === undefined) throw new Error(UNREACHABLE);
+  return String(answer);
+}
+
+/**
+ * @param {ProxyClient} proxy
+ * @param {string} text
+ */
+function cleanHere({ secret }, text) {
+  return cleanOrdinary(text, state.settings.hides_senders ? secret : undefined);
 }
 
 /**
@@ -131,7 +139,14 @@ function askAndBlock({ url, secret }, text) {
  * @param {string} cleaned
  */
 function remember(text, cleaned) {
-  // Most come back unchanged, and then one copy is enough.
-  state.cleaned.set(text, cleaned === text ? text : cleaned);
+  state.cleaned.set(keyOf(text), cleaned);
   return cleaned;
+}
+
+/**
+ * V8 hashes a long string by its length alone, so texts themselves would collide.
+ * @param {string} text
+ */
+function keyOf(text) {
+  return hash("sha256", text, "base64");
 }

@@ -1,12 +1,14 @@
 // Offers the broker's operations as tools that already know whose run it is.
 
-import { tools } from "./generated.js";
+import { actName, tools } from "./generated.js";
+import { Refusal } from "./proxy.js";
 import { runKey, state } from "./state.js";
 
 /** @import { AnyAgentTool, OpenClawPluginApi } from "openclaw/plugin-sdk/plugin-entry" */
 /** @import { ProxyClient } from "./proxy.js" */
 
 const NAMES = tools.map((tool) => tool.name);
+const UNANSWERED = "context-proxy: the proxy did not answer, so the outcome is unknown. Do not repeat a call that changes anything";
 
 /**
  * @param {OpenClawPluginApi} api
@@ -16,7 +18,7 @@ export function registerTools(api, proxy) {
   // A tool is told its session and its call's id, but not its run.
   api.on("before_tool_call", ({ toolName }, ctx) => {
     if (!NAMES.includes(toolName)) return;
-    state.toolCalls.set(callKey(ctx.sessionKey, ctx.toolCallId), state.runs.get(runKey(ctx))?.owner);
+    state.toolCalls.set(callKey(ctx.sessionKey, ctx.toolCallId), state.runs.get(runKey(ctx)));
   });
 
   api.registerTool(
@@ -38,17 +40,24 @@ export function registerTools(api, proxy) {
 function callable(tool, proxy, sessionKey, agent) {
   return {
     ...tool,
+    ...state.settings.overrides[tool.name],
     label: tool.name,
     async execute(toolCallId, parameters) {
       const key = callKey(sessionKey, toolCallId);
-      const owner = state.toolCalls.get(key);
+      const { owner, actions } = state.toolCalls.get(key) ?? {};
       state.toolCalls.delete(key);
-      if (!owner) throw new Error("context-proxy: this tool works only in a run that a user started");
+      if (!owner || !actions) throw new Error("context-proxy: this tool works only in a run that a user started");
 
-      const answer = await proxy.call(`/v1/tools/${tool.name}`, { owner, agent, parameters });
-      const { text, is_error: isError } = /** @type {{ text: string, is_error: boolean }} */ (answer);
-      if (isError) throw new Error(text);
-      return { content: [{ type: "text", text }], details: {} };
+      const call = { owner, agent, parameters, earlier_actions: [...actions] };
+      // Before the call, and here, since the proxy may be replaced at any moment.
+      if (tool.name === actName) actions.add(parameters);
+      const answer = await proxy.callOnce(`/v1/tools/${tool.name}`, call).catch((error) => {
+        throw error instanceof Refusal ? error : new Error(UNANSWERED);
+      });
+      const result = /** @type {{ text: string, is_error: boolean, was_sent: boolean }} */ (answer);
+      if (!result.was_sent) actions.delete(parameters);
+      // The gateway would log a call that throws, with its parameters.
+      return { content: [{ type: "text", text: result.text }], details: {}, isError: result.is_error };
     },
   };
 }

@@ -37,7 +37,7 @@ pub struct ApiAccounts {
 impl ApiAccounts {
     pub async fn find(&self, id: &AccountId, values: &Values) -> Result<Option<Account>, AppError> {
         let asking = async {
-            let request = AppRequest::about(&self.url, id, values)?;
+            let request = AppRequest::about(&self.url, id, &[], values)?;
             let facts = self.app.facts(&self.url, request).await?;
             Account::new(facts, &self.rules.tiers).map_err(AppError::Shape)
         };

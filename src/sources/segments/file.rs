@@ -12,8 +12,8 @@ use proxy_core::block::segment::{CUT, Text};
 use proxy_core::scrub::Scrubber;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Content, Segments, bytes_for};
-use crate::config::Segment;
+use super::{Content, Segments};
+use crate::config::{Segment, TextLimits};
 use crate::text;
 
 impl Segments {
@@ -25,9 +25,9 @@ impl Segments {
     ) -> anyhow::Result<Content> {
         let thread = self.file_threads.get(&segment.name);
         let thread = thread.context("the segment is not configured")?;
-        let (owned_path, max_chars, scrubber) =
-            (path.to_owned(), segment.max_chars, self.scrubber.clone());
-        let reading = thread.run(move || read(&owned_path, max_chars, &scrubber));
+        let (owned_path, limits, scrubber) =
+            (path.to_owned(), segment.limits, self.scrubber.clone());
+        let reading = thread.run(move || read(&owned_path, limits, &scrubber));
         timeout_at(deadline, reading)
             .await
             .context("the file was not read in time")?
@@ -36,21 +36,21 @@ impl Segments {
 }
 
 /// Opened by name every time, so that a rename or a swapped symlink shows at once.
-fn read(path: &Path, max_chars: usize, scrubber: &Scrubber) -> io::Result<Content> {
+fn read(path: &Path, limits: TextLimits, scrubber: &Scrubber) -> io::Result<Content> {
     // Opening a pipe would wait for a writer.
     if !path.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
     let file = File::open(path)?;
     let modified = file.metadata()?.modified().ok();
-    let most_bytes = bytes_for(max_chars);
+    let most_bytes = limits.max_bytes();
     let mut bytes = Vec::new();
     file.take(most_bytes as u64).read_to_end(&mut bytes)?;
     let is_cut = bytes.len() == most_bytes;
     let mark = if is_cut { CUT } else { "" };
     let text = format!("{}\n{mark}", text::decode(&bytes, UTF_8, is_cut)?);
     Ok(Content {
-        text: Text::trusted(&text, scrubber).within(max_chars),
+        text: Text::trusted(&text, scrubber).within(limits.max_chars),
         last_modified: modified.and_then(in_seconds),
     })
 }

@@ -25,7 +25,7 @@ use super::file_thread::FileThread;
 use super::finding::made_up_account;
 use super::shares::{Access, Share};
 use super::{Depth, Finding, Verdict};
-use crate::config::{Config, Segment, Source};
+use crate::config::{Config, Segment, Source, TextLimits};
 use crate::workers;
 
 #[derive(Clone, Default)]
@@ -114,7 +114,7 @@ impl Segments {
                     .await
             }
             (Source::Url(url), Some(subject)) => {
-                let request = AppRequest::about(url, subject.account, subject.values)?;
+                let request = AppRequest::about(url, subject.account, &[], subject.values)?;
                 self.read_url(segment, request, subject.name, access).await
             }
             (Source::Query { .. } | Source::Url(_), None) => Ok(Content::default()),
@@ -178,9 +178,14 @@ impl Segments {
     }
 
     /// `is_cut` says that the source had more than `text`.
-    async fn masked(&self, mut text: String, is_cut: bool, name: &Name, segment: &Segment) -> Text {
-        let (masks, max_chars) = (segment.masks, segment.max_chars);
-        let end = text.floor_char_boundary(bytes_for(max_chars));
+    pub async fn masked(
+        &self,
+        mut text: String,
+        is_cut: bool,
+        name: &Name,
+        limits: TextLimits,
+    ) -> Text {
+        let end = text.floor_char_boundary(limits.max_bytes());
         if is_cut || end < text.len() {
             text.truncate(end);
             text = format!("{text}\n{CUT}");
@@ -188,19 +193,14 @@ impl Segments {
         let (scrubber, name) = (self.scrubber.clone(), name.clone());
         let size = text.len();
         let mask = move || {
-            let text = match masks {
+            let text = match limits.masks {
                 true => Text::masked(&text, &scrubber).without_name(&name),
                 false => Text::trusted(&text, &scrubber),
             };
-            text.within(max_chars)
+            text.within(limits.max_chars)
         };
         workers::REQUESTS.run(size, mask).await
     }
-}
-
-/// How many bytes of a source are looked at. The spare lets an address at the cut be masked whole.
-fn bytes_for(max_chars: usize) -> usize {
-    4 * max_chars + 4096
 }
 
 #[cfg(test)]
@@ -227,7 +227,7 @@ mod tests {
             let text = format!("pat@example.com {}", "word ".repeat(5000));
             let (name, settings) = (Name::default(), "segments = [{ name = 'a', file = 'a' }]");
             let segment = &crate::config::tests::config(settings).unwrap().segments[0];
-            let mut masking = Box::pin(segments.masked(text, false, &name, segment));
+            let mut masking = Box::pin(segments.masked(text, false, &name, segment.limits));
             assert!((&mut masking).now_or_never().is_none());
             drop(release);
             assert!(masking.await.into_string().starts_with("(email) word"));

@@ -5,7 +5,7 @@ use proxy_core::block::pii::Name;
 use proxy_core::block::{Facts, Value};
 use proxy_core::sql::Query;
 
-use super::{Content, Segments, bytes_for};
+use super::{Content, Segments};
 use crate::config::{Segment, Source};
 use crate::sources::database::catalog::row_security::Tables;
 use crate::sources::database::{Access, DatabaseError, Inquiry, RowLimit, Rows};
@@ -25,7 +25,7 @@ impl Segments {
     ) -> anyhow::Result<Content> {
         let limit = RowLimit {
             rows: MAX_ROWS,
-            bytes: bytes_for(segment.max_chars),
+            bytes: segment.limits.max_bytes(),
             trim: keep_text_and_time,
         };
         let database = self.database()?;
@@ -36,7 +36,7 @@ impl Segments {
         let times = list.iter().filter_map(|row| row.get(LAST_MODIFIED)?.time());
         Ok(Content {
             last_modified: times.max(),
-            text: self.masked(lines, is_cut, name, segment).await,
+            text: self.masked(lines, is_cut, name, segment.limits).await,
         })
     }
 

@@ -16,7 +16,7 @@ use proxy_core::block::pii::Name;
 use tokio::time::Instant;
 use url::Url;
 
-use super::{Content, Segments, bytes_for};
+use super::{Content, Segments};
 use crate::body::Prefix;
 use crate::config::Segment;
 use crate::sources::app::{AppError, AppRequest};
@@ -38,8 +38,8 @@ impl Segments {
         let known = self.pages.get(&key);
         let condition = known.as_ref().map(|page| page.condition.clone());
         request.headers.extend(condition);
-        let max_bytes = bytes_for(segment.max_chars);
-        let response = self.app.get(request, access, max_bytes).await?;
+        let max_bytes = segment.limits.max_bytes();
+        let response = self.app.send(request, access, max_bytes).await?;
         let status = response.status();
         if let (StatusCode::NOT_MODIFIED, Some(page)) = (status, known) {
             return Ok(page.content);
@@ -57,7 +57,7 @@ impl Segments {
         let Prefix { bytes, is_cut } = response.body();
         let text = text::decode(bytes, web::encoding(response.headers()), *is_cut)?;
         let content = Content {
-            text: self.masked(text, *is_cut, name, segment).await,
+            text: self.masked(text, *is_cut, name, segment.limits).await,
             last_modified: time.map(|time| time.to_utc()),
         };
         let by_time = modified.map(|time| (IF_MODIFIED_SINCE, time));

@@ -35,18 +35,11 @@ pub async fn add_account(proxy: &Proxy, id: &str) {
 }
 
 pub async fn as_user(gateway: &Gateway, proxy: &Proxy, account: &str) -> Socket {
-    as_user_with(proxy, account, gateway.connect_params()).await
+    gateway.connect_as(proxy.port(), account).await
 }
 
 pub async fn as_user_with(proxy: &Proxy, account: &str, connect: Value) -> Socket {
-    let mut socket = Socket::open(proxy.port(), "/", &[(CALLER, account)])
-        .await
-        .unwrap();
-    socket
-        .until(|frame| frame["event"] == "connect.challenge")
-        .await;
-    assert_eq!(socket.call("connect", connect).await["ok"], true);
-    socket
+    Gateway::greet(proxy.port(), &[(CALLER, account)], connect).await
 }
 
 /// All that the model was shown for a turn over HTTP, and the response.

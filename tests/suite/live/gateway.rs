@@ -221,7 +221,16 @@ impl Gateway {
     }
 
     pub async fn connect_with(&self, port: u16, params: Value) -> Socket {
-        let mut socket = Socket::open(port, "/", &[]).await.unwrap();
+        Self::greet(port, &[], params).await
+    }
+
+    /// As a user's own client.
+    pub async fn connect_as(&self, port: u16, account: &str) -> Socket {
+        Self::greet(port, &[(CALLER, account)], self.connect_params()).await
+    }
+
+    pub async fn greet(port: u16, headers: &[(&'static str, &str)], params: Value) -> Socket {
+        let mut socket = Socket::open(port, "/", headers).await.unwrap();
         socket
             .until(|frame| frame["event"] == "connect.challenge")
             .await;

@@ -205,6 +205,11 @@ impl Model {
         seen.iter().find(is_it).unwrap().clone()
     }
 
+    #[allow(dead_code, reason = "a benchmark uses it")]
+    pub fn last(&self) -> Value {
+        self.requests.borrow().last().unwrap().clone()
+    }
+
     /// Every request so far that holds `marker` anywhere.
     pub fn all_with(&self, marker: &str) -> Vec<Value> {
         self.requests

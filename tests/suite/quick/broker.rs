@@ -331,3 +331,17 @@ async fn context_costs_no_more_model_tokens_than_its_budget() {
     }
     assert_eq!(totals[0] * 3, totals[1] * 50);
 }
+
+#[tokio::test]
+async fn no_token_opens_an_action() {
+    let settings = format!(
+        "{BROKER}plugin = {{ listen = '127.0.0.1:0', secret = '{}' }}
+         actions = [{{ name = 'a', description = 'b', method = 'POST', url = 'http://127.0.0.1:1' }}]",
+        "s".repeat(32)
+    );
+    let (proxy, _gateway) = start(&settings).await;
+    let bearer = format!("Bearer {}", mint(&proxy, &["--account", ACTIVE]).await);
+    let url = proxy.url("broker", "/v1/actions/a");
+    let answer = post(&url, &[("authorization", &bearer)], "{}").await;
+    assert_has(answer.body, "no token opens actions");
+}

@@ -19,7 +19,9 @@ const LAYERS: &[&[&str]] = &[
     &["web"],
     &["tls"],
     &["config"],
-    &["body", "digest", "stream", "text", "value", "workers"],
+    &[
+        "body", "digest", "rate", "stream", "text", "value", "workers",
+    ],
 ];
 
 fn sources(path: &Path) -> Vec<PathBuf> {

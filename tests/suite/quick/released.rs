@@ -39,6 +39,36 @@ hello"#;
 /// Of `ACTIVE` on Discord, for the conversation `thread`, until 2100.
 const TICKET: &str = "<user-context ticket=ctxt_NDEwMjQ0NDgwMCwyMjIyMjIyMi0yMjIyLTQyMjItODIyMi0yMjIyMjIyMjIyMjIsZGlzY29yZCwxMiw8YJ4dh_7XnV6P-hxXgysr/>";
 
+/// Format 2, of `ACTIVE` for its tagged conversation `thread`, until 2100.
+const SEALED_TICKET: &str = "<user-context ticket=ctxt_NDEwMjQ0NDgwMCwyMjIyMjIyMi0yMjIyLTQyMjItODIyMi0yMjIyMjIyMjIyMjIsYXBpLCwsV3dCckh1b2lCN1h6emxEYWI3LWdhSFJ6X1hRTE9JRUFqS2NqUFNqVVJqSDM1dmkzdDRKN2dZV3pORG1tajF4dEx5QjlybHhjTHkyRWpaNzM3VW9HcmkydVlmbDRrUy1rbHFNTzV1azdpNGRidG9ULS1rblJ0YVFBdmVmTzNLZWM3YW1fZDlsaE9ka1V4WWhwTXdlWTZtQVZNZUswQ0Y0MXJKN2hqRmdLsbcSrLa5MyMXly-LmljqQQ/>";
+/// The same run, as a ledger of format 1 holds it.
+const RECORDED_RUN: &str = "22222222-2222-4222-8222-222222222222,api,,,WwBrHuoiB7XzzlDab7-gaHRz_XQLOIEAjKcjPSjURjH35vi3t4J7gYWzNDmmj1xtLyB9rlxcLy2EjZ737UoGri2uYfl4kS-klqMO5uk7i4dbtoT--knRtaQAvefO3Kec7am_d9lhOdkUxYhpMweY6mAVMeK0CF41rJ7hjFgK";
+
+#[tokio::test]
+async fn a_sealed_ticket_and_a_ledgers_record_still_lead_to_their_account_and_its_memory() {
+    let secret = "s".repeat(32);
+    let settings = format!("plugin = {{ listen = '127.0.0.1:0', secret = '{secret}' }}");
+    let (proxy, _gateway) = start(&settings).await;
+    let (url, bearer) = (proxy.url("plugin", "/v1/runs"), format!("Bearer {secret}"));
+    let headers = [
+        ("authorization", &*bearer),
+        ("content-type", "application/json"),
+    ];
+    let session = format!("agent:main:u~{ACTIVE}:thread");
+    let owner = json!({"summary": RECORDED_RUN, "serial": 7});
+    let record = json!({"holder": ACTIVE, "is_mixed": false, "sender": null, "owner": owner});
+    for run in [
+        json!({"session": session, "ticket": SEALED_TICKET}),
+        json!({"session": "agent:main:thread", "record": record, "origin": "internal_system"}),
+    ] {
+        let answer = post(&url, &headers, run).await.json();
+        assert_has(&answer["context"], &format!("user_id: {ACTIVE}"));
+        assert_has(&answer["context"], "medium: api");
+        let memory = ".accounts/b454f82c5857ebabf342b7258e5cf7de";
+        assert_eq!(answer["limits"]["memory"], memory);
+    }
+}
+
 #[tokio::test]
 async fn settings_tokens_and_stored_context_of_format_1_still_work() {
     let mut gateway = StandIn::start().await;

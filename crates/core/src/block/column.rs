@@ -9,6 +9,9 @@ pub const WALLET: &str = "wallet";
 pub const STYLE: &str = "style";
 /// The owner's name, which is read only to mask it in segments.
 pub const NAME: &str = "name";
+/// These two are read only with `[allowance]`.
+pub const TURNS_PER_DAY: &str = "turns_per_day";
+pub const MODEL: &str = "model";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Column<'a> {

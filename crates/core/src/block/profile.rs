@@ -24,6 +24,14 @@ pub struct Profile {
     pub fields: Vec<FieldLine>,
     /// Only for masking it in the caller's segments.
     pub name: Name,
+    pub allowance: Allowance,
+}
+
+/// What an account's own columns grant it. The agent is never told.
+#[derive(Clone, Debug, Default)]
+pub struct Allowance {
+    pub turns_per_day: Option<u32>,
+    pub model: Option<String>,
 }
 
 #[derive(Clone, Debug)]

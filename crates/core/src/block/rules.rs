@@ -9,6 +9,7 @@ use super::account::Account;
 use super::column::{self, Column, ColumnType};
 use super::field::{Field, FieldKind, Month, OutsideKind};
 use super::pii::Name;
+use super::profile::Allowance;
 use super::style::{LeftOut, StyleRules, Vocabulary};
 use super::tier::{Standing, Tiers, Wallet};
 use crate::block::Profile;
@@ -20,6 +21,7 @@ pub struct BlockRules {
     pub tiers: Tiers,
     pub fields: Vec<Field>,
     pub style: StyleRules,
+    pub reads_allowance: bool,
 }
 
 /// A profile, and what its making left behind. Only the profile is for the agent.
@@ -43,6 +45,7 @@ impl BlockRules {
             style: StyleRules::new(&field_names(&fields), style_words),
             tiers,
             fields,
+            reads_allowance: false,
         }
     }
 
@@ -70,6 +73,10 @@ impl BlockRules {
         }
         if tiers.has_founder_tier() {
             columns.push(column(column::WALLET, false, ColumnType::Text));
+        }
+        if self.reads_allowance {
+            columns.push(column(column::TURNS_PER_DAY, false, ColumnType::Number));
+            columns.push(column(column::MODEL, false, ColumnType::Text));
         }
         for name in tiers.flag_columns() {
             columns.push(column(name, true, ColumnType::Flag));
@@ -99,6 +106,7 @@ impl BlockRules {
             style: None,
             fields: Vec::new(),
             name: Name::default(),
+            allowance: Allowance::default(),
         }
     }
 
@@ -118,6 +126,7 @@ impl BlockRules {
                 Err(OutsideKind) => outside_kind.push(name.to_owned()),
             }
         }
+        let allowance = self.allowance(account, &mut outside_kind);
         outside_kind.sort();
         outside_kind.dedup();
 
@@ -132,10 +141,28 @@ impl BlockRules {
                 style: style.shown,
                 fields,
                 name: Name::new(&text(column::NAME)),
+                allowance,
             },
             standing,
             style_left_out: style.left_out,
             outside_kind,
+        }
+    }
+
+    /// A number of turns that cannot be read is added to `unreadable`, and leaves the setting's.
+    fn allowance(&self, account: &Account, unreadable: &mut Vec<String>) -> Allowance {
+        if !self.reads_allowance {
+            return Allowance::default();
+        }
+        let stored = account.value(column::TURNS_PER_DAY);
+        let turns = stored.number().filter(|turns| *turns >= 0.0);
+        if turns.is_none() && *stored != Value::Null {
+            unreadable.push(column::TURNS_PER_DAY.into());
+        }
+        let model = account.value(column::MODEL).text().unwrap_or_default();
+        Allowance {
+            turns_per_day: turns.map(|turns| turns as u32),
+            model: Some(model.trim().to_owned()).filter(|model| !model.is_empty()),
         }
     }
 

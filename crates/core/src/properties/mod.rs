@@ -41,6 +41,7 @@ pub(crate) fn rules() -> RequestRules {
         verbatim_methods: methods::VERBATIM.map(String::from).into(),
         user_methods: Vec::new(),
         nesting: 256,
+        counts_turns: false,
         socket_medium: Medium::Webapp,
         http_medium: Medium::Api,
     }

@@ -154,6 +154,8 @@ pub enum Refusal {
     TooManyRuns { limit: usize },
     #[error("the plugin's ledger cannot be used")]
     LedgerFailed,
+    #[error("the day's turns are used up")]
+    UsedUp,
     /// The plugin could not keep this turn apart from another user's.
     #[error("{0}")]
     Unguarded(&'static str),
@@ -235,6 +237,7 @@ impl Refusal {
             Self::PluginMissing => ("plugin_missing", 503),
             Self::TooManyRuns { .. } => ("too_many_runs", 429),
             Self::LedgerFailed => ("ledger_failed", 503),
+            Self::UsedUp => ("used_up", 429),
             Self::Unguarded(_) => ("unguarded", 400),
             Self::Busy => ("too_many_connections", 503),
             Self::OutOfMemory => ("out_of_memory", 503),

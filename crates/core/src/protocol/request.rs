@@ -28,6 +28,8 @@ pub struct RequestRules {
     pub verbatim_methods: Vec<String>,
     /// More for a user's client. One that starts with a slash is a chat command or a path.
     pub user_methods: Vec<String>,
+    /// No hook of the plugin's could count a message that `queueMode` steers, so it waits for a run of its own.
+    pub counts_turns: bool,
     pub nesting: usize,
     pub socket_medium: Medium,
     pub http_medium: Medium,

@@ -106,10 +106,17 @@ impl<'a> TurnRequest<'a> {
 
     /// What the parameters do, apart from the message.
     fn with_turn(&self, slot: Option<Slot>) -> Result<Effect, Refusal> {
-        let mode = self.params.get("queueMode");
+        let steering = self.params.get("queueMode").filter(|mode| mode.is("steer"));
+        let queued = steering
+            .filter(|_| self.rules.counts_turns)
+            .map(|mode| Edit {
+                span: mode.span(),
+                with: r#""followup""#.into(),
+            });
         Ok(Effect {
             turn: slot.map(|slot| self.turn(slot)).transpose()?,
-            steers: mode.is_some_and(|mode| mode.is("steer")),
+            steers: steering.is_some(),
+            edit: queued,
             ..Effect::default()
         })
     }

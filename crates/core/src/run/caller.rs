@@ -80,6 +80,14 @@ pub enum Caller {
 }
 
 impl Caller {
+    /// That of a run which has been identified before.
+    pub fn account(&self) -> Option<&AccountId> {
+        match self {
+            Self::Known(id) => Some(id),
+            _ => None,
+        }
+    }
+
     /// Whoever sent a message on one of the gateway's own channels.
     pub fn sender(channel: &str, id: &str) -> Self {
         let source = ClaimSource::Channel(channel.trim().to_lowercase());

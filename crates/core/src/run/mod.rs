@@ -34,6 +34,8 @@ pub struct Origin {
     pub client_tools: Vec<String>,
     /// What the run's lines in the log share, where a ticket takes it to the plugin.
     pub run_id: Option<String>,
+    /// The [tag](owner::Owner::tag) of a caller for whom no account was found.
+    pub visitor: Option<String>,
 }
 
 impl Origin {
@@ -50,6 +52,7 @@ impl Origin {
             forwarded: Values::default(),
             client_tools: Vec::new(),
             run_id: None,
+            visitor: None,
         }
     }
 }

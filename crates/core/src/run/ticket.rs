@@ -27,6 +27,8 @@ struct Sealed {
     values: Texts,
     forwarded: Texts,
     tools: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    visitor: Option<String>,
 }
 
 type Texts = BTreeMap<String, String>;
@@ -51,6 +53,7 @@ pub fn summary(run: &Run, secret: &str) -> String {
         values: texts(&origin.values),
         forwarded: texts(&origin.forwarded),
         tools: origin.client_tools.clone(),
+        visitor: origin.visitor.clone(),
     };
     let sealed = seal(&rest, caller, secret).unwrap_or_default();
     let medium = origin.medium.name();
@@ -84,6 +87,7 @@ pub fn claims(summary: &str, agent: AgentId, secret: &str) -> Option<Claims> {
         forwarded: secrets(rest.forwarded),
         client_tools: rest.tools,
         run_id: rest.id,
+        visitor: rest.visitor,
         ..Origin::new(Medium::of_channel(medium)?, agent)
     };
     Some(Claims { caller, origin })

@@ -152,7 +152,7 @@ pub fn reading(text: &str) -> String {
 }
 
 /// The lower-case ASCII that a character passes for, padded with zeros.
-fn reads_as(letter: char) -> [u8; 3] {
+pub(super) fn reads_as(letter: char) -> [u8; 3] {
     // Unicode's tables take hundreds of nanoseconds a character, so each answer is kept. Only the
     // pages of the scripts in use ever take memory.
     const CHARACTERS: usize = char::MAX as usize + 1;

@@ -30,6 +30,7 @@
 //! `scripts/fuzz 600 scrubbing` searches further.
 //!
 //! 1. If a text can start a tag, [`candidates`] stops there, in plain text and in JSON as it is written.
+//!    So does [`screen`].
 //! 2. No text is read again for each tag. Remember a search's result, and count a loop with `cost::count`.
 //! 3. A list that grows with the input has a bound.
 
@@ -44,6 +45,7 @@ mod file;
 pub(crate) mod glyphs;
 mod nesting;
 mod place;
+mod screen;
 mod spelling;
 mod tables;
 mod tags;
@@ -55,6 +57,7 @@ use std::sync::Arc;
 use elements::Extent;
 use fields::Fields;
 use nesting::Nesting;
+pub use screen::tag_start_pattern;
 
 use crate::json;
 

@@ -260,3 +260,28 @@ fn a_model_that_cannot_be_billed_comes_with_an_entry_that_can() {
     };
     assert!(advice.contains("http://llm:4000") && advice.ends_with("use billed-litellm/b"));
 }
+
+#[test]
+fn a_channel_that_keeps_a_strangers_code_out_is_named() {
+    let open = json!({"dmPolicy": "open", "allowFrom": ["*"]});
+    let accounts = json!({"shop": {}, "own": {"dmPolicy": "allowlist"}, "old": {"enabled": false, "dmPolicy": "disabled"}});
+    let mut with_accounts = open.clone();
+    with_accounts["accounts"] = accounts;
+    for (channel, named) in [
+        (open, None),
+        (json!({}), Some(r#"channels.telegram.dmPolicy ("pairing")"#)),
+        (
+            json!({"dmPolicy": "open", "allowFrom": ["7"]}),
+            Some("allowFrom"),
+        ),
+        (
+            with_accounts,
+            Some("channels.telegram.accounts.own.dmPolicy"),
+        ),
+    ] {
+        let settings = json!({"channels": {"telegram": channel}});
+        let faults = setup(&settings, true).link_faults("telegram");
+        assert_eq!(faults.len(), named.iter().len(), "{faults:?}");
+        assert!(faults.concat().contains(named.unwrap_or_default()));
+    }
+}

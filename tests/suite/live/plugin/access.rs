@@ -112,6 +112,7 @@ async fn each_account_has_its_own_memory_and_conversations_until_it_is_forgotten
     let forget = ["forget", NEW, "--yes", "--gateway-token", TOKEN];
     let (succeeded, printed) = running.proxy.folder.run(&forget).await;
     assert!(succeeded && printed.contains(".accounts/"), "{printed}");
+    let mut client = GATEWAY.connect(running.proxy.port()).await;
     let history = client
         .call("chat.history", json!({"sessionKey": key}))
         .await;

@@ -42,7 +42,10 @@ async fn an_unknown_sender_is_told_why_when_the_operator_rejects_them() {
     let _running = begin("plugin.on_unknown = 'reject'").await;
     let marker = unique();
     let reply = TELEGRAM.ask(direct(&stranger(), &marker)).await;
-    assert_has(reply, "context-proxy: unknown account; ask the operator");
+    assert_eq!(
+        reply,
+        "This chat is not linked to an account. Ask the operator how to link it."
+    );
     assert!(MODEL.all_with(&marker).is_empty());
 }
 
@@ -265,8 +268,9 @@ async fn a_chat_starts_afresh_when_its_senders_account_changes_and_the_old_one_k
         }
         said.push(words);
     }
-    let mut client = GATEWAY.connect(running.proxy.port()).await;
-    let mut finds = async |account, words: &str| {
+    let finds = async |account, words: &str| {
+        // The gateway would drop a client that answered no ping while `forget` ran.
+        let mut client = GATEWAY.connect(running.proxy.port()).await;
         let request = call_tool(
             &mut client,
             account,

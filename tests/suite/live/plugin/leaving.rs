@@ -2,9 +2,11 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sqlx::{Connection, SqliteConnection};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
 
 use super::files::PIXEL;
-use super::telegram::{direct, group, mention, newcomer, upload};
+use super::telegram::{customer, direct, group, mention, newcomer, upload};
 use super::*;
 use crate::live::clients::node;
 use crate::live::conversations::as_user;
@@ -15,7 +17,7 @@ async fn run(running: &Running, arguments: &[&str]) -> (bool, String) {
 }
 
 /// The files, and the tables of databases, that hold `words` plainly or compressed.
-async fn places_with(words: &str) -> Value {
+pub async fn places_with(words: &str) -> Value {
     node("find-words", &[STATE, words]).await
 }
 
@@ -70,6 +72,7 @@ async fn forget_leaves_no_word_of_a_user_and_export_has_them_all() {
         assert_lacks(&exported, absent);
     }
 
+    let mut user = as_user(&GATEWAY, &running.proxy, NEW).await;
     // One run is under way, and another waits to write to the memory.
     for message in [format!("{words}-held HOLD"), writing] {
         let turn = json!({"sessionKey": busy, "message": message, "idempotencyKey": unique(), "queueMode": "followup"});
@@ -89,6 +92,8 @@ async fn forget_leaves_no_word_of_a_user_and_export_has_them_all() {
     assert_eq!(places_with(&words).await, json!([]));
     assert_has(places_with(&kept).await, "media/inbound");
 
+    // The gateway drops a client that has left its pings unanswered for so long.
+    let mut other = as_user(&GATEWAY, &running.proxy, ACTIVE).await;
     let fork = unique();
     let forking = json!({"key": fork, "parentSessionKey": kept, "fork": true});
     assert_eq!(other.call("sessions.create", forking).await["ok"], true);
@@ -104,6 +109,73 @@ async fn forget_leaves_no_word_of_a_user_and_export_has_them_all() {
             && !places.contains(".zst")
     })
     .await;
+}
+
+/// Runs a command, and returns all that the gateway told it.
+async fn overhear(arguments: &[&str]) -> String {
+    let relay = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let folder = Folder::new(relay.local_addr().unwrap().port(), &settings(*PORT, "")).await;
+    let relaying = async {
+        let (mut from_command, mut to_command) = relay.accept().await.unwrap().0.into_split();
+        let gateway = TcpStream::connect(("127.0.0.1", GATEWAY.port)).await;
+        let (mut from_gateway, mut to_gateway) = gateway.unwrap().into_split();
+        tokio::spawn(async move { tokio::io::copy(&mut from_command, &mut to_gateway).await });
+        let mut heard = Vec::new();
+        while let Ok(size @ 1..) = from_gateway.read_buf(&mut heard).await {
+            to_command
+                .write_all(&heard[heard.len() - size..])
+                .await
+                .ok();
+        }
+        String::from_utf8_lossy(&heard).into_owned()
+    };
+    let arguments = [arguments, &["--gateway-token", TOKEN]].concat();
+    let ((succeeded, printed), heard) = tokio::join!(folder.run(&arguments), relaying);
+    assert!(succeeded, "{printed}");
+    heard
+}
+
+#[tokio::test]
+async fn the_account_commands_read_no_history_among_many_chats() {
+    let _running = begin("").await;
+    let (mut operator, words) = (GATEWAY.connect(GATEWAY.port).await, unique());
+    TELEGRAM.ask(direct(&customer(), &words)).await;
+    let chats =
+        (0..200).map(|number| json!({"key": format!("agent:main:telegram:direct:8{number:03}")}));
+    for chat in chats {
+        assert_eq!(operator.call("sessions.patch", chat).await["ok"], true);
+    }
+    let histories =
+        regex::regex!(r#""payload":\{"sessionKey":"agent:main:telegram[^{]*"messages""#);
+    for arguments in [&["accounts"][..], &["forget", ACTIVE]] {
+        let heard = overhear(arguments).await;
+        assert_has(&heard, "telegram:direct:8199");
+        assert_eq!(histories.find_iter(&heard).count(), 0);
+    }
+    // An export has to read them.
+    let heard = overhear(&["export", ESTABLISHED]).await;
+    assert!(histories.is_match(&heard));
+}
+
+#[tokio::test]
+async fn a_long_memory_keeps_its_newest_lines_and_hides_no_other_file() {
+    let running = begin("").await;
+    // The folder's name is that of format 1.
+    let (folder, time) = (
+        ".accounts/b454f82c5857ebabf342b7258e5cf7de",
+        "2026-01-05T06:07:08Z",
+    );
+    let long = format!("{}the newest okapi", "a fact\n".repeat(6_000_000));
+    write_to_workspace(&format!("{folder}/MEMORY.md"), &long, time);
+    write_to_workspace(&format!("{folder}/memory/2026-01-05.md"), "the tapir", time);
+    let mut client = GATEWAY.connect(running.proxy.port()).await;
+    let query = json!({"query": "tapir"});
+    let request = call_tool(&mut client, ACTIVE, "memory_search", query).await;
+    std::fs::remove_file(format!("{STATE}/workspace/{folder}/MEMORY.md")).unwrap();
+    assert_has(system_prompt(&request), "characters are left out here");
+    assert_has(system_prompt(&request), "the newest okapi");
+    assert_has(latest(&request), "the tapir");
+    assert_has(latest(&request), "only_the_end_was_searched");
 }
 
 #[tokio::test]
@@ -132,6 +204,9 @@ async fn a_locked_ledger_is_named_logged_and_counted_and_recovers() {
         (&line["run"], &line["outcome"]),
         (&ticketed["run"], &json!("refused"))
     );
+    let last_word = running.proxy.logs(r#""status":"refused""#).await;
+    assert_eq!(last_word["run"], line["run"]);
+    assert_eq!(last_word["reason"], "ledger_failed");
     assert_has(
         running.proxy.metrics().await,
         r#"refusals_total{cause="ledger_failed"} 1"#,

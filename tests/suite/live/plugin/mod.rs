@@ -3,14 +3,18 @@
 //! One gateway serves all of these tests. It knows one address for the proxy, so they take turns.
 
 mod access;
+mod acting;
+mod allowance;
 mod billing;
 mod channels;
 mod files;
 mod leaving;
+mod linking;
 mod proxied;
 mod scripts;
 mod settings;
 pub mod telegram;
+mod waiting;
 mod wakes;
 mod workspace;
 
@@ -84,9 +88,13 @@ fn settings(port: u16, more: &str) -> String {
 }
 
 pub async fn begin(more_settings: &str) -> Running {
+    begin_at(*PORT, more_settings).await
+}
+
+async fn begin_at(port: u16, more_settings: &str) -> Running {
     static TURN: Mutex<()> = Mutex::const_new(());
     let turn = TURN.lock().await;
-    let (proxy, database) = GATEWAY.proxy(&settings(*PORT, more_settings)).await;
+    let (proxy, database) = GATEWAY.proxy(&settings(port, more_settings)).await;
     for account in [NEW, ACTIVE, FOUNDER] {
         database.add_account(account, 0, 0);
     }
@@ -137,6 +145,24 @@ async fn asked_with(marker: &str, words: &str) -> Value {
     };
     eventually(async || find().is_some()).await;
     find().unwrap()
+}
+
+/// A turn over HTTP, with more `headers` than the caller's.
+async fn over_http(
+    running: &Running,
+    account: &str,
+    headers: &[(&str, &str)],
+    text: &str,
+) -> Answer {
+    let token = format!("Bearer {TOKEN}");
+    let headers = [&[("authorization", &*token), (CALLER, account)], headers].concat();
+    let turn = json!({"model": "openclaw", "messages": [{"role": "user", "content": text}]});
+    post(
+        &running.proxy.url("listen", "/v1/chat/completions"),
+        &headers,
+        turn,
+    )
+    .await
 }
 
 /// Has the model call a tool in a new session, and returns the request that brings it the result.

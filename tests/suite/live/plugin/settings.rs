@@ -15,8 +15,11 @@ async fn the_plugin_guards_a_gateway_with_default_settings_and_through_a_restart
     let mut installed = json!({"plugins": {"load": {"paths": [WRITTEN.0]}}});
     merge(&mut installed, plugin_at(port));
     merge(&mut installed, telegram.settings());
+    // The gateway's own first settings have this profile.
+    installed["tools"] = json!({"profile": "coding"});
     let gateway = Gateway::start("own-plugin", 4, installed);
-    let more = "plugin.on_unknown = 'reject'\nplugin.tools = ['exec']";
+    let more = "plugin.on_unknown = 'reject'\nplugin.tools = ['exec']
+        actions = [{ name = 'a', description = 'b', method = 'GET', url = 'http://127.0.0.1:1' }]";
     let (mut proxy, _database) = gateway.proxy(&settings(port, more)).await;
     let mut client = gateway.connect(proxy.port()).await;
 
@@ -63,6 +66,7 @@ async fn the_plugin_guards_a_gateway_with_default_settings_and_through_a_restart
     )
     .await;
     asked_with(&task, "A background task completed").await;
+    assert_has(&spawned["tools"], "context_act");
     let child = regex::Regex::new("agent:main:subagent:[0-9a-f-]+").unwrap();
     let child = child.find(&latest(&spawned)).unwrap().as_str().to_owned();
 

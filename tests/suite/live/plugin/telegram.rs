@@ -16,7 +16,7 @@ pub struct Telegram {
 
 pub static TELEGRAM: LazyLock<&Telegram> = LazyLock::new(Telegram::start);
 
-fn person(first_digit: i64) -> Value {
+pub fn person(first_digit: i64) -> Value {
     let id = first_digit * 1_000_000_000 + rand::random_range(0..1_000_000_000);
     json!({"id": id, "is_bot": false, "first_name": "Patrizia", "username": "patrizia_q"})
 }

@@ -87,6 +87,12 @@ impl Commands {
         })
     }
 
+    /// Whether a newer gateway answers this message by itself.
+    pub fn is_bare(&self, message: &str) -> bool {
+        let line = CommandLine::of(&whole(message));
+        line.is_some_and(|line| self.newer.bare(&line).is_some())
+    }
+
     pub(super) fn read(
         &self,
         start: &MessageStart<'_>,
@@ -303,13 +309,21 @@ pub(super) fn allowed_length(start: &MessageStart<'_>, more: &[String]) -> usize
 /// Whether a message is such a command, with no other in its text. A channel's cannot be disarmed
 /// in part, so it is obeyed whole or not at all.
 pub fn is_allowed_whole(message: &str, more: &[String]) -> bool {
-    let start = MessageStart {
-        text: message.into(),
-        is_whole: true,
-    };
-    let allowed = allowed_length(&start, more);
+    let allowed = allowed_length(&whole(message), more);
     let rest = message.get(allowed..).filter(|_| allowed > 0);
     rest.is_some_and(|rest| disarmed(rest, true) == rest)
+}
+
+fn whole(message: &str) -> MessageStart<'_> {
+    MessageStart {
+        text: message.into(),
+        is_whole: true,
+    }
+}
+
+/// Whether a command calls a model outside any run.
+pub fn calls_model_itself(message: &str) -> bool {
+    opens_with(message, "/btw /side /compact")
 }
 
 /// Whether a command joins a run that is under way, or has later messages do so.

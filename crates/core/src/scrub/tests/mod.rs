@@ -1,5 +1,6 @@
 mod cost;
 mod documents;
+mod screen;
 mod texts;
 
 use serde_json::Value;
