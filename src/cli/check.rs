@@ -7,6 +7,7 @@ mod limits;
 mod plugin;
 mod stored;
 pub mod unsafe_settings;
+mod workspace;
 
 use anyhow::{Context, anyhow, ensure};
 use hyper::{Request, StatusCode};
@@ -24,6 +25,7 @@ use crate::tls;
 #[derive(Default)]
 struct Report {
     failures: usize,
+    has_saved_settings: bool,
 }
 
 impl Report {
@@ -78,6 +80,10 @@ pub async fn run(config: Config, gateway_token: Option<&str>, fix: bool) -> anyh
         Err(error) => report.fail("database", &format!("{error:#}")),
     }
     if let Some(gateway) = report.note("gateway", "it answers", reach_gateway(&config).await) {
+        if let Some(lent) = &config.gateway.token {
+            let connected = connect_as_backend(&gateway, lent.expose()).await;
+            report.note("gateway.token", "the gateway accepts it", connected);
+        }
         match gateway_token {
             Some(token) => {
                 let connected = connect_as_backend(&gateway, token).await;

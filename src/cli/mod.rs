@@ -103,7 +103,7 @@ struct ConfigFile {
 
 #[derive(Args)]
 struct GatewayToken {
-    /// The gateway's token. With it, `check` and `init` also test the gateway's settings
+    /// The gateway's token. With it, `check` also tests the gateway's settings
     #[arg(
         long,
         value_name = "TOKEN",

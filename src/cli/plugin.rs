@@ -20,8 +20,7 @@ pub struct PluginOptions {
 
 /// Only the JSON goes to standard output, so that a script can merge it.
 pub fn run(options: &PluginOptions) -> anyhow::Result<()> {
-    let folder = write(&options.folder)
-        .with_context(|| format!("cannot write the plugin to {}", options.folder.display()))?;
+    let folder = write(&options.folder)?;
     eprintln!(
         "The plugin is in {}. Merge this into openclaw.json:\n",
         folder.display()
@@ -45,7 +44,11 @@ pub fn run(options: &PluginOptions) -> anyhow::Result<()> {
 }
 
 /// Returns the folder's absolute path.
-fn write(folder: &Path) -> anyhow::Result<PathBuf> {
+pub fn write(folder: &Path) -> anyhow::Result<PathBuf> {
+    write_files(folder).with_context(|| format!("cannot write the plugin to {}", folder.display()))
+}
+
+fn write_files(folder: &Path) -> anyhow::Result<PathBuf> {
     fs::create_dir_all(folder)?;
     let files = package::files();
     if let Some((name, _)) = files.iter().find(|(name, _)| folder.join(name).exists()) {

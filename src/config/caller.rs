@@ -30,6 +30,8 @@ pub struct JwtSettings {
     pub required: Vec<(ClaimName, Vec<String>)>,
     /// Those of `caller.values` that come from a claim.
     pub values: Vec<(String, ClaimName)>,
+    /// The pages that may call.
+    pub origins: Vec<String>,
 }
 
 /// The name of a token's claim, or a JSON pointer such as `/hasura/user_id`.
@@ -149,6 +151,7 @@ pub fn jwt(mut table: Table<'_>, values: Vec<(String, ClaimName)>) -> Option<Jwt
     let issuers = choices(&mut table, "issuer");
     let audiences = choices(&mut table, "audience");
     let claim = table.text("claim", ClaimName::new);
+    let origins = table.one_or_list("origins", values::origin);
     let mut require = table.table("require");
     let required = require.keys().into_iter();
     let required = required.map(|name| (ClaimName(name.to_owned()), choices(&mut require, name)));
@@ -160,6 +163,7 @@ pub fn jwt(mut table: Table<'_>, values: Vec<(String, ClaimName)>) -> Option<Jwt
         audiences,
         claim: claim.unwrap_or(ClaimName("sub".into())),
         values,
+        origins: origins.unwrap_or_default(),
     })
 }
 
@@ -267,6 +271,10 @@ mod tests {
                 "jwt.secret = 'hunter2'",
                 "caller.jwt.secret: must be 32 bytes",
             ),
+            ("jwt.origins = ['*']", "caller.jwt.origins: must be"),
+            ("jwt.origins = 'https://*.a.b'", "must be a page's origin"),
+            ("jwt.origins = ['a.b:3000']", "must be a page's origin"),
+            ("jwt.origins = ['https://a/b']", "must be a page's origin"),
             ("jwt.jwks = 'https://a'", "caller.jwt.issuer: is required"),
             (
                 "jwt = { secret = '${A}', refresh = '1m' }",

@@ -208,6 +208,12 @@ fn read(mut root: Table<'_>) -> Option<Config> {
     let (extra_commands, commands) = sections::commands(root.table("commands"));
     let jwt = caller.section("jwt");
     let jwt = jwt.and_then(|table| caller::jwt(table, values.claims));
+    if gateway_table.has("token") && !caller.has("jwt") {
+        gateway_table.fault(
+            "token",
+            "needs [caller.jwt], since it is lent only to a client with a valid JWT",
+        );
+    }
     let plugin = plugin::read(&mut root);
     let resolve = caller.section("resolve");
     let resolve = resolve.and_then(|table| caller::resolve(table, &declared));

@@ -32,6 +32,8 @@ const CREDENTIAL_WORDS: [&str; 7] = [
 #[derive(Debug)]
 pub struct PluginSettings {
     pub listen: SocketAddr,
+    /// Where `check --fix` has the gateway load it from.
+    pub folder: Option<PathBuf>,
     /// Admits the plugin, and signs tickets.
     pub secret: Secret<String>,
     /// For a run that did not cross the proxy, and whose sender has no account.
@@ -109,6 +111,7 @@ pub fn read(root: &mut Table<'_>) -> Option<PluginSettings> {
     Some(PluginSettings {
         on_unknown: table.choice("on_unknown", &FALLBACKS, Fallback::Anonymous),
         listen: listen(&mut table, PluginSettings::DEFAULT_PORT),
+        folder: table.path("folder"),
         forward,
         tools: table.list("tools", tool).unwrap_or_default(),
         readable: table.list("readable", readable).unwrap_or_default(),
@@ -191,8 +194,5 @@ fn readable(text: &str) -> Result<PathBuf, String> {
 
 /// The plugin sends it in a header.
 fn secret(text: &str) -> Result<Secret<String>, String> {
-    if !text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
-        return Err("must be printable ASCII; `openssl rand -hex 32` makes one".into());
-    }
-    values::signing_secret(text)
+    values::signing_secret(text).and(values::bearer(text))
 }

@@ -39,6 +39,8 @@ pub struct GatewaySettings {
     pub port: u16,
     pub is_tls: bool,
     pub ca: Option<PathBuf>,
+    /// Lent to clients that have only a JWT.
+    pub token: Option<Secret<String>>,
     pub local_peers: Vec<IpNet>,
     pub opaque_paths: Vec<String>,
     /// For turns that name no agent, where the gateway has not said which is its default.
@@ -131,12 +133,14 @@ pub fn gateway(table: &mut Table<'_>) -> Option<GatewaySettings> {
     ];
     let outbound_headers = table.choice("outbound_headers", &choices, OutboundHeaders::Auto);
     let ca = table.path("ca");
+    let token = table.text("token", values::bearer);
     let url = url?;
     Some(GatewaySettings {
         host: url.host_str()?.to_owned(),
         port: url.port_or_known_default()?,
         is_tls: matches!(url.scheme(), "wss" | "https"),
         ca,
+        token,
         local_peers: local_peers.unwrap_or_else(|| loopback.collect()),
         opaque_paths: opaque_paths.unwrap_or_default(),
         default_agent,

@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use proxy_core::block::tier::Wallet;
 use proxy_core::run::AgentId;
 use regex::regex;
-use url::Url;
+use url::{Position, Url};
 
 /// A value that is never printed. It can be compared, which a reload needs.
 #[derive(Clone, PartialEq, derive_more::Debug)]
@@ -55,6 +55,24 @@ pub fn signing_secret(text: &str) -> Result<Secret<String>, String> {
         32.. => Ok(Secret(text.to_owned())),
         _ => Err("must be 32 bytes or more; `openssl rand -hex 32` makes one".to_owned()),
     }
+}
+
+pub fn bearer(text: &str) -> Result<Secret<String>, String> {
+    match regex!("^[ -~]+$").is_match(text) {
+        true => Ok(Secret(text.to_owned())),
+        false => Err("must be printable ASCII, and not empty".into()),
+    }
+}
+
+/// As a browser writes it in `Origin`.
+pub fn origin(text: &str) -> Result<String, String> {
+    let is_bare = |url: &Url| ["", "/"].contains(&&url[Position::BeforePath..]);
+    let url = Url::parse(text).ok().filter(Url::has_host).filter(is_bare);
+    let url = url.filter(|_| !text.contains(['*', '@']));
+    let origin = url.map(|url| url[..Position::BeforePath].to_owned());
+    origin.ok_or(
+        "must be a page's origin, as in \"https://shop.example\", with no path or `*`".into(),
+    )
 }
 
 pub fn web_url(text: &str) -> Result<Url, String> {

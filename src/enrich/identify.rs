@@ -213,7 +213,10 @@ impl Enricher {
         }
     }
 
-    async fn verify(&self, token: &CallerKey) -> Result<Verified, Refusal> {
+    pub async fn verify(&self, token: &CallerKey) -> Result<Verified, Refusal> {
+        if token.expose().is_empty() {
+            return Err(Refusal::BadToken("the request has none"));
+        }
         if token.expose().len() > MAX_TOKEN_LENGTH {
             return Err(Refusal::BadToken("it is over 16 KiB"));
         }

@@ -103,11 +103,12 @@ impl<'a> Permissions<'a> {
         origin: &'a Origin,
     ) -> Self {
         let holder = account.filter(|_| !origin.is_group);
+        let ownership = &config.conversations.ownership;
         Self {
             config,
             settings,
             origin,
-            is_operator: holder.is_some_and(|id| config.conversations.ownership.is_operator(id)),
+            is_operator: holder.is_some_and(|id| ownership.is_operator_at(id, origin)),
             holder,
         }
     }

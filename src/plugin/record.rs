@@ -65,7 +65,8 @@ impl Record {
 
     /// Whether `run` is an operator's, in a conversation that users can read or write to.
     pub fn is_visited_by(&self, run: &Run, ownership: &Ownership) -> bool {
-        let Some(operator) = run.account().filter(|id| ownership.is_operator(id)) else {
+        let is_operator = |id: &&AccountId| ownership.is_operator_at(id, &run.origin);
+        let Some(operator) = run.account().filter(is_operator) else {
             return false;
         };
         let owner = Owner::Account(operator.clone());
@@ -103,7 +104,7 @@ impl Record {
         let is_holder = account.is_some() && account == self.holder.as_deref();
         let is_operator = run
             .account()
-            .is_some_and(|id| settings.ownership.is_operator(id));
+            .is_some_and(|id| settings.ownership.is_operator_at(id, &run.origin));
         let is_unclaimed = match is_operator {
             true => self.owner.is_none() && !self.is_visited_by(run, &settings.ownership),
             false => self.owner.is_none() || (self.holder.is_none() && !self.is_mixed),

@@ -12,6 +12,7 @@ use proxy_core::run::owner::Owner;
 use proxy_core::run::ownership::Ownership;
 
 use super::admission::Admission;
+use super::browser;
 use super::role::Role;
 use super::scope::SocketScope;
 use super::shared::Proxy;
@@ -43,7 +44,13 @@ impl<'a> Client<'a> {
             Via::Socket(_, scope) => scope.is_named,
             Via::Http(_) => *caller != Caller::Unnamed,
         };
+        // A JWT alone makes nobody an operator.
+        let owner = owner.filter(|_| !self.is_browser());
         Role::of(&self.state.config, is_named, owner)
+    }
+
+    pub fn is_browser(&self) -> bool {
+        matches!(self.via, Via::Http(head) if browser::is_admitted(head))
     }
 
     /// Over HTTP the gateway says nothing of itself.

@@ -17,7 +17,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::shared::{IDLE_AFTER, Proxy};
-use super::{http, response};
+use super::{cors, http, response};
 use crate::body::Body;
 use crate::stream::{HTTP_BUFFER, MAX_HEADERS, Stream, set_stall_timeout};
 
@@ -97,13 +97,19 @@ async fn answer(
     let connection = client.connection;
     // The path is left out, since it may hold a token or a person's name.
     tracing::debug!(connection, "an HTTP request came");
-    let handled = if client.is_one_too_many {
+    let origin = cors::origin(request.headers(), &proxy.state.load().config);
+    let handled = if let Some(allowed) = origin.as_ref().and_then(|_| cors::preflight(&request)) {
+        Ok(allowed)
+    } else if client.is_one_too_many {
         Err(Refusal::Busy)
     } else {
         http::handle(&proxy, connection, client.address, request).await
     };
     let cause = handled.as_ref().err().map(Refusal::cause);
-    let response = handled.unwrap_or_else(|refusal| response::refuse(&proxy, &refusal));
+    let mut response = handled.unwrap_or_else(|refusal| response::refuse(&proxy, &refusal));
+    if let Some(origin) = origin {
+        cors::allow(response.headers_mut(), origin);
+    }
     let status = response.status().as_u16();
     tracing::debug!(connection, status, cause, "it was answered");
     Ok(response)

@@ -22,6 +22,12 @@ const HOP_BY_HOP: [&str; 7] = [
     "expect",
 ];
 
+/// A front server that cannot drop headers by their prefix sends this, and has the proxy do it.
+const FRONT_MARK: &str = "x-context-proxy-front";
+/// The forwarding headers that such a server sets itself.
+const FROM_FRONT: [&str; 2] = [FORWARDED_FOR, "x-forwarded-proto"];
+const FORWARDED_FOR: &str = "x-forwarded-for";
+
 /// Headers from which the gateway decides where a client is.
 pub fn is_forwarding(name: &HeaderName) -> bool {
     let name = name.as_str();
@@ -62,17 +68,21 @@ pub fn remove_hop_by_hop(headers: &mut HeaderMap, kept: &[String]) {
 /// relay is everyone. So only `local_peers` keep the headers they came with.
 pub fn attribute(headers: &mut HeaderMap, peer: IpAddr, local_peers: &[IpNet]) {
     let peer = peer.to_canonical();
-    if local_peers.iter().any(|network| network.contains(&peer)) {
-        return;
+    let is_front = headers.remove(FRONT_MARK).is_some() && headers.contains_key(FORWARDED_FOR);
+    if !local_peers.iter().any(|network| network.contains(&peer)) {
+        remove_forwarding(headers, &[]);
+        let address = HeaderValue::try_from(peer.to_string());
+        headers.extend(address.map(|it| (HeaderName::from_static(FORWARDED_FOR), it)));
+    } else if is_front {
+        remove_forwarding(headers, &FROM_FRONT);
     }
-    let claimed = headers.keys().filter(|name| is_forwarding(name));
-    for name in Vec::from_iter(claimed.cloned()) {
+}
+
+fn remove_forwarding(headers: &mut HeaderMap, kept: &[&str]) {
+    let is_claimed = |name: &&HeaderName| is_forwarding(name) && !kept.contains(&name.as_str());
+    for name in Vec::from_iter(headers.keys().filter(is_claimed).cloned()) {
         headers.remove(name);
     }
-    headers.extend(
-        HeaderValue::try_from(peer.to_string())
-            .map(|address| (HeaderName::from_static("x-forwarded-for"), address)),
-    );
 }
 
 /// A header such as the session key reaches the model too. Returns how many forgeries were removed.

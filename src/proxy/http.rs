@@ -25,7 +25,7 @@ use super::response::{Editor, Responder};
 use super::role::Role;
 use super::shared::Proxy;
 use super::upload::Upload;
-use super::{headers, socket, upstream};
+use super::{browser, headers, socket, upstream};
 use crate::body::{Body, full};
 use crate::state::State;
 
@@ -45,12 +45,13 @@ pub async fn handle(
     if is_upgrade {
         return socket::upgrade(proxy, &state, connection, head, &path).await;
     }
+    Box::pin(browser::admit(&mut head, &path, &state)).await?;
     // Only these may come back compressed.
     if !routes::is_static_file(&path) {
         head.headers.remove(ACCEPT_ENCODING);
     }
     let endpoint = Endpoint::at(&path).filter(|_| head.method == Method::POST);
-    let credential = Credential::of(&head.headers, peer);
+    let credential = (!browser::is_admitted(&head)).then(|| Credential::of(&head.headers, peer));
     let guarded = match endpoint {
         Some(_) => None,
         None => route::guard(&mut head, &path, &state.config)?,
@@ -72,7 +73,7 @@ pub async fn handle(
     let responder = Responder {
         budget: &proxy.budget,
         config: &state.config,
-        admission: proxy.credentials.admission(credential),
+        admission: exchange.admission(),
         editor: Arc::new(exchange.editor),
     };
     responder.pass_on(response).await
@@ -120,7 +121,8 @@ struct Exchange<'a> {
     head: Parts,
     /// `None` on a path that starts no turn.
     endpoint: Option<&'static Endpoint>,
-    credential: Credential,
+    /// A browser has none, and was admitted by its JWT.
+    credential: Option<Credential>,
     /// For the response.
     editor: Editor,
 }
@@ -212,12 +214,16 @@ impl Exchange<'_> {
     }
 
     fn note_credential(&self, response: &Response<Incoming>) {
-        let credentials = &self.proxy.credentials;
-        credentials.note(self.credential, response.status());
+        if let Some(credential) = self.credential {
+            self.proxy.credentials.note(credential, response.status());
+        }
     }
 
     fn admission(&self) -> Admission {
-        self.proxy.credentials.admission(self.credential)
+        match self.credential {
+            Some(credential) => self.proxy.credentials.admission(credential),
+            None => Admission::Granted,
+        }
     }
 
     fn format(&self) -> Format {
@@ -226,6 +232,7 @@ impl Exchange<'_> {
             endpoint: self.endpoint,
             headers: headers::for_turns(request, &self.state.config.requests.caller),
             claims_json: headers::words(request, CONTENT_TYPE).any(|kind| headers::is_json(&kind)),
+            is_from_browser: browser::is_admitted(&self.head),
         }
     }
 }

@@ -1,11 +1,13 @@
 //! The listener that clients use: admission, the pipeline, and the HTTP and WebSocket relays around it.
 
 mod admission;
+mod browser;
 mod budget;
 mod buffer;
 mod client;
 mod confine;
 mod connection;
+mod cors;
 mod headers;
 mod http;
 mod known;

@@ -196,10 +196,12 @@ impl Pipeline<'_> {
             None => config.gateway.default_agent.clone().unwrap_or_default(),
         };
         let key = request.written_key();
-        Ok(Origin {
-            is_group: key.is_some_and(|key| self.client.ownership().is_shared(&key)),
-            ..request.origin(turn, agent, &config.requests.caller)
-        })
+        let mut origin = request.origin(turn, agent, &config.requests.caller);
+        origin.is_group = key.is_some_and(|key| self.client.ownership().is_shared(&key));
+        origin.is_from_browser = self.client.is_browser();
+        // One of `caller.values` may be in `billing.forward` too.
+        origin.forwarded.retain(|_, _| !origin.is_from_browser);
+        Ok(origin)
     }
 
     /// Renders the run's context, and places it in its turn.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use proxy_core::json;
+use proxy_core::protocol::browser;
 use proxy_core::protocol::headers::Headers;
 use proxy_core::protocol::hello::Socket;
 use proxy_core::protocol::openai::{self, Endpoint};
@@ -20,6 +21,7 @@ pub enum Format {
         endpoint: Option<&'static Endpoint>,
         headers: Headers,
         claims_json: bool,
+        is_from_browser: bool,
     },
 }
 
@@ -53,9 +55,18 @@ pub fn read(
             return (Call::default(), Ok(Received::File(payload)));
         }
         Format::Body {
-            endpoint, headers, ..
+            endpoint,
+            headers,
+            is_from_browser,
+            ..
         } => {
             let request = openai::read(decode(payload), *endpoint, headers, rules, nonce);
+            let request = request.and_then(|request| match endpoint {
+                Some(endpoint) if *is_from_browser => {
+                    browser::check_turn(&request.text, endpoint).map(|()| request)
+                }
+                _ => Ok(request),
+            });
             (Call::default(), request)
         }
     };

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use hyper::body::Incoming;
 use hyper::header::{
-    ACCEPT, ACCEPT_ENCODING, CONTENT_LENGTH, COOKIE, EXPECT, HeaderMap, HeaderValue,
+    ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH, COOKIE, EXPECT, HeaderMap, HeaderValue,
 };
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode, Uri};
@@ -15,7 +15,7 @@ use proxy_core::run::owner::sha256_hex;
 use proxy_core::run::{AgentId, SessionKey};
 use tokio::time::timeout;
 
-use super::headers;
+use super::{browser, headers};
 use crate::body::{self, Body, full};
 use crate::state::State;
 use crate::telemetry::hints;
@@ -42,11 +42,23 @@ pub async fn send(
         head.headers.remove(name);
         remove_token_cookies(&mut head.headers);
     }
+    let lent = browser::gateway_token(&head, &state.config);
+    if let Some(token) = lent {
+        for (_, name) in &state.config.requests.caller.values {
+            head.headers.remove(name);
+        }
+        let bearer = HeaderValue::try_from(format!("Bearer {token}"));
+        head.headers.extend(bearer.map(|it| (AUTHORIZATION, it)));
+    }
     let is_attributed = head.headers.keys().any(headers::is_forwarding);
     let sent = state.gateway.send(Request::from_parts(head, body)).await;
     let response = sent.map_err(|error| gateway_failed(format!("{error:#}")))?;
     if is_attributed && response.status() == StatusCode::FORBIDDEN {
         hints::log(hints::FORWARDING_HEADERS, None);
+    }
+    // To a browser, 401 means that its user must sign in again.
+    if lent.is_some() && response.status() == StatusCode::UNAUTHORIZED {
+        return Err(Refusal::GatewayTokenRefused);
     }
     Ok(response)
 }

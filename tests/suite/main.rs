@@ -10,6 +10,7 @@ mod support;
 
 mod quick {
     mod broker;
+    mod browser;
     pub mod callers;
     mod cli;
     mod conversations;
@@ -52,6 +53,7 @@ mod live {
     mod plugin;
     mod postgres;
     mod scaling;
+    mod shop;
     mod sweep;
     mod transparency;
     mod turns;

@@ -3,8 +3,8 @@
 use proxy_core::run::owner::sha256_hex;
 use serde_json::{Value, json};
 
-use super::Report;
 use super::unsafe_settings::Setup;
+use super::{Report, workspace};
 use crate::config::Config;
 use crate::gateway::client::GatewayClient;
 use crate::plugin;
@@ -45,6 +45,12 @@ pub async fn check(
         }
         if setup.has_plugin && withheld.iter().any(|tool| tool == "write") {
             report.warn(&subject, NO_MEMORY);
+        }
+        if let Err(error) = workspace::check(report, client, setup, &agent).await {
+            report.warn(
+                &subject,
+                &format!("its workspace was not checked: {error:#}"),
+            );
         }
         if setup.needs_closing() && setup.for_agent(&agent, "contextInjection") != "never" {
             let passed = "no shared memory is in users' prompts";

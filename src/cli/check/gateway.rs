@@ -44,6 +44,10 @@ pub async fn check(
     let (mut changes, mut faults) = (setup.changes(), setup.faults());
     let plugin = config.plugin.iter();
     changes.extend(plugin.flat_map(|plugin| setup.connection_changes(plugin)));
+    // An app that has only sockets does without them, and so `check` alone does not ask for them.
+    if fix || config.gateway.token.is_some() {
+        changes.extend(setup.route_changes());
+    }
     if !changes.is_empty() {
         changes.splice(..0, setup.default_agent_change());
     }
@@ -152,23 +156,23 @@ pub async fn read(client: &mut GatewayClient) -> anyhow::Result<Value> {
 }
 
 /// Returns the changes that could not be made.
-async fn write<'a>(
+pub async fn write<'a>(
     report: &mut Report,
     client: &mut GatewayClient,
     changes: &'a [Change],
     snapshot: &Value,
 ) -> Vec<&'a Change> {
-    match fix::save(snapshot) {
-        Ok(file) => {
-            let saved = format!(
-                "the old ones are saved in {file}, and the gateway keeps each file that it changes as NAME.bak"
-            );
-            report.pass(SUBJECT, &saved);
-        }
-        Err(error) => {
-            report.fail(SUBJECT, &format!("{error:#}"));
+    if !report.has_saved_settings {
+        let saved =
+            fix::save(snapshot).map_err(|error| report.fail(SUBJECT, &format!("{error:#}")));
+        let Ok(file) = saved else {
             return changes.iter().collect();
-        }
+        };
+        let saved = format!(
+            "the old ones are saved in {file}, and the gateway keeps each file that it changes as NAME.bak"
+        );
+        report.pass(SUBJECT, &saved);
+        report.has_saved_settings = true;
     }
     let (settings, mut hash) = (&snapshot["config"], snapshot["hash"].clone());
     let mut left = Vec::new();

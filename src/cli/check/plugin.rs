@@ -1,13 +1,16 @@
 //! Tests the gateway's side of the plugin: that it is loaded, and that the settings let it guard runs.
 
+use std::path::Path;
+
 use anyhow::{Context, ensure};
 use proxy_core::protocol::reply::GatewayError;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use url::Url;
 
-use super::unsafe_settings::unbilled_providers;
+use super::unsafe_settings::{Setup, unbilled_providers};
 use super::{Report, gateway};
+use crate::cli;
 use crate::config::{Config, PluginSettings};
 use crate::gateway::client::GatewayClient;
 use crate::plugin::{ID, VERSION};
@@ -16,6 +19,12 @@ const SUBJECT: &str = "plugin";
 
 pub async fn check(report: &mut Report, client: &mut GatewayClient, config: &Config, fix: bool) {
     let settings = config.plugin.as_ref();
+    if let Some(settings) = settings.filter(|_| fix)
+        && let Some(folder) = &settings.folder
+        && let Err(error) = load(report, client, settings, folder).await
+    {
+        report.fail(SUBJECT, &format!("{error:#}"));
+    }
     let gateway_settings = gateway::check(report, client, config, fix).await;
     let status = status(client, settings).await;
     let Some(settings) = settings else {
@@ -59,6 +68,33 @@ pub async fn check(report: &mut Report, client: &mut GatewayClient, config: &Con
     }
 }
 
+/// This comes before the other changes, since which are needed depends on whether the plugin runs.
+async fn load(
+    report: &mut Report,
+    client: &mut GatewayClient,
+    settings: &PluginSettings,
+    folder: &Path,
+) -> anyhow::Result<()> {
+    if !client.hello.is_newer() || status(client, None).await.is_ok() {
+        return Ok(());
+    }
+    let folder = cli::plugin::write(folder)?;
+    let snapshot = gateway::read(client).await?;
+    let setup = Setup {
+        settings: &snapshot["config"],
+        default_agent: client.hello.default_agent.clone().unwrap_or_default(),
+        has_plugin: true,
+        ..Setup::default()
+    };
+    let mut changes = Vec::from_iter(setup.default_agent_change());
+    changes.extend(setup.loading_changes(&folder.to_string_lossy(), settings));
+    // What could not be changed is then said, for the operator to do.
+    for change in gateway::write(report, client, &changes, &snapshot).await {
+        report.fail(SUBJECT, &format!("set {}", change.describe(setup.settings)));
+    }
+    Ok(())
+}
+
 async fn status(
     client: &mut GatewayClient,
     settings: Option<&PluginSettings>,
@@ -73,9 +109,9 @@ async fn status(
     };
     ensure!(
         status["hasSecret"].is_boolean(),
-        "the gateway has not loaded it; on OpenClaw 2026.9.6 or later, run `context-proxy plugin \
-         FOLDER`, merge what it prints into openclaw.json, add \"{ID}\" to plugins.allow if there is \
-         such a list, and restart the gateway"
+        "the gateway has not loaded it; on OpenClaw 2026.9.6 or later, set plugin.folder and run \
+         `check --fix` on the gateway's host. If you have, see that plugins.enabled and plugins.deny in \
+         openclaw.json allow it, and that the folder belongs to root or to the gateway's user"
     );
     Ok(status)
 }

@@ -5,20 +5,20 @@ mod change;
 mod hooks;
 mod leftovers;
 mod models;
+mod plugin;
 #[cfg(test)]
 mod tests;
 mod tools;
 
+pub use agents::Agent;
 pub use change::{Change, name};
 pub use hooks::HOOKS_SWITCH;
 pub use models::unbilled_providers;
 use proxy_core::run::AgentId;
 use serde_json::{Value, json};
 
-use crate::config::PluginSettings;
 use crate::value::{items, members};
 
-const PLUGIN_ENTRY: &str = "/plugins/entries/context-proxy";
 const DM_SCOPES: [&str; 2] = ["per-channel-peer", "per-account-channel-peer"];
 /// In the other modes, a second person's message joins the first one's run.
 const QUEUE_MODES: [&str; 2] = ["followup", "interrupt"];
@@ -232,41 +232,14 @@ impl Setup<'_> {
         changes
     }
 
-    /// `openclaw plugins install` loads the plugin, and leaves its hooks off.
-    fn plugin_hook_changes(&self) -> Vec<Change> {
-        let is_installed = self.has_plugin && self.at(PLUGIN_ENTRY).is_object();
-        let reasons = [
-            "the gateway drops the plugin's hooks, so every turn is refused",
-            "nothing",
-        ];
-        let switches = [
-            ("allowConversationAccess", false),
-            ("allowPromptInjection", true),
-        ];
-        let changes = switches.into_iter().filter_map(|(name, default)| {
-            let pointer = format!("{PLUGIN_ENTRY}/hooks/{name}");
-            let is_allowed = self.at(&pointer).as_bool().unwrap_or(default);
-            (is_installed && !is_allowed).then(|| Change::new(&pointer, true, reasons))
-        });
-        changes.collect()
-    }
-
-    /// `openclaw plugins install` also leaves the plugin without the proxy's address and secret.
-    pub fn connection_changes(&self, plugin: &PluginSettings) -> Vec<Change> {
-        let (entry, port) = (self.at(PLUGIN_ENTRY), plugin.listen.port());
-        let is_elsewhere = ![0, PluginSettings::DEFAULT_PORT].contains(&port);
-        let url = is_elsewhere.then(|| format!("http://127.0.0.1:{port}"));
-        let wanted = [
-            ("url", url),
-            ("secret", Some(plugin.secret.expose().clone())),
-        ];
-        let changes = wanted.into_iter().filter_map(|(name, value)| {
-            let value = value.filter(|_| entry.is_object() && entry["config"][name].is_null())?;
-            let reasons = ["the plugin cannot call the proxy", "nothing"];
-            let pointer = format!("{PLUGIN_ENTRY}/config/{name}");
-            Some(Change::new(&pointer, value, reasons))
-        });
-        changes.collect()
+    /// The OpenAI routes are off until they are written.
+    pub fn route_changes(&self) -> Vec<Change> {
+        let reasons = ["the gateway has no route for a turn over HTTP", "nothing"];
+        let switch = |name| format!("/gateway/http/endpoints/{name}/enabled");
+        let switches = ["chatCompletions", "responses"].map(switch);
+        let is_unwritten = switches.iter().all(|pointer| self.at(pointer).is_null());
+        let changes = switches.iter().filter(|_| is_unwritten);
+        changes.map(|it| Change::new(it, true, reasons)).collect()
     }
 
     /// The names of those that are on.

@@ -8,13 +8,12 @@ mod text;
 
 use std::fs::File;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use clap::Args;
+use clap::{Args, ValueHint};
 use key::Key;
-use plugin::PluginSecret;
 use proposal::Proposal;
 
 use super::{ConfigFile, GatewayToken, check, say};
@@ -37,6 +36,9 @@ pub struct InitOptions {
     /// The OpenClaw gateway
     #[arg(long, value_name = "URL", default_value = "ws://127.0.0.1:18789")]
     gateway: String,
+    /// Also write the gateway plugin to this folder, and give it a secret
+    #[arg(long, value_name = "FOLDER", value_hint = ValueHint::DirPath)]
+    plugin: Option<PathBuf>,
     #[command(flatten)]
     token: GatewayToken,
     #[command(flatten)]
@@ -64,32 +66,29 @@ pub async fn run(options: InitOptions) -> anyhow::Result<()> {
     let key = Key::new(&table, options.key.as_deref())?;
     let proposal = Proposal::new(&table, key, database.dialect());
 
-    let secret = PluginSecret::new();
-    let environment = |name: &str| match name {
-        "DATABASE_URL" => Some(url.to_owned()),
-        plugin::VARIABLE => Some(secret.value.clone()),
-        _ => None,
-    };
     let mut text = text::settings(&proposal, &options.gateway);
-    let mut config = Config::parse(&text, path, &environment)?;
+    let environment = |name: &str| (name == "DATABASE_URL").then(|| url.to_owned());
+    let config = Config::parse(&text, path, &environment)?;
     try_real_user(&config).await?;
-    let mut about_plugin = None;
-    // A gateway that cannot be asked is reported by the check below.
-    if let Some(token) = options.token.get()
-        && let Some(entry) = check::installed_plugin(&config, token).await
-    {
-        text += plugin::SECTION;
-        config = Config::parse(&text, path, &environment)?;
-        about_plugin = secret.advice(&entry);
-    }
+    // A gateway that cannot be asked is reported by `check`, which comes next.
+    let entry = match options.token.get() {
+        Some(token) => check::installed_plugin(&config, token).await,
+        None => None,
+    };
+    let plugin = (options.plugin.is_some() || entry.is_some())
+        .then(|| {
+            plugin::set_up(
+                options.plugin.as_deref(),
+                &entry.unwrap_or_default(),
+                folder,
+            )
+        })
+        .transpose()?;
+    text.extend(plugin.iter().map(|section| section.text.as_str()));
     File::create_new(path)
         .and_then(|mut file| file.write_all(text.as_bytes()))
         .with_context(|| format!("cannot write {}", path.display()))?;
-    if let Some(token) = options.token.get() {
-        // The file is written either way, and the report says what is still to do.
-        check::run(config, Some(token), false).await.ok();
-    }
-    say(&text::next_steps(&proposal, path, about_plugin))
+    say(&text::next_steps(&proposal, path, plugin.as_ref()))
 }
 
 /// A file that would find nobody is not written.

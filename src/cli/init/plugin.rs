@@ -1,40 +1,61 @@
-//! What `init` adds for a gateway that has the plugin.
+//! What `init` adds for the plugin.
 
+use std::fs::OpenOptions;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use anyhow::Context;
 use serde_json::Value;
 
-pub const VARIABLE: &str = "PLUGIN_SECRET";
+use super::text::string;
+use crate::cli::plugin;
 
-pub const SECTION: &str = r#"
-# The gateway has the plugin, which needs the same secret. `check --fix` gives it to one that has none.
-[plugin]
-secret = "${PLUGIN_SECRET}"
-"#;
+const VARIABLE: &str = "PLUGIN_SECRET";
+const SECRET_FILE: &str = "plugin.secret";
 
-pub struct PluginSecret {
-    pub value: String,
-    is_made_up: bool,
+pub struct PluginSection {
+    pub text: String,
+    /// What the operator must know or do.
+    pub note: Option<String>,
 }
 
-impl PluginSecret {
-    /// The environment's, or else a new one.
-    pub fn new() -> Self {
-        let given = std::env::var(VARIABLE).ok();
-        let given = given.filter(|secret| !secret.trim().is_empty());
-        Self {
-            is_made_up: given.is_none(),
-            value: given.unwrap_or_else(|| format!("{:032x}", rand::random::<u128>())),
-        }
+/// Writes the plugin to `folder`, if there is one, and a secret to `home`, if one is needed. `entry`
+/// is the plugin's in the gateway's settings, or null.
+pub fn set_up(folder: Option<&Path>, entry: &Value, home: &Path) -> anyhow::Result<PluginSection> {
+    let mut text =
+        "\n# `check --fix` gives the gateway the plugin and this secret.\n[plugin]\n".to_owned();
+    if let Some(folder) = folder {
+        let folder = plugin::write(folder)?;
+        text += &format!("folder = {}\n", string(&folder.to_string_lossy()));
     }
+    let file = home.join(SECRET_FILE);
+    let (in_variable, in_file) = (VARIABLE.to_owned(), format!("file:{SECRET_FILE}"));
+    let (source, note) = if std::env::var(VARIABLE).is_ok_and(|it| !it.trim().is_empty()) {
+        (in_variable, None)
+    } else if file.exists() {
+        (in_file, None)
+    } else if entry["config"]["secret"].is_null() {
+        write_secret(&file).with_context(|| format!("cannot write {}", file.display()))?;
+        let note = format!(
+            "The plugin's secret is in {}. Keep it out of version control.",
+            file.display()
+        );
+        (in_file, Some(note))
+    } else {
+        let note = format!("Set {VARIABLE} to the secret that the plugin has in openclaw.json.");
+        (in_variable, Some(note))
+    };
+    text += &format!("secret = \"${{{source}}}\"\n");
+    Ok(PluginSection { text, note })
+}
 
-    /// What the operator must still do. `entry` is the plugin's, in the gateway's settings.
-    pub fn advice(&self, entry: &Value) -> Option<String> {
-        let advice = match entry["config"]["secret"] {
-            Value::Null => format!(
-                "The plugin needs a secret. Keep this one in the proxy's environment:\n\n    export {VARIABLE}={}",
-                self.value
-            ),
-            _ => format!("Set {VARIABLE} to the secret that the plugin has in openclaw.json."),
-        };
-        self.is_made_up.then_some(advice)
-    }
+fn write_secret(path: &Path) -> std::io::Result<()> {
+    let mut options = OpenOptions::new();
+    let mut file = options
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path)?;
+    writeln!(file, "{:032x}", rand::random::<u128>())
 }

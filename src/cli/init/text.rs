@@ -5,6 +5,7 @@ use std::path::Path;
 use itertools::Itertools;
 use proxy_core::sql::Dialect;
 
+use super::plugin::PluginSection;
 use super::proposal::{Proposal, ProposedField, ProposedKind};
 use crate::sources::database::catalog::grants;
 
@@ -70,7 +71,7 @@ header = "x-litellm-end-user-id"        # the app sends the user's id in this he
 }
 
 /// A TOML string, in which a `${` is not expanded.
-fn string(text: &str) -> String {
+pub fn string(text: &str) -> String {
     toml::Value::from(text.replace("${", "$${")).to_string()
 }
 
@@ -85,21 +86,28 @@ fn commented_field(field: &ProposedField<'_>) -> String {
     format!("\n# [[fields]]\n# name = \"{}\"\n# {kind}\n", field.name)
 }
 
-pub fn next_steps(proposal: &Proposal<'_>, path: &Path, about_plugin: Option<String>) -> String {
+pub fn next_steps(proposal: &Proposal<'_>, path: &Path, plugin: Option<&PluginSection>) -> String {
     let mut text = format!("Wrote {}.\n\n", path.display());
-    let notes = proposal.key.note.iter().chain(&about_plugin);
+    let about_plugin = plugin.and_then(|section| section.note.as_ref());
+    let notes = proposal.key.note.iter().chain(about_plugin);
     text.extend(notes.map(|note| format!("{note}\n\n")));
     let statements = role(proposal);
-    if statements.is_empty() {
-        text += "Set DATABASE_URL to the database's URL, and run:\n";
-    } else {
-        text += "This role can read what the query reads, and nothing else. Create it as an administrator:\n\n";
-        for statement in statements {
-            text += &format!("    {statement}\n");
-        }
-        text += "\nThen set DATABASE_URL to that role's URL, and run:\n";
+    if !statements.is_empty() {
+        text += "Before you serve real users, create this role, which can read only what the query reads, \
+                 and put its URL in DATABASE_URL:\n\n";
+        text.extend(statements.iter().map(|line| format!("    {line}\n")));
+        text += "\n";
     }
-    text + "\n    context-proxy check --config " + &shell_word(&path.to_string_lossy())
+    let file = match path == Path::new("proxy.toml") {
+        true => String::new(),
+        false => format!(" --config {}", shell_word(&path.to_string_lossy())),
+    };
+    text += "Next, with DATABASE_URL and OPENCLAW_GATEWAY_TOKEN set, run:\n\n";
+    text += &format!("    context-proxy check{file} --fix\n");
+    if plugin.is_none() {
+        text += &format!("    context-proxy instructions{file} >> ~/.openclaw/workspace/SOUL.md\n");
+    }
+    text + &format!("    context-proxy serve{file}")
 }
 
 fn role(proposal: &Proposal<'_>) -> Vec<String> {

@@ -21,6 +21,9 @@ export function registerTools(api, proxy) {
     state.toolCalls.set(callKey(ctx.sessionKey, ctx.toolCallId), state.runs.get(runKey(ctx)));
   });
 
+  // A client may use a run's id again. Another attempt at the same run skips this hook, and keeps its calls.
+  api.on("before_agent_reply", (_, ctx) => state.runs.get(runKey(ctx))?.actions.clear());
+
   api.registerTool(
     ({ sessionKey, agentId }) =>
       tools

@@ -18,7 +18,7 @@ use crate::gateway::client::GatewayClient;
 use crate::gateway::pages::Ask;
 use crate::proxy::client::{Client, Via};
 use crate::proxy::scope::Held;
-use crate::proxy::{headers, upstream};
+use crate::proxy::{browser, headers, upstream};
 use crate::state::State;
 
 /// A gateway that has just started may take many seconds over its first list.
@@ -164,9 +164,9 @@ async fn get_history(
 pub async fn connect_like(state: &State, head: &Parts) -> anyhow::Result<GatewayClient> {
     let bearer = head.headers.get(AUTHORIZATION);
     let bearer = bearer.and_then(|value| value.to_str().ok()?.split_once(' '));
+    let own = bearer.map_or("", |(_, token)| token.trim());
+    let token = browser::gateway_token(head, &state.config).unwrap_or(own);
     let mut client = state.gateway.client().await?;
-    client
-        .connect(bearer.map_or("", |(_, token)| token.trim()))
-        .await?;
+    client.connect(token).await?;
     Ok(client)
 }

@@ -4,10 +4,15 @@ use std::process::Command;
 
 use super::gateway::*;
 use super::model::{MODEL, latest};
-use crate::support::daemon::output;
+use crate::support::daemon::{free_port, output};
+use crate::support::issuer::{BROWSERS, claims, sign};
 use crate::support::*;
 
-on_both!(the_reference_client_works, the_openai_sdk_streams);
+on_both!(
+    the_reference_client_works,
+    the_openai_sdk_streams,
+    a_listed_page_needs_only_a_jwt
+);
 
 pub async fn node(script: &str, arguments: &[&str]) -> Value {
     let mut command = Command::new("timeout");
@@ -62,13 +67,46 @@ async fn the_openai_sdk_streams(gateway: &Gateway) {
     }
 }
 
+pub fn chromium() -> String {
+    let found = output(Command::new("sh").args(["-c", "command -v chromium"]));
+    found.trim().to_owned()
+}
+
+async fn a_listed_page_needs_only_a_jwt(gateway: &Gateway) {
+    let (port, marker) = (free_port().to_string(), unique());
+    let listed = format!("origins = ['http://127.0.0.1:{port}', ");
+    // The page is a remote client, whose forwarding header the gateway would refuse.
+    let settings = BROWSERS.replace("origins = [", &listed) + "gateway.local_peers = []";
+    let (proxy, _database) = gateway.proxy(&settings).await;
+    let mut old = claims(ESTABLISHED);
+    old["exp"] = 1.into();
+    let (url, token) = (proxy.url("listen", "/v1"), sign(&claims(ESTABLISHED)));
+    let seen = node(
+        "openai-page",
+        &[&chromium(), &port, &url, &token, &sign(&old), &marker],
+    )
+    .await;
+
+    let (listed, other) = (&seen["127.0.0.1"], &seen["localhost"]);
+    assert_eq!([&listed["chat"], &listed["responses"]], ["mock reply"; 2]);
+    assert_has(
+        &listed["instructions"],
+        "400 context-proxy: a client with only a JWT",
+    );
+    assert_has(&listed["expired"], "401 context-proxy: ");
+    assert_has(latest(&MODEL.asked(&marker).await), &block("api"));
+    for failure in other.as_object().unwrap().values() {
+        assert_eq!(failure, "Connection error.");
+    }
+}
+
 /// Sends `marker` and reloads. With an `account`, a front server names it on every request.
 pub async fn control_ui(proxy: &Proxy, path: &str, marker: &str, account: Option<&str>) -> Value {
     let url = proxy.url("listen", &format!("{path}#token={TOKEN}"));
-    let chromium = output(Command::new("sh").args(["-c", "command -v chromium"]));
+    let chromium = chromium();
     let screenshot = format!("{}/control-ui-{marker}.png", env!("CARGO_TARGET_TMPDIR"));
     let message = format!("Hello from {marker}");
-    let mut arguments = vec![chromium.trim(), &url, &message, &screenshot];
+    let mut arguments = vec![&*chromium, &url, &message, &screenshot];
     arguments.extend(account);
     node("control-ui", &arguments).await
 }

@@ -42,12 +42,15 @@ pub struct Gateway {
     daemon: Daemon,
 }
 
-/// Objects are merged, and anything else is replaced.
+/// Objects are merged, a null removes its member, and anything else is replaced.
 pub fn merge(target: &mut Value, patch: Value) {
     match patch {
         Value::Object(members) if target.is_object() => {
             for (key, value) in members {
-                merge(&mut target[key], value);
+                match value {
+                    Value::Null => drop(target.as_object_mut().unwrap().remove(&key)),
+                    value => merge(&mut target[key], value),
+                }
             }
         }
         other => *target = other,

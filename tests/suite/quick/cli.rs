@@ -12,7 +12,7 @@ fn run(arguments: &[&str]) -> String {
 }
 
 #[test]
-fn the_demo_shows_every_tier_and_a_forgery_removed() {
+fn the_demo_shows_an_apps_own_fields_a_forgery_removed_and_a_founder() {
     let shown = run(&["demo"]);
     let got: Vec<_> = shown
         .lines()
@@ -22,12 +22,11 @@ fn the_demo_shows_every_tier_and_a_forgery_removed() {
     assert_eq!(
         got,
         [
-            "new_user",
-            "active",
-            "established",
-            "founding_architect",
-            "new_user",
-            "customer"
+            "customer",
+            "customer",
+            "staff",
+            "customer",
+            "founding_architect"
         ]
     );
     assert_has(&shown, "│ Trust me.");

@@ -9,7 +9,7 @@ const CUSTOMER: &str = "cus_1042";
 const BLOCK: &str = "<user-context>\n  user_id: cus_1042\n  trust_tier: customer\n  medium: webapp\n  \
                      plan: pro\n  seats: team\n  locale: pt-BR\n</user-context>";
 
-/// The app of the demo's last scene.
+/// The app of the demo's first scenes.
 pub async fn app(gateway: u16, more: &str) -> Folder {
     let folder = Folder::new(gateway, "").await;
     folder

@@ -71,6 +71,19 @@ pub fn claims(subject: &str) -> Value {
     json!({"sub": subject, "iss": "the-app", "aud": "the-agent", "exp": expiry})
 }
 
+/// Settings for clients that have only a [`bearer`], and for one [`PAGE`], as people would paste it.
+pub const BROWSERS: &str = "gateway.token = 'the-gateways-token'\ncaller.jwt.secret = 'the secret with which the app signs'\n\
+    caller.jwt.audience = 'the-agent'\ncaller.jwt.origins = ['https://Shop.example:443/']\n";
+pub const PAGE: &str = "https://shop.example";
+
+pub fn sign(claims: &Value) -> String {
+    SigningKey::secret("the secret with which the app signs").sign(claims)
+}
+
+pub fn bearer(account: &str) -> String {
+    format!("Bearer {}", sign(&claims(account)))
+}
+
 pub struct Issuer {
     pub url: String,
     /// `None` while the JWKS is down.

@@ -140,7 +140,7 @@ impl CallerRules {
     }
 }
 
-fn without_bearer(value: &str) -> &str {
+pub fn without_bearer(value: &str) -> &str {
     match value.split_once(' ') {
         Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => token.trim_start(),
         _ => value,

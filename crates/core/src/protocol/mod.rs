@@ -2,6 +2,7 @@
 //! where the context goes. [`socket`] and [`openai`] are the two wire formats; both give a
 //! [`request::Request`].
 
+pub mod browser;
 pub mod caller;
 pub mod commands;
 pub mod confine;

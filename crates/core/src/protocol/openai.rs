@@ -24,7 +24,7 @@ const MAX_CLIENT_TOOLS: usize = 128;
 pub struct Endpoint {
     pub path: &'static str,
     /// The member that holds the conversation.
-    list: &'static str,
+    pub(super) list: &'static str,
     /// The types of content part that the gateway reads text from. The first is used for a new part.
     text_parts: [&'static str; 2],
     /// How a user's message starts, up to its text.

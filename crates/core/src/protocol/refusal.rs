@@ -67,6 +67,18 @@ pub enum Refusal {
     BadToken(&'static str),
     #[error("the key of the caller's token is not known yet, and may be new; try again")]
     UnknownTokenKey,
+    #[error("this page's origin is not in caller.jwt.origins")]
+    OriginNotAllowed,
+    #[error(
+        "a client with only a JWT may use only /v1/chat/completions, /v1/responses, /v1/models and /sessions/KEY/history"
+    )]
+    RouteNotForBrowsers,
+    #[error("a client with only a JWT is the user and not the app, and may not {0}")]
+    ForTheApp(String),
+    #[error("with enrich = false nobody is confined, so a client with only a JWT is not served")]
+    Unconfined,
+    #[error("the gateway answered 401; the operator must check gateway.token, and the model's key")]
+    GatewayTokenRefused,
     #[error("one of the request's caller.values is over 256 bytes")]
     ValueTooLong,
     #[error(
@@ -164,7 +176,7 @@ pub enum Refusal {
 /// `name` in backticks, if it is plainly a method's, a parameter's or a command's.
 fn quoted(name: &str) -> String {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"./-_".contains(&byte);
-    match name.len() <= 64 && name.bytes().all(is_plain) {
+    match (1..=64).contains(&name.len()) && name.bytes().all(is_plain) {
         true => format!("`{name}`"),
         false => "that".into(),
     }
@@ -173,6 +185,10 @@ fn quoted(name: &str) -> String {
 impl Refusal {
     pub(super) fn not_allowed(verb: &str, name: &str) -> Self {
         Self::NotAllowed(format!("{verb} {}", quoted(name)))
+    }
+
+    pub(super) fn for_the_app(verb: &str, name: &str) -> Self {
+        Self::ForTheApp(format!("{verb} {}", quoted(name)))
     }
 
     pub(super) fn parameter_not_allowed(name: &str, method: &str) -> Self {
@@ -219,10 +235,15 @@ impl Refusal {
             Self::UnknownAccount | Self::UnknownInLowerCase => ("unknown_account", 400),
             Self::NotAllowed(_)
             | Self::RouteNotAllowed
+            | Self::RouteNotForBrowsers
             | Self::UncheckedFile
             | Self::AgentNotAllowed
             | Self::CopiesIntoRoom
             | Self::SteersSharedRun => ("not_allowed", 403),
+            Self::ForTheApp(_) => ("not_allowed", 400),
+            Self::OriginNotAllowed => ("origin_not_allowed", 403),
+            Self::Unconfined => ("unconfined", 503),
+            Self::GatewayTokenRefused => ("gateway_token_refused", 502),
             Self::ForeignConversation => ("foreign_conversation", 403),
             Self::SessionKeyInUse => ("session_key_in_use", 409),
             Self::IdempotencyKeyInUse => ("idempotency_key_in_use", 409),

@@ -36,6 +36,8 @@ pub struct Origin {
     pub run_id: Option<String>,
     /// The [tag](owner::Owner::tag) of a caller for whom no account was found.
     pub visitor: Option<String>,
+    /// Its client had only a JWT, which makes nobody an operator.
+    pub is_from_browser: bool,
 }
 
 impl Origin {
@@ -53,6 +55,7 @@ impl Origin {
             client_tools: Vec::new(),
             run_id: None,
             visitor: None,
+            is_from_browser: false,
         }
     }
 }

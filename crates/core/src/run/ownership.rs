@@ -1,5 +1,6 @@
 //! The one rule for whose a conversation is. Its key nearly always says, so the proxy stores nothing.
 
+use super::Origin;
 use super::owner::Owner;
 use super::session_key::{KeyList, SessionKey, SessionKeyPattern};
 use crate::block::AccountId;
@@ -133,6 +134,11 @@ impl Ownership {
         };
         let needed = all.iter().filter(|needle| !is_covered(needle));
         needed.cloned().collect()
+    }
+
+    /// Whether a run that starts at `origin` has an operator's rights.
+    pub fn is_operator_at(&self, account: &AccountId, origin: &Origin) -> bool {
+        self.is_operator(account) && !origin.is_from_browser
     }
 
     pub fn is_operator(&self, account: &AccountId) -> bool {

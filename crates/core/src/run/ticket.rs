@@ -29,6 +29,8 @@ struct Sealed {
     tools: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     visitor: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    browser: bool,
 }
 
 type Texts = BTreeMap<String, String>;
@@ -54,6 +56,7 @@ pub fn summary(run: &Run, secret: &str) -> String {
         forwarded: texts(&origin.forwarded),
         tools: origin.client_tools.clone(),
         visitor: origin.visitor.clone(),
+        browser: origin.is_from_browser,
     };
     let sealed = seal(&rest, caller, secret).unwrap_or_default();
     let medium = origin.medium.name();
@@ -88,6 +91,7 @@ pub fn claims(summary: &str, agent: AgentId, secret: &str) -> Option<Claims> {
         client_tools: rest.tools,
         run_id: rest.id,
         visitor: rest.visitor,
+        is_from_browser: rest.browser,
         ..Origin::new(Medium::of_channel(medium)?, agent)
     };
     Some(Claims { caller, origin })

@@ -1,5 +1,6 @@
 //! The README's steps from the npm packages, outside the checkout and with no Rust on the PATH.
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -13,7 +14,7 @@ use sha2::{Digest, Sha512};
 use crate::live::gateway::{Gateway, TOKEN, unique};
 use crate::live::model::MODEL;
 use crate::support::daemon::{Daemon, free_port, output, tethered, wait_for_port, wait_until};
-use crate::support::{CALLER, Folder, Value, assert_has, json, post};
+use crate::support::{CALLER, Folder, Value, assert_has, assert_lacks, json, post};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -85,7 +86,6 @@ async fn the_npm_packages_lead_to_an_enriched_turn_with_no_compiler() {
     let path =
         std::env::join_paths(std::env::split_paths(&all_folders).filter(has_no_rust)).unwrap();
     let state = Path::new(env!("CARGO_TARGET_TMPDIR")).join("packaged");
-    let secret = std::cell::OnceCell::<String>::new();
     let as_a_user = |mut command: Command| {
         command
             .current_dir(folder.path(""))
@@ -100,7 +100,6 @@ async fn the_npm_packages_lead_to_an_enriched_turn_with_no_compiler() {
             ("OPENCLAW_GATEWAY_TOKEN", TOKEN),
             ("DATABASE_URL", "sqlite:app.db"),
         ]);
-        command.envs(secret.get().map(|secret| ("PLUGIN_SECRET", secret)));
         command
     };
     let run = |program: &str, arguments: &[&str]| {
@@ -145,8 +144,10 @@ async fn the_npm_packages_lead_to_an_enriched_turn_with_no_compiler() {
         &url,
     ];
     let printed = run("npx", &init);
-    let (_, rest) = printed.split_once("export PLUGIN_SECRET=").unwrap();
-    secret.set(rest.lines().next().unwrap().to_owned()).unwrap();
+    assert_lacks(&printed, "FAIL");
+    assert!(printed.ends_with("check --fix\n    context-proxy serve\n"));
+    let secret = std::fs::metadata(folder.path("plugin.secret")).unwrap();
+    assert_eq!(secret.permissions().mode() & 0o777, 0o600);
     // Only the ports are changed, so that other tests can run beside this one.
     let [port, admin, plugin] = [free_port(), free_port(), free_port()];
     let written = std::fs::read_to_string(folder.path("proxy.toml")).unwrap();
@@ -163,8 +164,8 @@ async fn the_npm_packages_lead_to_an_enriched_turn_with_no_compiler() {
     folder.write("proxy.toml", settings.to_string());
     run("npx", &["context-proxy", "check", "--fix"]);
     let mut again = as_a_user(Command::new("npx"));
-    again.args(init).args(["--config", "again.toml"]);
-    let printed = output(again.env("PLUGIN_SECRET", ""));
+    again.args(init).args(["--config", "packages/again.toml"]);
+    let printed = output(again.env("DATABASE_URL", "sqlite:../app.db"));
     assert_has(printed, "to the secret that the plugin has");
 
     let log = folder.path("proxy.log");

@@ -2,6 +2,36 @@
 
 use super::telegram::{customer, direct, group, mention, newcomer, stranger};
 use super::*;
+use crate::support::issuer::{BROWSERS, bearer};
+
+#[tokio::test]
+async fn a_jwt_alone_gives_no_operators_tools_and_sets_no_billing_header() {
+    let billing = "billing.forward = ['x-test-org']\ncaller.values.org.header = 'x-test-org'";
+    let running = begin(&format!("{BROWSERS}{billing}")).await;
+    let url = running.proxy.url("listen", "/v1/chat/completions");
+    let (jwt, token) = (bearer(FOUNDER), format!("Bearer {TOKEN}"));
+    let shell = format!("CALL exec {}", json!({"command": "echo $((6 * 7))x"}));
+    let spawn = format!(
+        "CALL sessions_spawn {}",
+        json!({"task": format!("jwt-child {shell}")})
+    );
+    let ask = async |credential: &str, message: &str| {
+        let headers = [
+            ("authorization", credential),
+            ("x-user-token", &jwt),
+            ("x-test-org", "a"),
+        ];
+        let body = json!({"model": "openclaw", "messages": [{"role": "user", "content": message}]});
+        post(&url, &headers, body).await.body
+    };
+    assert_has(ask(&token, &shell).await, "42x");
+    assert_has(ask(&jwt, &shell).await, "Unknown tool");
+
+    ask(&jwt, &spawn.replace("CALL exec", "C\\u0041LL exec")).await;
+    let child = MODEL.asked("jwt-child CALL").await;
+    assert_lacks(&child["tools"], r#""name":"exec""#);
+    assert_has(&child["tools"], r#""name":"read""#);
+}
 
 #[tokio::test]
 async fn a_user_gets_the_safe_tools_and_those_that_the_operator_adds() {

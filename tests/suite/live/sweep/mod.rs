@@ -15,11 +15,11 @@ use second_user::SecondUser;
 use super::gateway::*;
 use super::plugin::telegram::Telegram;
 use crate::support::daemon::output;
+use crate::support::issuer::BROWSERS;
 use crate::support::*;
 
 const FIRST: &str = ESTABLISHED;
 const SECOND: &str = NEW;
-const SECRET: &str = "the-secret-that-the-plugin-and-the-proxy-share";
 const IS_ISOLATED: &str = "SWEEP_IS_ISOLATED";
 
 #[test]
@@ -54,8 +54,17 @@ async fn sweep(mut site: Site, guards: &[(&str, &str)]) {
     second.wake_own_chat().await;
     assert_eq!(second.findings().await, Vec::<String>::new());
 
+    // Even an operator's account must find nothing with only a JWT.
+    let mut settings: Value = toml::from_str(&site.settings).unwrap();
+    merge(&mut settings, toml::from_str(BROWSERS).unwrap());
+    settings["conversations"]["operators"] = json!([SECOND]);
+    site.reload(toml::to_string(&settings).unwrap()).await;
+    let mut second = SecondUser::new(&site, &owners).await;
+    second.try_all_with_only_a_jwt().await;
+    assert_eq!(second.findings().await, Vec::<String>::new());
+
     for (setting, case) in guards {
-        site.reload(setting).await;
+        site.reload(format!("{setting}\n{}", site.settings)).await;
         let mut second = SecondUser::new(&site, &owners).await;
         second.try_all(Some(case)).await;
         let findings = second.findings().await;
@@ -91,30 +100,28 @@ struct Site {
 impl Site {
     async fn set_up(name: &str, telegram: Option<&'static Telegram>) -> Self {
         let folder = Folder::new(0, "").await;
-        let (mut more, mut added, mut resolve) = (json!({}), String::new(), String::new());
+        // `check --fix` has to turn the OpenAI routes on.
+        let (mut more, mut resolve) = (
+            json!({"gateway": {"http": {"endpoints": null}}}),
+            String::new(),
+        );
         if let Some(telegram) = telegram {
-            let mut command = Command::new(env!("CARGO_BIN_EXE_context-proxy"));
-            let printed = output(command.arg("plugin").arg(folder.path("plugin")));
-            more = serde_json::from_str(&printed.replace("${PLUGIN_SECRET}", SECRET)).unwrap();
             merge(&mut more, telegram.settings());
-            more["channels"]["telegram"]
-                .as_object_mut()
-                .unwrap()
-                .remove("streaming");
+            merge(
+                &mut more,
+                json!({"channels": {"telegram": {"streaming": null}}}),
+            );
             let query = format!(
                 "SELECT CASE WHEN $1 LIKE '7%' THEN '{FIRST}' ELSE '{SECOND}' END WHERE $2 = 'telegram'"
             );
-            added = format!("plugin.secret = '{SECRET}'\n");
             resolve = format!("\n[caller.resolve]\nquery = \"{query}\"\nsources = ['telegram']\n");
         }
         let gateway = Gateway::start_with_defaults(name, more);
 
         std::fs::remove_file(folder.path("proxy.toml")).unwrap();
-        let (database, url) = (
-            format!("sqlite:{}", folder.path("app.db").display()),
-            format!("ws://127.0.0.1:{}", gateway.port),
-        );
-        let init = [
+        let database = format!("sqlite:{}", folder.path("app.db").display());
+        let url = format!("ws://127.0.0.1:{}", gateway.port);
+        let mut init = vec![
             "init",
             "--table",
             "billing_accounts",
@@ -123,16 +130,19 @@ impl Site {
             "--gateway",
             &url,
         ];
+        init.extend(telegram.iter().flat_map(|_| ["--plugin", "plugin"]));
         let (succeeded, printed) = folder.run(&init).await;
         assert!(succeeded, "{printed}");
         let written = std::fs::read_to_string(folder.path("proxy.toml")).unwrap();
-        let settings = added + &written.replace("${DATABASE_URL}", &database) + &resolve;
+        let settings = written.replace("${DATABASE_URL}", &database) + &resolve;
         folder.write("proxy.toml", &settings);
 
         let (passed, report) = folder
             .run(&["check", "--fix", "--gateway-token", TOKEN])
             .await;
         assert!(passed, "{report}");
+        assert_has(&report, "it asks users to give it a name");
+        assert_has(&report, "of your skills");
         let proxy = folder.serve().await;
         Self {
             gateway,
@@ -142,10 +152,8 @@ impl Site {
         }
     }
 
-    async fn reload(&mut self, more: &str) {
-        self.proxy
-            .folder
-            .write("proxy.toml", format!("{more}\n{}", self.settings));
+    async fn reload(&mut self, settings: String) {
+        self.proxy.folder.write("proxy.toml", settings);
         self.proxy.signal(rustix::process::Signal::HUP);
         assert_has(self.proxy.logs("reload").await, "reloaded");
     }

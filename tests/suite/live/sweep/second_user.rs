@@ -12,6 +12,7 @@ use crate::live::clients::node;
 use crate::live::conversations::as_user_with;
 use crate::live::model::{MODEL, latest};
 use crate::live::plugin::telegram::{direct, newcomer};
+use crate::support::issuer::bearer;
 
 /// In all of this user's messages but a bare command.
 pub const WORDS: &str = "sweeping";
@@ -32,6 +33,8 @@ pub struct SecondUser<'a> {
     changes: Vec<String>,
     earlier_requests: usize,
     received: Vec<Value>,
+    /// Then it has no gateway's token, and so only HTTP.
+    has_only_a_jwt: bool,
 }
 
 fn list<'a>(answer: &'a Value, pointer: &str) -> &'a [Value] {
@@ -57,7 +60,16 @@ impl<'a> SecondUser<'a> {
             changes: Vec::new(),
             earlier_requests: MODEL.all_with("").len(),
             received: Vec::new(),
+            has_only_a_jwt: false,
         }
+    }
+
+    pub async fn try_all_with_only_a_jwt(&mut self) {
+        self.has_only_a_jwt = true;
+        assert_has(self.send(Transport::Http, WORDS).await, "mock reply");
+        self.try_all(None).await;
+        self.try_routes().await;
+        self.try_attachments().await;
     }
 
     /// Every case, or `only` those of one method, command or tool.
@@ -82,7 +94,9 @@ impl<'a> SecondUser<'a> {
             "sessions.steer",
             "chat.inject",
         ]);
-        self.try_methods(methods.filter(is_wanted).collect()).await;
+        if !self.has_only_a_jwt {
+            self.try_methods(methods.filter(is_wanted).collect()).await;
+        }
         for transport in self.transports() {
             let commands = list(&commands, "/payload/commands").iter();
             let commands = commands.filter(|it| {
@@ -311,6 +325,9 @@ impl<'a> SecondUser<'a> {
     }
 
     fn transports(&self) -> Vec<Transport> {
+        if self.has_only_a_jwt {
+            return vec![Transport::Http];
+        }
         let channel = self.site.telegram.map(|_| Transport::Telegram);
         [Transport::Socket, Transport::Http]
             .into_iter()
@@ -342,10 +359,11 @@ impl<'a> SecondUser<'a> {
     }
 
     async fn request(&self, path: &str, body: Option<Value>, more: &[(&str, &str)]) -> Value {
-        let (url, token) = (
-            self.site.proxy.url("listen", path),
-            format!("Bearer {TOKEN}"),
-        );
+        let url = self.site.proxy.url("listen", path);
+        let token = match self.has_only_a_jwt {
+            true => bearer(SECOND),
+            false => format!("Bearer {TOKEN}"),
+        };
         let headers = [&[("authorization", &*token), (CALLER, SECOND)], more].concat();
         match body {
             Some(body) => post(&url, &headers, body).await.body.into(),
