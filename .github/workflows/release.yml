@@ -1,5 +1,5 @@
-# A tag such as v0.2.0 publishes the archives, the npm packages and the image. Run by hand, it only
-# builds them. Publishing to npm needs the secret NPM_TOKEN.
+# A tag such as v0.2.0 or v0.2.0-rc.1 publishes the archives, the npm packages and the image. Run by
+# hand, it only builds them. docs/deployment.md says what npm needs first.
 name: release
 
 on:
@@ -14,9 +14,16 @@ jobs:
   package:
     strategy:
       matrix:
-        # The oldest Ubuntu, since a binary needs its builder's glibc or a later one.
-        runner: [ubuntu-22.04, ubuntu-22.04-arm, macos-15-intel, macos-15]
+        # A binary needs its builder's glibc or a later one, so Linux builds in Debian 12, with 2.36.
+        include:
+          - {runner: ubuntu-24.04, container: "rust:1-bookworm"}
+          - {runner: ubuntu-24.04-arm, container: "rust:1-bookworm"}
+          - {runner: macos-15-intel, container: ""}
+          - {runner: macos-15, container: ""}
     runs-on: ${{ matrix.runner }}
+    container: ${{ matrix.container }}
+    defaults:
+      run: {shell: bash}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-node@v4
@@ -24,9 +31,11 @@ jobs:
       - name: Install the manifest's Rust
         run: rustup default "$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)"
       - run: scripts/package
+        env:
+          REPOSITORY: ${{ github.server_url }}/${{ github.repository }}
       - name: Run the demo from the npm packages
-        working-directory: ${{ runner.temp }}
         run: |
+          cd "$(mktemp -d)"
           npm install --offline "$GITHUB_WORKSPACE"/target/packages/openclaw-*.tgz
           npx --offline context-proxy demo
       - name: Compare the tag with the version
@@ -65,25 +74,27 @@ jobs:
     if: github.ref_type == 'tag'
     needs: [package, image]
     runs-on: ubuntu-24.04
-    permissions: {contents: write, packages: write}
+    # npm trusts this workflow by its id-token, so there is no secret to keep.
+    permissions: {contents: write, packages: write, id-token: write}
     env:
       GH_TOKEN: ${{ github.token }}
+      IS_PRERELEASE: ${{ contains(github.ref_name, '-') }}
+      NPM_TAG: ${{ contains(github.ref_name, '-') && 'next' || 'latest' }}
     steps:
       - uses: actions/download-artifact@v4
+      # Trusted publishing needs npm 11.5.1, which the later releases of Node 24 have.
       - uses: actions/setup-node@v4
-        with: {node-version: 24}
+        with: {node-version: 24, check-latest: true}
       - name: Publish the archives
-        run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --generate-notes ./*/context-proxy-*.tgz
+        run: >
+          gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --generate-notes
+          --prerelease="$IS_PRERELEASE" ./*/context-proxy-*.tgz
       - name: Publish the binaries to npm, and then the package that needs them
-        env:
-          NPM_TOKEN: ${{ secrets.NPM_TOKEN }}
         run: |
-          registry=$(npm config get registry)
-          npm config set "${registry#https:}:_authToken" "$NPM_TOKEN"
-          for binary in ./*/openclaw-context-proxy-{linux,darwin}-*.tgz; do
-            npm publish "$binary"
+          command=./ubuntu-24.04/openclaw-context-proxy-${GITHUB_REF_NAME#v}.tgz
+          for package in ./*/openclaw-context-proxy-{linux,darwin}-*.tgz "$command"; do
+            npm publish "$package" --tag "$NPM_TAG"
           done
-          npm publish "./ubuntu-22.04/openclaw-context-proxy-${GITHUB_REF_NAME#v}.tgz"
       - name: Join the images under one name
         run: |
           image=ghcr.io/${GITHUB_REPOSITORY,,}:${GITHUB_REF_NAME#v}

@@ -21,8 +21,9 @@ function answer(messages) {
   const result = latest.find(({ role }) => role === "tool");
   if (result) return say(retell(textOf(result)));
 
-  // The gateway puts the time before the customer's words, and notes of its own on the lines below.
-  const [words] = textOf(latest.find(({ role }) => role === "user")).replace(/^\[.*?\] /, "").split("\n");
+  // The gateway puts the time and notes of its own around the customer's words.
+  const [message] = textOf(latest.find(({ role }) => role === "user")).split("\n\nRuntime: ");
+  const words = message.slice(message.lastIndexOf("\n") + 1).replace(/^\[.*?\] /, "");
   const order = words.match(/cancel\D*(\d+)/i)?.[1];
   if (order) return act("cancel_order", { order });
   if (/orders?\b/i.test(words)) return act("list_orders", {});

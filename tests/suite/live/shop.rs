@@ -90,6 +90,5 @@ async fn two_customers_are_served_and_kept_apart() {
         ask(seen["linkCommand"].as_str().unwrap()).await,
         "now linked",
     );
-    telegram.post(direct(&sender, "Where are my orders?"));
-    eventually(async || telegram.sent_to(&sender).contains("teapot): cancelled")).await;
+    assert_has(ask("Where are my orders?").await, "teapot): cancelled");
 }

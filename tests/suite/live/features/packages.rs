@@ -115,7 +115,7 @@ async fn the_npm_packages_lead_to_an_enriched_turn_with_no_compiler() {
     std::fs::write(state.join(".npmrc"), settings).unwrap();
     assert_has(
         run("npx", &["--yes", "openclaw-context-proxy", "demo"]),
-        "trust_tier: established",
+        "plan: pro",
     );
     run("npm", &["install", "openclaw-context-proxy"]);
 
