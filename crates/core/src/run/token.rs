@@ -1,7 +1,16 @@
 //! A broker token: what it grants, and its signed form.
 //!
 //! A model has to read the token and write it out again, so it is packed binary and not a JWT, which
-//! would cost three times the model tokens. `docs/broker.md` gives the layout.
+//! would cost three times the model tokens. It is `ctxp_`, then unpadded URL-safe base64 of these
+//! bytes, big-endian:
+//!
+//! | Bytes | Field |
+//! |---|---|
+//! | 1, 2, 4 | Format (1), serial number, expiry in Unix seconds |
+//! | 1, 1, 2 | Scope bits, medium, keyed fingerprint of the agent's name |
+//! | 1 + n | The account's length and text; or 255 and the 16 bytes of a UUID |
+//! | 8 each | Channels |
+//! | 16 | HMAC-SHA-256 of `token`, a zero byte and all the above, cut to 128 bits |
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
