@@ -166,6 +166,9 @@ async fn each_account_keeps_its_history_on_both_transports_and_while_proxies_are
     let balancer = Balancer::start(&proxies, "", None);
     let unnamed = get(&format!("http://127.0.0.1:{}/", balancer.port), &[]).await;
     assert_eq!(unnamed.status, 400);
+    let url = format!("http://127.0.0.1:{}/tools/invoke", balancer.port);
+    let preflight = Answer::of(request("OPTIONS", &url, &[], "").await).await;
+    assert_eq!(preflight.status, 405, "it reaches a gateway");
 
     let mut users = [NEW, ACTIVE, ESTABLISHED, FOUNDER].map(|account| User {
         account,

@@ -231,7 +231,10 @@ fn an_installed_plugin_is_allowed_its_hooks() {
         true,
     );
     let allowed = json!({"allowConversationAccess": true, "allowPromptInjection": true});
-    assert_eq!(settings.pointer(PLUGIN_ENTRY).unwrap()["hooks"], allowed);
+    assert_eq!(
+        settings["plugins"]["entries"]["context-proxy"]["hooks"],
+        allowed
+    );
 }
 
 #[test]
@@ -284,4 +287,28 @@ fn a_channel_that_keeps_a_strangers_code_out_is_named() {
         assert_eq!(faults.len(), named.iter().len(), "{faults:?}");
         assert!(faults.concat().contains(named.unwrap_or_default()));
     }
+}
+
+#[test]
+fn loading_the_plugin_keeps_other_plugins_and_starts_no_list_of_allowed_ones() {
+    let proxy = crate::config::tests::config(&format!("plugin.secret = '{}'", "s".repeat(32)));
+    let plugin = proxy.unwrap().plugin.unwrap();
+    let loaded = |mut settings: Value| {
+        let setup = Setup {
+            settings: &settings,
+            has_plugin: true,
+            ..Setup::default()
+        };
+        for change in setup.loading_changes("/ours", &plugin) {
+            change.apply(&mut settings);
+        }
+        settings["plugins"].take()
+    };
+    let plugins = loaded(json!({"plugins": {"allow": ["a"], "load": {"paths": ["/ours", "/a"]}}}));
+    assert_eq!(plugins["allow"], json!(["a", "context-proxy"]));
+    assert_eq!(plugins["load"]["paths"], json!(["/a", "/ours"]));
+    assert_eq!(
+        loaded(json!({"plugins": {"allow": []}}))["allow"],
+        json!([])
+    );
 }
