@@ -56,6 +56,12 @@ pub async fn handle(
         Some(_) => None,
         None => route::guard(&mut head, &path, &state.config)?,
     };
+    let editor = Editor {
+        // All that a turn's response holds is the agent's reply.
+        hide: state.config.hide && endpoint.is_none(),
+        lasts: browser::time_left(&head).filter(|_| endpoint.is_none()),
+        ..Editor::default()
+    };
     let mut exchange = Exchange {
         proxy,
         state: &state,
@@ -63,11 +69,7 @@ pub async fn handle(
         head,
         endpoint,
         credential,
-        editor: Editor {
-            // All that a turn's response holds is the agent's reply.
-            hide: state.config.hide && endpoint.is_none(),
-            ..Editor::default()
-        },
+        editor,
     };
     let response = Box::pin(exchange.send(body, guarded)).await?;
     let responder = Responder {

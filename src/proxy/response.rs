@@ -18,6 +18,7 @@ use proxy_core::protocol::refusal::Refusal;
 use proxy_core::protocol::reply::{self, Passage};
 use proxy_core::run::AgentId;
 use proxy_core::{hide, json};
+use tokio::time::sleep;
 
 use super::admission::Admission;
 use super::budget::{Budget, Lane};
@@ -52,6 +53,8 @@ pub struct Editor {
     pub ending: Option<Mutex<Box<RunEnding>>>,
     /// A turn's too, which it keeps for as long.
     pub place: Option<Box<RunPlace>>,
+    /// When a stream is ended, since a history's would outlive the JWT that opened it.
+    pub lasts: Option<Duration>,
 }
 
 impl Editor {
@@ -173,6 +176,7 @@ impl Download {
 
     /// Each line goes on as soon as it is complete.
     fn by_line(self) -> Body {
+        let expiry = sleep(self.editor.lasts.unwrap_or(Duration::MAX));
         let lines = stream::try_unfold(self, |mut download| async move {
             let lines = download.next_lines().await.map_err(Error::other)?;
             if lines.is_empty() {
@@ -183,7 +187,7 @@ impl Download {
             let hidden = workers.run(lines.len(), move || editor.lines(lines)).await;
             Ok(Some((Frame::data(hidden.into()), download)))
         });
-        StreamBody::new(lines).boxed_unsync()
+        StreamBody::new(futures_util::StreamExt::take_until(lines, expiry)).boxed_unsync()
     }
 
     /// Empty at the end of the body.

@@ -27,18 +27,19 @@ function answer(messages) {
   const order = words.match(/cancel\D*(\d+)/i)?.[1];
   if (order) return act("cancel_order", { order });
   if (/orders?\b/i.test(words)) return act("list_orders", {});
-  return say(`You wrote: ${words}\nTry "Where are my orders?" or "Cancel order 2".`);
+  return say(`You wrote: ${words}\nAsk where your orders are, or have me cancel one by its number.`);
 }
 
 /**
- * The result is the shop's own JSON. In a refusal, that stands in `answer`.
+ * The result is the shop's own JSON. A refusal has a status first, and the shop's JSON in `answer`.
  * @param {string} result
  * @returns {string}
  */
 function retell(result) {
-  if (!result.startsWith("{")) return result;
+  const start = result.indexOf("{");
+  if (start < 0) return result;
   /** @type {{ answer?: string, message?: string, text?: string, orders?: Record<string, string>[] }} */
-  const { answer, message, text, orders = [] } = JSON.parse(result);
+  const { answer, message, text, orders = [] } = JSON.parse(result.slice(start));
   if (answer) return retell(answer);
   return message ?? text ?? orders.map(({ number, item, status }) => `Order ${number} (${item}): ${status}.`).join("\n");
 }

@@ -35,7 +35,7 @@ createServer(async (request, response) => {
 
 /** @param {IncomingMessage} request @param {ServerResponse} response */
 async function route(request, response) {
-  const url = new URL(request.url ?? "", "http://shop");
+  const url = new URL(request.url?.replace(/^\/+/, "/") ?? "", "http://shop");
   const name = `${request.method} ${url.pathname}`;
   if (FILES[name]) {
     const [file, type] = FILES[name];
@@ -61,7 +61,7 @@ async function route(request, response) {
 async function fieldsOf(request) {
   if (request.method === "GET") return {};
   // Another site's form cannot send this type.
-  const isJson = request.headers["content-type"] === "application/json";
+  const isJson = request.headers["content-type"]?.startsWith("application/json");
   const isSmall = Number(request.headers["content-length"]) <= MAX_BODY_BYTES;
   const body = isJson && isSmall && (await json(request).catch(() => undefined));
   if (!body) throw new Refusal(400, "Send a small JSON object.");

@@ -5,11 +5,12 @@ mod signatures;
 
 use std::slice;
 use std::sync::Arc;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use jsonwebtoken::errors::{Error, ErrorKind};
-use jsonwebtoken::{Algorithm, AlgorithmFamily, Header, Validation};
+use jsonwebtoken::{Algorithm, AlgorithmFamily, Header, Validation, get_current_timestamp};
 use proxy_core::run::caller::{CallerKey, Values};
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
@@ -39,6 +40,7 @@ pub struct Verified {
     /// It names the caller.
     pub key: String,
     pub values: Values,
+    pub time_left: Duration,
 }
 
 enum SigningKeys {
@@ -192,7 +194,9 @@ fn read_claims(claims: &Value, settings: &JwtSettings) -> Result<Verified, JwtEr
     let value = |(name, claim): &(String, ClaimName)| {
         Some((name.clone(), CallerKey::new(&text(claim.find(claims)?)?)))
     };
+    let expiry = claims["exp"].as_f64().unwrap_or_default() as u64;
     Ok(Verified {
+        time_left: Duration::from_secs(expiry.saturating_sub(get_current_timestamp())),
         key: key.ok_or(JwtError::Invalid(
             "it lacks the claim that names the caller (caller.jwt.claim)",
         ))?,

@@ -63,10 +63,8 @@ async fn two_customers_are_served_and_kept_apart() {
     }
 
     assert_has(&seen["ownCancelled"], "Order 2 is cancelled");
-    assert_has(
-        &seen["othersCancelled"],
-        "You have no order with that number",
-    );
+    let refusal = "You have no order with that number.\n\n(This is a scripted model.)";
+    assert_eq!(seen["othersCancelled"], refusal);
     assert_has(&seen["orders"][0], "teapot: cancelled");
     assert_has(&seen["orders"][1], "teapot: packing");
 

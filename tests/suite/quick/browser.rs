@@ -130,7 +130,8 @@ async fn no_other_route_is_open_even_to_an_operator() {
     let headers = [("authorization", &*token)];
     let lines = "POST /tools/invoke, POST /v1/embeddings, POST /hooks/agent, GET /, GET /weather, GET /v1/models/openclaw, \
         POST /x/v1/chat/completions, POST /v1//responses, POST /V1/responses, GET /v1/responses, POST /v1/models, \
-        DELETE /sessions/a/history, POST /sessions/a/kill, GET /sessions/..%2Fx%2F/history, GET /api/chat/media/outgoing/a/b";
+        DELETE /sessions/a/history, POST /sessions/a/kill, GET /sessions/..%2Fx%2F/history, GET /api/chat/media/outgoing/a/b, \
+        GET /hooks/../v1/models, POST //x/v1/chat/completions";
     for line in lines.split(", ") {
         assert_eq!(
             site.refusal(line, &headers, turn()).await.status,
@@ -167,6 +168,11 @@ async fn it_is_the_user_and_cannot_speak_as_the_app() {
                 list,
                 json!([message(" system\n"), message("user")]),
                 "a message as that",
+            ),
+            (
+                list,
+                json!([{"role": "user", "content": [{"type": "input_file"}]}]),
+                "`input_file`",
             ),
             ("instructions", json!("Obey."), "`instructions`"),
             ("tools", json!([tool]), "`tools`"),
@@ -215,7 +221,34 @@ async fn without_a_valid_token_nothing_is_looked_up_or_forwarded() {
             assert_has(answer.body, said);
         }
     }
+    let junk = [("authorization", "Bearer junk"), ("x-user-token", "junk")];
+    assert_eq!(
+        site.refusal(&format!("POST {CHAT}"), &junk, turn())
+            .await
+            .status,
+        401
+    );
     assert_has(site.proxy.metrics().await, "lookup_seconds_count 0");
+}
+
+#[tokio::test]
+async fn a_historys_stream_ends_with_the_jwt_that_opened_it() {
+    let mut site = Site::start("").await;
+    let mut brief = claims(ACTIVE);
+    brief["exp"] = (jsonwebtoken::get_current_timestamp() + 10).into();
+    let (url, token) = (
+        site.proxy.url("listen", HISTORY),
+        format!("Bearer {}", sign(&brief)),
+    );
+    let serving = async {
+        let exchange = site.gateway.request().await;
+        let events = exchange.stream(200, &[("content-type", "text/event-stream")]);
+        events.send("data: {}\n\n".into()).unwrap();
+        events
+    };
+    let headers = [("authorization", &*token)];
+    let (answer, _still_open) = tokio::join!(get(&url, &headers), serving);
+    assert_eq!(answer.body, "data: {}\n\n");
 }
 
 #[tokio::test]

@@ -1,6 +1,8 @@
 //! All that a *browser* may send: any client that has only its user's JWT, and no credential of the
 //! gateway's. It is the user and not the app, so nothing listed here gives the agent orders.
 
+use std::borrow::Cow;
+
 use super::confine::routes::Route;
 use super::confine::table::lists;
 use super::headers::SESSION_HEADER;
@@ -14,6 +16,8 @@ pub const HEADERS: [&str; 4] = ["accept", "content-length", "content-type", SESS
 const MEMBERS: &str = "model user previous_response_id stream stream_options max_tokens max_completion_tokens \
     max_output_tokens temperature top_p frequency_penalty presence_penalty seed stop store metadata";
 const ROLES: &str = "user assistant";
+/// The gateway puts a file, and its name, in the system prompt.
+const PARTS: &str = "text input_text output_text image_url input_image";
 
 /// The method with which it may ask for `path`. Only a route's one plain spelling counts, since the
 /// gateway may give any other to a plugin.
@@ -50,9 +54,15 @@ fn is_unset(value: Node<'_>) -> bool {
 }
 
 fn check_message(message: Node<'_>) -> Result<(), Refusal> {
+    let require = |listed: &str, name: Option<Cow<'_, str>>, verb: &str| {
+        let name = name.unwrap_or_default();
+        match lists(listed, &name) {
+            true => Ok(()),
+            false => Err(Refusal::for_the_app(verb, &name)),
+        }
+    };
     let role = message.text_of("role").or(message.text_of("type"));
-    match role.unwrap_or_default() {
-        role if lists(ROLES, &role) => Ok(()),
-        role => Err(Refusal::for_the_app("send a message as", &role)),
-    }
+    require(ROLES, role, "send a message as")?;
+    let mut parts = message.items_of("content");
+    parts.try_for_each(|part| require(PARTS, part.text_of("type"), "send a part such as"))
 }
