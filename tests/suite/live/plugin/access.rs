@@ -11,26 +11,35 @@ async fn a_jwt_alone_gives_no_operators_tools_and_sets_no_billing_header() {
     let url = running.proxy.url("listen", "/v1/chat/completions");
     let (jwt, token) = (bearer(FOUNDER), format!("Bearer {TOKEN}"));
     let shell = format!("CALL exec {}", json!({"command": "echo $((6 * 7))x"}));
-    let spawn = format!(
-        "CALL sessions_spawn {}",
-        json!({"task": format!("jwt-child {shell}")})
-    );
-    let ask = async |credential: &str, message: &str| {
+    let first_request = async |credential: &str, message: &str| {
         let headers = [
             ("authorization", credential),
             ("x-user-token", &jwt),
             ("x-test-org", "a"),
         ];
-        let body = json!({"model": "openclaw", "messages": [{"role": "user", "content": message}]});
-        post(&url, &headers, body).await.body
+        let marker = unique();
+        let messages = json!([{"role": "user", "content": format!("{marker} {message}")}]);
+        let answer = post(
+            &url,
+            &headers,
+            json!({"model": "openclaw", "messages": messages}),
+        )
+        .await;
+        (MODEL.asked(&marker).await, answer.body)
     };
-    assert_has(ask(&token, &shell).await, "42x");
-    assert_has(ask(&jwt, &shell).await, "Unknown tool");
+    let (request, answer) = first_request(&token, &shell).await;
+    assert_has(answer, "42x");
+    assert_has(&request["tools"], r#""name":"exec""#);
+    assert_eq!(request["headers"]["x-test-org"], "a");
 
-    ask(&jwt, &spawn.replace("CALL exec", "C\\u0041LL exec")).await;
-    let child = MODEL.asked("jwt-child CALL").await;
+    let (request, answer) = first_request(&jwt, &shell).await;
+    assert_has(answer, "Unknown tool");
+    assert_eq!(request["headers"], Value::Null);
+
+    first_request(&jwt, r#"CALL sessions_spawn {"task": "jwt\u002dchild"}"#).await;
+    let child = MODEL.asked("jwt-child").await;
+    assert_has(&child, "Subagent");
     assert_lacks(&child["tools"], r#""name":"exec""#);
-    assert_has(&child["tools"], r#""name":"read""#);
 }
 
 #[tokio::test]
