@@ -138,6 +138,15 @@ async fn two_users_may_give_their_conversations_one_label(gateway: &Gateway) {
     }
 }
 
+/// While runs of several agents end, the gateway may lock itself out of its database and fail a list.
+async fn until_ended(socket: &mut Socket, started: &Value) {
+    if let Some(run) = started["payload"]["runId"].as_str() {
+        let wait = json!({"runId": run, "timeoutMs": 120_000});
+        let ended = socket.call("agent.wait", wait).await;
+        assert_eq!(ended["payload"]["status"], "ok", "{ended}");
+    }
+}
+
 #[tokio::test]
 async fn users_see_and_run_only_the_agents_that_are_theirs() {
     let agents = json!({"agents": {"ownership": "explicit", "entries": {"private": {}, "main": {}, "sales": {}}}});
@@ -174,6 +183,7 @@ async fn users_see_and_run_only_the_agents_that_are_theirs() {
             ] {
                 let answer = user.call(method, params).await;
                 assert_eq!(answer["ok"], id == allowed, "{method}: {answer}");
+                until_ended(&mut user, &answer).await;
             }
             let body = json!({"model": format!("openclaw/{id}"), "input": "hi"});
             let answer = post(&format!("{url}/responses"), &headers, body).await;
@@ -189,6 +199,7 @@ async fn users_see_and_run_only_the_agents_that_are_theirs() {
                 settings.is_empty() || id == allowed,
                 "{answer}"
             );
+            until_ended(&mut backend, &answer).await;
         }
         assert_has(
             history(&mut user, "agent:private:main").await,
