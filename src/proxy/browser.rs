@@ -24,7 +24,7 @@ struct Admitted {
 }
 
 /// What a request offers as its JWT.
-struct Offer {
+struct OfferedJwt {
     token: CallerKey,
     /// Otherwise it has a bearer of another kind too, which is the gateway's to judge.
     is_alone: bool,
@@ -46,13 +46,13 @@ pub async fn admit(head: &mut Parts, path: &str, state: &State) -> Result<(), Re
         return Ok(());
     };
     let method = browser::method_for(path);
-    let offer = Offer::of(
+    let offer = OfferedJwt::of(
         &head.headers,
         &jwt.header,
         secret.expose(),
         method.is_some(),
     );
-    let Some(Offer { token, is_alone }) = offer else {
+    let Some(OfferedJwt { token, is_alone }) = offer else {
         return Ok(());
     };
     let verified = state.enricher.verify(&token).await;
@@ -81,7 +81,7 @@ pub async fn admit(head: &mut Parts, path: &str, state: &State) -> Result<(), Re
     Ok(())
 }
 
-impl Offer {
+impl OfferedJwt {
     /// On a route for browsers, every request but one with the gateway's token makes an offer.
     fn of(
         headers: &HeaderMap,

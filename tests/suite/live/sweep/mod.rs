@@ -55,16 +55,14 @@ async fn sweep(mut site: Site, guards: &[(&str, &str)]) {
     assert_eq!(second.findings().await, Vec::<String>::new());
 
     // Even an operator's account must find nothing with only a JWT.
-    let mut settings: Value = toml::from_str(&site.settings).unwrap();
-    merge(&mut settings, toml::from_str(BROWSERS).unwrap());
-    settings["conversations"]["operators"] = json!([SECOND]);
-    site.reload(toml::to_string(&settings).unwrap()).await;
+    let more = format!("conversations.operators = ['{SECOND}']\n{BROWSERS}");
+    site.reload_with(&more).await;
     let mut second = SecondUser::new(&site, &owners).await;
     second.try_all_with_only_a_jwt().await;
     assert_eq!(second.findings().await, Vec::<String>::new());
 
     for (setting, case) in guards {
-        site.reload(format!("{setting}\n{}", site.settings)).await;
+        site.reload_with(setting).await;
         let mut second = SecondUser::new(&site, &owners).await;
         second.try_all(Some(case)).await;
         let findings = second.findings().await;
@@ -152,7 +150,11 @@ impl Site {
         }
     }
 
-    async fn reload(&mut self, settings: String) {
+    /// `more` takes the place of what was added before.
+    async fn reload_with(&mut self, more: &str) {
+        let mut settings: Value = toml::from_str(&self.settings).unwrap();
+        merge(&mut settings, toml::from_str(more).unwrap());
+        let settings = toml::to_string(&settings).unwrap();
         self.proxy.folder.write("proxy.toml", settings);
         self.proxy.signal(rustix::process::Signal::HUP);
         assert_has(self.proxy.logs("reload").await, "reloaded");
